@@ -1,0 +1,51 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: dev test check chaos bench nats constraints
+
+dev: $(VENV)/.runtime nats ## Run NATS and the service, with sample loops
+	@$(BIN)/loopsteer dev $(ARGS)
+
+test: $(VENV)/.dev nats ## Run the tests; ARGS=--docker takes NATS from testcontainers
+	$(BIN)/pytest -n 3 $(ARGS)
+
+check: $(VENV)/.dev ## ruff, mypy --strict and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@# The packages lie flat, so the checkers get a folder in which they have their real names.
+	@mkdir -p build/typecheck/loopsteer
+	@for name in events domain projections client services cli; do \
+		ln -sfn ../../../$$name build/typecheck/loopsteer/$$name; done
+	$(BIN)/mypy
+	PYTHONPATH=build/typecheck $(BIN)/lint-imports --no-cache
+
+chaos: $(VENV)/.dev nats ## Kill and pause a cluster under load; SUITE=sid takes Debian's newest NATS
+	$(if $(SUITE),scripts/get-nats-server build/nats-$(SUITE) $(SUITE))
+	$(BIN)/python -m tests.chaos $(if $(SUITE),--nats build/nats-$(SUITE)/nats-server) $(ARGS)
+
+bench: $(VENV)/.dev nats ## Measure loopsteer beside its peers
+	scripts/get-etcd $(BIN)
+	$(BIN)/pip install -q -c constraints.txt -e ".[bench]"
+	$(BIN)/python -m benchmarks $(ARGS)
+
+constraints: ## Pin the newest versions that pyproject.toml allows
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/pip install -q -e ".[dev,bench]"
+	build/pins/bin/pip freeze --exclude-editable > constraints.txt
+
+nats: $(BIN)/python
+	@scripts/get-nats-server $(BIN)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "loopsteer needs Python 3.11 or newer; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[dev]"
+	@touch $@ $(VENV)/.runtime
