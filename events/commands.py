@@ -1,0 +1,253 @@
+"""The bodies of commands. Each checks its own limits, in the client as in the service."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar
+
+from msgspec import UNSET, Meta, UnsetType
+
+from . import limits
+from .catalog import CatalogEntry, RuntimeChoice
+from .definition import Definition
+from .errors import ChangeError
+from .model import Model
+from .override import Parts, Select
+from .record import encode
+from .subjects import check_name
+from .turn import Ending
+from .value import EMPTY, Count, Instant, Positive, Value, freeze, in_utc
+
+Id = Annotated[str, Meta(min_length=1)]
+DEFAULT_LEASE = 30.0
+
+
+class ChangeMode(Value, frozen=True):
+    mode: str
+
+
+class ChangeModel(Value, frozen=True):
+    model: str | Model
+
+
+class ChangeEffort(Value, frozen=True):
+    effort: str
+
+
+ChangeItem = ChangeMode | ChangeModel | ChangeEffort
+
+
+class WireItem(Value, frozen=True, kw_only=True):
+    """One item of a batch as JSON has it: an object with exactly one of these fields."""
+
+    mode: str | UnsetType = UNSET
+    model: str | Model | UnsetType = UNSET
+    effort: str | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if (self.mode is UNSET) + (self.model is UNSET) + (self.effort is UNSET) != 2:
+            raise ValueError("Expected exactly one of `mode`, `model` and `effort`")
+
+    @property
+    def item(self) -> ChangeItem:
+        if self.mode is not UNSET:
+            return ChangeMode(self.mode)
+        if self.model is not UNSET:
+            return ChangeModel(self.model)
+        assert self.effort is not UNSET
+        return ChangeEffort(self.effort)
+
+
+class Command(Value, frozen=True, kw_only=True):
+    verb: ClassVar[str]
+    size_limit: ClassVar[int] = limits.REQUEST
+
+    command_id: Id | None = None
+    reason: str | None = None
+    if_version: Count | None = None
+    deadline: Instant | None = None
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        limits.check_text("command_id", self.command_id, limits.WORD)
+        limits.check_text("reason", self.reason, limits.REASON)
+        self._check()
+
+    def _check(self) -> None:
+        pass
+
+
+class Define(Command, frozen=True, kw_only=True):
+    """Make a definition's next revision, unless it is the same as the latest."""
+
+    verb = "define"
+    size_limit = limits.DOCUMENT
+
+    definition: Definition
+
+
+class PublishCatalog(Command, frozen=True, kw_only=True):
+    """Make a catalog's next revision, unless it is the same as the latest."""
+
+    verb = "catalog"
+    size_limit = limits.DOCUMENT
+
+    entries: Sequence[CatalogEntry]
+
+
+class Start(Command, frozen=True, kw_only=True):
+    """Start a loop. One that already runs on this definition is left as it is."""
+
+    verb = "start"
+
+    definition: str
+    revision: Count | None = None
+    labels: Mapping[str, str] = EMPTY
+    mode: str | None = None
+    runtime: RuntimeChoice | None = None
+
+    def _check(self) -> None:
+        check_name(self.definition, "definition")
+        if self.runtime:
+            check_name(self.runtime.catalog, "runtime.catalog")
+        limits.check_labels(self.labels)
+        freeze(self, "labels")
+
+
+class Restart(Start, frozen=True, kw_only=True):
+    """Begin a stopped loop afresh. Its history goes on."""
+
+    verb = "restart"
+
+
+class SetMode(Command, frozen=True, kw_only=True):
+    """Put a loop into a mode, with that mode's model and effort."""
+
+    verb = "set_mode"
+
+    mode: str
+
+
+class Change(Command, frozen=True, kw_only=True):
+    """Change a loop's mode, model and effort: all of the batch, or none of it."""
+
+    verb = "change"
+
+    changes: Sequence[WireItem]
+
+    def _check(self) -> None:
+        limits.check_size("changes", len(self.changes), limits.BATCH, "items")
+
+
+class Redefine(Command, frozen=True, kw_only=True):
+    """Move a loop to another revision of its definition, and to its catalog's latest."""
+
+    verb = "redefine"
+
+    revision: Count | None = None
+    labels: Mapping[str, str] | None = None
+
+    def _check(self) -> None:
+        limits.check_labels(self.labels)
+
+
+class Stop(Command, frozen=True, kw_only=True):
+    """Refuse new turns, and stop the loop once none is open."""
+
+    verb = "stop"
+
+
+class Interrupt(Command, frozen=True, kw_only=True):
+    """Cancel a loop's open turns; with `outdated`, only those on another setting than its own."""
+
+    verb = "interrupt"
+
+    outdated: bool = False
+
+
+class Stale(Value, frozen=True, kw_only=True):
+    """A turn that began while loopsteer could not be reached."""
+
+    version: Positive
+    started_at: Instant
+
+    def __post_init__(self) -> None:
+        in_utc(self, "started_at")
+
+
+class TurnCommand(Command, frozen=True, kw_only=True):
+    turn: Id
+
+    def __post_init__(self) -> None:
+        limits.check_text("turn", self.turn, limits.WORD)
+        super().__post_init__()
+
+
+class TurnStart(TurnCommand, frozen=True, kw_only=True):
+    """Record a turn, and pin the Handle that it runs under."""
+
+    verb = "turn_start"
+
+    lease: Annotated[float, Meta(gt=0, le=limits.LEASE)] = DEFAULT_LEASE
+    trace_id: str | None = None
+    stale: Stale | None = None
+
+    def _check(self) -> None:
+        limits.check_text("trace_id", self.trace_id, limits.WORD)
+        if not 0 < self.lease <= limits.LEASE:
+            message = f"a lease is more than 0 and at most {limits.LEASE} seconds"
+            raise ChangeError("bad_request", message, field="lease")
+
+
+class TurnRenew(TurnCommand, frozen=True, kw_only=True):
+    """Extend a turn's lease, and learn whether it was interrupted."""
+
+    verb = "turn_renew"
+
+
+class TurnEnd(TurnCommand, frozen=True, kw_only=True):
+    """Record how a turn ended."""
+
+    verb = "turn_end"
+
+    outcome: Ending
+    served_model: str | None = None
+    usage: Mapping[str, Any] | None = None
+    ended_at: Instant | None = None
+
+    def _check(self) -> None:
+        in_utc(self, "ended_at")
+        limits.check_text("served_model", self.served_model, limits.REASON)
+        if self.usage:
+            limits.check_size("usage", len(encode(self.usage)), limits.USAGE)
+
+
+class SetOverride(Command, frozen=True, kw_only=True):
+    """Lay a mode, model or effort over many loops, or replace the terms of an active override."""
+
+    verb = "override"
+
+    select: Select
+    set: Parts
+    when_model: str | None = None
+    expires_at: Instant | None = None
+    interrupt: bool = False
+
+    def _check(self) -> None:
+        in_utc(self, "expires_at")
+        limits.check_labels(self.select.labels)
+        if self.select.definition is not None:
+            check_name(self.select.definition, "select.definition")
+
+
+class Revert(Command, frozen=True, kw_only=True):
+    """Take an override off every loop."""
+
+    verb = "revert"
+
+
+COMMANDS: dict[str, type[Command]] = {
+    command.verb: command
+    for command in (
+        *(Define, PublishCatalog, Start, Restart, SetMode, Change, Redefine, Stop, Interrupt),
+        *(TurnStart, TurnRenew, TurnEnd, SetOverride, Revert),
+    )
+}

@@ -1,0 +1,85 @@
+"""A definition as its author writes it, and as loops use it once it is bound."""
+
+from collections.abc import Mapping, Sequence
+
+from .model import NO_MODEL, Integer, Model, Transport
+from .value import EMPTY, Value, freeze
+
+
+class ToolLimits(Value, frozen=True, kw_only=True, omit_defaults=False):
+    """For one turn. In a definition 0 means "inherit"; once bound, only `result_bytes` can be 0."""
+
+    iterations: Integer = 0
+    calls: Integer = 0
+    parallel: Integer = 0
+    result_bytes: Integer = 0
+
+
+_INHERITED = ToolLimits()
+
+
+class Mode(Value, frozen=True, kw_only=True):
+    name: str = ""
+    model: str | Model | None = None
+    effort: str = ""
+    tools: Sequence[str] | None = None  # None inherits; an empty list gives none
+    tool_limits: ToolLimits = _INHERITED
+    instructions: str = ""
+
+    def __post_init__(self) -> None:
+        freeze(self, "tools")
+
+
+class Definition(Value, frozen=True, kw_only=True):
+    name: str = ""
+    system: str = ""
+    model: str | Model = NO_MODEL
+    effort: str = ""
+    models: Mapping[str, Model] = EMPTY
+    tools: Sequence[str] = ()
+    tool_limits: ToolLimits = _INHERITED
+    transports: Sequence[Transport] | None = None  # None admits those of the declared models
+    modes: Sequence[Mode] = ()
+    initial_mode: str = ""
+
+    def __post_init__(self) -> None:
+        freeze(self, "models", "tools", "transports", "modes")
+
+
+class BoundMode(Value, frozen=True, kw_only=True):
+    name: str
+    model: Model
+    model_alias: str | None = None
+    effort: str
+    tools: tuple[str, ...]
+    tool_limits: ToolLimits
+    instructions: str
+
+
+class BoundDefinition(Value, frozen=True, kw_only=True):
+    name: str
+    system: str
+    initial_mode: str
+    models: Mapping[str, Model]
+    transports: tuple[Transport, ...]
+    transports_listed: bool = False  # by the author, so that they bind a catalog's targets too
+    modes: tuple[BoundMode, ...]  # the base mode, named "", comes first
+
+    def __post_init__(self) -> None:
+        freeze(self, "models")
+
+    def mode(self, name: str) -> BoundMode | None:
+        return next((mode for mode in self.modes if mode.name == name), None)
+
+    def effective_system(self, mode: str) -> str:
+        """The system text and the mode's instructions. Raises KeyError for an unknown mode."""
+        bound = self.mode(mode)
+        if bound is None:
+            raise KeyError(mode)
+        return "\n\n".join(text for text in (self.system, bound.instructions) if text)
+
+
+class Defined(Value, frozen=True, kw_only=True):
+    """The record of a definition's revision, which is the record's version."""
+
+    definition: BoundDefinition

@@ -1,0 +1,42 @@
+"""How large things may be. Sizes are UTF-8 bytes."""
+
+from collections.abc import Mapping
+
+from .errors import ChangeError
+
+KIB = 1024
+
+MESSAGE = 1024 * KIB  # NATS's default max_payload; more closes the connection
+PAGE = MESSAGE - 16 * KIB  # leaves room for a reply's own fields
+RECORD = 768 * KIB
+DOCUMENT = 512 * KIB  # a `define` or `catalog` body
+REQUEST = 64 * KIB
+REASON = KIB
+WORD = 128  # an id, or a label's key or value
+USAGE = 60 * KIB  # so that a turn's end always fits a request
+BATCH = 64
+LABELS = 32
+NESTING = 8  # of free-form JSON, such as a turn's usage
+LEASE = 3600  # seconds; also how far back a new replica reads to find the open turns
+
+
+def check_size(field: str, size: int, limit: int, unit: str = "bytes") -> None:
+    if size > limit:
+        message = f"{field} has {size:,} {unit}; the limit is {limit:,}"
+        raise ChangeError("too_large", message, field=field)
+
+
+def check_text(field: str, text: str | None, limit: int) -> None:
+    if text:
+        check_size(field, len(text.encode(errors="replace")), limit)
+
+
+def check_labels(labels: Mapping[str, str] | None) -> None:
+    if labels:
+        check_size("labels", len(labels), LABELS, "entries")
+        for key, value in labels.items():
+            if not key or not isinstance(value, str):
+                message = "a label is a key that is not empty and a value that is text"
+                raise ChangeError("bad_request", message, field="labels")
+            check_text("labels", key, WORD)
+            check_text("labels", value, WORD)

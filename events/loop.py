@@ -1,0 +1,160 @@
+"""The events of a loop, and the Handle that they fold into."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+from .catalog import Runtime, RuntimeChoice
+from .errors import ChangeError
+from .model import Model
+from .override import Layer
+from .value import EMPTY, Instant, Value, freeze
+
+Status = Literal["running", "stopping", "stopped"]
+
+
+class Revision(Value, frozen=True, kw_only=True):
+    """One revision of a definition or a catalog."""
+
+    name: str
+    revision: int
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.revision}"
+
+
+class Pin(Value, frozen=True, kw_only=True):
+    """Ties a loop to one entry of a catalog."""
+
+    catalog: Revision
+    choice: RuntimeChoice  # asked again when the loop is redefined
+    entry_source: str  # with the tuple's agent type and harness, it names the entry
+    runtime: Runtime  # what every mode runs on
+
+
+class Selection(Value, frozen=True, kw_only=True):
+    mode: str
+    model: Model | None  # None when the harness manages it
+    effort: str
+    model_alias: str | None = None
+
+
+class Setting(Selection, frozen=True, kw_only=True):
+    """The effective selection after a record, and what it is made of."""
+
+    runtime: Runtime | None = None
+    own: Selection | None = None  # only where overrides make it differ
+    chosen: tuple[str, ...] = ()  # "model", "effort": the parts that a live change picked
+    overrides: tuple[Layer, ...] = ()  # oldest first
+    overridden: Mapping[str, str] = EMPTY  # a part, and the override that decides it
+
+    def __post_init__(self) -> None:
+        freeze(self, "overridden")
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(
+            mode=self.mode, model=self.model, effort=self.effort, model_alias=self.model_alias
+        )
+
+
+class Basis(Setting, frozen=True, kw_only=True):
+    """A setting together with what stays fixed until the next start or redefinition."""
+
+    definition: Revision
+    labels: Mapping[str, str]
+    modes: tuple[str, ...]
+    pin: Pin | None = None
+
+    def __post_init__(self) -> None:
+        freeze(self, "overridden", "labels")
+
+    @property
+    def catalog(self) -> Revision | None:
+        return self.pin.catalog if self.pin else None
+
+
+class Started(Basis, frozen=True, kw_only=True):
+    pass
+
+
+class Redefined(Basis, frozen=True, kw_only=True):
+    pass
+
+
+class ModeChanged(Setting, frozen=True, kw_only=True):
+    previous_mode: str
+
+
+class InferenceChanged(Setting, frozen=True, kw_only=True):
+    pass
+
+
+class Interrupted(Setting, frozen=True, kw_only=True):
+    turns: tuple[str, ...]
+    status: Status  # a stopping loop can be interrupted too
+
+
+class OverrideApplied(Setting, frozen=True, kw_only=True):
+    override: str
+
+
+class OverrideRemoved(Setting, frozen=True, kw_only=True):
+    override: str
+
+
+class Stopping(Setting, frozen=True, kw_only=True):
+    pass
+
+
+class Stopped(Setting, frozen=True, kw_only=True):
+    pass
+
+
+LoopEvent = (
+    Started
+    | Redefined
+    | ModeChanged
+    | InferenceChanged
+    | Interrupted
+    | OverrideApplied
+    | OverrideRemoved
+    | Stopping
+    | Stopped
+)
+
+
+class Handle(Value, frozen=True, kw_only=True):
+    """What a loop runs on, at one version."""
+
+    id: str
+    version: int
+    status: Status
+    definition: Revision
+    catalog: Revision | None
+    labels: Mapping[str, str]
+    mode: str
+    modes: tuple[str, ...]
+    model: Model | None
+    model_alias: str | None
+    effort: str
+    runtime: Runtime | None
+    overrides: tuple[str, ...]
+    updated_at: Instant
+    updated_by: str
+
+    def __post_init__(self) -> None:
+        freeze(self, "labels")
+
+    def runs_like(self, other: "Handle") -> bool:
+        """Whether a turn would get the same setting from either."""
+        return all(
+            getattr(self, part) == getattr(other, part)
+            for part in ("definition", "mode", "model", "effort", "runtime")
+        )
+
+
+def require_running(name: str, status: Status) -> None:
+    if status == "stopped":
+        raise ChangeError("loop_exited", f"{name} is stopped; restart it to use it again")
+    if status == "stopping":
+        raise ChangeError("loop_shutting_down", f"{name} is stopping, once its open turns end")

@@ -1,0 +1,97 @@
+"""A model descriptor: which model, where, and what it can do. It never holds a secret."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from .value import Count, Value, freeze, unset
+
+NO_EFFORT = "none"
+EFFORTS = (NO_EFFORT, "minimal", "low", "medium", "high", "xhigh", "max")
+
+Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+
+
+class Caps(Value, frozen=True, kw_only=True):
+    accepts_images: bool = False
+    tools: bool = False
+    thinking: bool = False
+    structured_output: bool = False
+    structured_output_with_tools: bool = False
+    prompt_caching: bool = False
+    thinking_dialect: str = ""
+
+
+class Limits(Value, frozen=True, kw_only=True):
+    """In tokens; 0 is unknown."""
+
+    window_tokens: Count = 0
+    max_input_tokens: Count = 0
+    max_output_tokens: Count = 0
+
+
+class Sampling(Value, frozen=True, kw_only=True):
+    temperature: Finite | None = None
+    top_p: Finite | None = None
+    max_tokens: Integer | None = None
+    stop: Sequence[str] = ()
+    effort: str = NO_EFFORT
+
+    def __post_init__(self) -> None:
+        freeze(self, "stop")
+        unset(self, "effort", NO_EFFORT)
+
+
+class Transport(Value, frozen=True, kw_only=True):
+    provider: str = ""
+    api_format: str = ""
+    base_url: str = ""
+
+
+_CUSTOM: Literal["custom"] = "custom"
+_NO_CAPS, _NO_LIMITS, _NO_SAMPLING = Caps(), Limits(), Sampling()
+
+
+class Model(Value, frozen=True, kw_only=True):
+    provider: str = ""
+    api_format: str = ""
+    base_url: str = ""
+    name: str = ""
+    origin: Literal["custom", "catalog"] = _CUSTOM
+    caps: Caps = _NO_CAPS
+    limits: Limits = _NO_LIMITS
+    sampling: Sampling = _NO_SAMPLING
+    efforts: Sequence[str] | None = None  # None: it supports all
+
+    def __post_init__(self) -> None:
+        freeze(self, "efforts")
+        unset(self, "origin", _CUSTOM)
+        unset(self, "caps", _NO_CAPS)
+        unset(self, "limits", _NO_LIMITS)
+        unset(self, "sampling", _NO_SAMPLING)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.provider, self.name
+
+    @property
+    def transport(self) -> Transport:
+        return Transport(provider=self.provider, api_format=self.api_format, base_url=self.base_url)
+
+    @property
+    def supported_efforts(self) -> tuple[str, ...]:
+        """In ascending order."""
+        listed = self.efforts
+        return EFFORTS if listed is None else tuple(e for e in EFFORTS if e in listed)
+
+    def at_effort(self, effort: str) -> Self:
+        if effort == self.sampling.effort:
+            return self
+        return replace(self, sampling=replace(self.sampling, effort=effort))
+
+
+NO_MODEL = Model()

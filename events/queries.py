@@ -1,0 +1,154 @@
+"""The bodies of queries."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from .errors import ChangeError
+from .value import EMPTY, Count, Instant, Positive, Value
+
+
+class Query(Value, frozen=True, kw_only=True):
+    what: ClassVar[str]
+    named: ClassVar[bool] = True  # whether its subject ends in a name
+
+
+class Paged(Query, frozen=True, kw_only=True):
+    limit: Positive = 1000  # a page is shorter where more would not fit one message
+
+
+class GetHandle(Query, frozen=True, kw_only=True):
+    """A loop's Handle: now, at a version, or at a time."""
+
+    what = "handle"
+
+    at_version: int | None = None
+    at_time: Instant | None = None
+
+    def __post_init__(self) -> None:
+        if self.at_version is not None and self.at_time is not None:
+            raise ChangeError(
+                "bad_request", "give at_version or at_time, not both", field="at_time"
+            )
+
+
+class ListLoops(Paged, frozen=True, kw_only=True):
+    """The Handles that match every filter given, by loop id. `model` is an alias or a name."""
+
+    what = "loops"
+    named = False
+
+    labels: Mapping[str, str] = EMPTY
+    definition: str | None = None
+    mode: str | None = None
+    model: str | None = None
+    after: str | None = None
+
+
+class GetVersions(Query, frozen=True, kw_only=True):
+    """The current versions of some loops: a cheap check that no event was missed."""
+
+    what = "versions"
+    named = False
+
+    loops: tuple[str, ...]
+
+
+class GetDefinition(Query, frozen=True, kw_only=True):
+    """A revision of a definition, bound; by default the latest."""
+
+    what = "definition"
+
+    revision: Count | None = None
+
+
+class GetCatalog(Query, frozen=True, kw_only=True):
+    """A revision of a catalog; by default the latest."""
+
+    what = "catalog"
+
+    revision: Count | None = None
+
+
+class Resolve(Query, frozen=True, kw_only=True):
+    """The runtime that a catalog gives an agent."""
+
+    what = "resolve"
+
+    agent: str = ""
+    harness: str | None = None
+    source: str | None = None
+    alias: str | None = None
+    effort: str | None = None
+
+
+class ResolveTarget(Query, frozen=True, kw_only=True):
+    """The runtime behind a target alias, such as `fast@high`."""
+
+    what = "resolve_target"
+
+    agent: str = ""
+    effort: str = ""
+    harness: str | None = None
+    source: str | None = None
+    target_alias: str | None = None
+
+
+class GetHistory(Paged, frozen=True, kw_only=True):
+    """A loop's records after a version."""
+
+    what = "history"
+
+    after: Count | None = None
+
+
+class GetJournal(Paged, frozen=True, kw_only=True):
+    """All records after a position. With `journal_id`, a cursor from another journal is refused."""
+
+    what = "journal"
+    named = False
+
+    after: Count | None = None
+    journal_id: str | None = None
+
+
+class GetTurnJournal(GetJournal, frozen=True, kw_only=True):
+    """All turn records after a position in their stream."""
+
+    what = "turn_journal"
+
+
+class ListTurns(Paged, frozen=True, kw_only=True):
+    """A loop's turns, in the order that they were recorded."""
+
+    what = "turns"
+
+    open: bool | None = None
+    turn: str | None = None
+    before_version: Count | None = None
+    after: Count | None = None
+
+
+class GetOverride(Paged, frozen=True, kw_only=True):
+    """How far an override has come, with a page of the loops that refuse it."""
+
+    what = "override"
+
+    after: str | None = None
+
+
+class ListOverrides(Paged, frozen=True, kw_only=True):
+    """All overrides, by name."""
+
+    what = "overrides"
+    named = False
+
+    after: str | None = None
+
+
+QUERIES: dict[str, type[Query]] = {
+    query.what: query
+    for query in (
+        *(GetHandle, ListLoops, GetVersions, GetDefinition, GetCatalog, Resolve, ResolveTarget),
+        *(GetHistory, GetJournal, GetTurnJournal, ListTurns, GetOverride, ListOverrides),
+    )
+}

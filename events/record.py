@@ -1,0 +1,113 @@
+"""A record: one event in a CloudEvents envelope, as one line of JSON."""
+
+from functools import lru_cache
+from hashlib import sha256
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+from msgspec.structs import force_setattr
+
+from . import limits, loop, override, turn
+from .catalog import CatalogPublished
+from .definition import Defined
+from .errors import quoted
+from .value import Instant, Value
+
+Event = loop.LoopEvent | Defined | CatalogPublished | override.OverrideEvent | turn.TurnEvent
+E_co = TypeVar("E_co", covariant=True)
+
+TYPES: dict[type[Event], str] = {
+    loop.Started: "loopsteer.loop.started.v1",
+    loop.ModeChanged: "loopsteer.loop.mode_changed.v1",
+    loop.InferenceChanged: "loopsteer.loop.inference_changed.v1",
+    loop.Redefined: "loopsteer.loop.redefined.v1",
+    loop.Interrupted: "loopsteer.loop.interrupted.v1",
+    loop.OverrideApplied: "loopsteer.loop.override_applied.v1",
+    loop.OverrideRemoved: "loopsteer.loop.override_removed.v1",
+    loop.Stopping: "loopsteer.loop.stopping.v1",
+    loop.Stopped: "loopsteer.loop.stopped.v1",
+    Defined: "loopsteer.definition.defined.v1",
+    CatalogPublished: "loopsteer.catalog.published.v1",
+    override.OverrideSet: "loopsteer.override.set.v1",
+    override.OverrideReverted: "loopsteer.override.reverted.v1",
+    override.OverrideExpired: "loopsteer.override.expired.v1",
+    turn.TurnStarted: "loopsteer.turn.started.v1",
+    turn.TurnRenewed: "loopsteer.turn.renewed.v1",
+    turn.TurnEnded: "loopsteer.turn.ended.v1",
+}
+_CLASSES = {name: event for event, name in TYPES.items()}
+_KINDS = {name: name.split(".")[1] for name in _CLASSES}
+
+
+class Record(Value, Generic[E_co], frozen=True, kw_only=True):
+    specversion: Literal["1.0"]
+    id: str
+    source: str
+    type: str
+    subject: str  # the name of the loop, definition, catalog or override
+    time: Instant
+    version: int
+    actor: str
+    reason: str | None = None
+    commandid: str
+    commandhash: str
+    prev: str | None = None  # the digest of the aggregate's record before this one
+    traceparent: str | None = None
+    tracestate: str | None = None
+    data: E_co
+
+    @property
+    def kind(self) -> str:
+        """loop, definition, catalog, override or turn."""
+        return _KINDS[self.type]
+
+    @property
+    def aggregate(self) -> str:
+        return f"{_KINDS[self.type]}.{self.subject}"
+
+    @property
+    def action(self) -> str:
+        """The type's own word, such as `mode_changed`."""
+        return self.type.split(".")[2]
+
+
+class UnreadableRecord(ValueError):
+    pass
+
+
+encode = msgspec.json.Encoder().encode
+_decode_envelope = msgspec.json.Decoder(Record[msgspec.Raw]).decode
+
+
+def decode_record(stored: bytes) -> Record[Any]:
+    """Fields that this release does not know are ignored; a type that it does not know is not."""
+    if len(stored) > limits.RECORD:
+        raise UnreadableRecord("it is larger than any record")
+    try:
+        record = _decode_envelope(stored)
+        if not stored.isascii():
+            stored.decode()  # msgspec does not check the text of fields that it skips
+        data = bytes(record.data)
+        shared = len(data) < 2048 and not record.type.startswith("loopsteer.turn.")
+        event = (_decode_shared if shared else _decode_event)(record.type, data)
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise UnreadableRecord(str(error)) from None
+    # Pages and exports carry a record's bytes as they are, which only works for one bare line.
+    if stored[0] != 0x7B or stored[-1] != 0x7D or 0x0A in stored:
+        raise UnreadableRecord("it is not one bare line of JSON")
+    force_setattr(record, "data", event)
+    return record
+
+
+def _decode_event(type_name: str, data: bytes) -> Event:
+    if type_name not in _CLASSES:
+        raise ValueError(f"its type {quoted(type_name)} is unknown to this release")
+    return msgspec.json.decode(data, type=_CLASSES[type_name])
+
+
+# A fleet runs on few settings, so equal events share one object: less to decode, and to hold.
+_decode_shared = lru_cache(maxsize=4096)(_decode_event)
+
+
+def digest(stored: bytes) -> str:
+    return sha256(stored).hexdigest()

@@ -1,0 +1,129 @@
+"""The bodies of replies."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from .catalog import CatalogEntry, Runtime
+from .definition import BoundDefinition
+from .errors import Problem
+from .loop import Handle
+from .override import LoopRefusal, Move, OverrideReport
+from .turn import TurnReport
+from .value import Value
+
+
+class Reply(Value, frozen=True, kw_only=True, omit_defaults=False):
+    ok: bool = True
+
+
+class Refused(Reply, frozen=True, kw_only=True):
+    ok: bool = False
+    error: Problem
+
+
+class Done(Reply, frozen=True, kw_only=True):
+    changed: bool
+
+
+class Page(Reply, frozen=True, kw_only=True):
+    next: int | str | None  # the `after` of the following page
+
+
+class HandleReply(Reply, frozen=True, kw_only=True):
+    handle: Handle
+    record_hash: str  # of that version's record: the `prev` of the next
+
+
+class LoopDone(Done, frozen=True, kw_only=True):
+    handle: Handle
+    hidden_by: tuple[str, ...] = ()  # the overrides that keep the loop off its own selection
+
+
+class DefinitionReply(Reply, frozen=True, kw_only=True):
+    revision: int
+    definition: BoundDefinition
+
+
+class DefinitionDone(DefinitionReply, frozen=True, kw_only=True):
+    changed: bool
+
+
+class CatalogReply(Reply, frozen=True, kw_only=True):
+    revision: int
+    digest: str
+    entries: tuple[CatalogEntry, ...]
+
+
+class CatalogDone(Done, frozen=True, kw_only=True):
+    revision: int
+    digest: str
+
+
+class RuntimeReply(Reply, frozen=True, kw_only=True):
+    runtime: Runtime
+
+
+class TurnRenewal(Done, frozen=True, kw_only=True):
+    interrupted: bool
+    lapsed: bool = False
+
+
+class OverrideDone(Done, frozen=True, kw_only=True):
+    override: OverrideReport
+    moves: tuple[Move, ...] = ()  # in a dry run
+    refusals: tuple[LoopRefusal, ...] = ()  # in a dry run, as many as fit
+
+
+class OverridePage(Page, frozen=True, kw_only=True):
+    override: OverrideReport
+    refusals: tuple[LoopRefusal, ...]
+    in_turn: tuple[str, ...]  # the first of the loops that `override.in_turn` counts
+    next: str | None
+
+
+class OverridesPage(Page, frozen=True, kw_only=True):
+    overrides: tuple[OverrideReport, ...]
+    next: str | None
+
+
+class OpenTurns(Value, frozen=True, kw_only=True):
+    count: int
+    oldest_version: int
+
+
+class LoopsPage(Page, frozen=True, kw_only=True):
+    handles: tuple[Handle, ...]
+    open_turns: Mapping[str, OpenTurns]
+    corrupt: tuple[LoopRefusal, ...]  # loops that cannot be listed
+    next: str | None
+
+
+class VersionsReply(Reply, frozen=True, kw_only=True):
+    versions: Mapping[str, int]  # an unknown or corrupt loop is left out
+
+
+class JournalEntry(Value, frozen=True, kw_only=True):
+    """Holds `record`, the stored bytes as they are, or else `corrupt`, the same in base64."""
+
+    position: int
+    aggregate: str | None = None  # as its subject has it
+    record: msgspec.Raw = msgspec.Raw()
+    corrupt: bytes | None = None
+
+
+class HistoryPage(Page, frozen=True, kw_only=True):
+    records: tuple[msgspec.Raw, ...]  # a corrupt loop's last item is a JournalEntry
+    next: int | None
+
+
+class JournalPage(Page, frozen=True, kw_only=True):
+    entries: tuple[JournalEntry, ...]
+    next: int | None
+    head: int
+    journal_id: str
+
+
+class TurnsPage(Page, frozen=True, kw_only=True):
+    turns: tuple[TurnReport, ...]
+    next: int | None

@@ -1,0 +1,70 @@
+"""Names, and the subjects and streams made of them."""
+
+import re
+from dataclasses import dataclass
+
+from .errors import ChangeError, quoted
+
+DEFAULT_PREFIX = "loopsteer"
+
+NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
+ACTOR = re.compile(r"(?=.{1,128}\Z)[A-Za-z0-9_@+-]+(\.[A-Za-z0-9_@+-]+)*")
+_PREFIX = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def check_name(name: str, field: str = "name") -> str:
+    if not NAME.fullmatch(name):
+        message = f"{quoted(name)} is no valid {field}: use 1 to 128 letters, digits, _ and -"
+        raise ChangeError("bad_request", message, field=field)
+    return name
+
+
+def check_actor(actor: str) -> str:
+    if not ACTOR.fullmatch(actor):
+        message = (
+            f"{quoted(actor)} is no valid actor: "
+            "use 1 to 128 letters, digits, _ - @ + and single dots between them"
+        )
+        raise ChangeError("bad_request", message, field="actor")
+    return actor
+
+
+@dataclass(frozen=True)
+class Subjects:
+    prefix: str = DEFAULT_PREFIX
+
+    def __post_init__(self) -> None:
+        if not _PREFIX.fullmatch(self.prefix):
+            message = (
+                f"{quoted(self.prefix)} is no valid prefix: use 1 to 64 letters, digits, _ and -"
+            )
+            raise ChangeError("bad_request", message, field="prefix")
+
+    @property
+    def journal_stream(self) -> str:
+        return self.prefix.upper()
+
+    @property
+    def turns_stream(self) -> str:
+        return f"{self.journal_stream}_TURNS"
+
+    @property
+    def mirror_stream(self) -> str:
+        return f"{self.journal_stream}_MIRROR"
+
+    def command(self, verb: str, name: str, actor: str) -> str:
+        return f"{self.prefix}.cmd.{verb}.{check_name(name)}.{actor}"
+
+    def query(self, what: str, name: str | None = None) -> str:
+        subject = f"{self.prefix}.query.{what}"
+        return subject if name is None else f"{subject}.{check_name(name)}"
+
+    def journal(self, aggregate: str = ">") -> str:
+        """An aggregate is written `<kind>.<name>`, such as `loop.billing-7`."""
+        return f"{self.prefix}.journal.{aggregate}"
+
+    def events(self, aggregate: str = ">") -> str:
+        return f"{self.prefix}.events.{aggregate}"
+
+    def turns(self, loop: str = ">") -> str:
+        return f"{self.prefix}.turns.{loop}"

@@ -1,0 +1,70 @@
+"""The base of every Struct on the wire, and what keeps one immutable."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import msgspec
+from msgspec.structs import force_setattr
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+Positive = Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)]
+Instant = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """Immutable, and written without the fields that hold their default."""
+
+
+class FrozenDict(dict[K, V]):
+    """A dict that cannot change. msgspec and json write it like any other."""
+
+    __slots__ = ()
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("this mapping is immutable")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
+
+
+EMPTY: Mapping[str, Any] = FrozenDict()
+
+
+def freeze(value: Value, *fields: str) -> None:
+    """Swap the lists and dicts in these fields for immutable copies."""
+    for field in fields:
+        held = getattr(value, field)
+        if type(held) is list:
+            force_setattr(value, field, tuple(held))
+        elif type(held) is dict:
+            force_setattr(value, field, FrozenDict(held) if held else EMPTY)
+
+
+def unset(value: Value, field: str, default: object) -> None:
+    """Treat an empty or default-valued field as left out: msgspec omits by identity alone."""
+    held = getattr(value, field)
+    if held is not default and held in (default, ""):
+        force_setattr(value, field, default)
+
+
+def in_utc(value: Value, field: str) -> None:
+    moment: datetime | None = getattr(value, field)
+    if moment is not None and moment.tzinfo not in (UTC, None):
+        try:
+            force_setattr(value, field, moment.astimezone(UTC))
+        except OverflowError:
+            raise ValueError(f"{field} is out of range") from None
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
