@@ -1,0 +1,78 @@
+"""Who decided each part of what a loop runs on."""
+
+from typing import Any
+
+from ..events.definition import BoundDefinition
+from ..events.loop import Handle, Selection, Setting, Started
+from ..events.model import NO_EFFORT
+from ..events.override import Layer
+from ..events.record import Record
+from ..events.value import Instant, Value
+from .handle import fold
+
+
+class Decision(Value, frozen=True, kw_only=True):
+    """The record that set something: who, when and why."""
+
+    version: int
+    type: str
+    actor: str
+    time: Instant
+    reason: str | None
+
+
+class Cause(Value, frozen=True, kw_only=True):
+    value: Any
+    set_by: Decision
+    override: Layer | None = None  # the override that decides it
+    chosen_by: Decision | None = None  # if `set_by` only lifted an override: who chose the value
+
+
+class Explanation:
+    """Takes a loop's records in order, and holds a cause for each part of the latest."""
+
+    handle: Handle
+
+    def __init__(self) -> None:
+        self.causes: dict[str, Cause] = {}
+        self._own: dict[str, Cause] = {}
+        self._previous: Handle | None = None
+
+    def add(self, record: Record[Any], definition: BoundDefinition) -> None:
+        """`definition` is the revision that the loop is on after the record."""
+        event: Setting = record.data
+        self.handle = self._previous = fold(self._previous, record)
+        decision = Decision(
+            version=record.version,
+            type=record.type,
+            actor=record.actor,
+            time=record.time,
+            reason=record.reason,
+        )
+        if isinstance(event, Started):
+            self.causes, self._own = {}, {}
+        for part, value in _parts(event.own or event, definition).items():
+            if part not in self._own or self._own[part].value != value:
+                self._own[part] = Cause(value=value, set_by=decision)
+        layers = {layer.name: layer for layer in event.overrides}
+        for part, value in _parts(event, definition).items():
+            deciding = event.overridden.get(part if part in ("model", "effort") else "mode")
+            override, known = layers.get(deciding or ""), self.causes.get(part)
+            if known is None or (known.value, known.override) != (value, override):
+                own = self._own[part].set_by
+                chosen_by = own if override is None and own != decision else None
+                self.causes[part] = Cause(
+                    value=value, set_by=decision, override=override, chosen_by=chosen_by
+                )
+
+
+def _parts(selection: Selection, definition: BoundDefinition) -> dict[str, Any]:
+    mode = definition.mode(selection.mode)
+    assert mode is not None
+    return {
+        "mode": selection.mode,
+        "model": selection.model and selection.model.at_effort(NO_EFFORT),
+        "effort": selection.effort,
+        "tools": mode.tools,
+        "instructions": definition.effective_system(selection.mode),
+    }

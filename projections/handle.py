@@ -1,0 +1,63 @@
+"""Folds a loop's records into its Handle."""
+
+from typing import assert_never
+
+from ..events import loop
+from ..events.loop import Basis, Handle, LoopEvent, Status
+from ..events.record import Record
+
+
+def fold(handle: Handle | None, record: Record[LoopEvent]) -> Handle:
+    """The Handle after a record.
+
+    Every record holds the whole setting, so `handle` may be any earlier one since the loop's last
+    `started` or `redefined`, and None for those two.
+    """
+    event = record.data
+    if isinstance(event, Basis):
+        return handle_of(event, record)
+    assert handle is not None
+    return handle_of(handle, record)
+
+
+def handle_of(fixed: Basis | Handle, record: Record[LoopEvent]) -> Handle:
+    """The Handle after a record, given anything that holds the loop's fixed parts at that time."""
+    event = record.data
+    return Handle(
+        id=record.subject,
+        version=record.version,
+        status=status_after(event),
+        definition=fixed.definition,
+        catalog=fixed.catalog,
+        labels=fixed.labels,
+        mode=event.mode,
+        modes=fixed.modes,
+        model=event.model,
+        model_alias=event.model_alias,
+        effort=event.effort,
+        runtime=event.runtime,
+        overrides=tuple([layer.name for layer in event.overrides]),
+        updated_at=record.time,
+        updated_by=record.actor,
+    )
+
+
+def status_after(event: LoopEvent) -> Status:
+    match event:
+        case (
+            loop.InferenceChanged()
+            | loop.ModeChanged()
+            | loop.Started()
+            | loop.Redefined()
+            | loop.OverrideApplied()
+            | loop.OverrideRemoved()
+        ):
+            return "running"
+        case loop.Interrupted():
+            return event.status
+        case loop.Stopping():
+            return "stopping"
+        case loop.Stopped():
+            return "stopped"
+        case _:
+            assert_never(event)
