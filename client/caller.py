@@ -1,0 +1,174 @@
+"""Sends commands and queries, and retries them without ever blurring the three outcomes."""
+
+import asyncio
+import sys
+from datetime import timedelta
+from time import monotonic
+from typing import TypeVar
+from uuid import uuid4
+
+import msgspec
+from msgspec.structs import replace
+
+from ..events import limits
+from ..events.commands import Command
+from ..events.errors import ChangeError, OutcomeUnknown, Problem, Unavailable, error_for
+from ..events.queries import Query
+from ..events.record import encode
+from ..events.replies import Reply
+from ..events.subjects import Subjects
+from ..events.value import now
+from .link import Link, NoAnswer, NoResponders, NotSent
+
+R = TypeVar("R", bound=Reply)
+
+_FIRST_WAIT, _LATER_WAIT = 2.0, 4.0  # for one attempt's answer
+_PAUSE = 0.1
+
+
+class _Verdict(msgspec.Struct):
+    error: Problem | None = None
+
+
+class _NoService(Unavailable):
+    pass
+
+
+class Caller:
+    def __init__(
+        self, link: Link, subjects: Subjects, actor: str, timeout: float, no_service_timeout: float
+    ) -> None:
+        self.link = link
+        self.subjects = subjects
+        self.actor = actor
+        self.timeout = timeout
+        self.reachable = True  # as of the last attempt
+        self._no_service_timeout = no_service_timeout
+
+    async def command(self, name: str, command: Command, reply: type[R]) -> R:
+        """Resends under one command id until the outcome is known or the time is up."""
+        command = replace(
+            command,
+            command_id=command.command_id or uuid4().hex,
+            deadline=command.deadline or now() + timedelta(seconds=self.timeout),
+        )
+        began, wait, in_doubt = monotonic(), _FIRST_WAIT, False
+        failure: Unavailable | OutcomeUnknown | None = None
+        while failure is None or not self._out_of_time(began, failure, in_doubt):
+            if failure:
+                await asyncio.sleep(_PAUSE)
+            try:
+                return await self.attempt(name, command, reply, min(wait, self.timeout))
+            except OutcomeUnknown as error:
+                failure, in_doubt, wait = error, not command.dry_run, _LATER_WAIT
+            except Unavailable as error:
+                failure = error
+            except ChangeError as refusal:
+                if failure and refusal.kind == "context_done":
+                    break  # the retries used up the time, and `failure` says why
+                if not in_doubt or _rules_out_earlier_attempts(refusal, command):
+                    raise
+                # A refusal speaks only for its own attempt: an unanswered one may still land.
+                why = f"a resend was refused ({refusal.kind}), but an earlier attempt may yet land"
+                failure = OutcomeUnknown("outcome_unknown", why)
+                break
+        if not in_doubt:
+            raise _unavailable(failure)
+        unknown = OutcomeUnknown(
+            "outcome_unknown",
+            f"{command.verb} {name} may or may not be applied: {failure}. "
+            f"Resend it with the command id {command.command_id} to find out",
+        )
+        unknown.command_id = command.command_id
+        raise unknown
+
+    async def attempt(self, name: str, command: Command, reply: type[R], wait: float) -> R:
+        """Sends a command once."""
+        subject = self.subjects.command(command.verb, name, self.actor)
+        body = _body(command, command.size_limit)
+        return await self._ask(subject, body, command.verb, reply, wait, _trace_context())
+
+    async def query(self, query: Query, reply: type[R], name: str | None = None) -> R:
+        subject, body = self.subjects.query(query.what, name), _body(query, limits.REQUEST)
+        began, wait = monotonic(), _FIRST_WAIT
+        while True:
+            try:
+                return await self._ask(subject, body, query.what, reply, min(wait, self.timeout))
+            except (Unavailable, OutcomeUnknown) as error:
+                if self._out_of_time(began, error):
+                    raise _unavailable(error) from None
+                wait = _LATER_WAIT if isinstance(error, OutcomeUnknown) else wait
+            await asyncio.sleep(_PAUSE)
+
+    async def _ask(
+        self,
+        subject: str,
+        body: bytes,
+        verb: str,
+        reply: type[R],
+        wait: float,
+        headers: dict[str, str] | None = None,
+    ) -> R:
+        try:
+            answer = await self.link.request(subject, body, wait, headers)
+        except (NotSent, NoAnswer) as failure:
+            self.reachable = False
+            raise self._explained(failure) from None
+        problem = msgspec.json.decode(answer, type=_Verdict).error
+        self.reachable = problem is None or problem.kind not in ("unavailable", "outcome_unknown")
+        if problem:
+            raise error_for(problem, verb)
+        return msgspec.json.decode(answer, type=reply)
+
+    def _explained(self, failure: Exception) -> Unavailable | OutcomeUnknown:
+        address = self.link.endpoint.address
+        if isinstance(failure, NoAnswer):
+            return OutcomeUnknown("outcome_unknown", "loopsteer did not answer in time")
+        if isinstance(failure, NoResponders):
+            return _NoService(
+                "unavailable",
+                f"no loopsteer service listens under the prefix {self.subjects.prefix} at {address}; "
+                "run `loopsteer serve`",
+            )
+        state = "closed" if self.link.closed.is_set() else "lost"
+        return Unavailable("unavailable", f"the connection to NATS at {address} is {state}")
+
+    def _out_of_time(self, began: float, error: Exception, in_doubt: bool = False) -> bool:
+        no_service = isinstance(error, _NoService) and not in_doubt
+        limit = self._no_service_timeout if no_service else self.timeout
+        return monotonic() - began >= limit or self.link.closed.is_set()
+
+
+def _unavailable(failure: Unavailable | OutcomeUnknown) -> Unavailable:
+    return Unavailable(
+        "overloaded" if failure.kind == "overloaded" else "unavailable", failure.message
+    )
+
+
+def _rules_out_earlier_attempts(refusal: ChangeError, command: Command) -> bool:
+    """The loop has passed `if_version` without this command, so no attempt of it can land."""
+    if refusal.kind != "version_conflict" or command.if_version is None:
+        return False
+    return refusal.version is not None and refusal.version > command.if_version
+
+
+def _body(request: Command | Query, limit: int) -> bytes:
+    try:
+        body = encode(request)
+    except (TypeError, UnicodeEncodeError) as error:
+        raise ChangeError(
+            "bad_request", f"the request cannot be written as JSON: {error}"
+        ) from None
+    limits.check_size("the request", len(body), limit)
+    return body
+
+
+def _trace_context() -> dict[str, str] | None:
+    """The current OpenTelemetry span, in a program that uses OpenTelemetry."""
+    if "opentelemetry.trace" not in sys.modules:
+        return None
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    headers: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(headers)
+    return headers or None

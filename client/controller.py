@@ -1,0 +1,169 @@
+"""The live view of a loop, with the commands that steer it."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from datetime import datetime
+from time import monotonic
+from typing import TypedDict, Unpack
+
+from msgspec.structs import asdict, replace
+
+from ..events import commands
+from ..events.commands import DEFAULT_LEASE, ChangeItem, Command, WireItem
+from ..events.errors import LoopsteerError, Unavailable
+from ..events.loop import Handle
+from ..events.queries import GetHandle, ListTurns
+from ..events.replies import HandleReply, LoopDone, TurnsPage
+from .caller import Caller
+from .feeds import Feed
+from .live_handle import LiveHandle
+from .turn import Turn
+from .turn_keeper import TurnKeeper
+
+
+class Options(TypedDict, total=False):
+    """What any command may add. The client makes a command id and a deadline if none is given."""
+
+    reason: str | None
+    if_version: int | None
+    dry_run: bool
+    command_id: str | None
+    deadline: datetime | None
+
+
+class NotAdopted(TimeoutError):
+    """Committed, not yet adopted: the change stands, but turns from before it may still run."""
+
+    def __init__(self, what: str, still_running: tuple[str, ...]) -> None:
+        super().__init__(f"committed, not yet adopted: {what}")
+        self.still_running = still_running  # turn ids for a loop, loop ids for an override
+
+
+class Controller(LiveHandle):
+    """Commands raise ChangeError if refused, and OutcomeUnknown if nobody can tell.
+
+    `wait` is the seconds to wait until no turn runs on an older version; past them, NotAdopted.
+    """
+
+    def __init__(self, feed: Feed, caller: Caller, turns: TurnKeeper) -> None:
+        super().__init__(feed)
+        self._caller = caller
+        self._turns = turns
+
+    def turn(
+        self,
+        *,
+        lease: float = DEFAULT_LEASE,
+        trace_id: str | None = None,
+        max_stale: float | None = None,
+    ) -> AbstractAsyncContextManager[Turn]:
+        """Pins the latest setting for the block. Raises TurnInterrupted if it is interrupted.
+
+        The lease, in seconds, is renewed in the background, so do not block the event loop.
+        """
+        return self._turns.turn(self._feed, lease, trace_id, max_stale)
+
+    async def set_mode(
+        self,
+        mode: str,
+        *,
+        wait: float | None = None,
+        interrupt: bool = False,
+        **options: Unpack[Options],
+    ) -> LoopDone:
+        """Takes the mode's model and effort too. `""` is the base mode."""
+        return await self._send(commands.SetMode(mode=mode, **options), wait, interrupt)
+
+    async def change(
+        self,
+        *batch: ChangeItem,
+        wait: float | None = None,
+        interrupt: bool = False,
+        **options: Unpack[Options],
+    ) -> LoopDone:
+        """All of the batch or none. `interrupt` also cancels the turns on another setting."""
+        changes = [WireItem(**asdict(item)) for item in batch]
+        return await self._send(commands.Change(changes=changes, **options), wait, interrupt)
+
+    async def redefine(
+        self,
+        revision: int | None = None,
+        *,
+        labels: Mapping[str, str] | None = None,
+        wait: float | None = None,
+        **options: Unpack[Options],
+    ) -> LoopDone:
+        """Moves to a revision of its definition, by default the latest."""
+        return await self._send(
+            commands.Redefine(revision=revision, labels=labels, **options), wait
+        )
+
+    async def interrupt(
+        self, *, outdated: bool = False, wait: float | None = None, **options: Unpack[Options]
+    ) -> LoopDone:
+        """Cancels the open turns; with `outdated`, only those on another setting than the loop's."""
+        return await self._send(commands.Interrupt(outdated=outdated, **options), wait)
+
+    async def stop(self, *, wait: float | None = None, **options: Unpack[Options]) -> LoopDone:
+        """Refuses new turns at once, and is `stopped` when the open ones have ended."""
+        return await self._send(commands.Stop(**options), wait)
+
+    async def see_through(
+        self, done: LoopDone, wait: float | None, interrupt: bool = False, reason: str | None = None
+    ) -> LoopDone:
+        """What `wait` and `interrupt` add to a command. It is committed, so nothing here refuses."""
+        try:
+            if interrupt:
+                await self.interrupt(outdated=True, reason=reason)
+            if wait is not None:
+                await self._adopted(done.handle.version, wait)
+                if done.handle.status == "stopping":
+                    return replace(done, handle=await self._stopped(done.handle))
+        except LoopsteerError as error:
+            what = f"{self.id} is at version {done.handle.version}, but then {error}"
+            raise NotAdopted(what, ()) from error
+        return done
+
+    async def _stopped(self, stopping: Handle) -> Handle:
+        """Once no turn is open, the service needs only a moment to say so."""
+        handle, give_up = stopping, monotonic() + self._caller.timeout
+        with suppress(Unavailable):
+            while handle.status == "stopping" and monotonic() < give_up:
+                await asyncio.sleep(0.05)
+                handle = (await self._caller.query(GetHandle(), HandleReply, self.id)).handle
+        self._feed.learn(handle)
+        if handle.status == "stopping":
+            raise NotAdopted(f"{self.id} is still stopping", ())
+        return handle
+
+    async def _adopted(self, version: int, wait: float) -> None:
+        """Returns once no turn that pinned an earlier version is open."""
+        query, pause = ListTurns(open=True, before_version=version), 0.02
+        turns: tuple[str, ...] = ()
+        # Even with no time to wait, there is time to ask once.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(max(wait, 1.0)) as scope:
+                give_up = asyncio.get_running_loop().time() + wait
+                while True:
+                    with suppress(Unavailable):
+                        page = await self._caller.query(query, TurnsPage, self.id)
+                        if not page.turns:
+                            return
+                        turns = tuple(turn.turn for turn in page.turns)
+                    scope.reschedule(give_up)
+                    await asyncio.sleep(pause)
+                    pause = min(pause * 2, 0.2)
+        state = (
+            f"has {len(turns)} open from before" if turns else "could not be asked about its turns"
+        )
+        raise NotAdopted(f"{self.id} is at version {version}, and {state}", turns)
+
+    async def _send(
+        self, command: Command, wait: float | None, interrupt: bool = False
+    ) -> LoopDone:
+        done = await self._caller.command(self.id, command, LoopDone)
+        if command.dry_run:
+            return done
+        self._feed.learn(done.handle)
+        return await self.see_through(done, wait, interrupt, command.reason)

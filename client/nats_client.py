@@ -1,0 +1,37 @@
+"""nats-py's client, with the faults mended that would cost us a connection or a message."""
+
+import asyncio
+from typing import Any
+
+from nats.aio.client import PING_PROTO, Client
+from nats.aio.msg import Msg
+
+
+class NatsClient(Client):
+    # An exception in either of the next two ends nats-py's read loop, for good and in silence,
+    # and anyone who may publish chooses the bytes that they parse.
+
+    def _build_message(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
+    ) -> Msg:
+        return Msg(
+            self,
+            subject.decode(errors="replace"),
+            reply.decode(errors="replace"),
+            data,
+            headers,
+            _sid=sid,
+        )
+
+    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
+        try:
+            return await super()._process_headers(headers) if headers else None
+        except (IndexError, UnicodeDecodeError):
+            return None
+
+    async def _send_ping(self, future: asyncio.Future[Any] | None = None) -> None:
+        # nats-py lets a ping overtake buffered commands, so that `flush` and `drain` return
+        # before the server has seen a subscribe or an unsubscribe.
+        self._pongs.append(future or asyncio.Future())
+        await self._send_command(PING_PROTO)
+        await self._flush_pending()

@@ -1,0 +1,77 @@
+"""Turn records on their way to the service. Through an outage they wait here, within a bound."""
+
+import asyncio
+import logging
+from typing import NamedTuple
+
+from ..events.commands import TurnCommand, TurnEnd
+from ..events.errors import ChangeError, OutcomeUnknown, Unavailable
+from ..events.replies import Reply
+from .caller import Caller
+
+log = logging.getLogger("loopsteer")
+
+CAPACITY = 10_000  # turns
+_AT_ONCE = 64
+_WAIT, _PAUSE = 6.0, 0.25
+
+
+class UnrecordedTurn(NamedTuple):
+    loop: str
+    turn: str
+
+
+class Outbox:
+    def __init__(self, caller: Caller) -> None:
+        self.unrecorded: list[UnrecordedTurn] = []
+        self._caller = caller
+        self._sending: dict[UnrecordedTurn, asyncio.Task[None]] = {}
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+
+    @property
+    def full(self) -> bool:
+        return len(self._sending) >= CAPACITY
+
+    def send(self, loop: str, command: TurnCommand) -> asyncio.Task[None]:
+        """Delivers it after the same turn's earlier commands, for as long as that takes."""
+        key = UnrecordedTurn(loop, command.turn)
+        task = asyncio.create_task(self._deliver(key, command, self._sending.get(key)))
+        self._sending[key] = task
+        return task
+
+    async def close(self, timeout: float) -> None:
+        if self._sending:
+            await asyncio.wait(self._sending.values(), timeout=timeout)
+        left, self._sending = self._sending, {}
+        for task in left.values():
+            task.cancel()
+        await asyncio.gather(*left.values(), return_exceptions=True)
+        if left:
+            self.unrecorded += left
+            turns = ", ".join(f"{loop}/{turn}" for loop, turn in left)
+            log.error("closed with %d turns that could not be recorded: %s", len(left), turns)
+
+    async def _deliver(
+        self, key: UnrecordedTurn, command: TurnCommand, earlier: asyncio.Task[None] | None
+    ) -> None:
+        if earlier:
+            await earlier
+        async with self._slots:
+            while not await self._settled(key, command):
+                await asyncio.sleep(_PAUSE)
+        if self._sending.get(key) is asyncio.current_task():
+            del self._sending[key]
+
+    async def _settled(self, key: UnrecordedTurn, command: TurnCommand) -> bool:
+        try:
+            await self._caller.attempt(key.loop, command, Reply, _WAIT)
+        except (Unavailable, OutcomeUnknown):
+            return False
+        except ChangeError as refusal:
+            if refusal.kind == "durable_append_failed":
+                return False
+            never_ran = isinstance(command, TurnEnd) and command.outcome == "withdrawn"
+            if not never_ran:
+                log.error("turn %s of %s could not be recorded: %s", key.turn, key.loop, refusal)
+                self.unrecorded.append(key)
+        return True

@@ -1,0 +1,101 @@
+"""The client's commands and queries for overrides."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+from time import monotonic
+from typing import Unpack
+
+from msgspec.structs import replace
+
+from ..events.commands import Revert, SetOverride
+from ..events.errors import Unavailable
+from ..events.override import LoopRefusal, OverrideReport, Parts, Select
+from ..events.queries import GetOverride, ListOverrides
+from ..events.replies import OverrideDone, OverridePage, OverridesPage
+from ..events.value import EMPTY
+from .caller import Caller
+from .controller import NotAdopted, Options
+from .reading import pages
+
+
+class Overrides:
+    _caller: Caller
+
+    async def override(
+        self,
+        name: str,
+        *,
+        all: bool = False,
+        labels: Mapping[str, str] = EMPTY,
+        definition: str | None = None,
+        percent: float | None = None,
+        mode: str | None = None,
+        model: str | None = None,
+        effort: str | None = None,
+        when_model: str | None = None,
+        expires_at: datetime | None = None,
+        interrupt: bool = False,
+        wait: float | None = None,
+        **options: Unpack[Options],
+    ) -> OverrideDone:
+        """Returns once it is durable; the service then brings the loops into line.
+
+        With `wait`, returns once every loop that can has adopted it, or raises NotAdopted.
+        """
+        command = SetOverride(
+            select=Select(all=all, labels=labels, definition=definition, percent=percent),
+            set=Parts(mode=mode, model=model, effort=effort),
+            when_model=when_model,
+            expires_at=expires_at,
+            interrupt=interrupt,
+            **options,
+        )
+        return await self._send(name, command, wait)
+
+    async def revert(
+        self, name: str, *, wait: float | None = None, **options: Unpack[Options]
+    ) -> OverrideDone:
+        """Leaves every loop as it would have been without the override."""
+        return await self._send(name, Revert(**options), wait)
+
+    async def override_status(self, name: str) -> OverridePage:
+        return await self._caller.query(GetOverride(), OverridePage, name)
+
+    async def override_refusals(self, name: str) -> AsyncIterator[LoopRefusal]:
+        async for page in pages(self._caller, GetOverride(), OverridePage, name):
+            for refusal in page.refusals:
+                yield refusal
+
+    async def override_progress(self, name: str) -> AsyncIterator[OverridePage]:
+        """Its status again and again, until no loop is left to move and no old turn is open."""
+        while True:
+            asked_at = monotonic()
+            page = await self.override_status(name)
+            yield page
+            if page.override.settled:
+                return
+            # Counting a large fleet takes the service's time from the sweep itself.
+            await asyncio.sleep(min(0.05 + 4 * (monotonic() - asked_at), 0.5))
+
+    async def overrides(self) -> AsyncIterator[OverrideReport]:
+        async for page in pages(self._caller, ListOverrides(), OverridesPage):
+            for report in page.overrides:
+                yield report
+
+    async def _send(
+        self, name: str, command: SetOverride | Revert, wait: float | None
+    ) -> OverrideDone:
+        done = await self._caller.command(name, command, OverrideDone)
+        if wait is None or command.dry_run:
+            return done
+        give_up, in_turn = monotonic() + wait, tuple[str, ...]()
+        with suppress(Unavailable):
+            async for page in self.override_progress(name):
+                report, in_turn = page.override, page.in_turn
+                if report.settled:
+                    return replace(done, override=report)
+                if monotonic() >= give_up:
+                    break
+        raise NotAdopted(f"{name} has not reached every loop and turn", in_turn)

@@ -1,0 +1,272 @@
+"""The client: `connect`, and what it gives."""
+
+import asyncio
+import getpass
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Unpack, overload
+
+from ..events import commands, queries, replies
+from ..events.catalog import CatalogEntry, Runtime, RuntimeChoice
+from ..events.definition import Definition
+from ..events.errors import ChangeError
+from ..events.loop import Basis, Handle
+from ..events.parsing import convert
+from ..events.record import Record
+from ..events.subjects import DEFAULT_PREFIX, Subjects, check_actor
+from ..events.turn import TurnReport
+from ..events.value import EMPTY
+from ..projections.explanation import Explanation
+from . import reading
+from .caller import Caller
+from .controller import Controller, Options
+from .endpoint import Endpoint
+from .feeds import Feeds
+from .follower import follow
+from .link import Link
+from .live_handle import LiveHandle
+from .outbox import UnrecordedTurn
+from .overrides import Overrides
+from .reading import Entry
+from .turn_keeper import TurnKeeper
+
+_FLUSH = 5.0  # seconds that closing waits for turns to be recorded
+
+
+@asynccontextmanager
+async def connect(
+    server: str | None = None,
+    *,
+    actor: str | None = None,
+    prefix: str = DEFAULT_PREFIX,
+    creds: str | Path | None = None,
+    user: str | None = None,
+    password: str | None = None,
+    tls_ca: str | Path | None = None,
+    tls_cert: str | Path | None = None,
+    tls_key: str | Path | None = None,
+    timeout: float = 15.0,
+    no_service_timeout: float | None = None,
+    max_stale: float = 300.0,
+) -> AsyncIterator["Steer"]:
+    """Connects to `server`, else NATS_URL, else localhost. Raises Unavailable if NATS is not there.
+
+    `actor` is who the journal names: by default the NATS user, else the login name. A call retries
+    for `timeout` seconds, which outlasts a cluster's election, or for `no_service_timeout` while no
+    service is listening at all. In an outage, turns start from a Handle up to `max_stale` s old.
+    """
+    endpoint = Endpoint(
+        server=server,
+        creds=creds,
+        user=user,
+        password=password,
+        tls_ca=tls_ca,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+    )
+    subjects = Subjects(prefix)
+    actor = check_actor(actor if actor is not None else endpoint.login or _login_name())
+    link = await Link.open(endpoint, endpoint.login or actor)
+    patience = timeout if no_service_timeout is None else no_service_timeout
+    caller = Caller(link, subjects, actor, timeout, patience)
+    feeds = Feeds(caller)
+    turns = TurnKeeper(caller, feeds, max_stale)
+    checking = asyncio.create_task(feeds.run())
+    try:
+        yield Steer(caller, feeds, turns)
+    finally:
+        checking.cancel()
+        try:
+            await turns.outbox.close(min(timeout, _FLUSH))
+        finally:
+            await link.close()
+            await asyncio.wait([checking])
+
+
+class Steer(Overrides):
+    """Any call raises ChangeError if refused. A command raises OutcomeUnknown if nobody can tell."""
+
+    def __init__(self, caller: Caller, feeds: Feeds, turns: TurnKeeper) -> None:
+        self._caller = caller
+        self._feeds = feeds
+        self._turns = turns
+        self.command = caller.command  # any command or query Struct, for what has no method here
+        self.query = caller.query
+
+    @property
+    def unrecorded(self) -> Sequence[UnrecordedTurn]:
+        """The turns that the service refused to record, or that were still waiting at closing."""
+        return tuple(self._turns.outbox.unrecorded)
+
+    async def define(
+        self, definition: Definition, **options: Unpack[Options]
+    ) -> replies.DefinitionDone:
+        command = commands.Define(definition=definition, **options)
+        return await self.command(definition.name, command, replies.DefinitionDone)
+
+    async def publish_catalog(
+        self, name: str, entries: Sequence[CatalogEntry], **options: Unpack[Options]
+    ) -> replies.CatalogDone:
+        return await self.command(
+            name, commands.PublishCatalog(entries=entries, **options), replies.CatalogDone
+        )
+
+    async def start(
+        self,
+        loop: str,
+        *,
+        definition: str,
+        revision: int | None = None,
+        labels: Mapping[str, str] = EMPTY,
+        mode: str | None = None,
+        runtime: RuntimeChoice | Mapping[str, str] | None = None,
+        restart: bool = False,
+        reason: str | None = None,
+        command_id: str | None = None,
+    ) -> Controller:
+        """Never resets a running loop, so call it at every boot. `restart` is for a stopped one."""
+        if isinstance(runtime, Mapping):
+            runtime = convert(dict(runtime), RuntimeChoice, "runtime")
+        command = (commands.Restart if restart else commands.Start)(
+            definition=definition,
+            revision=revision,
+            labels=labels,
+            mode=mode,
+            runtime=runtime,
+            reason=reason,
+            command_id=command_id,
+        )
+        await self.command(loop, command, replies.LoopDone)
+        return await self.controller(loop)
+
+    async def controller(self, loop: str) -> Controller:
+        feed = await self._feeds.open(loop)
+        await self._feeds.definition(feed.handle.definition)  # a turn in an outage will need it
+        return Controller(feed, self._caller, self._turns)
+
+    @overload
+    async def handle(self, loop: str) -> LiveHandle: ...
+    @overload
+    async def handle(self, loop: str, *, at_version: int) -> Handle: ...
+    @overload
+    async def handle(self, loop: str, *, at_time: datetime) -> Handle: ...
+    async def handle(
+        self, loop: str, *, at_version: int | None = None, at_time: datetime | None = None
+    ) -> LiveHandle | Handle:
+        """The live view of a loop; or its Handle as it was at a version or a time."""
+        if at_version is None and at_time is None:
+            return LiveHandle(await self._feeds.open(loop))
+        query = queries.GetHandle(at_version=at_version, at_time=at_time)
+        return (await self.query(query, replies.HandleReply, loop)).handle
+
+    async def loops(
+        self,
+        *,
+        labels: Mapping[str, str] = EMPTY,
+        definition: str | None = None,
+        mode: str | None = None,
+        model: str | None = None,
+    ) -> AsyncIterator[Handle]:
+        """The Handles that match, by id. After the last, raises `journal_corrupt` if any loop is."""
+        corrupt = None
+        query = queries.ListLoops(labels=labels, definition=definition, mode=mode, model=model)
+        async for page in self.loop_pages(query):
+            corrupt = corrupt or page.corrupt
+            for handle in page.handles:
+                yield handle
+        if corrupt:
+            raise ChangeError("journal_corrupt", corrupt[0].message, position=corrupt[0].position)
+
+    def loop_pages(self, query: queries.ListLoops) -> AsyncIterator[replies.LoopsPage]:
+        return reading.pages(self._caller, query, replies.LoopsPage)
+
+    async def definition(self, name: str, revision: int | None = None) -> replies.DefinitionReply:
+        return await self.query(
+            queries.GetDefinition(revision=revision), replies.DefinitionReply, name
+        )
+
+    async def catalog(self, name: str, revision: int | None = None) -> replies.CatalogReply:
+        return await self.query(queries.GetCatalog(revision=revision), replies.CatalogReply, name)
+
+    async def resolve(
+        self,
+        catalog: str,
+        agent: str,
+        *,
+        harness: str | None = None,
+        source: str | None = None,
+        alias: str | None = None,
+        effort: str | None = None,
+    ) -> Runtime:
+        query = queries.Resolve(
+            agent=agent, harness=harness, source=source, alias=alias, effort=effort
+        )
+        return (await self.query(query, replies.RuntimeReply, catalog)).runtime
+
+    async def resolve_target(
+        self,
+        catalog: str,
+        agent: str,
+        *,
+        effort: str,
+        harness: str | None = None,
+        source: str | None = None,
+        target_alias: str | None = None,
+    ) -> Runtime:
+        query = queries.ResolveTarget(
+            agent=agent, effort=effort, harness=harness, source=source, target_alias=target_alias
+        )
+        return (await self.query(query, replies.RuntimeReply, catalog)).runtime
+
+    async def history(self, loop: str, *, after: int = 0) -> AsyncIterator[Record[Any]]:
+        """A loop's records after a version."""
+        async for record, _ in reading.history(self._caller, loop, after):
+            yield record
+
+    async def turns(
+        self, loop: str, *, open: bool | None = None, turn: str | None = None
+    ) -> AsyncIterator[TurnReport]:
+        query = queries.ListTurns(open=open, turn=turn)
+        async for page in reading.pages(self._caller, query, replies.TurnsPage, loop):
+            for report in page.turns:
+                yield report
+
+    async def explain(self, loop: str, *, at_version: int | None = None) -> Explanation:
+        """Which record set each part of what the loop runs on."""
+        query = queries.GetHandle(at_version=at_version)
+        last = (await self.query(query, replies.HandleReply, loop)).handle.version
+        explanation = Explanation()
+        async with aclosing(reading.history(self._caller, loop, 0)) as records:
+            async for record, _ in records:
+                if isinstance(record.data, Basis):
+                    definition = await self._feeds.definition(record.data.definition)
+                explanation.add(record, definition)
+                if record.version == last:
+                    break
+        return explanation
+
+    def journal(self, *, after: int = 0, turns: bool = False) -> AsyncIterator[Entry]:
+        """The journal as it is now, or the turn records, with no more than a page in memory."""
+        return reading.journal(
+            self._caller, queries.GetTurnJournal if turns else queries.GetJournal, after
+        )
+
+    def watch(
+        self, *, after: int | None = None, journal_id: str | None = None
+    ) -> AsyncIterator[Entry]:
+        """Every record after a position, once and in order, through any outage; by default from now.
+
+        With the `journal_id` saved beside the position, a restored journal is `journal_replaced`.
+        """
+        return follow(self._caller, after, journal_id)
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        raise ChangeError(
+            "bad_request", "this user has no login name; give an actor", field="actor"
+        ) from None

@@ -1,0 +1,72 @@
+"""A turn: one setting, fixed from its start to its end."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from ..events.commands import TurnEnd
+from ..events.definition import BoundDefinition
+from ..events.loop import Handle
+from ..events.parsing import convert
+from ..events.turn import Ending
+from ..events.value import now
+from .tool_budget import ToolBudget
+
+
+class TurnInterrupted(Exception):
+    """An operator interrupted the turn, and its block was cancelled. Start a new turn to go on."""
+
+
+class Turn:
+    """What to call the model with. `stale` means that it began from the last known Handle."""
+
+    def __init__(
+        self, id: str, handle: Handle, definition: BoundDefinition, *, stale: bool
+    ) -> None:
+        mode = definition.mode(handle.mode)
+        assert mode is not None
+        self.id = id
+        self.stale = stale
+        self.handle = handle
+        self.version = handle.version
+        self.mode = handle.mode
+        self.model = handle.model
+        self.effort = handle.effort
+        self.system = definition.effective_system(handle.mode)
+        self.tools = mode.tools
+        self.tool_limits = mode.tool_limits
+        self.budget = ToolBudget(handle.mode, mode.tools, mode.tool_limits)
+        self._served_model: str | None = None
+        self._usage: dict[str, Any] = {}
+
+    def __repr__(self) -> str:
+        return f"<Turn {self.id} of {self.handle.id} v{self.version}>"
+
+    def record(
+        self, *, served_model: str | None = None, usage: Mapping[str, Any] | None = None
+    ) -> None:
+        """Notes what the provider reported, for the turn's last record. Numbers in `usage` add up."""
+        served = served_model or self._served_model
+        total = _added(self._usage, msgspec.to_builtins(dict(usage or {}), str_keys=True))
+        # Refused now, while the caller can act on it, and not when the turn is over.
+        fields = {"turn": self.id, "outcome": "done", "served_model": served, "usage": total}
+        convert(fields, TurnEnd)
+        self._served_model, self._usage = served, total
+
+    def ending(self, outcome: Ending) -> TurnEnd:
+        return TurnEnd(
+            turn=self.id,
+            outcome=outcome,
+            served_model=self._served_model,
+            usage=self._usage or None,
+            ended_at=now(),
+        )
+
+
+def _added(total: Any, more: Any) -> Any:
+    if isinstance(total, dict) and isinstance(more, dict):
+        return total | {key: _added(total.get(key), value) for key, value in more.items()}
+    if type(total) in (int, float) and type(more) in (int, float):
+        return total + more
+    return total if more is None else more

@@ -1,0 +1,160 @@
+"""Runs a turn's side of the protocol: pin, renew, obey an interrupt, end."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from time import monotonic
+from typing import Any
+from uuid import uuid4
+
+from ..events.commands import Stale, TurnEnd, TurnRenew, TurnStart
+from ..events.errors import LoopsteerError, OutcomeUnknown, Unavailable
+from ..events.loop import Handle, Interrupted, require_running
+from ..events.record import Record
+from ..events.replies import LoopDone, TurnRenewal
+from ..events.turn import Ending
+from ..events.value import now
+from .caller import Caller
+from .feeds import Feed, Feeds
+from .outbox import CAPACITY, Outbox
+from .turn import Turn, TurnInterrupted
+
+_START_WAIT = 6.0  # longer than the service takes to give up
+_START_WAIT_IN_OUTAGE = 1.0
+_GRACE = 1.0  # for a reconnect or a replica's restart, before a turn goes stale
+_END_WAIT = 2.0
+
+
+class TurnKeeper:
+    def __init__(self, caller: Caller, feeds: Feeds, max_stale: float) -> None:
+        self.outbox = Outbox(caller)
+        self._caller = caller
+        self._feeds = feeds
+        self._max_stale = max_stale
+
+    @asynccontextmanager
+    async def turn(
+        self, feed: Feed, lease: float, trace_id: str | None, max_stale: float | None
+    ) -> AsyncIterator[Turn]:
+        block = _Block()
+        feed.listeners.add(block.listen)  # before the start: an interrupt can overtake its reply
+        try:
+            limit = self._max_stale if max_stale is None else max_stale
+            name, handle, stale = await self._start(feed, lease, trace_id, limit)
+            renewing = asyncio.create_task(self._renew(handle.id, name, lease, block))
+            ending = TurnEnd(turn=name, outcome="withdrawn")
+            try:
+                turn = Turn(
+                    name, handle, await self._feeds.definition(handle.definition), stale=stale
+                )
+                try:
+                    async with block.running(name):
+                        yield turn
+                finally:
+                    ending = turn.ending(block.outcome)
+            finally:
+                renewing.cancel()
+                recorded = self.outbox.send(handle.id, ending)
+                if self._caller.reachable and self._caller.link.nats.is_connected:
+                    await asyncio.wait([recorded], timeout=_END_WAIT)
+        finally:
+            feed.listeners.discard(block.listen)
+
+    async def _start(
+        self, feed: Feed, lease: float, trace_id: str | None, max_stale: float
+    ) -> tuple[str, Handle, bool]:
+        caller, loop = self._caller, feed.handle.id
+        if self.outbox.full:
+            message = f"{CAPACITY:,} turns are waiting to be recorded, so no more can start"
+            raise Unavailable("unavailable", message)
+        began, grace_until = monotonic(), None if caller.reachable else 0.0
+        while True:
+            asked_at, deadline = monotonic(), now() + timedelta(seconds=caller.timeout)
+            start = TurnStart(turn=uuid4().hex, lease=lease, trace_id=trace_id, deadline=deadline)
+            wait = _START_WAIT if caller.reachable else _START_WAIT_IN_OUTAGE
+            try:
+                handle = (await caller.attempt(loop, start, LoopDone, wait)).handle
+            except (OutcomeUnknown, asyncio.CancelledError) as unanswered:
+                # Never resent: the first attempt may still be at work, and pin another version.
+                self.outbox.send(loop, TurnEnd(turn=start.turn, outcome="withdrawn"))
+                if not isinstance(unanswered, OutcomeUnknown):
+                    raise
+            except Unavailable as refusal:
+                if caller.link.closed.is_set():
+                    raise
+                if refusal.kind == "overloaded" and monotonic() - began < caller.timeout:
+                    grace_until = None
+            else:
+                feed.confirm(handle, asked_at)
+                return start.turn, handle, False
+            if grace_until is None:
+                grace_until = monotonic() + _GRACE
+            if monotonic() >= grace_until:
+                return self._start_stale(feed, lease, trace_id, max_stale), feed.handle, True
+            await asyncio.sleep(0.1)
+
+    def _start_stale(self, feed: Feed, lease: float, trace_id: str | None, max_stale: float) -> str:
+        handle, age = feed.handle, monotonic() - feed.confirmed_at
+        require_running(handle.id, handle.status)
+        if age >= max_stale:
+            raise Unavailable(
+                "unavailable",
+                f"loopsteer cannot be reached, and the Handle of {handle.id} is {age:.0f} s old, "
+                f"past max_stale ({max_stale:g} s)",
+            )
+        stale = Stale(version=handle.version, started_at=now())
+        start = TurnStart(turn=uuid4().hex, lease=lease, trace_id=trace_id, stale=stale)
+        self.outbox.send(handle.id, start)
+        return start.turn
+
+    async def _renew(self, loop: str, name: str, lease: float, block: "_Block") -> None:
+        pause = lease / 3
+        while True:
+            await asyncio.sleep(pause)
+            pause = min(lease / 10, 1.0)  # unless it works
+            with suppress(LoopsteerError):
+                wait = min(lease / 3, _START_WAIT)
+                reply = await self._caller.attempt(loop, TurnRenew(turn=name), TurnRenewal, wait)
+                if reply.interrupted:
+                    block.interrupt([name])
+                pause = lease / 3
+
+
+class _Block:
+    """The user's `async with` block, which an interrupt cancels."""
+
+    def __init__(self) -> None:
+        self.outcome: Ending = "failed"
+        self._interrupted: set[str] = set()
+        self._running: tuple[str, asyncio.Timeout] | None = None
+
+    def listen(self, record: Record[Any], _: Handle) -> None:
+        if isinstance(record.data, Interrupted):
+            self.interrupt(record.data.turns)
+
+    def interrupt(self, turns: Iterable[str]) -> None:
+        self._interrupted.update(turns)
+        if self._running:
+            name, scope = self._running
+            if name in self._interrupted and not scope.expired():
+                scope.reschedule(0)
+
+    @asynccontextmanager
+    async def running(self, name: str) -> AsyncIterator[None]:
+        # A timeout scope tells its own cancellation from anyone else's, so we borrow one.
+        scope = asyncio.timeout(None)
+        try:
+            async with scope:
+                self._running = name, scope
+                self.interrupt([])
+                yield
+            self.outcome = "done"
+        except Exception:
+            if not scope.expired():
+                raise
+        finally:
+            self._running = None
+        if scope.expired():
+            self.outcome = "interrupted"
+            raise TurnInterrupted(f"turn {name} was interrupted")
