@@ -1,0 +1,1 @@
+"""The service: it takes commands and queries from NATS, and keeps the journal in JetStream."""

@@ -1,0 +1,62 @@
+"""The FastStream broker, on our own connection and in its leanest form."""
+
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import nats.errors
+from faststream.nats import NatsBroker
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.protocol import parser
+
+from ..client.link import Link
+from ..events import limits
+from ..events.subjects import Subjects
+
+
+class Broker(NatsBroker):
+    """Hands each raw request on. FastStream's own decoding is lenient, and sends no reply on error."""
+
+    def __init__(
+        self, link: Link, subjects: Subjects, accept: Callable[[Msg], Awaitable[None]]
+    ) -> None:
+        super().__init__(logger=None, apply_types=False, serializer=None, decoder=_raw)
+        self._link = link
+        self._inlets = [
+            self.subscriber(
+                f"{subjects.prefix}.{sort}.>",
+                queue=subjects.prefix,
+                no_reply=True,
+                pending_bytes_limit=64 * limits.MESSAGE,
+            )
+            for sort in ("cmd", "query")
+        ]
+        for inlet in self._inlets:
+            inlet(accept)
+        _parse_subjects_as_the_server_does()
+
+    async def drain(self) -> None:
+        """Takes no more requests, but all that are on their way. `stop` would drop some."""
+        for inlet in self._inlets:
+            if subscription := getattr(inlet, "subscription", None):
+                with suppress(nats.errors.Error):
+                    await subscription.drain()
+
+    async def _connect(self) -> Client:
+        self.config.connect(self._link.nats)
+        return self._link.nats
+
+
+async def _raw(message: Any) -> Msg:
+    raw: Msg = message.raw_message
+    return raw
+
+
+def _parse_subjects_as_the_server_does() -> None:
+    """nats-py takes a form feed in a subject for a separator, and then drops the connection."""
+    word, gap = rb"([^ \t\r\n]+)", rb"[ \t]+"
+    fields = gap + word + gap + word + gap + b"(" + word + gap + rb")?(\d+)"
+    parser.MSG_RE = re.compile(rb"\AMSG" + fields + rb"\r\n")
+    parser.HMSG_RE = re.compile(rb"\AHMSG" + fields + gap + rb"(\d+)\r\n")

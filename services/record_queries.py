@@ -1,0 +1,91 @@
+"""Answers the queries for records, which go out as their stored bytes."""
+
+from contextlib import aclosing
+
+from msgspec import Raw
+
+from ..events import limits, queries
+from ..events.errors import ChangeError
+from ..events.record import UnreadableRecord, decode_record, encode
+from ..events.replies import HistoryPage, JournalEntry, JournalPage
+from .consumer import BATCH, read
+from .follower import Follower
+from .journal import Journal
+from .paging import PageBuilder
+from .stream import Stored
+from .turn_log import TurnLog
+
+_CORRUPT_SHOWN = 720 * limits.KIB  # as much as fits a page in base64
+
+
+class RecordQueries:
+    """Each is called once the journal's view has caught up."""
+
+    def __init__(self, journal: Journal, turns: TurnLog) -> None:
+        self._journal = journal
+        self._turns = turns
+
+    async def history(self, name: str, query: queries.GetHistory) -> HistoryPage:
+        journal, aggregate, after = self._journal, f"loop.{name}", query.after or 0
+        corrupt = journal.corrupt.get(aggregate)
+        trail = journal.trails.get(aggregate) if corrupt else journal.loop(name)
+        positions = trail.positions[after : after + query.limit + 1] if trail else []
+        page = PageBuilder[Raw](query.limit)
+        if positions:
+            subject, batch = journal.subjects.journal(aggregate), min(len(positions), BATCH)
+            records = read(journal.stream, subject, positions[0] - 1, positions[-1], batch)
+            async with aclosing(records):
+                for position in positions:
+                    stored = await anext(records, None)
+                    if stored is None or stored.position != position:
+                        message = f"the record at position {position} is gone from the journal"
+                        raise ChangeError("journal_corrupt", message, position=position)
+                    if not page.add(Raw(stored.data)):
+                        break
+        if corrupt and corrupt.position and not page.more:
+            data = await journal.stream.get(corrupt.position)
+            page.add(
+                Raw(encode(JournalEntry(position=corrupt.position, corrupt=data[:_CORRUPT_SHOWN])))
+            )
+        return HistoryPage(
+            records=tuple(page.items), next=after + len(page.items) if page.more else None
+        )
+
+    async def journal(self, _: str, query: queries.GetJournal) -> JournalPage:
+        return await _page(self._journal.follower, self._journal.subjects.journal(), query)
+
+    async def turn_journal(self, _: str, query: queries.GetTurnJournal) -> JournalPage:
+        await self._turns.follower.caught_up()
+        return await _page(self._turns.follower, self._journal.subjects.turns(), query)
+
+
+async def _page(follower: Follower, subject: str, query: queries.GetJournal) -> JournalPage:
+    head, after = follower.position, query.after or 0
+    if query.journal_id not in (None, follower.identity):
+        message = "that cursor is from another journal, as after a restore; read this one from 0"
+        raise ChangeError("journal_replaced", message, field="journal_id")
+    after = max(after, follower.first - 1)
+    page = PageBuilder[JournalEntry](query.limit)
+    records = read(follower.stream, subject, after, head, min(query.limit, BATCH))
+    async with aclosing(records):
+        async for stored in records:
+            if not page.add(_entry(stored)) or len(page.items) == query.limit:
+                break
+    last = page.items[-1].position if page.items else after
+    return JournalPage(
+        entries=tuple(page.items),
+        next=last if last < head else None,
+        head=head,
+        journal_id=follower.identity,
+    )
+
+
+def _entry(stored: Stored) -> JournalEntry:
+    aggregate = stored.subject.split(".", 2)[2][:300]
+    try:
+        decode_record(stored.data)
+    except UnreadableRecord:
+        return JournalEntry(
+            position=stored.position, aggregate=aggregate, corrupt=stored.data[:_CORRUPT_SHOWN]
+        )
+    return JournalEntry(position=stored.position, aggregate=aggregate, record=Raw(stored.data))

@@ -1,0 +1,197 @@
+"""One replica of the service: the one place where everything is wired together."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from time import monotonic
+
+from ..client.endpoint import Endpoint
+from ..client.link import Link
+from ..events import commands, queries
+from ..events.subjects import Subjects
+from ..events.value import now
+from .broker import Broker
+from .chores import Chores
+from .fleet_commands import FleetCommands
+from .health import serve_health
+from .intake import BUDGET, Intake
+from .journal import Journal
+from .loop_commands import LoopCommands
+from .metrics import Metrics
+from .record_queries import RecordQueries
+from .setup import CannotServe, prepare, server_fault
+from .steward import Steward
+from .stream import Stream
+from .survey import Surveyor
+from .sweeper import Sweeper
+from .turn_commands import TurnCommands
+from .turn_log import TurnLog
+from .view_queries import ViewQueries
+from .writer import Writer
+
+log = logging.getLogger("loopsteer")
+
+_READY_WITHIN = 3.0  # seconds since the view was last known to be fresh
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    endpoint: Endpoint
+    subjects: Subjects
+    stream_replicas: int = 1
+    turn_retention: float | None = None  # seconds; 0 is for good, and None leaves it as it is
+    http: tuple[str, int] | None = None
+    accept_old_server: bool = False  # for `dev`, whose one node is safe on 2.9
+
+
+class Replica:
+    def __init__(
+        self, link: Link, subjects: Subjects, journal_stream: Stream, turns_stream: Stream
+    ) -> None:
+        self.metrics = Metrics()
+        self._link = link
+        self._serving = False
+        self._journal = journal = Journal(journal_stream, subjects)
+        self._turns = turns = TurnLog(turns_stream, subjects)
+        writer, steward = Writer(journal, self.metrics), Steward(journal, turns)
+        surveyor = Surveyor(journal, turns, steward)
+        self._sweeper = Sweeper(journal, turns, writer, steward)
+        self._chores = Chores(journal, turns, writer, steward, self._sweeper)
+        on_loops = LoopCommands(journal, turns, writer, steward)
+        on_turns = TurnCommands(journal, turns, writer, steward)
+        on_fleet = FleetCommands(journal, writer, self._sweeper, surveyor)
+        views, records = ViewQueries(journal, turns, surveyor), RecordQueries(journal, turns)
+        self._intake = Intake(
+            link,
+            subjects,
+            journal.follower,
+            self.metrics,
+            commands={
+                commands.Define: on_fleet.define,
+                commands.PublishCatalog: on_fleet.publish_catalog,
+                commands.SetOverride: on_fleet.override,
+                commands.Revert: on_fleet.revert,
+                commands.Start: on_loops.carry_out,
+                commands.Restart: on_loops.carry_out,
+                commands.SetMode: on_loops.carry_out,
+                commands.Change: on_loops.carry_out,
+                commands.Redefine: on_loops.carry_out,
+                commands.Stop: on_loops.carry_out,
+                commands.Interrupt: on_loops.carry_out,
+                commands.TurnStart: on_turns.start,
+                commands.TurnRenew: on_turns.renew,
+                commands.TurnEnd: on_turns.end,
+            },
+            queries={
+                queries.GetHandle: views.handle,
+                queries.ListLoops: views.loops,
+                queries.GetVersions: views.versions,
+                queries.GetDefinition: views.definition,
+                queries.GetCatalog: views.catalog,
+                queries.Resolve: views.resolve,
+                queries.ResolveTarget: views.resolve_target,
+                queries.ListTurns: views.turns,
+                queries.GetOverride: views.override,
+                queries.ListOverrides: views.overrides,
+                queries.GetHistory: records.history,
+                queries.GetJournal: records.journal,
+                queries.GetTurnJournal: records.turn_journal,
+            },
+        )
+        self._broker = Broker(link, subjects, self._intake.accept)
+        self._add_gauges()
+
+    async def run(self, ready: asyncio.Event, stop: asyncio.Event) -> None:
+        """Serves until `stop` is set, and then answers all that it has received."""
+        async with asyncio.TaskGroup() as group:
+            work = [
+                self._journal.follower.run(),
+                self._turns.follower.run(),
+                self._work(ready),
+                self._guard(),
+            ]
+            tasks = [group.create_task(job) for job in work]
+            await stop.wait()
+            self._serving = False
+            with suppress(TimeoutError):
+                async with asyncio.timeout(BUDGET + 2):
+                    if self._link.nats.is_connected:
+                        await self._broker.drain()
+                    while self._intake.in_flight:
+                        await asyncio.wait(self._intake.in_flight)
+            for task in tasks:
+                task.cancel()
+        log.info("stopped")
+
+    def not_ready(self) -> str | None:
+        if not self._serving:
+            return "starting or stopping"
+        for follower in (self._journal.follower, self._turns.follower):
+            if monotonic() - follower.heard_at > _READY_WITHIN or not self._link.nats.is_connected:
+                return f"the stream {follower.stream.name} cannot be reached"
+            if monotonic() - follower.fresh_at > _READY_WITHIN:
+                return f"catching up with the stream {follower.stream.name}"
+        return None
+
+    async def _work(self, ready: asyncio.Event) -> None:
+        # Twice, since the first wait can be long, and the journal grows meanwhile.
+        for follower in (self._journal.follower, self._turns.follower) * 2:
+            await follower.caught_up()
+        await self._broker.start()
+        with suppress(TimeoutError):
+            await self._link.nats.flush()
+        self._serving = True
+        log.info("ready", extra={"fields": {"position": self._journal.follower.position}})
+        ready.set()
+        await asyncio.gather(self._sweeper.run(), self._chores.run())
+
+    async def _guard(self) -> None:
+        await self._link.closed.wait()
+        raise CannotServe("NATS closed the connection for good; check its log and our credentials")
+
+    def _add_gauges(self) -> None:
+        journal, follower, gauge = self._journal, self._journal.follower, self.metrics.gauge
+        gauge(
+            "projection_lag_records",
+            "Records in the journal that this replica has not folded yet",
+            lambda: max(follower.head - follower.position, 0),
+        )
+        gauge(
+            "open_turns",
+            "Turns whose lease has not lapsed",
+            lambda: sum(len(turns) for _, turns in self._turns.book.all_open(now())),
+        )
+        gauge("journal_position", "The last record folded", lambda: follower.position)
+        gauge("active_overrides", "Overrides in force", lambda: len(journal.fleet.overrides))
+        gauge(
+            "corrupt_aggregates", "Aggregates stopped by a bad record", lambda: len(journal.corrupt)
+        )
+        gauge("requests_in_flight", "Requests being worked on", lambda: len(self._intake.in_flight))
+
+
+async def serve(settings: Settings, ready: asyncio.Event, stop: asyncio.Event) -> None:
+    """Runs a replica until `stop` is set. Raises CannotServe or Unavailable with what to do."""
+    async with AsyncExitStack() as stack:
+        link = await Link.open(settings.endpoint, settings.endpoint.login or "loopsteer")
+        stack.push_async_callback(link.close)
+        if not settings.accept_old_server and (fault := server_fault(link)):
+            raise CannotServe(fault)
+        streams = await prepare(
+            link, settings.subjects, settings.stream_replicas, settings.turn_retention
+        )
+        replica = Replica(link, settings.subjects, *streams)
+        if settings.http:
+            stack.callback(
+                (await serve_health(*settings.http, replica.not_ready, replica.metrics)).close
+            )
+        try:
+            await replica.run(ready, stop)
+        except ExceptionGroup as failures:
+            if fatal := failures.subgroup(CannotServe):
+                raise _first(fatal) from None
+            raise
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

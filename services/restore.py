@@ -1,0 +1,104 @@
+"""Fills an empty journal from an export, record for record."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+
+from ..client.link import Link, NoAnswer, NotSent
+from ..events import limits
+from ..events.errors import Unavailable
+from ..events.record import decode_record
+from ..events.subjects import Subjects
+from .consumer import read
+from .setup import (
+    RESTORING,
+    CannotServe,
+    journal_config,
+    new_identity,
+    open_stream,
+    server_fault,
+    stream_fault,
+    update_stream,
+)
+from .stream import Conflict, Stream
+
+_AT_ONCE = 256
+
+
+async def restore(
+    link: Link,
+    subjects: Subjects,
+    replicas: int,
+    records: Iterator[bytes],
+    advance: Callable[[int], None],
+) -> int:
+    """Returns how many records it added. Those that the journal already holds must be the first ones."""
+    if fault := server_fault(link):
+        raise CannotServe(fault)
+    await _require_no_service(link, subjects)
+    wanted = journal_config(subjects, replicas)
+    stream, info = await open_stream(link, wanted)
+    if fault := stream_fault(info, wanted):
+        raise CannotServe(fault)
+
+    held = 0
+    async for stored in read(stream, subjects.journal(), 0, info.state.last_seq):
+        if stored.position != held + 1 or stored.data != next(records, None):
+            break
+        held += 1
+        advance(held)
+    if held != info.state.last_seq:
+        raise CannotServe(
+            f"the journal holds something else than this export, from position {held + 1}; "
+            "restore into an empty one"
+        )
+
+    position = held
+    for batch in _batches(records):
+        if info.config.get("description") != RESTORING:
+            # The service refuses to start on half a journal.
+            info = await update_stream(stream, info, description=RESTORING)
+        await _append(stream, subjects, position, batch)
+        position += len(batch)
+        advance(position)
+    if info.config.get("description") == RESTORING:
+        await update_stream(stream, info, description=new_identity())
+    return position - held
+
+
+async def _require_no_service(link: Link, subjects: Subjects) -> None:
+    try:
+        await link.request(subjects.query("versions"), b'{"loops":[]}', 1.0)
+    except NotSent:
+        return
+    except NoAnswer:
+        pass
+    raise CannotServe("a loopsteer service is running on this journal; stop every replica first")
+
+
+def _batches(records: Iterator[bytes]) -> Iterator[list[bytes]]:
+    batch, size = [], 0
+    for stored in records:
+        batch.append(stored)
+        size += len(stored)
+        if len(batch) == _AT_ONCE or size >= 4 * limits.MESSAGE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+async def _append(stream: Stream, subjects: Subjects, after: int, batch: list[bytes]) -> None:
+    """Each names the position before it, so if one fails none after it is stored."""
+    appends = (
+        stream.append(
+            subjects.journal(decode_record(stored).aggregate),
+            stored,
+            {"Nats-Expected-Last-Sequence": str(position)},
+        )
+        for position, stored in enumerate(batch, after)
+    )
+    for result in await asyncio.gather(*appends, return_exceptions=True):
+        if isinstance(result, Conflict | NoAnswer | NotSent):
+            raise Unavailable("unavailable", "the restore was interrupted; run it again to go on")
+        if isinstance(result, BaseException):
+            raise result

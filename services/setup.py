@@ -1,0 +1,187 @@
+"""The streams' settings: what we create, and what we refuse to run on."""
+
+import asyncio
+import re
+from time import monotonic
+from typing import Any
+from uuid import uuid4
+
+from ..client.link import Link, NoResponders
+from ..events import limits
+from ..events.errors import Unavailable
+from ..events.subjects import Subjects
+from .stream import NAME_IN_USE, NOT_FOUND, TRANSIENT, ApiError, Stream, StreamInfo
+
+OLDEST_SERVER = (2, 10, 23)  # older ones can lose a stream in a crash, or let two writers both win
+RESTORING = "loopsteer: restore in progress"
+
+_NANOSECONDS = 1_000_000_000
+_PATIENCE = 20.0  # for a cluster that is still electing
+NO_JETSTREAM = (10039, 10076)
+_ELECTING = (10008, 10005)
+_IDENTITY = re.compile(r"loopsteer ([0-9a-f]{32})")
+
+# Each setting that must hold, with the value that the server means when it leaves one out.
+_KEEPS_RECORDS: dict[str, tuple[Any, Any]] = {
+    "retention": ("limits", "limits"),
+    "storage": ("file", "file"),
+    "max_age": (0, 0),
+    "max_msgs": (-1, -1),
+    "max_bytes": (-1, -1),
+    "max_msgs_per_subject": (-1, -1),
+    "max_msg_size": (-1, -1),
+    "deny_delete": (True, False),
+    "deny_purge": (True, False),
+    "allow_rollup_hdrs": (False, False),
+    "allow_msg_ttl": (False, False),
+    "persist_mode": ("default", "default"),
+    "no_ack": (False, False),
+    "sealed": (False, False),
+    "subject_transform": (None, None),
+    "sources": (None, None),
+}
+_BASE = {"storage": "file", "discard": "new", "deny_delete": True, "deny_purge": True}
+
+
+class CannotServe(Exception):
+    """The server or a stream is unfit. The message says how to mend it."""
+
+
+def new_identity() -> str:
+    return f"loopsteer {uuid4().hex}"
+
+
+def identity_of(info: StreamInfo) -> str:
+    """Tells a journal from one restored in its place. We write it into the stream's description."""
+    found = _IDENTITY.match(info.config.get("description", ""))
+    return found[1] if found else info.created
+
+
+def journal_config(subjects: Subjects, replicas: int) -> dict[str, Any]:
+    return _BASE | {
+        "name": subjects.journal_stream,
+        "description": new_identity(),
+        "subjects": [subjects.journal()],
+        "republish": {"src": subjects.journal(), "dest": subjects.events()},
+        "num_replicas": replicas,
+    }
+
+
+def turns_config(subjects: Subjects, replicas: int) -> dict[str, Any]:
+    return _BASE | {
+        "name": subjects.turns_stream,
+        "description": new_identity(),
+        "subjects": [subjects.turns()],
+        "num_replicas": replicas,
+    }
+
+
+def mirror_config(subjects: Subjects, replicas: int, across_accounts: bool) -> dict[str, Any]:
+    source: dict[str, Any] = {"name": subjects.journal_stream}
+    if across_accounts:
+        source["external"] = {"api": "$JS.journal.API", "deliver": "loopsteer-mirror"}
+    return _BASE | {"name": subjects.mirror_stream, "mirror": source, "num_replicas": replicas}
+
+
+def server_version(link: Link) -> str:
+    version = link.nats.connected_server_version
+    return f"{version.major}.{version.minor}.{version.patch}"
+
+
+def server_fault(link: Link) -> str | None:
+    version = link.nats.connected_server_version
+    if (version.major, version.minor, version.patch) < OLDEST_SERVER:
+        return f"nats-server {server_version(link)} can lose acknowledged writes; upgrade to 2.10.23 or newer"
+    if link.nats.max_payload < limits.MESSAGE:
+        return "the server's max_payload is under 1MB, too small for a page; raise it to 1MB"
+    return None
+
+
+def stream_fault(
+    info: StreamInfo, wanted: dict[str, Any], *, may_expire: bool = False
+) -> str | None:
+    config = info.config
+    wrong = {
+        name: right
+        for name, (right, unset) in _KEEPS_RECORDS.items()
+        if config.get(name, unset) != right and not (may_expire and name == "max_age")
+    }
+    if config.get("subjects") != wanted["subjects"]:
+        wrong["subjects"] = wanted["subjects"]
+    if config.get("republish") != wanted.get("republish"):
+        wrong["republish"] = wanted.get("republish")
+    if wrong:
+        mend = ", ".join(f"{name} to {right}" for name, right in wrong.items())
+        return f"the stream {config['name']} could drop or hide records; set {mend}"
+    return None
+
+
+async def open_stream(link: Link, config: dict[str, Any]) -> tuple[Stream, StreamInfo]:
+    """The stream as it is, created first if there is none."""
+    stream, began = Stream(link, config["name"]), monotonic()
+    while True:
+        try:
+            try:
+                return stream, await stream.info()
+            except ApiError as error:
+                if error.code != NOT_FOUND:
+                    raise
+            return stream, await stream.call("STREAM.CREATE.{}", config, StreamInfo, 5.0)
+        except TRANSIENT as error:
+            code = error.code if isinstance(error, ApiError) else None
+            if code in NO_JETSTREAM or (
+                isinstance(error, NoResponders) and monotonic() - began > 1
+            ):
+                raise no_jetstream(link) from None
+            if code not in (None, NAME_IN_USE, *_ELECTING):
+                raise CannotServe(f"cannot create the stream {stream.name}: {error}") from None
+            if monotonic() - began > _PATIENCE:
+                why = str(error) or "no answer"
+                message = f"JetStream is not ready ({why}); check that enough NATS nodes are up"
+                raise Unavailable("unavailable", message) from None
+        await asyncio.sleep(0.25)
+
+
+def no_jetstream(link: Link) -> Unavailable:
+    message = f"NATS at {link.endpoint.address} has no JetStream for this user; start nats-server with -js"
+    return Unavailable("unavailable", message)
+
+
+async def update_stream(stream: Stream, info: StreamInfo, **changes: Any) -> StreamInfo:
+    try:
+        return await stream.call("STREAM.UPDATE.{}", info.config | changes, StreamInfo, 10.0)
+    except TRANSIENT as error:
+        raise CannotServe(
+            f"cannot update the stream {stream.name}: {error or 'no answer'}"
+        ) from None
+
+
+async def prepare(
+    link: Link, subjects: Subjects, replicas: int, turn_retention: float | None
+) -> tuple[Stream, Stream]:
+    """The journal and the turns stream, fit to serve from. A retention of 0 is for good."""
+    wanted = journal_config(subjects, replicas)
+    journal, info = await open_stream(link, wanted)
+    if fault := stream_fault(info, wanted) or _too_few_replicas(info, replicas):
+        raise CannotServe(fault)
+    if info.config.get("description") == RESTORING:
+        raise CannotServe(
+            "a restore into this journal has not finished; run `loopsteer restore` again"
+        )
+    wanted = turns_config(subjects, replicas)
+    turns, info = await open_stream(link, wanted)
+    if fault := stream_fault(info, wanted, may_expire=True) or _too_few_replicas(info, replicas):
+        raise CannotServe(fault)
+    if (
+        turn_retention is not None
+        and (age := int(turn_retention * _NANOSECONDS)) != info.config["max_age"]
+    ):
+        await update_stream(turns, info, max_age=age)
+    return journal, turns
+
+
+def _too_few_replicas(info: StreamInfo, wanted: int) -> str | None:
+    name, found = info.config["name"], info.config["num_replicas"]
+    if found < wanted:
+        return f"the stream {name} has {found} of {wanted} replicas; run `nats stream edit {name} --replicas {wanted}`"
+    return None

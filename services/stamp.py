@@ -1,0 +1,99 @@
+"""Who decided, why, and under which command: what a record's envelope adds to its event."""
+
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from hashlib import sha256
+from typing import Any, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from ..events.commands import Command
+from ..events.errors import ChangeError
+from ..events.record import TYPES, Event, Record
+from ..events.value import now
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_TRACESTATE = re.compile(r"[ -~]{1,512}")
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+@dataclass(slots=True, kw_only=True)
+class Stamp:
+    actor: str
+    reason: str | None
+    command_id: str
+    command_hash: str
+    traceparent: str | None = None
+    tracestate: str | None = None
+    deadline: datetime | None = None
+    dry_run: bool = False
+    in_doubt: bool = False  # an append is out whose fate we do not know
+
+    @classmethod
+    def of(cls, command: Command, actor: str, headers: Mapping[str, str] | None) -> Self:
+        content = _canonical(replace(command, command_id=None, deadline=None, dry_run=False))
+        stamp = cls(
+            actor=actor,
+            reason=command.reason,
+            command_id=command.command_id or secrets.token_hex(16),
+            command_hash=sha256(f"{command.verb}\n{actor}\n".encode() + content).hexdigest(),
+            deadline=command.deadline,
+            dry_run=command.dry_run,
+        )
+        if headers:
+            trace = {name.lower(): value for name, value in headers.items()}
+            if _TRACEPARENT.fullmatch(trace.get("traceparent", "")):
+                stamp.traceparent = trace["traceparent"]
+                if _TRACESTATE.fullmatch(trace.get("tracestate", "")):
+                    stamp.tracestate = trace["tracestate"]
+        return stamp
+
+    @classmethod
+    def following(cls, cause: Record[Any], command_id: str | None = None) -> Self:
+        """For a record that the service adds to carry out `cause`, in the name of its author."""
+        return cls(
+            actor=cause.actor,
+            reason=cause.reason,
+            command_id=command_id or secrets.token_hex(16),
+            command_hash=cause.commandhash,
+            traceparent=cause.traceparent,
+            tracestate=cause.tracestate,
+        )
+
+    def check_deadline(self) -> None:
+        if self.deadline is not None and now() >= self.deadline:
+            message = "the deadline has passed; if it was only just sent, compare the two clocks"
+            raise ChangeError("context_done", message, field="deadline")
+
+    def record(
+        self,
+        event: Event,
+        *,
+        id: str,
+        source: str,
+        subject: str,
+        version: int,
+        time: datetime,
+        prev: str | None,
+    ) -> Record[Any]:
+        return Record(
+            specversion="1.0",
+            id=id,
+            source=source,
+            type=TYPES[type(event)],
+            subject=subject,
+            time=time,
+            version=version,
+            actor=self.actor,
+            reason=self.reason,
+            commandid=self.command_id,
+            commandhash=self.command_hash,
+            prev=prev,
+            traceparent=self.traceparent,
+            tracestate=self.tracestate,
+            data=event,
+        )

@@ -1,0 +1,122 @@
+"""The records that the service adds to a loop by itself, to carry out what someone decided."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..domain.layering import next_step
+from ..events.loop import Setting, Stopping
+from ..events.override import Layer
+from ..events.record import Event, Record
+from ..events.value import now
+from ..projections.turns import Turn
+from .journal import Journal, Trail
+from .stamp import Stamp
+from .turn_log import TurnLog
+from .writer import Decide, Lane
+
+
+class Steward:
+    def __init__(self, journal: Journal, turns: TurnLog) -> None:
+        self._journal = journal
+        self._turns = turns
+
+    def due_step(self, trail: Trail) -> tuple[Layer, bool] | None:
+        """What the loop must take on or shed next, to be in line with the active overrides."""
+        fleet, carried = self._journal.fleet, trail.latest.data.overrides
+        if not (fleet.overrides or carried) or not trail.running:
+            return None
+        menu = fleet.menu(trail.basis.definition, trail.basis.pin)
+        return next_step(carried, fleet.layers(trail.latest.subject, trail.basis.labels, menu))
+
+    async def align(self, lane: Lane, trail: Trail) -> None:
+        """One record for each override, in the name of whoever set or ended it."""
+        await lane.settled()
+        while step := self.due_step(trail):
+            cause = self._journal.trails[f"override.{step[0].name}"].latest
+
+            def decide(_: Trail | None, step: tuple[Layer, bool] = step) -> Event | None:
+                loop = trail.loop()
+                if self.due_step(trail) == step:  # after a conflict, another may have taken it
+                    loop.align(self._journal.fleet)
+                return loop.collect()
+
+            await lane.commit(Stamp.following(cause), decide)
+            await lane.settled()
+
+    def interruptible(self, loop: str) -> list[Turn]:
+        """The open turns that nobody has interrupted yet."""
+        marked = self._journal.interrupted
+        return [
+            t for t in self._turns.book.open(loop, now()) if (loop, t.latest.turn) not in marked
+        ]
+
+    def has_older_turns(self, trail: Trail) -> bool:
+        latest = trail.latest
+        return any(
+            turn.latest.version < latest.version for turn in self.interruptible(latest.subject)
+        )
+
+    async def outdated(self, trail: Trail) -> list[Turn]:
+        """Those of them that run on another setting than the loop's."""
+        current, found = trail.handle, []
+        for turn in self.interruptible(current.id):
+            version = turn.latest.version
+            if version < current.version:
+                pinned = await self._journal.handle_at(trail, version)
+                if not pinned.runs_like(current):
+                    found.append(turn)
+        return found
+
+    def interrupting(self, turns: Sequence[Turn], if_version: int | None = None) -> Decide:
+        def decide(trail: Trail | None) -> Event | None:
+            assert trail is not None
+            loop = trail.loop()
+            still = {turn.latest.turn for turn in self.interruptible(loop.name)}
+            loop.interrupt([t.latest.turn for t in turns if t.latest.turn in still], if_version)
+            return loop.collect()
+
+        return decide
+
+    async def interrupt_for_overrides(self, lane: Lane, trail: Trail) -> None:
+        """Cancels the outdated turns that began before an interrupting override arrived."""
+        if not self.has_older_turns(trail):
+            return
+        for layer in trail.latest.data.overrides:
+            override = self._journal.fleet.overrides.get(layer.name)
+            if override is None or not override.terms.interrupt:
+                continue
+            turns = [
+                t
+                for t in await self.outdated(trail)
+                if not carries(await self.pinned(trail, t), layer)
+            ]
+            if turns:
+                cause = self._journal.trails[f"override.{layer.name}"].latest
+                await lane.commit(Stamp.following(cause), self.interrupting(turns))
+                await lane.settled()
+
+    async def pinned(self, trail: Trail, turn: Turn) -> Setting:
+        setting: Setting = (await self._journal.record_at(trail, turn.latest.version)).data
+        return setting
+
+    async def finish_stopping(
+        self, lane: Lane, trail: Trail, stamp: Stamp | None = None
+    ) -> Record[Any] | None:
+        """The turns are read after `stopping` is committed, so one that raced it is seen."""
+        await lane.settled()
+        stopping = trail.latest
+        while not isinstance(stopping.data, Stopping) and trail.handle.status == "stopping":
+            stopping = await self._journal.record_at(trail, stopping.version - 1)
+        await self._turns.follower.caught_up()
+
+        def decide(_: Trail | None) -> Event | None:
+            loop = trail.loop()
+            if trail.basis_versions[-1] < stopping.version:  # not restarted meanwhile
+                loop.finish_stopping(len(self._turns.book.open(loop.name, now())))
+            return loop.collect()
+
+        return await lane.commit(stamp or Stamp.following(stopping), decide)
+
+
+def carries(setting: Setting, layer: Layer) -> bool:
+    return any(carried.effect == layer.effect for carried in setting.overrides)

@@ -1,0 +1,121 @@
+"""A replica's view of the turns stream, and its reads and writes there."""
+
+import asyncio
+import logging
+import secrets
+from contextlib import aclosing
+from datetime import timedelta
+
+from ..client.link import NoAnswer, NotSent
+from ..events import limits
+from ..events.errors import ChangeError
+from ..events.record import Record, UnreadableRecord, decode_record, encode
+from ..events.subjects import Subjects
+from ..events.turn import TurnEnded, TurnEvent, TurnStarted
+from ..events.value import now
+from ..projections.turns import Turn, TurnBook, fold_turn
+from .consumer import read
+from .follower import Follower
+from .stamp import Stamp
+from .stream import PAUSE, Stored, Stream
+
+log = logging.getLogger("loopsteer")
+
+
+class TurnLog:
+    def __init__(self, stream: Stream, subjects: Subjects) -> None:
+        self.stream = stream
+        self.book = TurnBook()
+        # Every open turn has a record within its lease, so a new replica need read no further back.
+        since = now() - timedelta(seconds=limits.LEASE + 60)
+        self.follower = Follower(stream, subjects.turns(), self._fold, since)
+        self._subjects = subjects
+
+    async def append(self, loop: str, event: TurnEvent, stamp: Stamp) -> None:
+        """Sends it until it is stored. The fold ignores a repeat, so no compare-and-swap is needed."""
+        if stamp.dry_run:
+            return
+        record = stamp.record(
+            event,
+            id=f"turn.{loop}.{secrets.token_hex(12)}",
+            source=f"/{self._subjects.prefix}",
+            subject=loop,
+            version=event.version,
+            time=now(),
+            prev=None,
+        )
+        stored = encode(record)
+        while True:
+            doubted_before, stamp.in_doubt = stamp.in_doubt, True
+            try:
+                await self.stream.append(self._subjects.turns(loop), stored)
+                return
+            except NoAnswer:
+                pass
+            except (NotSent, ChangeError) as failure:
+                stamp.in_doubt = doubted_before
+                if isinstance(failure, ChangeError):
+                    raise
+            await asyncio.sleep(PAUSE)
+            stamp.check_deadline()
+
+    async def find(self, loop: str, name: str) -> Turn | None:
+        """A turn of any age. The stream is searched from its end, where most are asked for."""
+        if turn := self.book.find(loop, name):
+            return turn
+        mark, until, width = b'"turn":' + encode(name), self.follower.position, 4096
+        found: list[tuple[int, Record[TurnEvent]]] = []
+        while until > 0 and not any(_is_first(record) for _, record in found):
+            after = max(until - width, 0)
+            async for stored in read(self.stream, self._subjects.turns(loop), after, until):
+                if mark in stored.data and (record := _decoded(stored)).data.turn == name:
+                    found.append((stored.position, record))
+            until, width = after, width * 8
+        for position, record in sorted(found, key=lambda item: item[0]):
+            turn = fold_turn(turn, position, record)
+        return turn
+
+    async def page(self, loop: str, after: int, limit: int) -> tuple[list[Turn], bool]:
+        """The turns that were first recorded after a position, and whether more may follow."""
+        turns: dict[str, Turn] = {}
+        unended: set[str] = set()
+        more = False
+        records = read(self.stream, self._subjects.turns(loop), after, self.follower.position)
+        async with aclosing(records):
+            async for stored in records:
+                record = _decoded(stored)
+                name = record.data.turn
+                # On the first page, any record begins a turn: retention may have taken its start.
+                begins = name not in turns and (_is_first(record) or not after)
+                more = more or (begins and len(turns) == limit)
+                if name in turns or (begins and not more):
+                    turns[name] = fold_turn(turns.get(name), stored.position, record)
+                    ended = isinstance(turns[name].latest, TurnEnded)
+                    (unended.discard if ended else unended.add)(name)
+                if more and not unended:
+                    break
+        return [*turns.values()], more
+
+    def _fold(self, position: int, subject: str, data: bytes) -> None:
+        try:
+            self.book.add(position, _decoded(Stored(position, subject, data)))
+        except ChangeError as error:
+            log.error(
+                "turn record corrupt",
+                extra={"fields": {"position": position, "detail": error.message}},
+            )
+
+
+def _is_first(record: Record[TurnEvent]) -> bool:
+    return isinstance(record.data, TurnStarted) and not record.data.repinned
+
+
+def _decoded(stored: Stored) -> Record[TurnEvent]:
+    try:
+        record = decode_record(stored.data)
+        if record.kind != "turn" or not stored.subject.endswith(f".{record.subject}"):
+            raise UnreadableRecord("it is no turn of this loop")
+    except UnreadableRecord as error:
+        message = f"the turn record at position {stored.position} cannot be read: {error}"
+        raise ChangeError("journal_corrupt", message[:500], position=stored.position) from None
+    return record
