@@ -1,0 +1,1 @@
+"""The `loopsteer` command. Heavy imports wait inside the commands that need them."""

@@ -1,0 +1,99 @@
+"""Arguments that several commands take, and reading them as people type them."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from ..events.errors import quoted
+from ..events.value import now
+from .invocation import wrong_usage
+
+Loop = Annotated[str, typer.Argument(help="The loop's id.", show_default=False)]
+Labels = Annotated[
+    list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="Can be repeated.")
+]
+Reason = Annotated[str | None, typer.Option(help="Why; it goes into the record.")]
+IfVersion = Annotated[int | None, typer.Option(min=0, help="Refuse unless it is at this version.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")
+]
+CommandId = Annotated[
+    str | None, typer.Option(help="To resend a command whose outcome was unknown.")
+]
+Wait = Annotated[
+    str | None,
+    typer.Option(metavar="60s", help="Wait this long until no turn runs on the old setting."),
+]
+StreamReplicas = Annotated[
+    int, typer.Option(min=1, max=5, help="Copies of each stream; 3 on a cluster.")
+]
+
+_UNITS = {
+    name: seconds
+    for seconds, names in {
+        0.001: "ms",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+        604800: "w week weeks",
+    }.items()
+    for name in names.split()
+}
+_TERM = r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*"
+_LONGEST = 100 * 365 * 86400
+
+
+def labels_of(pairs: list[str] | None) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for pair in pairs or ():
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise wrong_usage(f"{quoted(pair)} is no label; write it as key=value")
+        if labels.setdefault(key, value) != value:
+            raise wrong_usage(f"the label {quoted(key)} is given twice, with different values")
+    return labels
+
+
+def seconds_of(text: str) -> float:
+    seconds = 0.0 if text.strip() == "0" else _duration(text.strip().lower())
+    if seconds is None:
+        raise wrong_usage(
+            f"{quoted(text)} is no duration; give it a unit, as in 90s, 15m, 1h30m or 30d"
+        )
+    return seconds
+
+
+def wait_of(text: str | None) -> float | None:
+    return None if text is None else seconds_of(f"{text}s" if text.isdecimal() else text)
+
+
+def instant_of(text: str) -> datetime:
+    """A time with no offset is local, and a date alone is the start of that day."""
+    typed = text.strip().lower()
+    if typed == "now":
+        return now()
+    if (ago := _duration(typed.removeprefix("-").removesuffix("ago").strip())) is not None:
+        return now() - timedelta(seconds=ago)
+    iso = re.sub(r"^(\d{4})/(\d\d)/(\d\d)", r"\1-\2-\3", typed)
+    iso = re.sub(r"\s*(z|utc|gmt)$", "+00:00", iso)
+    iso = re.sub(r"\s+(?=[+-]\d\d(:?\d\d)?$)", "", iso)
+    iso = re.sub(r"^(\d{4}-\d\d-\d\d)(?=[+-])", r"\1t00:00", iso)
+    iso = re.sub(r"(?:t|\s+)(\d):", r"t0\1:", iso)
+    try:
+        return datetime.fromisoformat(re.sub(r"\s+", "t", iso).upper()).astimezone()
+    except (ValueError, OverflowError):
+        raise wrong_usage(
+            f"{quoted(text)} is no time; write 2026-12-31, '2026-12-31 14:05', "
+            "2026-12-31T14:05+01:00, or 2h for two hours ago"
+        ) from None
+
+
+def _duration(text: str) -> float | None:
+    terms = re.findall(_TERM, text)
+    if not re.fullmatch(f"(?:{_TERM})+", text) or any(unit not in _UNITS for _, unit in terms):
+        return None
+    seconds: float = sum(float(number) * _UNITS[unit] for number, unit in terms)
+    return seconds if seconds <= _LONGEST else None

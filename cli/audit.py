@@ -1,0 +1,207 @@
+"""The commands that copy the journal out, prove it whole, and put it back."""
+
+import csv
+import io
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from ..client import ChangeError, Entry, Steer
+from ..client.link import Link
+from ..events import limits
+from ..events.queries import GetJournal, GetTurnJournal
+from ..events.record import encode
+from ..events.replies import JournalEntry, JournalPage
+from ..projections import Checkpoint, VerificationError, Verifier
+from ..projections.export import export_lines
+from .arguments import StreamReplicas
+from .invocation import FAILED, Failure, Invocation, wrong_usage
+from .output import counted, print_json, progress, say, warn, when
+from .spreadsheet import CHANGE_COLUMNS, TURN_COLUMNS, Sheet
+
+CheckpointFile = Annotated[
+    Path | None,
+    typer.Option("--checkpoint", metavar="FILE", help="Also prove it against this checkpoint."),
+]
+
+
+class Format(StrEnum):
+    jsonl = "jsonl"
+    csv = "csv"
+
+
+async def export(
+    cli: Invocation,
+    turns: Annotated[bool, typer.Option("--turns", help="The turn records instead.")] = False,
+    format: Annotated[
+        Format, typer.Option(help="csv is a flat change log for a spreadsheet.")
+    ] = Format.jsonl,
+) -> None:
+    """Write every record's stored bytes to standard output, one a line, in journal order."""
+    out, corrupt = sys.stdout.buffer, 0
+    async with cli.connect() as steer:
+        # The byte order mark is what makes Excel read UTF-8.
+        text = io.TextIOWrapper(out, encoding="utf-8-sig", newline="", write_through=True)
+        rows, sheet = csv.writer(text), Sheet()
+        if format is Format.csv:
+            rows.writerow(TURN_COLUMNS if turns else CHANGE_COLUMNS)
+        try:
+            async for entry in _entries(steer, "Exporting", turns=turns):
+                try:
+                    if format is Format.csv:
+                        rows.writerow(sheet.row(entry))
+                    elif entry.record:
+                        out.write(entry.stored + b"\n")
+                except ChangeError as error:
+                    corrupt += 1
+                    warn(f"{error} [{error.kind}]")
+                    if format is Format.jsonl:
+                        stand_in = JournalEntry(
+                            position=entry.position, aggregate=entry.aggregate, corrupt=entry.stored
+                        )
+                        out.write(encode(stand_in) + b"\n")
+        finally:
+            text.detach()
+    if corrupt:
+        raise typer.Exit(FAILED)
+
+
+async def checkpoint(cli: Invocation) -> None:
+    """Verify the journal, and print its record count and digest, to keep somewhere else."""
+    verifier = Verifier()
+    with failing_check():
+        async with cli.connect() as steer:
+            await verify_live(steer, verifier)
+        print_json(verifier.finish())
+
+
+async def verify(
+    cli: Invocation,
+    file: Annotated[
+        Path | None, typer.Argument(help="An export. Default: the live journal.")
+    ] = None,
+    checkpoint: CheckpointFile = None,
+) -> None:
+    """Check every version and hash chain, and say what that proves."""
+    known = _read_checkpoint(checkpoint)
+    verifier = Verifier(known, unit="line" if file else "position")
+    with failing_check(file):
+        if file:
+            _verify_file(file, verifier)
+        else:
+            async with cli.connect() as steer:
+                await verify_live(steer, verifier)
+        verifier.finish()
+    covered = known.records if known else 0
+    if cli.json:
+        counts = {
+            "records": verifier.records,
+            "aggregates": verifier.aggregates,
+            "checkpointed": covered,
+        }
+        print_json({"ok": True, **counts})
+        return
+    total = f"{counted(verifier.records, 'record')} of {counted(verifier.aggregates, 'aggregate')}"
+    say(f"Proved: in {total}, no version is missing and every hash chain holds.")
+    unseen = "a changed last record, a cut tail, or an aggregate removed or rewritten whole"
+    if known is None:
+        say(f"Not proved: a chain cannot show {unseen}. Pass --checkpoint for that.")
+        return
+    say(
+        f"Proved: the first {covered:,} are, byte for byte, those of the checkpoint of {when(known.taken_at)}."
+    )
+    if verifier.records > covered:
+        say(f"Not proved: among the {verifier.records - covered:,} since then, {unseen}.")
+
+
+async def restore(
+    cli: Invocation,
+    file: Annotated[Path, typer.Argument(help="An export.", show_default=False)],
+    checkpoint: CheckpointFile = None,
+    stream_replicas: StreamReplicas = 1,
+) -> None:
+    """Fill an empty journal from an export. Stop the service first, and use its credentials."""
+    from ..services.restore import restore as fill
+    from .running import unfit_as_failure
+
+    verifier = Verifier(_read_checkpoint(checkpoint), unit="line")
+    with failing_check(file):
+        _verify_file(file, verifier)
+        total = verifier.finish().records
+    if not file.is_file():
+        raise wrong_usage(f"{file} is read twice, so it must be a file and not a pipe")
+    link = await Link.open(cli.endpoint, cli.endpoint.login or "loopsteer")
+    try:
+        with unfit_as_failure(), progress("Restoring") as advance:
+            records = islice((stored for _, stored in _lines(file)), total)
+            added = await fill(
+                link, cli.subjects, stream_replicas, records, lambda done: advance(done, total)
+            )
+    finally:
+        await link.close()
+    if cli.json:
+        print_json({"ok": True, "records": total, "added": added})
+    else:
+        say(f"The journal holds the export's {counted(total, 'record')}; {added:,} were added now.")
+
+
+async def verify_live(steer: Steer, verifier: Verifier) -> None:
+    async for entry in _entries(steer, "Verifying"):
+        if entry.position != verifier.records + 1:
+            missing = verifier.records + 1
+            raise VerificationError(f"position {missing} is missing from the journal", missing)
+        verifier.add(entry.position, entry.stored, entry.aggregate)
+
+
+@contextmanager
+def failing_check(file: Path | None = None) -> Iterator[None]:
+    try:
+        yield
+    except VerificationError as error:
+        message = f"{file}: {error}" if file else str(error)
+        raise Failure(
+            message, kind="journal_corrupt", position=error.place, field=error.aggregate
+        ) from None
+
+
+async def _entries(steer: Steer, doing: str, *, turns: bool = False) -> AsyncIterator[Entry]:
+    head = (await steer.query((GetTurnJournal if turns else GetJournal)(limit=1), JournalPage)).head
+    with progress(doing) as advance:
+        async for entry in steer.journal(turns=turns):
+            yield entry
+            if entry.position % 512 == 0:
+                advance(entry.position, head)
+
+
+def _lines(file: Path) -> Iterator[tuple[int, bytes]]:
+    with file.open("rb") as export:
+        # No record is longer, so a file with no line ends is refused without being held whole.
+        yield from export_lines(iter(partial(export.readline, limits.MESSAGE), b""))
+
+
+def _verify_file(file: Path, verifier: Verifier) -> None:
+    size, done = file.stat().st_size // limits.KIB, 0
+    with progress("Verifying (KiB)") as advance:
+        for number, stored in _lines(file):
+            verifier.add(number, stored)
+            done += len(stored) + 1
+            if number % 512 == 0:
+                advance(done // limits.KIB, size)
+
+
+def _read_checkpoint(file: Path | None) -> Checkpoint | None:
+    if file is None:
+        return None
+    try:
+        return msgspec.json.decode(file.read_text(encoding="utf-8-sig"), type=Checkpoint)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        message = f"{file} is no checkpoint in UTF-8, as `loopsteer checkpoint` writes one: {error}"
+        raise Failure(message, kind="bad_request") from None

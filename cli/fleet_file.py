@@ -1,0 +1,145 @@
+"""Reads and checks a TOML file of models, definitions and catalogs."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from ..domain.binding import check_alias, define
+from ..domain.catalog import RuntimeCatalog
+from ..events import limits
+from ..events.catalog import CatalogEntry
+from ..events.commands import Define, PublishCatalog
+from ..events.definition import BoundDefinition, Definition
+from ..events.errors import ChangeError, listed, quoted
+from ..events.model import Model
+from ..events.parsing import convert
+from ..events.record import encode
+from ..events.subjects import check_name
+
+_SECTIONS = ("models", "definitions", "catalogs")
+_COMMAND_FIELDS = 2 * limits.KIB  # room for a reason, an id and a deadline
+
+
+class FleetFile(NamedTuple):
+    definitions: dict[str, tuple[Definition, BoundDefinition]]
+    catalogs: dict[str, RuntimeCatalog]
+
+
+def load(path: Path) -> FleetFile:
+    """Raises ChangeError, whose message has the file, the place and the cause."""
+    with _at(str(path)):
+        sections = _sections(path)
+        models: dict[str, Model] = {}
+        for alias, table in sections["models"].items():
+            models[alias] = convert(table, Model, f"models.{alias}")
+            with _at(f"models.{alias}"):
+                check_alias(alias, models[alias])
+        fleet = FleetFile(
+            {
+                name: _definition(name, table, models)
+                for name, table in sections["definitions"].items()
+            },
+            {name: _catalog(name, tables, models) for name, tables in sections["catalogs"].items()},
+        )
+        if not (fleet.definitions or fleet.catalogs):
+            raise _bad(
+                "there is nothing to apply; add a [definitions.NAME] or [[catalogs.NAME]] table"
+            )
+        return fleet
+
+
+def _sections(path: Path) -> dict[str, dict[str, Any]]:
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise _bad(f"line {line} is not UTF-8; save the file as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise _bad(f"this is not valid TOML: {error}") from None
+    for name, section in document.items():
+        if name not in _SECTIONS:
+            raise _bad(f"{quoted(name)} is no section; the sections are {listed(_SECTIONS)}")
+        if not isinstance(section, dict):
+            raise _bad(f"{name} holds named tables, as in [{name}.NAME]")
+    return {name: document.get(name, {}) for name in _SECTIONS}
+
+
+def _definition(
+    name: str, table: Any, models: Mapping[str, Model]
+) -> tuple[Definition, BoundDefinition]:
+    place = f"definitions.{name}"
+    with _at(place):
+        check_name(name)
+        if not isinstance(table, dict):
+            raise _bad(f"a definition is one table, [{place}]")
+        if table.get("name", name) != name:
+            raise _bad("its name is the table's; leave `name` out")
+    wanted = convert(table.get("models", [*models]), list[str], f"{place}.models")
+    with _at(f"{place}.models"):
+        offered = {alias: _model(alias, models) for alias in wanted}
+    definition = convert(table | {"name": name, "models": {}}, Definition, place)
+    definition = replace(definition, models=offered)
+    with _at(place):
+        _check_size(Define(definition=definition))
+        return definition, define(definition).definition
+
+
+def _catalog(name: str, tables: Any, models: Mapping[str, Model]) -> RuntimeCatalog:
+    place = f"catalogs.{name}"
+    with _at(place):
+        check_name(name)
+        if not isinstance(tables, list):
+            raise _bad(f"each entry is a table with double brackets, [[{place}]]")
+    entries = []
+    for number, table in enumerate(tables, 1):
+        with _at(f"{place}: entry {number}"):
+            entries.append(convert(_with_targets(table, models), CatalogEntry))
+    with _at(place):
+        try:
+            catalog = RuntimeCatalog(entries)
+        except ChangeError as error:
+            entry = entries[error.index or 0]
+            named = (
+                f" (agent type {quoted(entry.agent_type)}, harness {quoted(entry.agent_harness)}):"
+            )
+            error.message = error.message.replace(":", named, 1)
+            raise
+        _check_size(PublishCatalog(entries=catalog.entries))
+    return catalog
+
+
+def _with_targets(entry: Any, models: Mapping[str, Model]) -> Any:
+    """Replaces each target that is an alias of [models]. What is misshapen is left for `convert`."""
+    options = entry.get("models") if isinstance(entry, dict) else None
+    for option in options if isinstance(options, list) else ():
+        if isinstance(option, dict) and isinstance(option.get("target"), str):
+            option["target"] = _model(option["target"], models)
+    return entry
+
+
+def _model(alias: str, models: Mapping[str, Model]) -> Model:
+    if alias not in models:
+        message = f"there is no [models] table {quoted(alias)}; the file has {listed([*models])}"
+        raise ChangeError("invalid_model", message, field="models", cause="alias")
+    return models[alias]
+
+
+def _check_size(command: Define | PublishCatalog) -> None:
+    limits.check_size("its command", len(encode(command)) + _COMMAND_FIELDS, command.size_limit)
+
+
+def _bad(message: str) -> ChangeError:
+    return ChangeError("bad_request", message)
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ChangeError as error:
+        error.message = f"{place}: {error.message}"
+        raise

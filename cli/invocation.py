@@ -1,0 +1,130 @@
+"""What every command shares: its connection options, and how its end becomes an exit code."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+import uvloop
+
+from ..client import NotAdopted, Steer, connect
+from ..client.endpoint import Endpoint
+from ..events.errors import LoopsteerError, OutcomeUnknown, Problem, Unavailable
+from ..events.replies import Refused
+from ..events.subjects import DEFAULT_PREFIX, Subjects
+from .output import print_json, warn
+
+FAILED, WRONG_USAGE, UNSURE = 1, 2, 3
+
+Action = Callable[..., Coroutine[Any, Any, None]]
+
+_CONNECTION_FIELDS = ("server", "creds", "tls", "actor", "prefix")
+
+
+def _option(*names: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(
+        *names, help=help, metavar=metavar, rich_help_panel="Connection", show_default=False
+    )
+
+
+@dataclass(kw_only=True, repr=False)
+class Invocation:
+    json: Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")] = False
+    server: Annotated[
+        str | None, _option(help="Default: NATS_URL, else localhost.", metavar="URL")
+    ] = None
+    actor: Annotated[
+        str | None,
+        _option(help="Who the journal names. Default: the NATS user, else your login name."),
+    ] = None
+    prefix: Annotated[str, _option(help="Of subjects and streams. Default: loopsteer.")] = (
+        DEFAULT_PREFIX
+    )
+    creds: Annotated[str | None, _option(help="Default: NATS_CREDS.", metavar="FILE")] = None
+    user: Annotated[str | None, _option(help="Default: NATS_USER.")] = None
+    password: Annotated[
+        str | None, _option(help="Better in NATS_PASSWORD, which ps does not show.")
+    ] = None
+    tls_ca: Annotated[str | None, _option(help="Default: NATS_CA.", metavar="FILE")] = None
+    tls_cert: Annotated[str | None, _option(help="Default: NATS_CERT.", metavar="FILE")] = None
+    tls_key: Annotated[str | None, _option(help="Default: NATS_KEY.", metavar="FILE")] = None
+
+    @property
+    def subjects(self) -> Subjects:
+        return Subjects(self.prefix)
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return Endpoint(**self._endpoint_fields())
+
+    def connect(self) -> AbstractAsyncContextManager[Steer]:
+        # A person should hear soon that no service runs at all.
+        return connect(
+            **self._endpoint_fields(), actor=self.actor, prefix=self.prefix, no_service_timeout=3
+        )
+
+    def _endpoint_fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Endpoint.__dataclass_fields__}
+
+
+class Failure(Exception):
+    """Ends a command with one line."""
+
+    def __init__(
+        self, message: str, *, kind: str = "check_failed", code: int = FAILED, **details: Any
+    ) -> None:
+        super().__init__(message)
+        self.problem = Problem(kind=kind, message=message, **details)
+        self.code = code
+
+
+def wrong_usage(message: str) -> Failure:
+    return Failure(message, kind="bad_request", code=WRONG_USAGE)
+
+
+_SHARED = [*inspect.signature(Invocation).parameters.values()]
+
+
+def as_command(action: Action) -> Callable[..., None]:
+    """Makes `async def action(cli: Invocation, ...)` a Typer command with the shared options."""
+    own = [*inspect.signature(action).parameters.values()][1:]
+
+    def command(**arguments: Any) -> None:
+        cli = Invocation(**{shared.name: arguments.pop(shared.name) for shared in _SHARED})
+        try:
+            uvloop.run(action(cli, **arguments))
+            sys.stdout.flush()
+        except (LoopsteerError, Failure) as error:
+            if cli.json:
+                print_json(Refused(error=error.problem))
+            warn(f"{error} [{error.problem.kind}]")
+            raise typer.Exit(_exit_code(error)) from None
+        except NotAdopted as error:
+            warn(str(error))
+            raise typer.Exit(UNSURE) from None
+        except BrokenPipeError:  # as under `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except OSError as error:
+            warn(f"{error.filename or 'error'}: {error.strerror}")
+            raise typer.Exit(WRONG_USAGE if error.filename else FAILED) from None
+
+    command.__doc__ = action.__doc__
+    command.__signature__ = inspect.Signature([*own, *_SHARED])  # type: ignore[attr-defined]
+    command.__annotations__ = {
+        parameter.name: parameter.annotation for parameter in (*own, *_SHARED)
+    }
+    return command
+
+
+def _exit_code(error: LoopsteerError | Failure) -> int:
+    if isinstance(error, Failure):
+        return error.code
+    if isinstance(error, Unavailable | OutcomeUnknown):
+        return UNSURE
+    return (
+        WRONG_USAGE if error.kind == "bad_request" and error.field in _CONNECTION_FIELDS else FAILED
+    )

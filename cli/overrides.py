@@ -1,0 +1,280 @@
+"""The commands that steer many loops at once."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from time import monotonic
+from typing import Annotated
+
+import typer
+from msgspec.structs import asdict
+
+from ..client import ChangeError, NotAdopted, Steer, Unavailable
+from ..events.override import LoopRefusal, Move, OverrideReport, Parts, Terms
+from ..events.replies import OverrideDone, OverridePage
+from ..events.value import now
+from ..projections.history import Difference
+from .arguments import CommandId, DryRun, Labels, Reason, Wait, labels_of, seconds_of, wait_of
+from .invocation import FAILED, Invocation, wrong_usage
+from .output import counted, print_differences, print_json, print_table, progress, say, shown, when
+
+Name = Annotated[
+    str, typer.Argument(help="The override's name, such as inc-4312.", show_default=False)
+]
+
+_LOOPS_NAMED = 50
+
+
+async def override(
+    cli: Invocation,
+    name: Name,
+    all: Annotated[bool, typer.Option("--all", help="Every running loop.")] = False,
+    label: Labels = None,
+    definition: Annotated[str | None, typer.Option(help="Only loops of this definition.")] = None,
+    percent: Annotated[
+        float | None, typer.Option(min=0, max=100, help="A stable share of them.")
+    ] = None,
+    when_model: Annotated[
+        str | None,
+        typer.Option(metavar="ALIAS", help="Replace the model only where it is this one."),
+    ] = None,
+    mode: Annotated[str | None, typer.Option(help="The mode to lay over them.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="ALIAS", help="The model to lay over them.")
+    ] = None,
+    effort: Annotated[
+        str | None, typer.Option(help="The effort, or the nearest supported.")
+    ] = None,
+    duration: Annotated[
+        str | None, typer.Option("--for", metavar="2h", help="Then it expires.")
+    ] = None,
+    interrupt: Annotated[
+        bool, typer.Option("--interrupt", help="Cancel the turns on the old setting.")
+    ] = False,
+    wait: Wait = None,
+    reason: Reason = None,
+    dry_run: DryRun = False,
+    command_id: CommandId = None,
+) -> None:
+    """Lay a mode, model or effort over many loops, until it is reverted or expires."""
+    if not (all or label or definition):
+        raise wrong_usage("say which loops: -l key=value, --definition, or --all")
+    if mode is None and model is None and effort is None:
+        raise wrong_usage("give --mode, --model or --effort")
+    if when_model is not None and model is None:
+        raise wrong_usage(
+            "--when-model limits only --model; a mode or effort reaches every selected loop"
+        )
+    seconds, labels = wait_of(wait), labels_of(label)
+    expires_at = None if duration is None else now() + timedelta(seconds=seconds_of(duration))
+    async with cli.connect() as steer:
+        before = await _active_terms(steer, name)
+        done = await steer.override(
+            name,
+            all=all,
+            labels=labels,
+            definition=definition,
+            percent=percent,
+            mode=mode,
+            model=model,
+            effort=effort,
+            when_model=when_model,
+            expires_at=expires_at,
+            interrupt=interrupt,
+            reason=reason,
+            dry_run=dry_run,
+            command_id=command_id,
+        )
+        if not cli.json:
+            state = "is unchanged" if not done.changed else "would be set" if dry_run else "is set"
+            say(f"Override {name} {state}{' (dry run)' if dry_run else ''}")
+            old, new = _terms_text(before) if before else {}, _terms_text(done.override)
+            print_differences(
+                Difference(f, old.get(f), new[f]) for f in new if old.get(f) != new[f]
+            )
+        await _see_through(cli, steer, done, dry_run, seconds)
+
+
+async def revert(
+    cli: Invocation,
+    name: Name,
+    wait: Wait = None,
+    reason: Reason = None,
+    dry_run: DryRun = False,
+    command_id: CommandId = None,
+) -> None:
+    """End an override, leaving each loop as it would have been without it."""
+    seconds = wait_of(wait)
+    async with cli.connect() as steer:
+        done = await steer.revert(name, reason=reason, dry_run=dry_run, command_id=command_id)
+        if not cli.json:
+            state = (
+                "had already ended"
+                if not done.changed
+                else "would be reverted"
+                if dry_run
+                else "is reverted"
+            )
+            say(f"Override {name} {state}{' (dry run)' if dry_run else ''}")
+        await _see_through(cli, steer, done, dry_run, seconds)
+
+
+async def overrides(cli: Invocation) -> None:
+    """List the overrides, and how far each has come."""
+    async with cli.connect() as steer:
+        reports = [report async for report in steer.overrides()]
+    if cli.json:
+        print_json({"ok": True, "overrides": reports})
+        return
+    print_table(
+        ("OVERRIDE", "STATUS", "MATCHED", "APPLIED", "ADOPTED", "REFUSED", "BY", "TERMS", "REASON"),
+        (
+            (
+                r.name,
+                r.status,
+                r.matched,
+                r.applied,
+                r.adopted,
+                r.refused,
+                r.updated_by,
+                _summary(r),
+                r.reason or "",
+            )
+            for r in reports
+        ),
+    )
+
+
+async def _active_terms(steer: Steer, name: str) -> Terms | None:
+    try:
+        report = (await steer.override_status(name)).override
+    except ChangeError as refusal:
+        if refusal.kind == "unknown_override":
+            return None
+        raise
+    return report if report.active else None
+
+
+async def _see_through(
+    cli: Invocation, steer: Steer, done: OverrideDone, dry_run: bool, wait: float | None
+) -> None:
+    report, refusals, in_turn = done.override, done.refusals, tuple[str, ...]()
+    if not dry_run:
+        try:
+            page = await _follow(steer, report, wait)
+            report, in_turn = page.override, page.in_turn
+            refusals = (
+                tuple([r async for r in steer.override_refusals(report.name)])
+                if report.refused
+                else ()
+            )
+        except Unavailable as error:
+            raise NotAdopted(f"the service will go on by itself, but for now {error}", ()) from None
+    failed = report.active and (report.refused > 0 or report.matched == 0)
+    if cli.json:
+        print_json(asdict(done) | {"override": report, "refusals": refusals, "in_turn": in_turn})
+    else:
+        if dry_run:
+            _print_moves(done.moves)
+        else:
+            _print_counts(report, done.override.applied, in_turn)
+        _print_refusals(report, refusals, dry_run)
+    if failed:
+        raise typer.Exit(FAILED)
+    if wait is not None and not dry_run and not report.settled:
+        raise NotAdopted(f"{counted(report.in_turn, 'loop')} still in a turn from before", in_turn)
+
+
+async def _follow(steer: Steer, first: OverrideReport, wait: float | None) -> OverridePage:
+    """Until every loop has its record and, while `wait` lasts, until the old turns have ended."""
+    give_up = monotonic() + (wait or 0)
+    with progress("Applying" if first.active else "Reverting") as advance:
+        async for page in steer.override_progress(first.name):
+            report = page.override
+            if report.active:
+                advance(report.applied + report.refused, report.matched)
+            else:
+                advance(first.applied - report.applied, first.applied)
+            if not report.sweeping and monotonic() >= give_up:
+                break
+    return page
+
+
+def _print_counts(report: OverrideReport, carried_before: int, in_turn: Sequence[str]) -> None:
+    waiting = f"still in a turn {report.in_turn:,}"
+    if report.active:
+        counts = f"applied {report.applied:,}, adopted {report.adopted:,}, {waiting}, refused {report.refused:,}"
+        say(f"Matched {counted(report.matched, 'loop')}: {counts}")
+    else:
+        say(f"Removed from {counted(carried_before, 'loop')}; {waiting}")
+    if in_turn:
+        say(f"Still in a turn: {_some(in_turn, report.in_turn)}")
+
+
+def _print_refusals(report: OverrideReport, refusals: Sequence[LoopRefusal], dry_run: bool) -> None:
+    by_reason: dict[str, list[str]] = {}
+    for refusal in refusals:
+        by_reason.setdefault(f"{refusal.message} [{refusal.kind}]", []).append(refusal.loop)
+    if refusals:
+        say(f"{'Would be refused' if dry_run else 'Refused'} by {counted(report.refused, 'loop')}:")
+    for reason, loops in by_reason.items():
+        say(f"  {reason}: {_some(loops, len(loops))}")
+    if report.active and not report.matched:
+        stands = (
+            ""
+            if dry_run
+            else f" It stands for loops that start later; `loopsteer revert {report.name}` ends it."
+        )
+        say(f"No running loop matches.{stands}")
+
+
+def _print_moves(moves: Sequence[Move]) -> None:
+    def notes(move: Move) -> str:
+        flags = (
+            ("effort adjusted", move.effort_adjusted),
+            ("smaller context window", move.smaller_window),
+        )
+        return ", ".join(note for note, flagged in flags if flagged)
+
+    rows = [
+        (
+            m.loops,
+            _parts_text(m.before),
+            "unchanged" if m.after == m.before else _parts_text(m.after),
+            notes(m),
+        )
+        for m in moves
+    ]
+    if rows:
+        print_table(("LOOPS", "FROM", "TO", "NOTE"), rows)
+
+
+def _some(loops: Sequence[str], total: int) -> str:
+    more = total - min(len(loops), _LOOPS_NAMED)
+    return ", ".join(loops[:_LOOPS_NAMED]) + (f" and {more:,} more (see --json)" if more else "")
+
+
+def _parts_text(parts: Parts) -> str:
+    return ", ".join(
+        f"{part} {shown(value)}" for part, value in asdict(parts).items() if value is not None
+    )
+
+
+def _terms_text(terms: Terms) -> dict[str, str]:
+    select = terms.select
+    which = [f"{key}={value}" for key, value in sorted(select.labels.items())]
+    which += [f"definition {select.definition}"] if select.definition else []
+    return {
+        "loops": " ".join(which) or "all",
+        "percent": f"{100 if select.percent is None else select.percent:g}",
+        "when model": terms.when_model or "any",
+        "set": _parts_text(terms.set),
+        "expires": when(terms.expires_at) if terms.expires_at else "never",
+        "interrupt": "yes" if terms.interrupt else "no",
+    }
+
+
+def _summary(terms: Terms) -> str:
+    usual = {"percent": "100", "when model": "any", "expires": "never", "interrupt": "no"}
+    return "; ".join(
+        f"{field} {text}" for field, text in _terms_text(terms).items() if usual.get(field) != text
+    )

@@ -1,0 +1,68 @@
+"""The `loopsteer_server` fixture, for testing your own agents against a real loopsteer.
+
+pytest loads this module in every project that has loopsteer installed, so it imports little.
+"""
+
+import json
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+_LOOPSTEER = (sys.executable, "-m", "loopsteer.cli")
+
+
+@dataclass(frozen=True)
+class LoopsteerServer:
+    url: str
+
+    def run(self, *arguments: str | Path) -> Any:
+        """Runs a `loopsteer` command and returns its JSON. If it fails, so does the test."""
+        command = [*_LOOPSTEER, *map(str, arguments), "--json", "--server", self.url]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            pytest.fail(done.stderr or done.stdout, pytrace=False)
+        return json.loads(done.stdout)
+
+
+@pytest.fixture
+def loopsteer_server(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[LoopsteerServer]:
+    """A loopsteer of this test's own, with an empty journal. `connect()` finds it by NATS_URL."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    for variable in (
+        "NATS_CREDS",
+        "NATS_USER",
+        "NATS_PASSWORD",
+        "NATS_CA",
+        "NATS_CERT",
+        "NATS_KEY",
+    ):
+        monkeypatch.delenv(variable, raising=False)
+    command = [
+        *_LOOPSTEER,
+        "dev",
+        "--json",
+        "--no-samples",
+        f"--port={port}",
+        f"--data={tmp_path / 'loopsteer'}",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as dev:
+        try:
+            assert dev.stdout is not None
+            said = json.loads(dev.stdout.readline() or "{}")
+            if not said.get("ok"):
+                pytest.fail(
+                    f"loopsteer did not start: {said.get('error', {}).get('message')}",
+                    pytrace=False,
+                )
+            monkeypatch.setenv("NATS_URL", said["url"])
+            yield LoopsteerServer(said["url"])
+        finally:
+            dev.terminate()

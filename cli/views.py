@@ -1,0 +1,273 @@
+"""The commands that only look."""
+
+import asyncio
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Annotated, Any
+
+import typer
+
+from ..client import Entry, Handle, Steer, Unavailable
+from ..events.errors import ChangeError
+from ..events.loop import Setting
+from ..events.queries import GetHandle, ListLoops
+from ..events.replies import HandleReply, LoopsPage, OpenTurns
+from ..events.subjects import check_name
+from ..projections.history import flattened, model_text
+from .arguments import Labels, Loop, instant_of, labels_of
+from .invocation import FAILED, Invocation
+from .output import counted, print_json, print_table, say, shown, table, warn, when
+
+_COLUMNS = (
+    "LOOP",
+    "STATUS",
+    "MODE",
+    "MODEL",
+    "EFFORT",
+    "VERSION",
+    "RUNNING",
+    "DEFINITION",
+    "OVERRIDES",
+    "LABELS",
+)
+
+
+async def show(
+    cli: Invocation,
+    loop: Loop,
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="TIME|VERSION", help="As it was: 7, 2h, '2026-12-31 14:05'."),
+    ] = None,
+) -> None:
+    """Show what a loop should run on, and what its open turns do run on."""
+    query = GetHandle()
+    if at is not None:
+        version = at.strip().removeprefix("v")
+        is_version = version.isdecimal() and len(version) < 19
+        query = (
+            GetHandle(at_version=int(version)) if is_version else GetHandle(at_time=instant_of(at))
+        )
+    if query.at_time and not cli.json:
+        say(
+            f"At {when(query.at_time, 'auto')} ({query.at_time.astimezone().isoformat(' ', 'seconds')} here):"
+        )
+    async with cli.connect() as steer:
+        handle = (await steer.query(query, HandleReply, loop)).handle
+        running = await _running(steer, loop) if at is None else []
+    if cli.json:
+        turns = [{"turns": count, "handle": pinned} for count, pinned in running]
+        print_json(
+            {"ok": True, "handle": handle}
+            | ({"running": turns} if at is None else {"at": query.at_time})
+        )
+        return
+    rows = _details(handle)
+    if at is None:
+        rows += [("running", _running_text(count, pinned, handle)) for count, pinned in running]
+        rows += [] if running else [("running", "no open turn")]
+    say(*table(rows))
+
+
+async def ls(
+    cli: Invocation,
+    label: Labels = None,
+    definition: Annotated[str | None, typer.Option(help="Only loops of this definition.")] = None,
+    mode: Annotated[str | None, typer.Option(help="Only loops in this mode.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="Only loops on this alias or model name.")
+    ] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the list current.")] = False,
+) -> None:
+    """List loops: what each should run on, and whether its open turns do."""
+    query = ListLoops(labels=labels_of(label), definition=definition, mode=mode, model=model)
+    async with cli.connect() as steer:
+        listing = await _listing(steer, query)
+        _print_listing(cli, listing, redraw=watch)
+        pause = 0.5
+        while watch:
+            await asyncio.sleep(pause)
+            began = monotonic()
+            try:
+                latest = await _listing(steer, query)
+            except Unavailable as error:
+                warn(f"{error}; the list above may be out of date")
+                latest, outage = await _first_answer(steer, query), True
+            else:
+                pause = 0.5 + 4 * (monotonic() - began)  # a large fleet is asked less often
+                outage = False
+            if outage or latest != listing:
+                _print_listing(cli, listing := latest, redraw=True)
+    if listing.corrupt:
+        raise typer.Exit(FAILED)
+
+
+async def watch(
+    cli: Invocation,
+    loop: Annotated[str | None, typer.Argument(help="Only this loop.")] = None,
+    after: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="POSITION", help="Replay from here; 0 is the start."),
+    ] = None,
+    journal_id: Annotated[
+        str | None, typer.Option(help="Refuse if the position is from another journal.")
+    ] = None,
+) -> None:
+    """Print records as they are journalled, once and in order, through any outage."""
+    only = None if loop is None else f"loop.{check_name(loop)}"
+    async with cli.connect() as steer:
+        async for entry in steer.watch(after=after, journal_id=journal_id):
+            if only in (None, entry.aggregate):
+                _print_entry(cli, entry)
+
+
+async def resolve(
+    cli: Invocation,
+    catalog: Annotated[str, typer.Argument(show_default=False)],
+    agent: Annotated[str, typer.Argument(help="The agent type.", show_default=False)],
+    harness: Annotated[
+        str | None, typer.Option(help="Default: the agent's default entry's.")
+    ] = None,
+    source: Annotated[str | None, typer.Option(help="gateway or native.")] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", "--alias", help="An alias of the entry.")
+    ] = None,
+    effort: Annotated[str | None, typer.Option(help="Default: the model's default.")] = None,
+    target_alias: Annotated[
+        str | None, typer.Option(help="Resolve backwards from this, as in fast@high.")
+    ] = None,
+) -> None:
+    """Show the runtime that a catalog gives an agent."""
+    async with cli.connect() as steer:
+        if target_alias is None:
+            runtime = await steer.resolve(
+                catalog, agent, harness=harness, source=source, alias=model, effort=effort
+            )
+        else:
+            effort = effort or target_alias.partition("@")[2] or "none"
+            runtime = await steer.resolve_target(
+                catalog,
+                agent,
+                effort=effort,
+                harness=harness,
+                source=source,
+                target_alias=target_alias,
+            )
+    if cli.json:
+        print_json({"ok": True, "runtime": runtime})
+    else:
+        say(*table((field, text.strip('"')) for field, text in flattened(runtime)))
+
+
+async def _running(steer: Steer, loop: str) -> list[tuple[int, Handle]]:
+    versions = Counter([turn.version async for turn in steer.turns(loop, open=True)])
+    return [(versions[v], await steer.handle(loop, at_version=v)) for v in sorted(versions)]
+
+
+def _running_text(count: int, pinned: Handle, wanted: Handle) -> str:
+    turns = f"{counted(count, 'turn')} on version {pinned.version}"
+    if pinned.version >= wanted.version:
+        return f"{turns}, as wanted"
+    return f"{turns}, not yet adopted: {setting_text(pinned)}"
+
+
+def setting_text(setting: Setting | Handle) -> str:
+    return f"mode {shown(setting.mode)}, model {model_text(setting)}, effort {setting.effort}"
+
+
+def _details(handle: Handle) -> list[tuple[str, object]]:
+    rows: list[tuple[str, object]] = [
+        ("loop", handle.id),
+        ("status", handle.status),
+        ("version", handle.version),
+        ("mode", f"{shown(handle.mode)}  (of {', '.join(map(shown, handle.modes))})"),
+        ("model", model_text(handle)),
+        ("effort", handle.effort),
+        ("definition", handle.definition),
+    ]
+    if runtime := handle.runtime:
+        rows.append(
+            (
+                "catalog",
+                f"{handle.catalog}: {runtime.agent_harness}, {runtime.source}, {runtime.profile}",
+            )
+        )
+        rows.append(("identity", runtime.identity_digest))
+    optional = (("labels", _labels_text(handle)), ("overrides", " ".join(handle.overrides)))
+    rows += [row for row in optional if row[1]]
+    return [*rows, ("updated", f"{when(handle.updated_at)} by {handle.updated_by}")]
+
+
+def _labels_text(handle: Handle) -> str:
+    return " ".join(f"{key}={value}" for key, value in sorted(handle.labels.items()))
+
+
+async def _listing(steer: Steer, query: ListLoops) -> LoopsPage:
+    pages = [page async for page in steer.loop_pages(query)]
+    return LoopsPage(
+        handles=tuple(handle for page in pages for handle in page.handles),
+        open_turns={loop: turns for page in pages for loop, turns in page.open_turns.items()},
+        corrupt=tuple(loop for page in pages for loop in page.corrupt),
+        next=None,
+    )
+
+
+async def _first_answer(steer: Steer, query: ListLoops) -> LoopsPage:
+    while True:
+        with suppress(Unavailable):
+            return await _listing(steer, query)
+
+
+def _print_listing(cli: Invocation, listing: LoopsPage, *, redraw: bool) -> None:
+    if cli.json:
+        print_json(listing)
+    else:
+        if redraw and sys.stdout.isatty():
+            from rich.console import Console
+
+            Console().clear()
+        print_table(
+            _COLUMNS,
+            (_row(handle, listing.open_turns.get(handle.id)) for handle in listing.handles),
+        )
+    for loop in listing.corrupt:
+        warn(f"{loop.message} [{loop.kind}]")
+
+
+def _row(handle: Handle, turns: OpenTurns | None) -> Sequence[object]:
+    running = "idle" if turns is None else counted(turns.count, "turn")
+    if turns and turns.oldest_version < handle.version:
+        running += f", still on v{turns.oldest_version}"
+    return (
+        *(handle.id, handle.status, shown(handle.mode), handle.model_alias or model_text(handle)),
+        *(handle.effort, handle.version, running, handle.definition),
+        *(" ".join(handle.overrides) or "-", _labels_text(handle) or "-"),
+    )
+
+
+def _print_entry(cli: Invocation, entry: Entry) -> None:
+    place: dict[str, Any] = {"position": entry.position, "journal_id": entry.journal_id}
+    try:
+        record = entry.record
+    except ChangeError as error:
+        if cli.json:
+            print_json(place | {"corrupt": entry.stored})
+        warn(f"{error} [{error.kind}]")
+        return
+    if cli.json:
+        print_json(place | {"record": record})
+        return
+    words = [
+        str(entry.position),
+        when(record.time),
+        record.kind,
+        record.subject,
+        f"v{record.version}",
+    ]
+    words += [record.action, f"by {record.actor}"]
+    if isinstance(record.data, Setting):
+        words.append(setting_text(record.data))
+    say("  ".join([*words, f"({record.reason})"] if record.reason else words))
