@@ -147,6 +147,7 @@ def _turn_rows(turn: TurnReport) -> list[tuple[str, str]]:
         ),
         ("pinned", f"version {turn.version}, record {turn.record_hash}"),
         ("served by", turn.served_model or "not reported"),
+        ("effort sent", turn.sent_effort or "not reported"),
         ("stale", f"yes: {why}" if turn.stale else "no"),
     ]
 

@@ -4,7 +4,6 @@ pytest loads this module in every project that has loopsteer installed, so it im
 """
 
 import json
-import socket
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -33,9 +32,6 @@ class LoopsteerServer:
 @pytest.fixture
 def loopsteer_server(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[LoopsteerServer]:
     """A loopsteer of this test's own, with an empty journal. `connect()` finds it by NATS_URL."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     for variable in (
         "NATS_CREDS",
         "NATS_USER",
@@ -50,7 +46,7 @@ def loopsteer_server(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterato
         "dev",
         "--json",
         "--no-samples",
-        f"--port={port}",
+        "--port=0",
         f"--data={tmp_path / 'loopsteer'}",
     ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as dev:

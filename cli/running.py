@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..client import Steer, connect
-from ..client.endpoint import Endpoint
+from ..client.endpoint import DEFAULT_SERVER, Endpoint
 from ..client.link import Link
 from ..events import limits
 from ..events.queries import GetJournal
@@ -42,7 +43,9 @@ _TO_TRY = (
 
 async def dev(
     cli: Invocation,
-    port: Annotated[int, typer.Option(min=1, max=65535, help="For NATS, on loopback.")] = 4222,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="For NATS, on loopback; 0 is any.")
+    ] = 4222,
     data: Annotated[Path, typer.Option(metavar="DIR", help="Kept between runs.")] = Path(
         ".loopsteer"
     ),
@@ -64,7 +67,7 @@ async def dev(
                 if samples:
                     async with connect(server.url, actor="dev", prefix=cli.prefix) as steer:
                         await _add_samples(steer)
-                _print_welcome(cli, server.url, port, data, samples)
+                _print_welcome(cli, server.url, data, samples)
                 await server.process.wait()
                 raise Failure(
                     f"nats-server has stopped; see {data / 'nats.log'}", kind="unavailable"
@@ -184,17 +187,17 @@ async def _add_samples(steer: Steer) -> None:
             await steer.start(loop, definition="assistant", labels=labels, reason="sample")
 
 
-def _print_welcome(cli: Invocation, url: str, port: int, data: Path, samples: bool) -> None:
+def _print_welcome(cli: Invocation, url: str, data: Path, samples: bool) -> None:
     if cli.json:
         print_json({"ok": True, "url": url, "data": str(data.resolve())})
         return
     say(f"loopsteer is ready at {url}, with its data in {data}. Ctrl-C stops it.")
     if samples:
-        scripts = Path(sys.executable).parent
+        activate = Path(sys.executable).with_name("activate")
         setup = (
-            [f". {os.path.relpath(scripts / 'activate')}"]
-            if (scripts / "activate").exists()
+            [f". {shlex.quote(min(str(activate), os.path.relpath(activate), key=len))}"]
+            if activate.exists()
             else []
         )
-        setup += [f"export NATS_URL={url}"] if port != 4222 else []
+        setup += [f"export NATS_URL={url}"] if url != DEFAULT_SERVER else []
         say("", "In another terminal, try:", *(f"  {line}" for line in (*setup, *_TO_TRY)))

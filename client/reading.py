@@ -53,7 +53,7 @@ async def pages(
 async def journal_page(caller: Caller, query: GetJournal) -> tuple[list[Entry], JournalPage]:
     page = await caller.query(query, JournalPage)
     entries = [
-        Entry(e.position, page.journal_id, e.aggregate or "", bytes(e.record) or e.corrupt or b"")
+        Entry(e.position, page.journal_id, e.aggregate or "", bytes(e.record or e.corrupt or b""))
         for e in page.entries
     ]
     return entries, page

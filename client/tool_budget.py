@@ -56,7 +56,7 @@ class ToolBudget:
     @asynccontextmanager
     async def admit(self, tool: str) -> AsyncIterator[None]:
         """Counts one call, and holds one of the `parallel` slots for it."""
-        self.count(tool)
+        self._count(tool)
         # A tool that runs a sub-agent lends its slot to that agent's tools, one at a time.
         # If they waited for slots of their own, `parallel` such tools would wait for ever.
         inner = _inner_slots.get()
@@ -67,7 +67,7 @@ class ToolBudget:
             finally:
                 _inner_slots.reset(token)
 
-    def count(self, tool: str) -> None:
+    def _count(self, tool: str) -> None:
         if not self.allows(tool):
             message = f"{quoted(tool)} is not available in mode {quoted(self._mode)}"
             raise ToolNotAllowed(f"{message}; its tools are {listed(self._tools)}")
@@ -75,12 +75,9 @@ class ToolBudget:
             raise ToolLimitExceeded("calls", self._limits.calls)
         self.calls += 1
 
-    def fits(self, size: int) -> bool:
-        return not self._limits.result_bytes or size <= self._limits.result_bytes
-
     def clip(self, result: str) -> str:
         """At most `result_bytes` of UTF-8, the mark that says so included."""
         data = result.encode(errors="replace")
-        if self.fits(len(data)):
+        if not 0 < self._limits.result_bytes < len(data):
             return result
         return data[: self._limits.result_bytes - len(_CLIPPED)].decode(errors="ignore") + _CLIPPED

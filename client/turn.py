@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from ..events.commands import TurnEnd
 from ..events.definition import BoundDefinition
@@ -37,31 +38,31 @@ class Turn:
         self.tools = mode.tools
         self.tool_limits = mode.tool_limits
         self.budget = ToolBudget(handle.mode, mode.tools, mode.tool_limits)
-        self._served_model: str | None = None
-        self._usage: dict[str, Any] = {}
+        self._end = TurnEnd(turn=id, outcome="done")
 
     def __repr__(self) -> str:
         return f"<Turn {self.id} of {self.handle.id} v{self.version}>"
 
     def record(
-        self, *, served_model: str | None = None, usage: Mapping[str, Any] | None = None
+        self,
+        *,
+        served_model: str | None = None,
+        usage: Mapping[str, Any] | None = None,
+        sent_effort: str | None = None,
     ) -> None:
-        """Notes what the provider reported, for the turn's last record. Numbers in `usage` add up."""
-        served = served_model or self._served_model
-        total = _added(self._usage, msgspec.to_builtins(dict(usage or {}), str_keys=True))
-        # Refused now, while the caller can act on it, and not when the turn is over.
-        fields = {"turn": self.id, "outcome": "done", "served_model": served, "usage": total}
-        convert(fields, TurnEnd)
-        self._served_model, self._usage = served, total
+        """Notes what happened at the provider, for the turn's end. Numbers in `usage` add up."""
+        given = {
+            "served_model": served_model,
+            "usage": usage and dict(usage),
+            "sent_effort": sent_effort,
+        }
+        # What would be refused is refused now, while the caller can act, and not at the end.
+        self._end = convert(
+            _added(msgspec.to_builtins(self._end), msgspec.to_builtins(given)), TurnEnd
+        )
 
     def ending(self, outcome: Ending) -> TurnEnd:
-        return TurnEnd(
-            turn=self.id,
-            outcome=outcome,
-            served_model=self._served_model,
-            usage=self._usage or None,
-            ended_at=now(),
-        )
+        return replace(self._end, outcome=outcome, ended_at=now())
 
 
 def _added(total: Any, more: Any) -> Any:

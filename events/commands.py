@@ -210,12 +210,14 @@ class TurnEnd(TurnCommand, frozen=True, kw_only=True):
 
     outcome: Ending
     served_model: str | None = None
+    sent_effort: str | None = None  # as the provider got it; "unset" if it got none
     usage: Mapping[str, Any] | None = None
     ended_at: Instant | None = None
 
     def _check(self) -> None:
         in_utc(self, "ended_at")
         limits.check_text("served_model", self.served_model, limits.REASON)
+        limits.check_text("sent_effort", self.sent_effort, limits.WORD)
         if self.usage:
             limits.check_size("usage", len(encode(self.usage)), limits.USAGE)
 

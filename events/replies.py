@@ -108,7 +108,7 @@ class JournalEntry(Value, frozen=True, kw_only=True):
 
     position: int
     aggregate: str | None = None  # as its subject has it
-    record: msgspec.Raw = msgspec.Raw()
+    record: msgspec.Raw | msgspec.UnsetType = msgspec.UNSET
     corrupt: bytes | None = None
 
 

@@ -32,6 +32,7 @@ class TurnEnded(TurnState, frozen=True, kw_only=True):
     outcome: Ending
     ended_at: Instant
     served_model: str | None = None
+    sent_effort: str | None = None
     usage: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
@@ -46,6 +47,7 @@ class TurnReport(TurnState, frozen=True, kw_only=True, omit_defaults=False):
     outcome: Ending | Literal["abandoned"] | None  # None while it is open
     ended_at: Instant | None = None
     served_model: str | None = None
+    sent_effort: str | None = None
     usage: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:

@@ -35,6 +35,7 @@ class Turn(NamedTuple):
             outcome=latest.outcome,
             ended_at=latest.ended_at,
             served_model=latest.served_model,
+            sent_effort=latest.sent_effort,
             usage=latest.usage,
         )
 

@@ -36,6 +36,7 @@ def find_program() -> str:
 
 @asynccontextmanager
 async def local_server(port: int, data: Path) -> AsyncIterator[LocalServer]:
+    """Port 0 is any that is free."""
     program = find_program()
     _check_free(port)
     with _locked(data):
@@ -58,7 +59,7 @@ async def local_server(port: int, data: Path) -> AsyncIterator[LocalServer]:
             start_new_session=True,
         )
         try:
-            await _started(process, data / "nats.log")
+            port = await _listening(process, data / "nats.log")
             yield LocalServer(f"nats://127.0.0.1:{port}", warning, process)
         finally:
             if process.returncode is None:
@@ -109,7 +110,7 @@ def _write_config(program: str, port: int, data: Path) -> str | None:
     if version < (2, 9):
         raise CannotServe(f"{program} is too old; install nats-server 2.10.23 or newer")
     jetstream = {"store_dir": "."} | ({"sync_interval": "always"} if version >= (2, 10) else {})
-    config = {"listen": f"127.0.0.1:{port}", "jetstream": jetstream}
+    config = {"listen": f"127.0.0.1:{port or -1}", "jetstream": jetstream}
     (data / "nats.conf").write_text(json.dumps(config, indent=2) + "\n")
     if version >= OLDEST_SERVER:
         return None
@@ -121,9 +122,10 @@ def _write_config(program: str, port: int, data: Path) -> str | None:
     return f"nats-server {'.'.join(map(str, version))} {lack}; `loopsteer serve` needs 2.10.23 or newer"
 
 
-async def _started(process: asyncio.subprocess.Process, log: Path) -> None:
+async def _listening(process: asyncio.subprocess.Process, log: Path) -> int:
     while b"Server is ready" not in log.read_bytes():
         if process.returncode is not None:
             last = log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise CannotServe(f"nats-server did not start: {last} (see {log})")
         await asyncio.sleep(0.02)
+    return int(re.findall(rb"client connections on 127.0.0.1:(\d+)", log.read_bytes())[0])

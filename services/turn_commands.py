@@ -85,6 +85,7 @@ class TurnCommands:
             outcome=command.outcome,
             ended_at=command.ended_at or now(),
             served_model=command.served_model,
+            sent_effort=command.sent_effort,
             usage=command.usage,
         )
         await self._turns.append(loop, ended, stamp)

@@ -1,0 +1,140 @@
+import asyncio
+import json
+import secrets
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import nats
+import pytest
+from hypothesis import HealthCheck, settings
+
+from loopsteer.client import connect
+from loopsteer.client.endpoint import Endpoint
+from loopsteer.events.subjects import Subjects
+from loopsteer.services.replica import Settings, serve
+from tests.harness.processes import Nats, loopsteer
+from tests.harness.samples import ASSISTANT
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[*HealthCheck],
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--docker", action="store_true", help="take the shared NATS from testcontainers"
+    )
+
+
+@pytest.fixture(scope="session")
+def nats_url(request, tmp_path_factory):
+    """One server for many tests, each under a prefix of its own."""
+    if request.config.getoption("--docker"):
+        from testcontainers.nats import NatsContainer
+
+        with NatsContainer("nats:2.10.27").with_command("-js -m 8222") as container:
+            yield container.nats_uri()
+    else:
+        server = Nats(tmp_path_factory.mktemp("nats")).start()
+        yield server.url
+        server.kill()
+
+
+@pytest.fixture
+def spawn():
+    """Starts a process, and ends it with the test."""
+    processes = []
+
+    def spawn(process):
+        processes.append(process)
+        return process.start()
+
+    yield spawn
+    for process in reversed(processes):
+        process.kill()
+
+
+class Site:
+    """A journal of the test's own, with replicas in the test's process."""
+
+    def __init__(self, url, stack, nc):
+        self.url, self.nats, self._stack = url, nc, stack
+        self.prefix = f"t{secrets.token_hex(5)}"
+        self.subjects = Subjects(self.prefix)
+
+    @asynccontextmanager
+    async def replica(self, url=None, **options):
+        settings = Settings(
+            endpoint=Endpoint(server=url or self.url), subjects=self.subjects, **options
+        )
+        ready, stop = asyncio.Event(), asyncio.Event()
+        running, waiting = (
+            asyncio.create_task(serve(settings, ready, stop)),
+            asyncio.create_task(ready.wait()),
+        )
+        await asyncio.wait([running, waiting], return_when=asyncio.FIRST_COMPLETED)
+        waiting.cancel()
+        try:
+            if not running.done():
+                yield
+        finally:
+            stop.set()
+            await running
+
+    async def serve(self, url=None, **options):
+        await self._stack.enter_async_context(self.replica(url, **options))
+
+    def connect(self, url=None, actor="ana", **options):
+        return connect(url or self.url, actor=actor, prefix=self.prefix, **options)
+
+    async def client(self, url=None, **options):
+        return await self._stack.enter_async_context(self.connect(url, **options))
+
+    async def ask(self, subject, body=None, **options):
+        """As a program in another language would."""
+        data = body if isinstance(body, bytes) else json.dumps(body or {}).encode()
+        reply = await self.nats.request(f"{self.prefix}.{subject}", data, timeout=30, **options)
+        return json.loads(reply.data)
+
+    async def cli(self, *arguments, **options):
+        return await asyncio.to_thread(
+            loopsteer, *arguments, "--prefix", self.prefix, url=self.url, **options
+        )
+
+    async def journal_length(self):
+        return (await self.nats.jsm().stream_info(self.subjects.journal_stream)).state.messages
+
+
+@pytest.fixture
+async def new_site(nats_url):
+    async with AsyncExitStack() as stack:
+
+        async def new_site(url=nats_url):
+            nc = await nats.connect(url)
+            stack.push_async_callback(nc.close)
+            return Site(url, stack, nc)
+
+        yield new_site
+
+
+@pytest.fixture
+async def site(new_site):
+    return await new_site()
+
+
+@pytest.fixture
+async def steer(site):
+    await site.serve()
+    steer = await site.client()
+    await steer.define(ASSISTANT)
+    return steer
+
+
+@pytest.fixture
+async def loop(steer):
+    return await steer.start("a", definition="assistant", labels={"env": "prod"})

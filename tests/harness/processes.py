@@ -1,0 +1,110 @@
+"""Real nats-server and loopsteer processes, on loopback."""
+
+import itertools
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from loopsteer.services.local_server import find_program
+
+ROOT = Path(__file__).parents[2]
+LOOPSTEER = (sys.executable, "-m", "loopsteer.cli")
+
+# Below the range that the kernel hands to outgoing connections, and apart for each test worker.
+_ports = itertools.cycle(range(first := 12000 + os.getpid() % 40 * 500, first + 500))
+
+
+def free_port():
+    for port in _ports:
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+            return port
+    raise AssertionError("unreachable")
+
+
+def clean_environment(**variables):
+    return {k: v for k, v in os.environ.items() if not k.startswith("NATS_")} | variables
+
+
+class Process:
+    """Started again and again with the same command, and ready once its output says so."""
+
+    def __init__(self, command, log, ready, env=None, cwd=None):
+        self.command, self.log, self.ready = [*map(str, command)], log, ready
+        self.env, self.cwd = clean_environment(**env or {}), cwd
+        self.process = None
+
+    def launch(self):
+        self._offset = self.log.stat().st_size if self.log.exists() else 0
+        with self.log.open("ab") as out:
+            self.process = subprocess.Popen(
+                self.command, stdout=out, stderr=out, env=self.env, cwd=self.cwd
+            )
+        return self
+
+    def wait_for(self, text, timeout=90):
+        give_up = time.monotonic() + timeout
+        while True:
+            alive = self.process.poll() is None
+            if text in self.output:
+                return self
+            assert alive and time.monotonic() < give_up, f"no {text!r} in:\n{self.output[-3000:]}"
+            time.sleep(0.02)
+
+    def start(self):
+        return self.launch().wait_for(self.ready)
+
+    @property
+    def output(self):
+        return self.log.read_bytes()[self._offset :].decode(errors="replace")
+
+    @property
+    def pid(self):
+        return self.process.pid
+
+    def send(self, number):
+        self.process.send_signal(number)
+
+    def stop(self, number=signal.SIGTERM):
+        self.send(number)
+        return self.process.wait(30)
+
+    def kill(self):
+        if self.process:
+            self.stop(signal.SIGKILL)
+
+
+class Nats(Process):
+    def __init__(self, folder, extra="", jetstream=True, program=None, sync=False):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.port = free_port()
+        self.url = f"nats://127.0.0.1:{self.port}"
+        store = f'jetstream {{ store_dir: "{folder}", {"sync_interval: always" * sync} }}'
+        config = folder / "nats.conf"
+        config.write_text(f"listen: 127.0.0.1:{self.port}\n{store * jetstream}\n{extra}")
+        super().__init__(
+            [program or find_program(), "-c", config], folder / "nats.log", "Server is ready"
+        )
+
+
+class Service(Process):
+    _numbers = itertools.count()
+
+    def __init__(self, folder, url, *options, env=None, program=LOOPSTEER):
+        log = folder / f"service-{next(self._numbers)}.log"
+        super().__init__([*program, "serve", "--server", url, *options], log, '"ready"', env, ROOT)
+
+
+def loopsteer(*arguments, url=None, env=None, **options):
+    """Runs the command line to its end."""
+    variables = clean_environment(**({"NATS_URL": url} if url else {}) | (env or {}))
+    options.setdefault("text", True)
+    command = [*LOOPSTEER, *map(str, arguments)]
+    return subprocess.run(command, env=variables, capture_output=True, timeout=120, **options)

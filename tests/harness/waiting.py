@@ -1,0 +1,39 @@
+import asyncio
+import inspect
+from contextlib import contextmanager
+
+import pytest
+
+from loopsteer.client import ChangeError
+
+
+async def until(condition, timeout=30):
+    """Waits for a condition, and returns its value."""
+    async with asyncio.timeout(timeout):
+        while True:
+            value = condition()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.02)
+
+
+async def collect(items):
+    return [item async for item in items]
+
+
+async def in_parallel(jobs, at_once=64):
+    jobs = iter(jobs)
+
+    async def work():
+        for job in jobs:
+            await job
+
+    await asyncio.gather(*(work() for _ in range(at_once)))
+
+
+@contextmanager
+def refused(kind, **details):
+    with pytest.raises(ChangeError) as raised:
+        yield raised
+    assert raised.value.kind == kind, raised.value
+    assert {name: getattr(raised.value, name) for name in details} == details

@@ -1,0 +1,94 @@
+import base64
+import json
+
+import pytest
+
+from loopsteer.services.setup import CannotServe, journal_config
+from tests.harness.waiting import collect, refused
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *({"max_age": 10**12}, {"max_msgs": 9}, {"max_bytes": 10**6}, {"max_msgs_per_subject": 9}),
+        *(
+            {"storage": "memory"},
+            {"retention": "interest"},
+            {"deny_delete": False},
+            {"deny_purge": False},
+        ),
+        {"republish": None},
+    ],
+    ids=str,
+)
+async def test_the_service_refuses_a_stream_that_could_drop_records(site, setting):
+    config = journal_config(site.subjects, 1) | setting
+    await site.nats.request(
+        f"$JS.API.STREAM.CREATE.{config['name']}", json.dumps(config).encode(), 10
+    )
+    with pytest.raises(CannotServe, match=f"set {next(iter(setting))} to"):
+        await site.serve()
+    doctor = await site.cli("doctor")
+    assert doctor.returncode == 1
+    assert f"set {next(iter(setting))} to" in doctor.stdout
+
+
+async def test_turn_retention_is_for_good_until_it_is_set(site):
+    ages = []
+    for retention in (None, 7200, None, 0):
+        async with site.replica(turn_retention=retention):
+            ages.append(
+                (await site.nats.jsm().stream_info(site.subjects.turns_stream)).config.max_age
+            )
+    assert ages == [0, 7200, 7200, 0]
+
+
+def garbage(last):
+    return b"\xff not a record"
+
+
+def repeat(last):
+    return last
+
+
+def unchained(last):
+    return last.replace(b'"version":2', b'"version":3').replace(b"loop.a.2", b"loop.a.3")
+
+
+def from_the_future(last):
+    return unchained(last).replace(b".v1", b".v2")
+
+
+@pytest.mark.parametrize("spoil", [garbage, repeat, unchained, from_the_future])
+async def test_a_bad_record_stops_its_loop_and_no_other(site, steer, loop, spoil):
+    await loop.set_mode("review")
+    bad = spoil((await collect(steer.journal()))[-1].stored)
+    await site.nats.jetstream().publish(site.subjects.journal("loop.a"), bad)
+    other = await steer.start("b", definition="assistant")
+
+    for attempt in (
+        loop.set_mode("work"),
+        steer.handle("a"),
+        steer.start("a", definition="assistant"),
+        collect(steer.history("a")),
+        collect(steer.loops()),
+    ):
+        with refused("journal_corrupt", position=4):
+            await attempt
+    assert (await other.set_mode("review")).changed
+    assert (loop.version, (await steer.handle("a", at_version=2)).mode) == (2, "review")
+    assert base64.b64decode((await site.ask("query.history.a"))["records"][2]["corrupt"]) == bad
+    assert (await collect(steer.journal()))[3].stored == bad
+    verify = await site.cli("verify")
+    assert (verify.returncode, "position 4" in verify.stderr, "loop.a" in verify.stderr) == (
+        1,
+        True,
+        True,
+    )
+
+
+async def test_a_corrupt_definition_leaves_its_running_loops_alone(site, steer, loop):
+    await site.nats.jetstream().publish(site.subjects.journal("definition.assistant"), b"{}")
+    with refused("journal_corrupt", position=3):
+        await steer.start("b", definition="assistant")
+    assert (await loop.set_mode("review")).changed
