@@ -1,0 +1,73 @@
+"""The two agent frameworks behind one face, so that every test runs on both."""
+
+import agents
+import pydantic_ai
+
+from loopsteer.client.adapters import openai_agents as openai_adapter
+from loopsteer.client.adapters import pydantic_ai as pydantic_adapter
+
+agents.set_tracing_disabled(True)
+
+
+class PydanticAi:
+    steered = staticmethod(pydantic_adapter.steered)
+
+    def __init__(self, streamed):
+        self.streamed = streamed
+
+    def agent(self, *tools, **options):
+        return pydantic_ai.Agent(tools=tools, **options)
+
+    def own_choices(self):
+        return {
+            "model": "test",
+            "model_settings": {"openai_reasoning_effort": "minimal", "thinking": "low"},
+        }
+
+    def settings(self, **settings):
+        return {"model_settings": settings}
+
+    def with_web_search(self):
+        return pydantic_ai.Agent(
+            capabilities=[pydantic_ai.capabilities.NativeTool(pydantic_ai.WebSearchTool())]
+        )
+
+    async def run(self, agent, history=None, **options):
+        if not self.streamed:
+            return (await agent.run("go", message_history=history, **options)).all_messages()
+        async with agent.run_stream("go", message_history=history, **options) as result:
+            await result.get_output()
+        return result.all_messages()
+
+
+class OpenAiAgents:
+    steered = staticmethod(openai_adapter.steered)
+
+    def __init__(self, streamed):
+        self.streamed = streamed
+
+    def agent(self, *tools, **options):
+        tools = [
+            tool if isinstance(tool, agents.FunctionTool) else agents.function_tool(tool)
+            for tool in tools
+        ]
+        return agents.Agent(**{"name": "agent"} | options, tools=tools)
+
+    def own_choices(self):
+        settings = agents.ModelSettings(reasoning={"effort": "minimal"})
+        return {"run_config": agents.RunConfig(model="other", model_settings=settings)}
+
+    def settings(self, **settings):
+        return {"run_config": agents.RunConfig(model_settings=agents.ModelSettings(**settings))}
+
+    def with_web_search(self):
+        return agents.Agent(name="agent", tools=[agents.WebSearchTool()])
+
+    async def run(self, agent, history=None, **options):
+        given = [*(history or ()), {"role": "user", "content": "go"}]
+        if not self.streamed:
+            return (await agents.Runner.run(agent, given, **options)).to_input_list()
+        result = agents.Runner.run_streamed(agent, given, **options)
+        async for _ in result.stream_events():
+            pass
+        return result.to_input_list()

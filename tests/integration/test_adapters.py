@@ -1,0 +1,342 @@
+"""Each real framework talks HTTP to a mock, and the tests read what the mock received."""
+
+import asyncio
+import json
+
+import agents
+import pytest
+
+from loopsteer.client import (
+    ChangeEffort,
+    ChangeModel,
+    Definition,
+    Mode,
+    Model,
+    ToolLimitExceeded,
+    ToolLimits,
+    TurnInterrupted,
+)
+from loopsteer.client.adapters import CannotEnforce
+from loopsteer.client.adapters.provider import Provider
+from loopsteer.events import EFFORTS
+from tests.harness.frameworks import OpenAiAgents, PydanticAi
+from tests.harness.llm import MockLlm
+from tests.harness.waiting import until
+
+both_apis = pytest.mark.parametrize("api", ["openai", "openai-responses"])
+
+
+@pytest.fixture(params=[PydanticAi, OpenAiAgents])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def framework(request, kind):
+    return kind(request.param == "streamed")
+
+
+@pytest.fixture
+async def llm():
+    async with MockLlm() as llm:
+        yield llm
+
+
+@pytest.fixture
+def start(steer, llm):
+    async def start(
+        api="openai",
+        name="one",
+        tools=("lookup", "helper"),
+        effort="high",
+        efforts=EFFORTS,
+        url=None,
+        **limits,
+    ):
+        provider = "anthropic" if api == "anthropic" else "openai"
+        first, second = (
+            Model(
+                provider=provider,
+                api_format=api,
+                base_url=url or f"{llm.url}/{path}",
+                name=model,
+                efforts=efforts,
+            )
+            for path, model in (("a", name), ("b", "two"))
+        )
+        pay = Mode(
+            name="pay", model="second", effort="low", tools=["refund"], instructions="Pay up."
+        )
+        await steer.define(
+            Definition(
+                name="d",
+                system="Be kind.",
+                model="first",
+                effort=effort,
+                models={"first": first, "second": second},
+                tools=tools,
+                tool_limits=ToolLimits(**limits),
+                modes=[Mode(name="look"), pay],
+                initial_mode="look",
+            )
+        )
+        return await steer.start("a", definition="d")
+
+    return start
+
+
+class Tools:
+    def __init__(self):
+        self.ran, self.running, self.most, self.during = [], 0, 0, None
+
+        async def lookup() -> str:
+            self.ran.append("lookup")
+            self.running += 1
+            self.most = max(self.most, self.running)
+            await (self.during() if self.during else asyncio.sleep(0.01))
+            self.running -= 1
+            return "x" * 1000
+
+        async def refund() -> str:
+            self.ran.append("refund")
+            return "refunded"
+
+        self.both = lookup, refund
+
+
+@pytest.fixture
+def tools():
+    return Tools()
+
+
+@both_apis
+async def test_a_change_in_a_run_waits_for_the_next(steer, start, llm, framework, tools, api):
+    loop, agent = await start(api), framework.agent(*tools.both)
+    tools.during, llm.script = lambda: loop.set_mode("pay"), [["lookup"], ["lookup"]]
+    for _ in range(2):
+        async with framework.steered(loop):
+            await framework.run(agent)
+    seen = [
+        (r.path[:2], r.model, r.effort, r.tools, "Be kind." in r.text, "Pay up." in r.text)
+        for r in llm.requests
+    ]
+    assert seen == [("/a", "one", "high", ["lookup"], True, False)] * 3 + [
+        ("/b", "two", "low", ["refund"], True, True)
+    ]
+    assert {bool(r.body.get("stream")) for r in llm.requests} == {framework.streamed}
+    turn = await anext(steer.turns("a"))
+    assert (turn.served_model, turn.sent_effort) == ("one-served", "high")
+    assert turn.usage == {"requests": 3, "input_tokens": 15, "output_tokens": 6}
+
+
+async def test_a_tool_outside_the_mode_never_runs_when_called_by_name(start, llm, framework, tools):
+    llm.script = [["refund", "lookup"]]
+    async with framework.steered(await start()):
+        await framework.run(framework.agent(*tools.both))
+    assert tools.ran == ["lookup"]
+
+
+async def test_a_nested_agent_obeys_the_same_turn(steer, start, llm, framework, tools):
+    async def helper(input: str) -> str:
+        await framework.run(
+            framework.agent(*tools.both, instructions="I help."), **framework.own_choices()
+        )
+        return "helped"
+
+    llm.script = [["helper"], ["refund", "lookup"]]
+    async with framework.steered(await start(parallel=1)) as turn:
+        await framework.run(framework.agent(helper))
+    assert (tools.ran, turn.budget.calls, turn.budget.iterations) == (["lookup"], 2, 2)
+    assert {(r.model, r.effort) for r in llm.requests} == {("one", "high")}
+    assert "I help." in llm.requests[1].text and "Be kind." in llm.requests[1].text
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("through", ["helper", "transfer_to_child"])
+async def test_handoffs_and_agents_as_tools_obey_it_too(start, llm, tools, streamed, through):
+    framework = OpenAiAgents(streamed)
+    child = framework.agent(*tools.both, name="child", model="other")
+    parent = framework.agent(
+        child.as_tool("helper", "Helps", run_config=agents.RunConfig(model="another")),
+        handoffs=[child],
+    )
+    llm.script = [[through], ["refund", "lookup"]]
+    async with framework.steered(await start()):
+        await framework.run(parent)
+    assert (tools.ran, llm.requests[1].tools, {r.model for r in llm.requests}) == (
+        ["lookup"],
+        ["lookup"],
+        {"one"},
+    )
+
+
+@pytest.mark.parametrize(
+    ("limits", "per_round", "ran"),
+    [({"iterations": 2}, 1, 2), ({"iterations": 12}, 1, 12), ({"calls": 4}, 2, 4)],
+)
+async def test_a_runaway_stops_exactly_at_its_limit(
+    start, llm, framework, tools, limits, per_round, ran
+):
+    llm.script = [["lookup"] * per_round] * 99
+    with pytest.raises(ToolLimitExceeded, match=next(iter(limits))):
+        async with framework.steered(await start(**limits)):
+            await framework.run(framework.agent(*tools.both))
+    assert len(tools.ran) == ran
+
+
+async def test_parallel_calls_and_result_bytes_are_held_to(start, llm, framework, tools):
+    tools.during, llm.script = lambda: until(lambda: tools.most == 2), [["lookup"] * 6]
+    async with framework.steered(await start(parallel=2, result_bytes=256)):
+        await framework.run(framework.agent(*tools.both))
+    assert (tools.most, [len(result) for result in llm.requests[1].results]) == (2, [256] * 6)
+
+
+async def test_a_providers_key_goes_to_no_other_endpoint(start, llm, framework, monkeypatch):
+    for variable in ("API_KEY", "ORG_ID", "PROJECT_ID", "ADMIN_KEY"):
+        monkeypatch.setenv(f"OPENAI_{variable}", "s3cret")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Key: s3cret")
+    loop = await start()
+    for mode in ("look", "pay"):
+        await loop.set_mode(mode)
+        async with framework.steered(loop, keys={f"{llm.url}/a/": "for-a"}):
+            await framework.run(framework.agent())
+    assert [r.headers["authorization"] for r in llm.requests] == ["Bearer for-a", "Bearer none"]
+    assert "s3cret" not in json.dumps([r.headers for r in llm.requests])
+
+
+@pytest.mark.parametrize(
+    ("url", "key"),
+    [("https://api.openai.com/v1/", "s3cret"), ("https://api.openai.com.example.com/v1", None)],
+)
+async def test_the_environments_key_is_for_the_providers_own_endpoint(start, monkeypatch, url, key):
+    monkeypatch.setenv("OPENAI_API_KEY", "s3cret")
+    async with (await start(url=url)).turn() as turn:
+        if key:
+            assert Provider.of(turn, {}).key == key
+        else:
+            with pytest.raises(CannotEnforce, match="no key"):
+                Provider.of(turn, {})
+
+
+@both_apis
+@pytest.mark.parametrize(
+    ("name", "effort", "efforts", "sent"),
+    [
+        ("o3", "none", EFFORTS, "none"),
+        ("unheard-of", "xhigh", None, "xhigh"),
+        ("gpt-4o", "none", None, None),
+    ],
+)
+async def test_the_effort_is_sent_as_it_is_whatever_the_agent_prefers(
+    steer, start, llm, kind, api, name, effort, efforts, sent
+):
+    framework = kind(False)
+    async with framework.steered(await start(api, name, effort=effort, efforts=efforts)):
+        await framework.run(framework.agent(), **framework.own_choices())
+    assert [(r.model, r.effort) for r in llm.requests] == [(name, sent)]
+    assert (await anext(steer.turns("a"))).sent_effort == (sent or "unset")
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_anthropic_gets_the_exact_effort_and_no_stray_token(
+    start, llm, monkeypatch, streamed
+):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "s3cret")
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "s3cret")
+    framework, loop = PydanticAi(streamed), await start("anthropic", "claude-sonnet-4-6")
+    for effort in ("xhigh", "none"):
+        await loop.change(ChangeEffort(effort))
+        async with framework.steered(loop):
+            await framework.run(framework.agent())
+    assert [(r.effort, r.body["thinking"]["type"]) for r in llm.requests] == [
+        ("xhigh", "adaptive"),
+        (None, "disabled"),
+    ]
+    assert "s3cret" not in json.dumps([r.headers for r in llm.requests])
+
+
+@pytest.mark.parametrize(
+    "smuggled",
+    [{"model": "other"}, {"reasoning_effort": "low"}, {"web_search_options": {}}],
+    ids=str,
+)
+async def test_what_is_smuggled_into_the_body_is_never_sent(start, llm, kind, smuggled):
+    framework = kind(False)
+    with pytest.raises(CannotEnforce):
+        async with framework.steered(await start()):
+            await framework.run(framework.agent(), **framework.settings(extra_body=smuggled))
+    assert llm.requests == []
+
+
+async def test_a_provider_side_tool_is_taken_away_or_refused(steer, start, llm, framework):
+    loop = await start("openai-responses", tools=["web_search"])
+    with pytest.raises(CannotEnforce, match="web_search"):
+        async with framework.steered(loop):
+            await framework.run(framework.with_web_search())
+    await loop.set_mode("pay")
+    async with framework.steered(loop):
+        await framework.run(framework.with_web_search())
+    assert [r.tools for r in llm.requests] == [[]]
+
+
+async def test_sealed_reasoning_stays_with_its_endpoint(start, llm, framework, tools):
+    loop, agent, llm.script = (
+        await start("openai-responses", "gpt-5"),
+        framework.agent(*tools.both),
+        [["lookup"]],
+    )
+    async with framework.steered(loop):
+        history = await framework.run(agent)
+    await loop.change(ChangeModel("second"))
+    async with framework.steered(loop):
+        await framework.run(agent, history)
+    _, same, other = llm.requests
+    assert ("sealed-by" in same.text, "sealed-by" in other.text, "fc_c" in other.text) == (
+        True,
+        False,
+        False,
+    )
+    assert (other.results, tools.ran) == (["x" * 1000], ["lookup"])
+
+
+async def test_a_pair_that_pydantic_ai_cannot_send_fails_before_any_request(start, llm, tools):
+    framework = PydanticAi(False)
+    with pytest.raises(Exception, match=r"(?i)responses"):
+        async with framework.steered(await start(name="gpt-5.4")):
+            await framework.run(framework.agent(*tools.both))
+    assert llm.requests == []
+
+
+async def test_an_interrupt_cancels_a_request_in_flight(start, llm, framework):
+    loop, llm.hangs = await start(), True
+
+    async def work():
+        async with framework.steered(loop):
+            await framework.run(framework.agent())
+
+    working = asyncio.create_task(work())
+    await until(lambda: llm.requests)
+    await loop.interrupt()
+    with pytest.raises(TurnInterrupted):
+        await working
+    await until(lambda: not llm.hangs)
+
+
+async def test_a_run_that_outlives_its_turn_is_refused(start, llm, framework):
+    later = asyncio.Event()
+
+    async def stray():
+        await later.wait()
+        await framework.run(framework.agent())
+
+    async with framework.steered(await start()):
+        task = asyncio.create_task(stray())
+    later.set()
+    with pytest.raises(CannotEnforce, match="is over"):
+        await task
+    assert llm.requests == []
+
+
+async def test_outside_a_steered_block_an_agent_is_left_alone(tools):
+    await PydanticAi(False).agent(*tools.both, model="test").run("go")
+    assert sorted(tools.ran) == ["lookup", "refund"]
