@@ -3,13 +3,17 @@ VENV := .venv
 BIN := $(VENV)/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: dev test check chaos bench nats constraints
+.PHONY: dev example asyncapi test check chaos bench nats constraints
 
 dev: $(VENV)/.runtime nats ## Run NATS and the service, with sample loops
 	@$(BIN)/loopsteer dev $(ARGS)
 
+example: $(VENV)/.runtime ## Agents at work on a mock provider; run `make dev` first
+	@$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[pydantic-ai]"
+	@$(BIN)/python examples/outage/run.py $(ARGS)
+
 test: $(VENV)/.dev nats ## Run the tests; ARGS=--docker takes NATS from testcontainers
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 check: $(VENV)/.dev ## ruff, mypy --strict and import-linter
 	$(BIN)/ruff check .
@@ -29,6 +33,9 @@ bench: $(VENV)/.dev nats ## Measure loopsteer beside its peers
 	scripts/get-etcd $(BIN)
 	$(BIN)/pip install -q -c constraints.txt -e ".[bench]"
 	$(BIN)/python -m benchmarks $(ARGS)
+
+asyncapi: $(VENV)/.runtime ## Write docs/asyncapi.json from the Structs
+	$(BIN)/python scripts/asyncapi.py > docs/asyncapi.json
 
 constraints: ## Pin the newest versions that pyproject.toml allows
 	$(PYTHON) -m venv --clear build/pins

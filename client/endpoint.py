@@ -1,6 +1,7 @@
 """Where NATS is, and how to prove who we are. No secret leaves here in a message or a repr."""
 
 import os
+import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,10 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from ..events.errors import ChangeError
 
 DEFAULT_SERVER = "nats://127.0.0.1:4222"
+
+_CREDS = re.compile(
+    rb"BEGIN NATS USER JWT-+\s+[\w.-]+\s.*BEGIN USER NKEY SEED-+\s+SU[A-Z2-7]{56}\s", re.DOTALL
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,12 +95,12 @@ def _url(server: str) -> SplitResult:
 
 
 def _check_creds(path: str) -> None:
-    """nats-py reads a file with no JWT in it for ever."""
+    """nats-py finds out too late, and in words that do not name the file."""
     try:
         text = Path(path).read_bytes()
     except OSError as error:
         message = f"cannot read the credentials file {path}: {error.strerror}"
         raise ChangeError("bad_request", message, field="creds") from None
-    if b"BEGIN NATS USER JWT" not in text or b"BEGIN USER NKEY SEED" not in text:
+    if not _CREDS.search(text):
         message = f"{path} is no NATS credentials file: it needs a user JWT and an nkey seed"
         raise ChangeError("bad_request", message, field="creds")

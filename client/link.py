@@ -117,15 +117,16 @@ class Link:
 
     def _cannot_connect(self, error: Exception) -> ChangeError:
         address = self.endpoint.address
-        if "authorization" in str(error).lower():
-            message = (
-                f"NATS at {address} refused the login; check --creds, or --user and NATS_PASSWORD"
-            )
-            return ChangeError("forbidden", message)
-        if isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError):
-            why = getattr(error, "reason", None) or "the server offers none"
-            message = f"TLS with {address} failed ({why}); check --tls-ca, --tls-cert and --tls-key"
-            return Unavailable("unavailable", message)
+        # A server that turns us away may close the socket before we have read why.
+        hung_up = isinstance(error, ConnectionResetError | BrokenPipeError | nats.errors.Error)
+        if "authorization" in str(error).lower() or (hung_up and self.nats.server_requires("auth")):
+            hint = "check --creds, or --user and NATS_PASSWORD"
+            return ChangeError("forbidden", f"NATS at {address} refused the login; {hint}")
+        tls = isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError)
+        if tls or (hung_up and self.nats.server_requires("tls")):
+            why = getattr(error, "reason", None) or "the server does not take our settings"
+            hint = "check --tls-ca, --tls-cert and --tls-key"
+            return Unavailable("unavailable", f"TLS with {address} failed ({why}); {hint}")
         message = (
             f"no NATS server answers at {address}; run `loopsteer dev`, or set --server or NATS_URL"
         )

@@ -1,13 +1,16 @@
 """nats-py's client, with the faults mended that would cost us a connection or a message."""
 
 import asyncio
-from typing import Any
+from typing import Any, Literal
 
 from nats.aio.client import PING_PROTO, Client
 from nats.aio.msg import Msg
 
 
 class NatsClient(Client):
+    def server_requires(self, what: Literal["auth", "tls"]) -> bool:
+        return bool(self._server_info.get(f"{what}_required"))
+
     # An exception in either of the next two ends nats-py's read loop, for good and in silence,
     # and anyone who may publish chooses the bytes that they parse.
 

@@ -1,0 +1,67 @@
+"""Three agents at work against a mock provider, for you to steer. It needs no API key.
+
+python examples/outage/run.py [PORT]
+"""
+
+import asyncio
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import mock_provider
+from pydantic_ai import Agent
+
+from loopsteer.client import ChangeError, Controller, TurnInterrupted, connect
+from loopsteer.client.adapters.pydantic_ai import steered
+
+clerk = Agent()
+
+
+@clerk.tool_plain
+def lookup(order: int) -> str:
+    return f"looked at order {order}"
+
+
+@clerk.tool_plain
+def refund(order: int) -> str:
+    return f"refunded order {order}"
+
+
+async def work(loop: Controller) -> None:
+    while True:
+        try:
+            async with steered(loop) as turn:
+                result = await clerk.run("See to order 7.")
+        except TurnInterrupted:
+            print(f"{loop.id}: interrupted, starting again", flush=True)
+            continue
+        except ChangeError as refusal:
+            print(f"{loop.id}: {refusal}", flush=True)
+            return
+        setting = f"{turn.mode}, {turn.handle.model_alias}, {turn.effort}"
+        print(f"{loop.id} [{setting}] {result.output}", flush=True)
+        await asyncio.sleep(0.5)
+
+
+async def main(port: int) -> None:
+    mock_provider.start(port)
+    with tempfile.NamedTemporaryFile("w", suffix=".toml") as fleet:
+        fleet.write(Path(__file__).with_name("fleet.toml").read_text().replace("8400", str(port)))
+        fleet.flush()
+        if code := subprocess.call(
+            [sys.executable, "-m", "loopsteer.cli", "apply", fleet.name, "--redefine"]
+        ):
+            sys.exit(code)
+    async with connect() as steer:
+        loops = [
+            await steer.start(f"clerk-{n}", definition="clerk", labels={"env": "demo"})
+            for n in (1, 2, 3)
+        ]
+        await asyncio.gather(*map(work, loops))
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        asyncio.run(main(int(sys.argv[1]) if sys.argv[1:] else 8400))

@@ -1,0 +1,110 @@
+"""Prints the AsyncAPI 3 document, made from the Structs. `make asyncapi` saves it."""
+
+import json
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from loopsteer.events import commands, queries, replies
+from loopsteer.events.record import TYPES, Record
+
+REPLIES: dict[type, type] = {
+    **dict.fromkeys(commands.COMMANDS.values(), replies.LoopDone),
+    commands.Define: replies.DefinitionDone,
+    commands.PublishCatalog: replies.CatalogDone,
+    commands.TurnRenew: replies.TurnRenewal,
+    commands.TurnEnd: replies.Done,
+    commands.SetOverride: replies.OverrideDone,
+    commands.Revert: replies.OverrideDone,
+    queries.GetHandle: replies.HandleReply,
+    queries.ListLoops: replies.LoopsPage,
+    queries.GetVersions: replies.VersionsReply,
+    queries.GetDefinition: replies.DefinitionReply,
+    queries.GetCatalog: replies.CatalogReply,
+    queries.Resolve: replies.RuntimeReply,
+    queries.ResolveTarget: replies.RuntimeReply,
+    queries.GetHistory: replies.HistoryPage,
+    queries.GetJournal: replies.JournalPage,
+    queries.GetTurnJournal: replies.JournalPage,
+    queries.ListTurns: replies.TurnsPage,
+    queries.GetOverride: replies.OverridePage,
+    queries.ListOverrides: replies.OverridesPage,
+}
+PARAMETERS = {
+    "name": {"description": "1 to 128 letters, digits, _ and -"},
+    "actor": {
+        "description": "Who is asking. It may span several tokens, as an e-mail address does"
+    },
+    "kind": {"enum": ["loop", "definition", "catalog", "override"]},
+}
+
+
+def ref(*path: str) -> dict[str, str]:
+    return {"$ref": "#/" + "/".join(path)}
+
+
+def channel(address: str, messages: list[str]) -> dict[str, Any]:
+    used = {name: about for name, about in PARAMETERS.items() if f"{{{name}}}" in address}
+    found = {
+        "address": address,
+        "messages": {m: ref("components", "messages", m) for m in messages},
+    }
+    return found | ({"parameters": used} if used else {})
+
+
+def document() -> dict[str, Any]:
+    answers = [*dict.fromkeys(REPLIES.values()), replies.Refused]
+    shapes = [*REPLIES, *answers]
+    (envelope, *_), schemas = msgspec.json.schema_components(
+        [Record[Any], *shapes, *TYPES], ref_template="#/components/schemas/{name}"
+    )
+    messages = {s.__name__: {"payload": ref("components", "schemas", s.__name__)} for s in shapes}
+    for event, name in TYPES.items():
+        own = {"type": {"const": name}, "data": ref("components", "schemas", event.__name__)}
+        messages[event.__name__] = {
+            "name": name,
+            "payload": {"allOf": [envelope, {"properties": own}]},
+        }
+
+    journalled = [event.__name__ for event, name in TYPES.items() if ".turn." not in name]
+    channels = {
+        "replies": channel("", [answer.__name__ for answer in answers]) | {"address": None},
+        "events": channel("loopsteer.events.{kind}.{name}", journalled),
+        "turns": channel(
+            "loopsteer.turns.{name}", [e.__name__ for e, n in TYPES.items() if ".turn." in n]
+        ),
+    }
+    operations: dict[str, Any] = {
+        name: {"action": "send", "channel": ref("channels", name)} for name in ("events", "turns")
+    }
+    addresses: dict[type, str] = {
+        c: f"cmd.{verb}.{{name}}.{{actor}}" for verb, c in commands.COMMANDS.items()
+    }
+    addresses |= {q: f"query.{what}{'.{name}' * q.named}" for what, q in queries.QUERIES.items()}
+    for request, address in addresses.items():
+        key = "_".join(address.split(".")[:2])
+        channels[key] = channel(f"loopsteer.{address}", [request.__name__])
+        possible = (REPLIES[request].__name__, "Refused")
+        operations[key] = {
+            "action": "receive",
+            "summary": request.__doc__,
+            "channel": ref("channels", key),
+            "reply": {
+                "channel": ref("channels", "replies"),
+                "messages": [ref("channels", "replies", "messages", name) for name in possible],
+            },
+        }
+    return {
+        "asyncapi": "3.0.0",
+        "info": {"title": "loopsteer", "version": version("loopsteer")},
+        "defaultContentType": "application/json",
+        "servers": {"local": {"host": "127.0.0.1:4222", "protocol": "nats"}},
+        "channels": channels,
+        "operations": operations,
+        "components": {"messages": messages, "schemas": schemas},
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(document(), indent=1))

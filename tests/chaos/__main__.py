@@ -1,0 +1,28 @@
+"""The long run of the fault suite: `make chaos`."""
+
+import argparse
+import asyncio
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import uvloop
+
+from tests.chaos.run import run
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--faults", type=int, default=24)
+parser.add_argument("--commands", type=int, default=50_000)
+parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--nats", help="the nats-server program")
+parser.add_argument(
+    "--unsafe", action="store_true", help="take the compare-and-swap out; it must fail"
+)
+options = parser.parse_args()
+
+with tempfile.TemporaryDirectory() as folder:
+    running = run(Path(folder), **vars(options), say=partial(print, flush=True))
+    problems = uvloop.run(asyncio.wait_for(running, 1800))
+print(*problems[:20], f"{len(problems)} violations", sep="\n")
+sys.exit(bool(problems))

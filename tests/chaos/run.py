@@ -1,0 +1,98 @@
+"""One run: load on the shipped cluster, faults meanwhile, and then the check."""
+
+import asyncio
+import random
+import sys
+from collections import Counter
+from contextlib import AsyncExitStack, suppress
+from itertools import cycle, islice
+
+from loopsteer.client.endpoint import Endpoint
+from loopsteer.client.link import Link
+from tests.chaos.faults import KINDS, healthy_leader, inflict
+from tests.chaos.history import violations
+from tests.chaos.load import Load
+from tests.harness.cluster import Cluster
+from tests.harness.processes import LOOPSTEER
+from tests.harness.samples import ASSISTANT
+from tests.harness.waiting import collect, until
+
+LOOPS, CLIENTS, WRITERS_EACH = 16, 4, 8
+UNSAFE = (sys.executable, "-m", "tests.chaos.unsafe_service")
+
+
+async def run(folder, *, faults, commands, seed=1, nats=None, unsafe=False, say=lambda text: None):
+    """Returns what went wrong."""
+    dice = random.Random(seed)
+    load = Load(dice)
+    async with AsyncExitStack() as stack:
+        cluster = stack.enter_context(Cluster(folder, nats, UNSAFE if unsafe else LOOPSTEER))
+        endpoint = Endpoint(
+            server=cluster.url, user="service", password=cluster.passwords["service"]
+        )
+        link = await Link.open(endpoint, "chaos")
+        stack.push_async_callback(link.close)
+        clients = [
+            await stack.enter_async_context(cluster.connect("operator")) for _ in range(CLIENTS)
+        ]
+        steer, views = clients[0], []
+        await steer.define(ASSISTANT)
+        for client in clients:
+            views.append(
+                [await client.start(f"l{n}", definition="assistant") for n in range(LOOPS)]
+            )
+
+        watched = []
+        followers = [
+            asyncio.create_task(job)
+            for job in (_watch(steer, watched), *map(load.follow, views[0]))
+        ]
+        stack.callback(lambda: [follower.cancel() for follower in followers])
+        async with asyncio.TaskGroup() as workers:
+            for client, loops in zip(clients, views, strict=True):
+                workers.create_task(load.read(client, loops))
+                for _ in range(WRITERS_EACH):
+                    workers.create_task(load.write(loops))
+            for how, whom in islice(cycle(KINDS), faults):
+                say(f"{how} {whom}, after {load.commands:,} commands")
+                await inflict(cluster, link, how, whom, dice)
+            await until(lambda: load.commands >= commands, 600)
+            load.running = False
+
+        await healthy_leader(link)
+        entries = await collect(steer.journal())
+        problems = [
+            *load.problems,
+            *violations(load.calls, [e.record for e in entries if e.aggregate.startswith("loop.")]),
+        ]
+        if (verified := await asyncio.to_thread(cluster.run, "auditor", "verify")).returncode:
+            problems.append(f"verify failed: {verified.stderr}")
+        else:
+            latest = {handle.id: handle async for handle in steer.loops()}
+            with suppress(TimeoutError):
+                await until(
+                    lambda: (
+                        watched == entries
+                        and all(v.current == latest[v.id] for vs in views for v in vs)
+                    )
+                )
+            problems += ["the watch differs from the journal"] * (watched != entries)
+            problems += [
+                f"the live Handle of {v.id} is wrong"
+                for vs in views
+                for v in vs
+                if v.current != latest[v.id]
+            ]
+        outcomes, resent = (
+            Counter(call.outcome for call in load.calls),
+            sum(call.resends > 0 for call in load.calls),
+        )
+        say(
+            f"{faults} faults, {load.commands:,} commands, {resent:,} resent by the caller: {dict(outcomes)}"
+        )
+        return problems
+
+
+async def _watch(steer, watched):
+    async for entry in steer.watch(after=0):
+        watched.append(entry)

@@ -1,0 +1,228 @@
+"""The shipped cluster: what each role can do, and what none can."""
+
+import json
+import shutil
+import subprocess
+from contextlib import suppress
+
+import nats
+import nats.errors
+import pytest
+
+from loopsteer.cli.running import SAMPLE
+from loopsteer.client import ChangeModel
+from tests.harness.cluster import COMPOSE, Cluster
+from tests.harness.processes import ROOT, clean_environment
+from tests.harness.waiting import collect, refused, until
+
+pytestmark = pytest.mark.xdist_group("deployment")
+ROLES = ["operator", "agent", "auditor"]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        cluster.add_mirror()
+        assert cluster.run("operator", "apply", SAMPLE).returncode == 0
+        assert (
+            cluster.run("agent", "start", "billing-7", "--definition", "assistant").returncode == 0
+        )
+        yield cluster
+
+
+@pytest.fixture
+async def raw(cluster):
+    """Plain nats-py connections, each with the list of what NATS denied it."""
+    connections = []
+
+    async def raw(user):
+        denied = []
+
+        async def note(error):
+            denied.append(str(error))
+
+        login = {
+            "user": user,
+            "password": cluster.passwords[user],
+            "inbox_prefix": f"_INBOX.{user}",
+        }
+        connections.append(await nats.connect(cluster.url.split(","), error_cb=note, **login))
+        return connections[-1], denied
+
+    yield raw
+    for connection in connections:
+        await connection.close()
+
+
+async def stored(raw):
+    """What the journal, the turns and the mirror hold, once the mirror has caught up."""
+    journal, mirror = (await raw("service"))[0].jsm(), (await raw("mirror"))[0].jsm()
+
+    async def state():
+        infos = [
+            await jsm.stream_info(name)
+            for jsm, name in (
+                (journal, "LOOPSTEER"),
+                (mirror, "LOOPSTEER_MIRROR"),
+                (journal, "LOOPSTEER_TURNS"),
+            )
+        ]
+        states = [
+            (i.state.messages, i.state.bytes, i.state.last_seq, i.config.as_dict()) for i in infos
+        ]
+        return states[0][0] == states[1][0] and states
+
+    return await until(state, 60)
+
+
+async def test_an_agent_runs_its_own_turns_and_steers_nothing(cluster):
+    async with cluster.connect("agent") as steer:
+        loop = await steer.start("billing-7", definition="assistant")
+        async with loop.turn() as turn:
+            assert not turn.stale
+        attempts = [
+            loop.set_mode("review"),
+            loop.change(ChangeModel("fast")),
+            loop.redefine(),
+            loop.stop(),
+            loop.interrupt(),
+        ]
+        attempts += [
+            steer.start("other", definition="assistant"),
+            steer.override("o", all=True, model="fast"),
+        ]
+        attempts += [steer.start("billing-7", definition="assistant", restart=True)]
+        for attempt in attempts:
+            with refused("forbidden"):
+                await attempt
+        assert (
+            await steer.start("billing-7", definition="assistant", mode="review")
+        ).mode == "work"
+
+
+async def test_an_auditor_reads_and_nobody_acts_under_anothers_name(cluster):
+    assert cluster.run("auditor", "verify").returncode == 0
+    for role, actor in (
+        ("auditor", "auditor"),
+        ("auditor", "operator"),
+        ("agent", "operator"),
+        ("operator", "agent"),
+        ("operator", "operator.x"),
+    ):
+        done = cluster.run(role, "stop", "billing-7", "--actor", actor)
+        assert (done.returncode, "[forbidden]" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("role", ROLES)
+async def test_no_role_reads_anothers_replies_or_commands(raw, role):
+    connection, denied = await raw(role)
+    subjects = [
+        ">",
+        "_INBOX.>",
+        "loopsteer.cmd.>",
+        "_R_.>",
+        *(f"_INBOX.{other}.>" for other in ROLES if other != role),
+    ]
+    for subject in subjects:
+        await connection.subscribe(subject)
+    await until(lambda: len(denied) == len(subjects))
+
+
+@pytest.mark.parametrize("role", ROLES)
+async def test_no_role_can_touch_a_record_or_fool_a_live_handle(cluster, raw, role):
+    connection, _ = await raw(role)
+    auditor, _ = await raw("auditor")
+    consumer = {
+        "stream_name": "LOOPSTEER_MIRROR",
+        "config": {"durable_name": "auditor", "ack_policy": "explicit"},
+    }
+    api = "$JS.mirror.API.CONSUMER.{}.LOOPSTEER_MIRROR.auditor"
+    before = await stored(raw)
+    await auditor.request(api.format("CREATE"), json.dumps(consumer).encode(), 20)
+    ack = (await auditor.request(api.format("MSG.NEXT"), b"", 20, old_style=True)).reply
+
+    async with cluster.connect("auditor") as steer:
+        live = await steer.handle("billing-7")
+        handle, last = live.current, (await collect(steer.journal()))[-1]
+        forged = json.loads((await collect(steer.journal()))[1].stored) | {
+            "version": handle.version + 1
+        }
+        forged["prev"] = live._feed.digest
+        targets = [
+            "loopsteer.journal.loop.billing-7",
+            "loopsteer.turns.billing-7",
+            "loopsteer.events.loop.billing-7",
+        ]
+        targets += ["loopsteer.cmd.stop.billing-7.root", "loopsteer-mirror.x"]
+        targets += [
+            f"{prefix}.STREAM.{verb}.{stream}"
+            for prefix in ("$JS.API", "$JS.mirror.API", "$JS.journal.API")
+            for verb in ("DELETE", "PURGE", "UPDATE", "MSG.DELETE")
+            for stream in ("LOOPSTEER", "LOOPSTEER_MIRROR", "LOOPSTEER_TURNS")
+        ]
+        carriers = {
+            "loopsteer.query.handle.billing-7": b"{}",
+            api.format("INFO"): b"",
+            api.format("MSG.NEXT"): b'{"no_wait":true}',
+            ack: b"",
+        }
+        for target in targets:
+            for body in (b"", b'{"seq":1}', json.dumps(forged).encode()):
+                await connection.publish(
+                    target, body, headers={"Nats-Sequence": str(last.position + 1)}
+                )
+            for subject, body in carriers.items():
+                await connection.publish(subject, body, reply=target)
+        await connection.request("loopsteer.query.journal", b"{}", 20)
+        with suppress(nats.errors.Error):
+            await auditor.request(api.format("DELETE"), b"", 20)
+        asked_at = live._feed.confirmed_at
+        await until(lambda: live._feed.confirmed_at > asked_at + 1)
+        assert live.current == handle
+    assert await stored(raw) == before
+
+
+def test_doctor_finds_the_cluster_sound(cluster):
+    for role, streams in (("service", "3, all current"), ("operator", "skipped")):
+        done = cluster.run(role, "doctor")
+        assert (done.returncode, streams in done.stdout) == (0, True), done.stdout
+
+
+def test_the_official_javascript_client_steers_and_reads_a_durable_consumer(cluster, tmp_path):
+    folder = shutil.copytree(
+        ROOT / "examples/javascript", tmp_path / "js", ignore=shutil.ignore_patterns("node_modules")
+    )
+    subprocess.run(
+        ["npm", "install", "--silent", "--no-audit", "--no-fund"], cwd=folder, check=True
+    )
+    passwords = {
+        f"{user.upper()}_PASSWORD": cluster.passwords[user] for user in ("operator", "auditor")
+    }
+    env = clean_environment(NATS_URL=cluster.url, **passwords)
+    first, second = (
+        subprocess.run(
+            ["node", "steer.js", "billing-7", effort],
+            cwd=folder,
+            env=env,
+            check=True,
+            capture_output=True,
+            text=True,
+        ).stdout
+        for effort in ("high", "low")
+    )
+    assert "1 loopsteer.definition.defined.v1" in first
+    assert "3 loopsteer.loop.inference_changed.v1 billing-7 v2 by operator" in first
+    assert second.splitlines() == [
+        "billing-7 is at version 3",
+        "4 loopsteer.loop.inference_changed.v1 billing-7 v3 by operator",
+    ]
+
+
+def test_compose_publishes_only_on_loopback_and_has_no_default_password():
+    for service in COMPOSE["services"].values():
+        assert all(
+            port.startswith("${PUBLISH_ON:-127.0.0.1}:") for port in service.get("ports", ())
+        )
+        assert all(
+            ":?" in value for name, value in service["environment"].items() if "PASSWORD" in name
+        )

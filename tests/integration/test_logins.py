@@ -1,0 +1,131 @@
+"""Passwords, TLS and credentials files, in the service, the client and the command line."""
+
+import base64
+import json
+import os
+import subprocess
+import time
+
+import nkeys
+import pytest
+
+from loopsteer.cli.running import SAMPLE
+from loopsteer.client import connect
+from tests.harness.processes import Nats, Service, loopsteer
+from tests.harness.waiting import refused
+
+PASSWORD = "s3cret/p@ss"
+
+
+async def works_with(spawn, folder, url, **login):
+    options = [
+        word for name, value in login.items() for word in (f"--{name.replace('_', '-')}", value)
+    ]
+    service = spawn(Service(folder, url, *options))
+    assert loopsteer("apply", SAMPLE, *options, url=url).returncode == 0
+    async with connect(url, **login) as steer:
+        loop = await steer.start("a", definition="assistant")
+    assert "s3cret" not in service.output
+    return loop.updated_by
+
+
+@pytest.mark.parametrize("in_url", [True, False])
+async def test_user_and_password(spawn, tmp_path, in_url):
+    nats = spawn(Nats(tmp_path, f'authorization {{ user: ana, password: "{PASSWORD}" }}'))
+    url = nats.url.replace("//", "//ana:s3cret%2Fp%40ss@") if in_url else nats.url
+    login = {} if in_url else {"user": "ana", "password": PASSWORD}
+    assert await works_with(spawn, tmp_path, url, **login) == "ana"
+
+
+@pytest.mark.parametrize("command", ["ls", "serve", "doctor"])
+def test_no_error_repeats_a_password(spawn, tmp_path, command):
+    nats = spawn(Nats(tmp_path, "authorization { user: ana, password: right }"))
+    for login, code in (
+        ("ana:s3cret@", 1),
+        ("s3cret@", 1),
+        ("ana:s3cret/x@", 2),
+        ("ana:4/s3cret@", 2),
+        ("ana:s3cret,x@", 2),
+    ):
+        done = loopsteer(command, url=nats.url.replace("//", f"//{login}"))
+        assert (
+            done.returncode,
+            done.stderr.count("\n"),
+            "s3cret" in done.stdout + done.stderr,
+        ) == (code, 1, False), done.stderr
+
+
+async def test_mutual_tls(spawn, tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
+    subprocess.run(
+        [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key],
+        check=True,
+        capture_output=True,
+    )
+    nats = spawn(
+        Nats(
+            tmp_path,
+            f'tls {{ cert_file: "{cert}", key_file: "{key}", ca_file: "{cert}", verify: true }}',
+        )
+    )
+    await works_with(spawn, tmp_path, nats.url, tls_ca=cert, tls_cert=cert, tls_key=key)
+    untrusted = loopsteer("ls", url=nats.url)
+    assert (untrusted.returncode, "--tls-ca" in untrusted.stderr) == (3, True)
+
+
+def keypair(prefix):
+    return nkeys.from_seed(bytearray(nkeys.encode_seed(os.urandom(32), prefix)))
+
+
+def token(issuer, subject, claims):
+    def encoded(data):
+        return base64.urlsafe_b64encode(data).rstrip(b"=")
+
+    names = {"iss": issuer.public_key.decode(), "sub": subject.public_key.decode()}
+    body = names | {
+        "iat": int(time.time()),
+        "jti": "x",
+        "name": "test",
+        "nats": claims | {"version": 2},
+    }
+    signed = b".".join(
+        encoded(json.dumps(part).encode()) for part in ({"typ": "JWT", "alg": "ed25519-nkey"}, body)
+    )
+    return (signed + b"." + encoded(issuer.sign(signed))).decode()
+
+
+async def test_a_credentials_file(spawn, tmp_path):
+    operator, user = keypair(nkeys.PREFIX_BYTE_OPERATOR), keypair(nkeys.PREFIX_BYTE_USER)
+    system, account = keypair(nkeys.PREFIX_BYTE_ACCOUNT), keypair(nkeys.PREFIX_BYTE_ACCOUNT)
+    free = dict.fromkeys(["subs", "data", "payload"], -1)
+    limits = free | dict.fromkeys(
+        ["conn", "mem_storage", "disk_storage", "streams", "consumer"], -1
+    )
+    accounts = {system: {"type": "account"}, account: {"type": "account", "limits": limits}}
+    preload = "\n".join(
+        f"{a.public_key.decode()}: {token(operator, a, claims)}" for a, claims in accounts.items()
+    )
+    config = (
+        f"operator: {token(operator, operator, {'type': 'operator'})}\nsystem_account: {system.public_key.decode()}\n"
+        f"resolver: MEMORY\nresolver_preload {{\n{preload}\n}}"
+    )
+    nats = spawn(Nats(tmp_path, config))
+    sections = {
+        "NATS USER JWT": token(account, user, {"type": "user"} | free),
+        "USER NKEY SEED": user.seed.decode(),
+    }
+    creds = tmp_path / "user.creds"
+    creds.write_text(
+        "".join(
+            f"-----BEGIN {name}-----\n{text}\n------END {name}------\n\n"
+            for name, text in sections.items()
+        )
+    )
+    await works_with(spawn, tmp_path, nats.url, creds=creds)
+
+    for broken in ("s3cret", creds.read_text().replace(user.seed.decode(), "s3cret")):
+        creds.write_text(broken)
+        with refused("bad_request", field="creds") as raised:
+            await connect(nats.url, creds=creds).__aenter__()
+        assert "s3cret" not in str(raised.value)
