@@ -22,6 +22,8 @@ from .stream import PAUSE, TRANSIENT, WAIT, ApiReply, Stored, Stream
 
 _NANOSECONDS = 1_000_000_000
 BATCH, BATCH_BYTES = 4096, 4 * limits.MESSAGE
+_PAGE_BYTES = limits.MESSAGE + 4096  # one message of any size, with its subject and headers
+_FEW = 64
 
 Sink = Callable[[int, str, bytes], None]  # position, subject, data
 
@@ -131,21 +133,28 @@ async def read(
     pulled: list[Stored] = []
     while after < until:
         try:
-            async with consuming(
-                stream, subject, after, lambda *m: pulled.append(Stored(*m))
-            ) as consumer:
-                while after < until:
-                    pulled.clear()
-                    if not await consumer.pull(min(batch, until - after), limits.MESSAGE + 4096, 0):
-                        following = await stream.next_position(subject, after)
-                        if following is None or following > until:
-                            return
-                        raise NoAnswer  # the consumer sits on a replica that lags
-                    for stored in pulled:
-                        if stored.position > until:
-                            return
-                        if stored.position > after:
-                            yield stored
-                            after = stored.position
+            # On a cluster a consumer costs a round of consensus, so a few records are not worth one.
+            if min(batch, until - after) > _FEW:
+                async with consuming(
+                    stream, subject, after, lambda *m: pulled.append(Stored(*m))
+                ) as consumer:
+                    while after < until and await consumer.pull(
+                        min(batch, until - after), _PAGE_BYTES, 0
+                    ):
+                        for stored in pulled:
+                            if stored.position > until:
+                                return
+                            if stored.position > after:
+                                yield stored
+                                after = stored.position
+                        pulled.clear()
+            # The leader has the last word, since a consumer may sit on a replica that lags.
+            if after < until:
+                following = await stream.following(subject, after)
+                if following is None or following.position > until:
+                    return
+                yield following
+                after = following.position
         except TRANSIENT:
+            pulled.clear()
             await asyncio.sleep(PAUSE)

@@ -57,6 +57,7 @@ class _Ack(ApiReply):
 
 class _Message(msgspec.Struct):
     seq: int = 0
+    subject: str = ""
     data: bytes = b""
 
 
@@ -124,15 +125,16 @@ class Stream:
                     raise ChangeError("journal_corrupt", message, position=position) from None
                 await asyncio.sleep(PAUSE)
 
-    async def next_position(self, subject: str, after: int) -> int | None:
-        """Of the subject's first message after a position, as the leader has it."""
+    async def following(self, subject: str, after: int) -> Stored | None:
+        """The subject's first message after a position, as the leader has it."""
         try:
             request = {"seq": after + 1, "next_by_subj": subject}
-            return (await self.call("STREAM.MSG.GET.{}", request, _Got)).message.seq
+            found = (await self.call("STREAM.MSG.GET.{}", request, _Got)).message
         except ApiError as error:
             if error.code == _NO_MESSAGE:
                 return None
             raise
+        return Stored(found.seq, found.subject, found.data)
 
     async def append(self, subject: str, data: bytes, expect: dict[str, str] | None = None) -> int:
         """The new position. Raises NoAnswer if the message may be stored, now or later.
