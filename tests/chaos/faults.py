@@ -29,8 +29,7 @@ async def healthy_leader(link):
     return await until(ask, 120)
 
 
-async def inflict(cluster, link, how, whom, dice):
-    leader = await healthy_leader(link)
+async def inflict(cluster, leader, how, whom, dice):
     victims = {
         "leader": [cluster.nodes[leader]],
         "follower": [node for name, node in cluster.nodes.items() if name != leader],

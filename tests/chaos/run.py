@@ -53,9 +53,15 @@ async def run(folder, *, faults, commands, seed=1, nats=None, unsafe=False, say=
                 workers.create_task(load.read(client, loops))
                 for _ in range(WRITERS_EACH):
                     workers.create_task(load.write(loops))
-            for how, whom in islice(cycle(KINDS), faults):
+            for number, (how, whom) in enumerate(islice(cycle(KINDS), faults), 1):
+                await until(
+                    lambda number=number: load.commands >= commands * number / (faults + 1), 600
+                )
+                with load.resting():  # on two cores, a node cannot catch up under full load
+                    leader = await healthy_leader(link)
+                await asyncio.sleep(0.5)
                 say(f"{how} {whom}, after {load.commands:,} commands")
-                await inflict(cluster, link, how, whom, dice)
+                await inflict(cluster, leader, how, whom, dice)
             await until(lambda: load.commands >= commands, 600)
             load.running = False
 

@@ -6,14 +6,33 @@ from collections import Counter
 from datetime import timedelta
 from itertools import count
 
-from loopsteer.client import ChangeEffort, ChangeModel
+import pytest
+
+from loopsteer.client import ChangeEffort, ChangeModel, connect
 from loopsteer.events.commands import Start
 from loopsteer.events.queries import GetHandle
 from loopsteer.events.replies import HandleReply, LoopDone
 from loopsteer.events.value import now
-from tests.harness.processes import Process
-from tests.harness.samples import numbered
+from tests.harness.processes import Nats, Process, Service
+from tests.harness.samples import ASSISTANT, numbered
 from tests.harness.waiting import collect, in_parallel, until
+
+
+@pytest.fixture
+def nats(spawn, tmp_path):
+    return spawn(Nats(tmp_path / "nats"))
+
+
+@pytest.fixture
+def replicas(spawn, tmp_path, nats):
+    return [spawn(Service(tmp_path, nats.url)) for _ in range(2)]
+
+
+@pytest.fixture
+async def steer(nats, replicas):
+    async with connect(nats.url, actor="ana") as steer:
+        await steer.define(ASSISTANT)
+        yield steer
 
 
 async def test_no_acknowledged_change_is_lost_doubled_or_hidden_by_a_kill(nats, replicas, steer):

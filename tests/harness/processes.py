@@ -105,6 +105,6 @@ class Service(Process):
 def loopsteer(*arguments, url=None, env=None, **options):
     """Runs the command line to its end."""
     variables = clean_environment(**({"NATS_URL": url} if url else {}) | (env or {}))
-    options.setdefault("text", True)
+    options = {"text": True, "timeout": 120} | options
     command = [*LOOPSTEER, *map(str, arguments)]
-    return subprocess.run(command, env=variables, capture_output=True, timeout=120, **options)
+    return subprocess.run(command, env=variables, capture_output=True, **options)

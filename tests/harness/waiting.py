@@ -37,3 +37,17 @@ def refused(kind, **details):
         yield raised
     assert raised.value.kind == kind, raised.value
     assert {name: getattr(raised.value, name) for name in details} == details
+
+
+async def stuck(loop, **options):
+    """A turn that runs until it is interrupted."""
+    entered = asyncio.Event()
+
+    async def run():
+        async with loop.turn(**options):
+            entered.set()
+            await asyncio.Event().wait()
+
+    task = asyncio.create_task(run())
+    await entered.wait()
+    return task

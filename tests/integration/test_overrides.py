@@ -11,8 +11,7 @@ from loopsteer.services.sweeper import Sweeper
 from tests.harness import override_model as model
 from tests.harness.proxy import Proxy
 from tests.harness.samples import ASSISTANT, BALANCED, GATEWAY, MANAGED, WORKER
-from tests.harness.waiting import collect, in_parallel, refused, until
-from tests.integration.test_turns import stuck
+from tests.harness.waiting import collect, in_parallel, refused, stuck, until
 
 FAILOVER = {"labels": {"env": "prod"}, "when_model": "balanced", "model": "backup"}
 

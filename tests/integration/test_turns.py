@@ -14,21 +14,7 @@ from loopsteer.client import (
 from loopsteer.projections import turns as book
 from tests.harness.proxy import Proxy
 from tests.harness.samples import ASSISTANT
-from tests.harness.waiting import collect, refused, until
-
-
-async def stuck(loop, **options):
-    """A turn that runs until it is interrupted."""
-    entered = asyncio.Event()
-
-    async def run():
-        async with loop.turn(**options):
-            entered.set()
-            await asyncio.Event().wait()
-
-    task = asyncio.create_task(run())
-    await entered.wait()
-    return task
+from tests.harness.waiting import collect, refused, stuck, until
 
 
 async def outcomes(steer):

@@ -1,0 +1,36 @@
+"""Runs the benchmarks that are named, or all of them, and prints one Markdown table."""
+
+import sys
+
+import uvloop
+
+from benchmarks import commands, incidents, scale
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        *(commands.against_peers, commands.two_replicas, incidents.override),
+        *(
+            scale.journal_size,
+            scale.turn_memory,
+            scale.audit_memory,
+            incidents.recovery,
+            incidents.failover,
+        ),
+    )
+}
+
+
+async def main(names: list[str]) -> None:
+    if unknown := set(names) - BENCHMARKS.keys():
+        sys.exit(f"there is no benchmark {unknown.pop()}; there are {', '.join(BENCHMARKS)}")
+    print(
+        "| Work | loopsteer | Other side | Ratio | Target | Met |\n|---|---|---|---|---|---|",
+        flush=True,
+    )
+    for name in names or BENCHMARKS:
+        async for *cells, met in BENCHMARKS[name]():
+            print("|", " | ".join([*cells, "yes" if met else "**no**"]), "|", flush=True)
+
+
+uvloop.run(main(sys.argv[1:]))

@@ -1,0 +1,221 @@
+"""Throughput and latency of commands, on a fleet of 1,000 loops."""
+
+import subprocess
+import sys
+import urllib.request
+from collections.abc import AsyncIterator
+from functools import partial
+from resource import RUSAGE_CHILDREN, getrusage
+from time import perf_counter
+from timeit import timeit
+
+import aetcd
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.measure import (
+    Latency,
+    Operation,
+    Rate,
+    Row,
+    alternating,
+    at_least,
+    at_most,
+    latency,
+    rate,
+)
+from benchmarks.peers.stock import Stock
+from benchmarks.rig import Rig, new_rig
+from tests.harness.processes import Process, free_port
+
+LOOPS, MANY, FEW = 1000, 12_000, 1500
+
+
+async def against_peers() -> AsyncIterator[Row]:
+    async with new_rig() as rig:
+        service = rig.service()
+        await rig.start_loops(LOOPS)
+        await rig.change(0)
+        size = await rig.last_record_size()
+        await rig.add_stream("relay")
+        relay, relayed = rig.peer("relay", size), partial(rig.change, prefix="relay")
+
+        etcd, stock = await _etcd(rig, size), Stock(rig.folder, LOOPS, size)
+        rates = await alternating(
+            {
+                "ours": lambda: rate(rig.change, MANY, LOOPS, service.pid),
+                "relay": lambda: rate(relayed, MANY, LOOPS, relay.pid),
+                "etcd": lambda: rate(etcd, MANY // 3, LOOPS),
+                "stock eventsourcing": lambda: rate(stock.change, MANY // 3, LOOPS),
+            }
+        )
+        ours = rates.pop("ours")
+        for (peer, theirs), target in zip(rates.items(), (0.5, 1, 1), strict=True):
+            yield at_least(
+                f"Accepted changes, against {peer}",
+                ours,
+                theirs,
+                ours.per_second / theirs.per_second,
+                target,
+            )
+
+        steer = await rig.client()
+        loop = await steer.controller("l0")
+
+        async def until_seen(_: int) -> None:
+            """Ends when both the reply and the Handle are there, so it errs against us."""
+            version = loop.version
+            await rig.change(0)
+            if loop.version == version:
+                await anext(loop.updates())
+
+        async def turn(_: int) -> None:
+            async with loop.turn():
+                pass
+
+        times = await alternating(
+            {
+                "seen": lambda: latency(until_seen, FEW, 1, service.pid),
+                "relay": lambda: latency(relayed, FEW, 1, relay.pid),
+                "turn": lambda: latency(turn, FEW, 1, service.pid),
+            }
+        )
+        seen, trip = times["seen"], times["relay"]
+        yield at_most(
+            "Command to a live Handle, p50, against a relay trip",
+            seen,
+            trip,
+            seen.p50 / trip.p50,
+            2,
+        )
+        yield at_most(
+            "The same, p99", f"{seen.p99:.2f} ms", f"{trip.p99:.2f} ms", seen.p99 / trip.p99, 3
+        )
+        yield at_most(
+            "A turn's start and end, against a relay trip",
+            times["turn"],
+            trip,
+            times["turn"].p50 / trip.p50,
+            5,
+        )
+
+        stats, handle = steer._caller.link.nats.stats, loop.current
+        sent_before = stats["out_msgs"]
+        live, plain = (
+            timeit(read, number=10**6) * 1e3 for read in (lambda: loop.model, lambda: handle.model)
+        )
+        sent = stats["out_msgs"] - sent_before
+        yield Row(
+            "Reading loop.model, against a plain field",
+            f"{live:.0f} ns, {sent} messages",
+            f"{plain:.0f} ns",
+            "-",
+            "no I/O",
+            sent == 0,
+        )
+
+        show = [sys.executable, "-m", "loopsteer.cli", "show", "l1", "--server", rig.nats.url]
+        imports = [sys.executable, "-c", "import nats, msgspec, typer, rich.table"]
+        runs = await alternating(
+            {"show": partial(_whole, show), "imports": partial(_whole, imports)}
+        )
+        yield at_most(
+            "loopsteer show, against its imports",
+            *runs.values(),
+            runs["show"].p50 / runs["imports"].p50,
+            1.5,
+        )
+
+
+async def two_replicas() -> AsyncIterator[Row]:
+    async with new_rig() as rig:
+        ports = free_port(), free_port()
+        first = rig.service("--http-port", ports[0])
+        await rig.start_loops(LOOPS)
+        appends = {"stored": 0.0, "conflict": 0.0}
+
+        async def with_two() -> Rate:
+            second = rig.service("--http-port", ports[1])
+            before = _appends(ports)
+            measured = await rate(rig.change, MANY, LOOPS, first.pid, second.pid)
+            for outcome, total in _appends(ports).items():
+                appends[outcome] += total - before[outcome]
+            second.stop()
+            return measured
+
+        rates = await alternating(
+            {"two": with_two, "one": lambda: rate(rig.change, MANY, LOOPS, first.pid)}
+        )
+        yield at_least(
+            "Two replicas, against one",
+            *rates.values(),
+            rates["two"].per_second / rates["one"].per_second,
+            0.8,
+        )
+        share = appends["conflict"] / sum(appends.values())
+        yield at_most(
+            "Their conflicts, against their appends",
+            f"{appends['conflict']:,.0f}",
+            f"{sum(appends.values()):,.0f}",
+            share,
+            0.05,
+        )
+
+
+def _appends(ports: tuple[int, int]) -> dict[str, float]:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    pages = [opener.open(f"http://127.0.0.1:{port}/metrics").read().decode() for port in ports]
+    families = [
+        f
+        for page in pages
+        for f in text_string_to_metric_families(page)
+        if f.name == "loopsteer_appends"
+    ]
+    return {
+        outcome: sum(
+            s.value for family in families for s in family.samples if s.labels["outcome"] == outcome
+        )
+        for outcome in ("stored", "conflict")
+    }
+
+
+async def _etcd(rig: Rig, size: int) -> Operation:
+    port, peers = free_port(), f"http://127.0.0.1:{free_port()}"
+    clients = f"http://127.0.0.1:{port}"
+    command = [
+        "etcd",
+        "--data-dir",
+        rig.folder / "etcd",
+        "--listen-client-urls",
+        clients,
+        "--advertise-client-urls",
+        clients,
+    ]
+    command += [
+        "--listen-peer-urls",
+        peers,
+        "--initial-advertise-peer-urls",
+        peers,
+        "--initial-cluster",
+        f"default={peers}",
+    ]
+    rig.start(Process(command, rig.folder / "etcd.log", "ready to serve client requests"))
+    client = aetcd.Client("127.0.0.1", port, options={"grpc.enable_http_proxy": 0})
+    await rig.enter(client)
+
+    async def change(loop: int) -> None:
+        key = b"l%d" % loop
+        found = await client.get(key)
+        unchanged = client.transactions.mod(key) == (found.mod_revision if found else 0)
+        swapped, _ = await client.transaction(
+            [unchanged], [client.transactions.put(key, b"x" * size)], []
+        )
+        assert swapped
+
+    return change
+
+
+async def _whole(command: list[str]) -> Latency:
+    began, cpu = perf_counter(), sum(getrusage(RUSAGE_CHILDREN)[:2])
+    subprocess.run(command, check=True, capture_output=True)
+    took = (perf_counter() - began) * 1e3
+    return Latency(took, took, (sum(getrusage(RUSAGE_CHILDREN)[:2]) - cpu) * 1e6)
