@@ -1,5 +1,7 @@
 """Throughput and latency of commands, on a fleet of 1,000 loops."""
 
+import asyncio
+import compileall
 import subprocess
 import sys
 import urllib.request
@@ -25,7 +27,7 @@ from benchmarks.measure import (
 )
 from benchmarks.peers.stock import Stock
 from benchmarks.rig import Rig, new_rig
-from tests.harness.processes import Process, free_port
+from tests.harness.processes import ROOT, Process, free_port
 
 LOOPS, MANY, FEW = 1000, 12_000, 1500
 
@@ -60,13 +62,15 @@ async def against_peers() -> AsyncIterator[Row]:
 
         steer = await rig.client()
         loop = await steer.controller("l0")
+        updates = loop.updates()
 
-        async def until_seen(_: int) -> None:
-            """Ends when both the reply and the Handle are there, so it errs against us."""
-            version = loop.version
-            await rig.change(0)
-            if loop.version == version:
-                await anext(loop.updates())
+        async def next_version() -> float:
+            await anext(updates)
+            return perf_counter()
+
+        async def until_seen(_: int) -> float:
+            seen, _reply = await asyncio.gather(next_version(), rig.change(0))
+            return seen
 
         async def turn(_: int) -> None:
             async with loop.turn():
@@ -113,7 +117,9 @@ async def against_peers() -> AsyncIterator[Row]:
             sent == 0,
         )
 
-        show = [sys.executable, "-m", "loopsteer.cli", "show", "l1", "--server", rig.nats.url]
+        for package in ("events", "projections", "client", "cli"):
+            compileall.compile_dir(ROOT / package, quiet=1)  # as an installed package is
+        show = ["loopsteer", "show", "l1", "--server", rig.nats.url]
         imports = [sys.executable, "-c", "import nats, msgspec, typer, rich.table"]
         runs = await alternating(
             {"show": partial(_whole, show), "imports": partial(_whole, imports)}

@@ -81,9 +81,10 @@ async def rate(operation: Operation, count: int, loops: int, *pids: int) -> Rate
 
 
 async def latency(operation: Operation, count: int, loops: int, *pids: int) -> Latency:
+    """An operation that has more to do after what is timed returns when that ended."""
     times, cpu = [], cpu_of(*pids)
     for number in range(count):
         began = perf_counter()
-        await operation(number * 7919 % loops)
-        times.append((perf_counter() - began) * 1e3)
+        ended = await operation(number * 7919 % loops)
+        times.append(((ended if isinstance(ended, float) else perf_counter()) - began) * 1e3)
     return Latency(median(times), quantiles(times, n=100)[98], (cpu_of(*pids) - cpu) / count * 1e6)

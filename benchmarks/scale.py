@@ -27,6 +27,7 @@ from loopsteer.client import ChangeEffort, ChangeModel
 from loopsteer.events.record import digest, encode
 from tests.harness.processes import LOOPSTEER, Nats, loopsteer
 from tests.harness.samples import ASSISTANT
+from tests.harness.waiting import until
 from tests.harness.world import World
 
 LOOPS, FEW = 100_000, 1000
@@ -46,8 +47,8 @@ class Boot(NamedTuple):
 
 async def journal_size() -> AsyncIterator[Row]:
     async with new_rig() as large, new_rig() as small:
-        records = _fill(large, LOOPS)
-        _fill(small, LOOPS // 10)
+        records = await _fill(large, LOOPS)
+        await _fill(small, LOOPS // 10)
 
         async def replica() -> Boot:
             began, service = perf_counter(), large.service()
@@ -122,7 +123,7 @@ async def audit_memory() -> AsyncIterator[Row]:
     peaks = []
     for records in (1_000_000, 100_000):
         async with new_rig() as rig:
-            _fill(rig, 1000, records // 1000)
+            await _fill(rig, 1000, records // 1000)
             rig.service()
             export = rig.folder / "again.jsonl"
             peaks.append(
@@ -170,7 +171,7 @@ async def _milliseconds(rig: Rig, loop: str) -> float:
     return (perf_counter() - began) * 1e3
 
 
-def _fill(rig: Rig, loops: int, records_each: int = 9) -> int:
+async def _fill(rig: Rig, loops: int, records_each: int = 9) -> int:
     """Restores a made-up journal, through a server that does not sync. Returns its length."""
     export = rig.folder / "export.jsonl"
     with export.open("wb") as file:
@@ -182,6 +183,7 @@ def _fill(rig: Rig, loops: int, records_each: int = 9) -> int:
     quick.stop()
     (rig.folder / "nats/nats.conf").write_text(config)
     rig.nats.start()
+    await until(lambda: rig.connection.stats["reconnects"] and rig.connection.is_connected)
     return total
 
 

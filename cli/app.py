@@ -1,23 +1,23 @@
 """The commands, in the order that `--help` lists them."""
 
+import sys
+from importlib import import_module
+
 import typer
 
-from . import apply, audit, doctor, history, loops, overrides, running, views
-from .invocation import Action, as_command
+from .invocation import as_command
 
-_PANELS: dict[str, list[Action]] = {
-    "Run": [running.dev, running.serve, running.mirror, doctor.doctor],
-    "Steer": [apply.apply, loops.start, loops.set_, loops.interrupt, loops.stop],
-    "Steer a fleet": [overrides.override, overrides.revert, overrides.overrides],
-    "Look": [views.show, views.ls, views.watch, history.turns, views.resolve],
-    "Audit": [
-        history.history,
-        history.explain,
-        audit.export,
-        audit.checkpoint,
-        audit.verify,
-        audit.restore,
-    ],
+_PANELS = {
+    "Run": "running.dev running.serve running.mirror doctor.doctor",
+    "Steer": "apply.apply loops.start loops.set_ loops.interrupt loops.stop",
+    "Steer a fleet": "overrides.override overrides.revert overrides.overrides",
+    "Look": "views.show views.ls views.watch history.turns views.resolve",
+    "Audit": "history.history history.explain audit.export audit.checkpoint audit.verify audit.restore",
+}
+_COMMANDS = {
+    path.partition(".")[2].rstrip("_"): (panel, *path.split("."))
+    for panel, paths in _PANELS.items()
+    for path in paths.split()
 }
 
 
@@ -30,7 +30,10 @@ def main() -> None:
         add_completion=False,
         pretty_exceptions_enable=False,  # they print local variables, passwords among them
     )
-    for panel, functions in _PANELS.items():
-        for function in functions:
-            app.command(function.__name__.rstrip("_"), rich_help_panel=panel)(as_command(function))
+    app.callback()(lambda: None)  # stays a group of commands, even with only one loaded
+    # Loading them all would take longer than most of them run.
+    for name in _COMMANDS.keys() & sys.argv[1:2] or _COMMANDS:
+        panel, module, function = _COMMANDS[name]
+        action = getattr(import_module(f".{module}", __package__), function)
+        app.command(name, rich_help_panel=panel)(as_command(action))
     app(prog_name="loopsteer")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import nats.errors
+from faststream import AckPolicy
 from faststream.nats import NatsBroker
 from nats.aio.client import Client
 from nats.aio.msg import Msg
@@ -29,6 +30,7 @@ class Broker(NatsBroker):
                 f"{subjects.prefix}.{sort}.>",
                 queue=subjects.prefix,
                 no_reply=True,
+                ack_policy=AckPolicy.MANUAL,
                 pending_bytes_limit=64 * limits.MESSAGE,
             )
             for sort in ("cmd", "query")
