@@ -188,7 +188,7 @@ async def _fill(rig: Rig, loops: int, records_each: int = 9) -> int:
 
 
 def _journal(loops: int, records_each: int) -> Iterator[bytes]:
-    """Each loop has labels of its own. One more has as many records as there are loops, and one 10."""
+    """Each loop has labels of its own. Of two more, one has `loops` records and one has 10."""
     world = World(ASSISTANT)
     world.start()
     for item in (

@@ -12,7 +12,9 @@ _PANELS = {
     "Steer": "apply.apply loops.start loops.set_ loops.interrupt loops.stop",
     "Steer a fleet": "overrides.override overrides.revert overrides.overrides",
     "Look": "views.show views.ls views.watch history.turns views.resolve",
-    "Audit": "history.history history.explain audit.export audit.checkpoint audit.verify audit.restore",
+    "Audit": (
+        "history.history history.explain audit.export audit.checkpoint audit.verify audit.restore"
+    ),
 }
 _COMMANDS = {
     path.partition(".")[2].rstrip("_"): (panel, *path.split("."))

@@ -152,11 +152,12 @@ def _around_the_change(before: str | None, after: str | None) -> Iterator[str | 
         if text is None or len(text) <= _SHOWN:
             yield text
         else:
-            yield f"{'…' * bool(start)}{text[start : start + _SHOWN]}{'…' * (len(text) > start + _SHOWN)}"
+            end = start + _SHOWN
+            yield "…" * bool(start) + text[start:end] + "…" * (len(text) > end)
 
 
 async def _behind(steer: Steer, applied: list[Applied]) -> dict[str, int]:
-    """The running loops on older revisions, each with the revision of its definition that is due."""
+    """The running loops on older revisions, each with the definition revision that is due."""
     latest = {(item.kind, item.name): item.revision for item in applied}
 
     def due(handle: Handle) -> int | None:

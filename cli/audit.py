@@ -116,7 +116,8 @@ async def verify(
         say(f"Not proved: a chain cannot show {unseen}. Pass --checkpoint for that.")
         return
     say(
-        f"Proved: the first {covered:,} are, byte for byte, those of the checkpoint of {when(known.taken_at)}."
+        f"Proved: the first {covered:,} are, byte for byte, "
+        f"those of the checkpoint of {when(known.taken_at)}."
     )
     if verifier.records > covered:
         say(f"Not proved: among the {verifier.records - covered:,} since then, {unseen}.")

@@ -113,7 +113,7 @@ def _catalog(name: str, tables: Any, models: Mapping[str, Model]) -> RuntimeCata
 
 
 def _with_targets(entry: Any, models: Mapping[str, Model]) -> Any:
-    """Replaces each target that is an alias of [models]. What is misshapen is left for `convert`."""
+    """Replaces each target that is an alias of [models]. Anything misshapen is left as it is."""
     options = entry.get("models") if isinstance(entry, dict) else None
     for option in options if isinstance(options, list) else ():
         if isinstance(option, dict) and isinstance(option.get("target"), str):

@@ -143,7 +143,10 @@ def _turn_rows(turn: TurnReport) -> list[tuple[str, str]]:
     return [
         (
             "turn",
-            f"{turn.turn} by {turn.actor}, {when(turn.started_at)}{ended}: {turn.outcome or 'open'}",
+            (
+                f"{turn.turn} by {turn.actor}, {when(turn.started_at)}{ended}: "
+                f"{turn.outcome or 'open'}"
+            ),
         ),
         ("pinned", f"version {turn.version}, record {turn.record_hash}"),
         ("served by", turn.served_model or "not reported"),

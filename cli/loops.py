@@ -168,12 +168,14 @@ class _Report:
             )
             what = what or (None if done.changed else "nothing to change")
             say(
-                f"{handle.id} {state}{f': {what}' if what else ''}{' (dry run)' if self.dry_run else ''}"
+                f"{handle.id} "
+                f"{state}{f': {what}' if what else ''}{' (dry run)' if self.dry_run else ''}"
             )
             print_differences(changes)
             if done.hidden_by:
                 say(
-                    f"Its own selection is hidden by the override {listed(done.hidden_by)}, until that ends."
+                    f"Its own selection is hidden by the override {listed(done.hidden_by)}, "
+                    "until that ends."
                 )
         adopted = None
         try:

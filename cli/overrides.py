@@ -202,7 +202,10 @@ async def _follow(steer: Steer, first: OverrideReport, wait: float | None) -> Ov
 def _print_counts(report: OverrideReport, carried_before: int, in_turn: Sequence[str]) -> None:
     waiting = f"still in a turn {report.in_turn:,}"
     if report.active:
-        counts = f"applied {report.applied:,}, adopted {report.adopted:,}, {waiting}, refused {report.refused:,}"
+        counts = (
+            f"applied {report.applied:,}, adopted {report.adopted:,}, {waiting}, "
+            f"refused {report.refused:,}"
+        )
         say(f"Matched {counted(report.matched, 'loop')}: {counts}")
     else:
         say(f"Removed from {counted(carried_before, 'loop')}; {waiting}")

@@ -55,7 +55,7 @@ class Sheet:
 
 
 def as_text(cell: str) -> str:
-    """A leading apostrophe keeps a cell text. Control characters but tab and line ends are spelt out."""
+    """A leading apostrophe keeps a cell text. Tabs and line ends stay; other controls do not."""
     cell = (
         "".join(c if c in "\t\r\n" else safe(c) for c in cell) if not cell.isprintable() else cell
     )

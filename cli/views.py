@@ -53,7 +53,8 @@ async def show(
         )
     if query.at_time and not cli.json:
         say(
-            f"At {when(query.at_time, 'auto')} ({query.at_time.astimezone().isoformat(' ', 'seconds')} here):"
+            f"At {when(query.at_time, 'auto')} "
+            f"({query.at_time.astimezone().isoformat(' ', 'seconds')} here):"
         )
     async with cli.connect() as steer:
         handle = (await steer.query(query, HandleReply, loop)).handle

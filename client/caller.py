@@ -127,7 +127,8 @@ class Caller:
         if isinstance(failure, NoResponders):
             return _NoService(
                 "unavailable",
-                f"no loopsteer service listens under the prefix {self.subjects.prefix} at {address}; "
+                f"no loopsteer service listens under the prefix {self.subjects.prefix} at "
+                f"{address}; "
                 "run `loopsteer serve`",
             )
         state = "closed" if self.link.closed.is_set() else "lost"

@@ -102,7 +102,7 @@ class Controller(LiveHandle):
     async def interrupt(
         self, *, outdated: bool = False, wait: float | None = None, **options: Unpack[Options]
     ) -> LoopDone:
-        """Cancels the open turns; with `outdated`, only those on another setting than the loop's."""
+        """Cancels the open turns; with `outdated`, only those on another setting."""
         return await self._send(commands.Interrupt(outdated=outdated, **options), wait)
 
     async def stop(self, *, wait: float | None = None, **options: Unpack[Options]) -> LoopDone:
@@ -112,7 +112,7 @@ class Controller(LiveHandle):
     async def see_through(
         self, done: LoopDone, wait: float | None, interrupt: bool = False, reason: str | None = None
     ) -> LoopDone:
-        """What `wait` and `interrupt` add to a command. It is committed, so nothing here refuses."""
+        """What `wait` and `interrupt` add to a command. It is committed, so this never refuses."""
         try:
             if interrupt:
                 await self.interrupt(outdated=True, reason=reason)

@@ -66,7 +66,10 @@ class Endpoint:
             if cert:
                 context.load_cert_chain(cert, _given(self.tls_key, "NATS_KEY"))
         except OSError as error:
-            message = f"cannot load the TLS files ({error.strerror}); check their paths, and that they are PEM"
+            message = (
+                f"cannot load the TLS files ({error.strerror}); check their paths, "
+                "and that they are PEM"
+            )
             raise ChangeError("bad_request", message, field="tls") from None
         return context
 

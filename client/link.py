@@ -112,7 +112,10 @@ class Link:
         except (nats.errors.Error, OSError, ValueError) as error:
             raise self._cannot_connect(self._last_error or error) from None
         if "permissions violation" in str(self._last_error):
-            message = f"NATS does not let this user read replies on {self._inboxes}.>; allow it to subscribe there"
+            message = (
+                f"NATS does not let this user read replies on {self._inboxes}.>; "
+                "allow it to subscribe there"
+            )
             raise ChangeError("forbidden", message)
 
     def _cannot_connect(self, error: Exception) -> ChangeError:
@@ -146,7 +149,10 @@ class Link:
             # nats-py lowers the text. The server denies in order, so it is the oldest such request.
             for subject, answer in self._pending.values():
                 if f'"{subject.lower()}"' in text and not answer.done():
-                    message = f"NATS does not let this user publish to {subject}; check --actor and its role"
+                    message = (
+                        f"NATS does not let this user publish to {subject}; "
+                        "check --actor and its role"
+                    )
                     answer.set_exception(ChangeError("forbidden", message))
                     break
 

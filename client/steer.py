@@ -86,7 +86,7 @@ async def connect(
 
 
 class Steer(Overrides):
-    """Any call raises ChangeError if refused. A command raises OutcomeUnknown if nobody can tell."""
+    """A call raises ChangeError if refused, and a command OutcomeUnknown if nobody can tell."""
 
     def __init__(self, caller: Caller, feeds: Feeds, turns: TurnKeeper) -> None:
         self._caller = caller
@@ -169,7 +169,7 @@ class Steer(Overrides):
         mode: str | None = None,
         model: str | None = None,
     ) -> AsyncIterator[Handle]:
-        """The Handles that match, by id. After the last, raises `journal_corrupt` if any loop is."""
+        """The Handles that match, by id. At the end, raises `journal_corrupt` if any loop is."""
         corrupt = None
         query = queries.ListLoops(labels=labels, definition=definition, mode=mode, model=model)
         async for page in self.loop_pages(query):
@@ -256,7 +256,7 @@ class Steer(Overrides):
     def watch(
         self, *, after: int | None = None, journal_id: str | None = None
     ) -> AsyncIterator[Entry]:
-        """Every record after a position, once and in order, through any outage; by default from now.
+        """Every record after a position, once and in order, through any outage; else from now.
 
         With the `journal_id` saved beside the position, a restored journal is `journal_replaced`.
         """

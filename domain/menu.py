@@ -40,7 +40,10 @@ class Menu:
     def alias(self, alias: str) -> Model:
         if alias not in self.models:
             known = [*self.models]
-            message = f"{self.definition.name} has no model {quoted(alias)}; its models are {listed(known)}"
+            message = (
+                f"{self.definition.name} has no model {quoted(alias)}; "
+                f"its models are {listed(known)}"
+            )
             raise ChangeError("invalid_model", message, field="model", cause="alias", allowed=known)
         return self.models[alias]
 

@@ -1,4 +1,7 @@
-"""A parent starts two workers on different harnesses. First: loopsteer apply examples/workers.toml"""
+"""A parent starts two workers on different harnesses.
+
+First: loopsteer apply examples/workers.toml
+"""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""The check that every reader of the journal makes: does this record follow its aggregate's last?"""
+"""What every reader of the journal checks: does this record follow its aggregate's last?"""
 
 from typing import Any
 

@@ -9,14 +9,14 @@ from .verification import Checkpoint, Verifier
 
 
 def export_lines(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
-    """Each record's line number and bytes. Blank lines and line ends of any kind are passed over."""
+    """Each record's line number and bytes. Blank lines and CRLF line ends are passed over."""
     for number, line in enumerate(lines, 1):
         if stored := line.removeprefix(BOM_UTF8).strip():
             yield number, stored
 
 
 def replay(lines: Iterable[bytes], checkpoint: Checkpoint | None = None) -> Iterator[Record[Any]]:
-    """The records of an export opened in binary mode. Raises VerificationError at the first fault."""
+    """The records of an export opened in binary mode. Raises VerificationError at a fault."""
     verifier = Verifier(checkpoint, unit="line")
     for number, stored in export_lines(lines):
         yield verifier.add(number, stored)

@@ -91,7 +91,8 @@ class Verifier:
     def _compare(self, checkpoint: Checkpoint, where: str) -> None:
         if checkpoint.digest != self._running.hexdigest():
             raise VerificationError(
-                f"the {self.records:,} records up to {where} are not the ones in the checkpoint. Their "
+                f"the {self.records:,} records up to {where} are not the ones in the "
+                "checkpoint. Their "
                 "chains hold, so an aggregate's last record was changed, or an aggregate was "
                 "rewritten, reordered or removed; one digest cannot say which"
             )

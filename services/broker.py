@@ -18,7 +18,7 @@ from ..events.subjects import Subjects
 
 
 class Broker(NatsBroker):
-    """Hands each raw request on. FastStream's own decoding is lenient, and sends no reply on error."""
+    """Hands each raw request on. FastStream decodes leniently, and sends no reply on error."""
 
     def __init__(
         self, link: Link, subjects: Subjects, accept: Callable[[Msg], Awaitable[None]]

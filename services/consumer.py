@@ -47,7 +47,7 @@ class Consumer:
         self._batch: asyncio.Future[None] = asyncio.Future()
 
     async def pull(self, count: int, size: int, linger: float) -> int:
-        """Feeds the sink up to `count` messages, waiting `linger` s for them. Returns how many came."""
+        """Feeds the sink up to `count` messages, within `linger` s. Returns how many came."""
         before = self._delivered
         self._wanted, self._batch = before + count, asyncio.Future()
         wait = {"expires": int(linger * _NANOSECONDS)} if linger else {"no_wait": True}
@@ -129,11 +129,11 @@ async def consuming(
 async def read(
     stream: Stream, subject: str, after: int, until: int, batch: int = BATCH
 ) -> AsyncGenerator[Stored, None]:
-    """The messages of `subject` after one position and up to another. Tries until it is cancelled."""
+    """The messages of `subject` after one position, up to another. Tries until cancelled."""
     pulled: list[Stored] = []
     while after < until:
         try:
-            # On a cluster a consumer costs a round of consensus, so a few records are not worth one.
+            # On a cluster a consumer costs a round of consensus, too much for a few records.
             if min(batch, until - after) > _FEW:
                 async with consuming(
                     stream, subject, after, lambda *m: pulled.append(Stored(*m))

@@ -53,7 +53,10 @@ async def stream_findings(link: Link, subjects: Subjects) -> AsyncIterator[Findi
 def _replica_fault(info: StreamInfo) -> str | None:
     name, copies = info.config["name"], info.config["num_replicas"]
     if info.cluster.name and copies < 3:
-        return f"{copies} on a cluster, so one node's loss stops it; run `nats stream edit {name} --replicas 3`"
+        return (
+            f"{copies} on a cluster, so one node's loss stops it; "
+            f"run `nats stream edit {name} --replicas 3`"
+        )
     if behind := [peer.name for peer in info.cluster.replicas if peer.is_down]:
         return f"{', '.join(behind)} is down or behind; start it, or check its disk and routes"
     return None

@@ -147,7 +147,10 @@ class Journal:
         if version == trail.latest.version:
             return trail.latest
         if not 1 <= version < trail.latest.version:
-            message = f"{trail.latest.subject} has the versions 1 to {trail.latest.version}, not {version}"
+            message = (
+                f"{trail.latest.subject} has the versions 1 to {trail.latest.version}, "
+                f"not {version}"
+            )
             raise ChangeError("unknown_version", message, version=trail.latest.version)
         return decode_record(await self.stored_at(trail, version))
 

@@ -119,7 +119,10 @@ def _write_config(program: str, port: int, data: Path) -> str | None:
         if version < (2, 10)
         else "can lose data in a crash"
     )
-    return f"nats-server {'.'.join(map(str, version))} {lack}; `loopsteer serve` needs 2.10.23 or newer"
+    return (
+        f"nats-server {'.'.join(map(str, version))} {lack}; "
+        "`loopsteer serve` needs 2.10.23 or newer"
+    )
 
 
 async def _listening(process: asyncio.subprocess.Process, log: Path) -> int:

@@ -31,7 +31,7 @@ async def restore(
     records: Iterator[bytes],
     advance: Callable[[int], None],
 ) -> int:
-    """Returns how many records it added. Those that the journal already holds must be the first ones."""
+    """Returns how many records it added. Those already in the journal must be the first ones."""
     if fault := server_fault(link):
         raise CannotServe(fault)
     await _require_no_service(link, subjects)

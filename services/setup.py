@@ -91,7 +91,10 @@ def server_version(link: Link) -> str:
 def server_fault(link: Link) -> str | None:
     version = link.nats.connected_server_version
     if (version.major, version.minor, version.patch) < OLDEST_SERVER:
-        return f"nats-server {server_version(link)} can lose acknowledged writes; upgrade to 2.10.23 or newer"
+        return (
+            f"nats-server {server_version(link)} can lose acknowledged writes; "
+            "upgrade to 2.10.23 or newer"
+        )
     if link.nats.max_payload < limits.MESSAGE:
         return "the server's max_payload is under 1MB, too small for a page; raise it to 1MB"
     return None
@@ -143,7 +146,10 @@ async def open_stream(link: Link, config: dict[str, Any]) -> tuple[Stream, Strea
 
 
 def no_jetstream(link: Link) -> Unavailable:
-    message = f"NATS at {link.endpoint.address} has no JetStream for this user; start nats-server with -js"
+    message = (
+        f"NATS at {link.endpoint.address} has no JetStream for this user; "
+        "start nats-server with -js"
+    )
     return Unavailable("unavailable", message)
 
 
@@ -183,5 +189,8 @@ async def prepare(
 def _too_few_replicas(info: StreamInfo, wanted: int) -> str | None:
     name, found = info.config["name"], info.config["num_replicas"]
     if found < wanted:
-        return f"the stream {name} has {found} of {wanted} replicas; run `nats stream edit {name} --replicas {wanted}`"
+        return (
+            f"the stream {name} has {found} of {wanted} replicas; "
+            f"run `nats stream edit {name} --replicas {wanted}`"
+        )
     return None

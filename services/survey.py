@@ -146,7 +146,7 @@ class Surveyor:
                 yield name, trail
 
     async def _open_turns(self) -> list[tuple[str, list[Setting]]]:
-        """What each loop's open turns pinned. Read after the loops, so that no racing turn is missed."""
+        """What each loop's open turns pinned. Read after the loops, so no racing turn is missed."""
         await self._turns.follower.caught_up()
         open_turns = sorted(self._turns.book.all_open(now()))
         await self._journal.follower.caught_up()

@@ -61,7 +61,7 @@ class TurnCommands:
         return LoopDone(changed=True, handle=handle)
 
     async def renew(self, loop: str, command: TurnRenew, stamp: Stamp) -> TurnRenewal:
-        """An interrupted turn's lease runs out, so an agent that ignores it blocks nothing for long."""
+        """An interrupted turn's lease runs out, so an agent cannot ignore it for long."""
         turn = await self._find(await self._fresh(loop), command, stamp)
         interrupted = (loop, command.turn) in self._journal.interrupted
         lapsed = not turn.is_open(now())

@@ -32,7 +32,7 @@ class TurnLog:
         self._subjects = subjects
 
     async def append(self, loop: str, event: TurnEvent, stamp: Stamp) -> None:
-        """Sends it until it is stored. The fold ignores a repeat, so no compare-and-swap is needed."""
+        """Sends it until it is stored. The fold ignores a repeat, so it needs no expectation."""
         if stamp.dry_run:
             return
         record = stamp.record(

@@ -32,7 +32,7 @@ class Writer:
 
 
 class Lane:
-    """The right to write to one aggregate on this replica. Compare-and-swap guards against others."""
+    """The right to write to one aggregate on this replica. Compare-and-swap stops others."""
 
     def __init__(self, writer: Writer, aggregate: str) -> None:
         self._writer = writer
@@ -60,7 +60,7 @@ class Lane:
         await self._journal.follower.reached(self._appended)
 
     async def commit(self, stamp: Stamp, decide: Decide) -> Record[Any] | None:
-        """The command's record, be it from an earlier attempt; None if there is nothing to change."""
+        """The command's record, be it from an earlier attempt; None if nothing is to change."""
         while True:
             await self.settled()
             trail = self._journal.find(self._aggregate)

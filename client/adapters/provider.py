@@ -120,7 +120,8 @@ def _effort(turn: Turn, model: Model, api: Api) -> str | None:
     if turn.effort != NO_EFFORT:
         if api == "anthropic" and model.caps.thinking_dialect == "budget":
             raise CannotEnforce(
-                f"{quoted(model.name)} takes a token budget, which is no effort; use the effort none"
+                f"{quoted(model.name)} takes a token budget, which is no effort; "
+                "use the effort none"
             )
         return turn.effort
     # Others reject the field, while a model that reasons would go on doing so without it.

@@ -122,7 +122,7 @@ class _Obey(AbstractCapability[Any]):
         return result if (clipped := budget.clip(text)) is text else clipped
 
     def _settings(self, own: ModelSettings | None) -> ModelSettings:
-        """The providers' own settings: the unified `thinking` is changed in silence to fit a model."""
+        """The providers' own settings: the unified `thinking` is silently bent to fit a model."""
         provider = self.governed.provider
         settings = {
             name: value for name, value in (own or {}).items() if name not in _EFFORT_SETTINGS

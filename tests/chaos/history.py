@@ -31,7 +31,8 @@ def violations(calls, records):
         found = [(r.subject, r.version, _setting(r)) for r in by_id.get(call.command_id, ())]
         if call.outcome == "applied":
             if found != [(call.loop, call.version, call.wanted)]:
-                yield f"{'applied twice' if len(found) > 1 else 'lost or torn'}: {call}; the journal has {found}"
+                what = "applied twice" if len(found) > 1 else "lost or torn"
+                yield f"{what}: {call}; the journal has {found}"
         elif found:
             yield f"not acknowledged, yet applied: {call}"
         if call.command_id and call.valid and call.outcome not in ("applied", "version_conflict"):

@@ -94,7 +94,8 @@ async def run(folder, *, faults, commands, seed=1, nats=None, unsafe=False, say=
             sum(call.resends > 0 for call in load.calls),
         )
         say(
-            f"{faults} faults, {load.commands:,} commands, {resent:,} resent by the caller: {dict(outcomes)}"
+            f"{faults} faults, {load.commands:,} commands, {resent:,} resent by the caller: "
+            f"{dict(outcomes)}"
         )
         return problems
 

@@ -194,5 +194,8 @@ def test_on_a_terminal_export_shows_progress_and_keeps_its_output_clean(loopstee
 
 
 def test_looking_at_a_loop_imports_neither_the_rules_nor_the_service():
-    check = "import sys, loopsteer.cli.app, loopsteer.cli.views; sys.exit(bool({'eventsourcing', 'faststream'} & {*sys.modules}))"
+    check = (
+        "import sys, loopsteer.cli.app, loopsteer.cli.views; sys.exit(bool({'eventsourcing', "
+        "'faststream'} & {*sys.modules}))"
+    )
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0

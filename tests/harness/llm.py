@@ -25,7 +25,7 @@ class Request:
 
 
 class MockLlm:
-    """`script` lists the answers to give, each a list of tool names to call; then it says "done"."""
+    """`script` lists the answers, each a list of tool names to call; then it says "done"."""
 
     def __init__(self):
         self.requests, self.script, self.hangs = [], [], False
@@ -64,7 +64,10 @@ class MockLlm:
                     f"{name}data: {json.dumps(e)}\n\n"
                     for name, e in zip(named, events, strict=True)
                 )
-            head = f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: {len(text)}\r\nConnection: close"
+            head = (
+                f"HTTP/1.1 200 OK\r\nContent-Type: {kind}\r\nContent-Length: "
+                f"{len(text)}\r\nConnection: close"
+            )
             writer.write(f"{head}\r\n\r\n{text}".encode())
         writer.close()
 
@@ -119,10 +122,17 @@ def _responses(model, calls, number):
         "output_tokens_details": {"reasoning_tokens": 0},
     }
     whole = {
-        "id": f"resp_{number}", "object": "response", "created_at": 1, "model": model, "status": "completed",
-        "output": [thought, *(called or [said])], "parallel_tool_calls": True, "tool_choice": "auto", "tools": [],
+        "id": f"resp_{number}",
+        "object": "response",
+        "created_at": 1,
+        "model": model,
+        "status": "completed",
+        "output": [thought, *(called or [said])],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
         "usage": {"input_tokens": 5, "output_tokens": 2, "total_tokens": 7} | details,
-    }  # fmt: skip
+    }
     events = [
         {
             "type": "response.created",

@@ -1,4 +1,4 @@
-"""The rules for overrides, written plainly and apart from the product, for the sample definition."""
+"""The rules for overrides on the sample definition, plainly and apart from the product."""
 
 from loopsteer.events import EFFORTS
 

@@ -1,4 +1,4 @@
-"""The rules without a server: decisions go through the JSON codec, as the journal would take them."""
+"""The rules without a server: decisions go through the JSON codec, as in the journal."""
 
 from collections import defaultdict
 

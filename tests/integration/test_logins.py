@@ -57,7 +57,10 @@ def test_no_error_repeats_a_password(spawn, tmp_path, command):
 
 async def test_mutual_tls(spawn, tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
+    make = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj "
+        "/CN=test"
+    )
     subprocess.run(
         [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key],
         check=True,
@@ -107,7 +110,8 @@ async def test_a_credentials_file(spawn, tmp_path):
         f"{a.public_key.decode()}: {token(operator, a, claims)}" for a, claims in accounts.items()
     )
     config = (
-        f"operator: {token(operator, operator, {'type': 'operator'})}\nsystem_account: {system.public_key.decode()}\n"
+        f"operator: {token(operator, operator, {'type': 'operator'})}\nsystem_account: "
+        f"{system.public_key.decode()}\n"
         f"resolver: MEMORY\nresolver_preload {{\n{preload}\n}}"
     )
     nats = spawn(Nats(tmp_path, config))
