@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
-from ..client import ChangeError, NotAdopted, Steer, Unavailable
+from ..client import ChangeError, LoopsteerError, NotAdopted, Steer
 from ..events.override import LoopRefusal, Move, OverrideReport, Parts, Terms
 from ..events.replies import OverrideDone, OverridePage
 from ..events.value import now
@@ -120,11 +120,22 @@ async def revert(
 
 async def overrides(cli: Invocation) -> None:
     """List the overrides, and how far each has come."""
-    async with cli.connect() as steer:
-        reports = [report async for report in steer.overrides()]
+    reports = []
+    try:
+        async with cli.connect() as steer:
+            async for report in steer.overrides():
+                reports.append(report)
+    except ChangeError:
+        if reports and not cli.json:
+            _print_overrides(reports)  # those that are not corrupt
+        raise
     if cli.json:
         print_json({"ok": True, "overrides": reports})
-        return
+    else:
+        _print_overrides(reports)
+
+
+def _print_overrides(reports: Sequence[OverrideReport]) -> None:
     print_table(
         ("OVERRIDE", "STATUS", "MATCHED", "APPLIED", "ADOPTED", "REFUSED", "BY", "TERMS", "REASON"),
         (
@@ -167,7 +178,7 @@ async def _see_through(
                 if report.refused
                 else ()
             )
-        except Unavailable as error:
+        except LoopsteerError as error:
             raise NotAdopted(f"the service will go on by itself, but for now {error}", ()) from None
     failed = report.active and (report.refused > 0 or report.matched == 0)
     if cli.json:

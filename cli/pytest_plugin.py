@@ -32,14 +32,9 @@ class LoopsteerServer:
 @pytest.fixture
 def loopsteer_server(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[LoopsteerServer]:
     """A loopsteer of this test's own, with an empty journal. `connect()` finds it by NATS_URL."""
-    for variable in (
-        "NATS_CREDS",
-        "NATS_USER",
-        "NATS_PASSWORD",
-        "NATS_CA",
-        "NATS_CERT",
-        "NATS_KEY",
-    ):
+    from ..client.endpoint import LOGIN_VARIABLES
+
+    for variable in LOGIN_VARIABLES:
         monkeypatch.delenv(variable, raising=False)
     command = [
         *_LOOPSTEER,

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..client import Steer, connect
-from ..client.endpoint import DEFAULT_SERVER, Endpoint
+from ..client.endpoint import DEFAULT_SERVER, LOGIN_VARIABLES, Endpoint
 from ..client.link import Link
 from ..events import limits
 from ..events.queries import GetJournal
@@ -57,6 +57,8 @@ async def dev(
     from ..services.replica import Settings
 
     log_as_json(logging.WARNING)
+    for variable in LOGIN_VARIABLES:  # they are meant for another server
+        os.environ.pop(variable, None)
     subjects, stop = cli.subjects, _stop_on_signal()
     with unfit_as_failure():
         async with local_server(port, data) as server:

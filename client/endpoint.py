@@ -12,6 +12,7 @@ from ..events.errors import ChangeError
 
 DEFAULT_SERVER = "nats://127.0.0.1:4222"
 
+LOGIN_VARIABLES = ("NATS_CREDS", "NATS_USER", "NATS_PASSWORD", "NATS_CA", "NATS_CERT", "NATS_KEY")
 _CREDS = re.compile(
     rb"BEGIN NATS USER JWT-+\s+[\w.-]+\s.*BEGIN USER NKEY SEED-+\s+SU[A-Z2-7]{56}\s", re.DOTALL
 )

@@ -13,7 +13,7 @@ from time import monotonic
 import nats.errors
 from nats.aio.msg import Msg
 
-from ..events.errors import Unavailable
+from ..events.errors import ChangeError, Unavailable
 from ..events.queries import GetJournal
 from .caller import Caller
 from .reading import Entry, journal_page
@@ -42,6 +42,9 @@ async def follow(caller: Caller, after: int | None, journal_id: str | None) -> A
         _, page = await journal_page(
             caller, GetJournal(after=after, limit=1, journal_id=journal_id)
         )
+        if after is not None and after > page.head:
+            message = f"position {after} is past the journal's last, {page.head}; is it another's?"
+            raise ChangeError("journal_replaced", message, field="after")
         cursor, journal_id = page.head if after is None else after, page.journal_id
         while not caller.link.closed.is_set():
             try:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from typing import NamedTuple
 
-from ..events.commands import TurnCommand, TurnEnd
+from ..events.commands import TurnCommand
 from ..events.errors import ChangeError, OutcomeUnknown, Unavailable
 from ..events.replies import Reply
 from .caller import Caller
@@ -70,8 +70,6 @@ class Outbox:
         except ChangeError as refusal:
             if refusal.kind == "durable_append_failed":
                 return False
-            never_ran = isinstance(command, TurnEnd) and command.outcome == "withdrawn"
-            if not never_ran:
-                log.error("turn %s of %s could not be recorded: %s", key.turn, key.loop, refusal)
-                self.unrecorded.append(key)
+            log.error("turn %s of %s could not be recorded: %s", key.turn, key.loop, refusal)
+            self.unrecorded.append(key)
         return True

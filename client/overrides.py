@@ -10,7 +10,7 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from ..events.commands import Revert, SetOverride
-from ..events.errors import Unavailable
+from ..events.errors import ChangeError, LoopsteerError
 from ..events.override import LoopRefusal, OverrideReport, Parts, Select
 from ..events.queries import GetOverride, ListOverrides
 from ..events.replies import OverrideDone, OverridePage, OverridesPage
@@ -80,9 +80,14 @@ class Overrides:
             await asyncio.sleep(min(0.05 + 4 * (monotonic() - asked_at), 0.5))
 
     async def overrides(self) -> AsyncIterator[OverrideReport]:
+        """By name. At the end, raises `journal_corrupt` if any override is."""
+        corrupt = None
         async for page in pages(self._caller, ListOverrides(), OverridesPage):
+            corrupt = corrupt or page.corrupt
             for report in page.overrides:
                 yield report
+        if corrupt:
+            raise ChangeError.of(corrupt[0])
 
     async def _send(
         self, name: str, command: SetOverride | Revert, wait: float | None
@@ -91,7 +96,7 @@ class Overrides:
         if wait is None or command.dry_run:
             return done
         give_up, in_turn = monotonic() + wait, tuple[str, ...]()
-        with suppress(Unavailable):
+        with suppress(LoopsteerError):  # it is committed, so nothing here is its refusal
             async for page in self.override_progress(name):
                 report, in_turn = page.override, page.in_turn
                 if report.settled:

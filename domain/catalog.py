@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-from ..events.catalog import HARNESS_MANAGED, CatalogEntry, ModelOption, Runtime
+from ..events.catalog import HARNESS_MANAGED, CatalogEntry, CatalogPublished, ModelOption, Runtime
 from ..events.errors import RuntimeCatalogError, listed
 from ..events.model import NO_EFFORT
 from ..events.parsing import convert
@@ -32,6 +32,14 @@ class RuntimeCatalog:
         given = [e if isinstance(e, CatalogEntry) else convert(e, CatalogEntry) for e in entries]
         object.__setattr__(self, "entries", checked(given))
         object.__setattr__(self, "digest", catalog_digest(self.entries))
+
+    @classmethod
+    def stored(cls, published: CatalogPublished) -> Self:
+        """A catalog from its record, which today's checks do not judge again."""
+        catalog = cls()
+        object.__setattr__(catalog, "entries", published.entries)
+        object.__setattr__(catalog, "digest", published.digest)
+        return catalog
 
     def entries_for(self, agent: str) -> tuple[CatalogEntry, ...]:
         return tuple(entry for entry in self.entries if entry.agent_type == agent)

@@ -25,7 +25,6 @@ class Fleet:
         self._corrupt = corrupt  # by aggregate: those whose latest revision cannot be known
         self._definitions: dict[str, list[BoundDefinition]] = {}
         self._published: dict[str, list[CatalogPublished]] = {}
-        self._catalogs: dict[Revision, RuntimeCatalog] = {}
         self._menus: dict[tuple[Revision, Pin | None], Menu] = {}
 
     def fold(self, record: Record[Any]) -> None:
@@ -60,9 +59,7 @@ class Fleet:
 
     def catalog(self, name: str, revision: int | None = None) -> tuple[Revision, RuntimeCatalog]:
         found, published = self.published(name, revision)
-        if found not in self._catalogs:
-            self._catalogs[found] = RuntimeCatalog(published.entries)
-        return found, self._catalogs[found]
+        return found, RuntimeCatalog.stored(published)
 
     def pin(self, agent: str, choice: RuntimeChoice) -> Pin:
         """Resolves a choice in its catalog's latest revision."""

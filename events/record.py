@@ -102,11 +102,25 @@ def decode_record(stored: bytes) -> Record[Any]:
 def _decode_event(type_name: str, data: bytes) -> Event:
     if type_name not in _CLASSES:
         raise ValueError(f"its type {quoted(type_name)} is unknown to this release")
-    return msgspec.json.decode(data, type=_CLASSES[type_name])
+    event = msgspec.json.decode(data, type=_CLASSES[type_name])
+    if isinstance(event, loop.Basis):  # its labels are often its own, but the rest is not
+        for field in (
+            "mode",
+            "model",
+            "effort",
+            "model_alias",
+            "runtime",
+            "definition",
+            "modes",
+            "pin",
+        ):
+            force_setattr(event, field, _first_equal(getattr(event, field)))
+    return event
 
 
 # A fleet runs on few settings, so equal events share one object: less to decode, and to hold.
 _decode_shared = lru_cache(maxsize=4096)(_decode_event)
+_first_equal = lru_cache(maxsize=256)(lambda value: value)
 
 
 def digest(stored: bytes) -> str:

@@ -84,6 +84,7 @@ class OverridePage(Page, frozen=True, kw_only=True):
 
 class OverridesPage(Page, frozen=True, kw_only=True):
     overrides: tuple[OverrideReport, ...]
+    corrupt: tuple[Problem, ...]  # overrides that cannot be listed
     next: str | None
 
 

@@ -8,15 +8,21 @@ from typing import Any, NamedTuple
 from ..events.record import Record
 from ..events.turn import TurnEnded, TurnEvent, TurnReport, TurnStarted, TurnState
 
-_REMEMBERED = 10_000  # closed turns, so that a resent start or end is known as such
+_REMEMBERED = 5000  # closed turns, so that a resent start or end is known as such
 
 
 class Turn(NamedTuple):
     position: int  # of its first record
-    actor: str
-    first_command_id: str
-    last_command_id: str
-    latest: TurnEvent
+    first: Record[TurnEvent]
+    last: Record[TurnEvent]
+
+    @property
+    def latest(self) -> TurnEvent:
+        return self.last.data
+
+    @property
+    def withdrawn(self) -> bool:
+        return isinstance(self.latest, TurnEnded) and self.latest.outcome == "withdrawn"
 
     def is_open(self, now: datetime) -> bool:
         return not isinstance(self.latest, TurnEnded) and now < self.latest.expires_at
@@ -26,12 +32,12 @@ class Turn(NamedTuple):
         if not isinstance(latest, TurnEnded):
             return TurnReport(
                 **state_of(latest),
-                actor=self.actor,
+                actor=self.first.actor,
                 outcome=None if self.is_open(now) else "abandoned",
             )
         return TurnReport(
             **state_of(latest),
-            actor=self.actor,
+            actor=self.first.actor,
             outcome=latest.outcome,
             ended_at=latest.ended_at,
             served_model=latest.served_model,
@@ -48,11 +54,11 @@ def fold_turn(turn: Turn | None, position: int, record: Record[TurnEvent]) -> Tu
     """Turn records are appended with no compare-and-swap, so a repeat must change nothing."""
     event = record.data
     if turn is None:
-        return Turn(position, record.actor, record.commandid, record.commandid, event)
+        return Turn(position, record, record)
     repeated_start = isinstance(event, TurnStarted) and event.version <= turn.latest.version
     if repeated_start or isinstance(turn.latest, TurnEnded):
         return turn
-    return Turn(turn.position, turn.actor, turn.first_command_id, record.commandid, event)
+    return Turn(turn.position, turn.first, record)
 
 
 class TurnBook:

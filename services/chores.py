@@ -38,10 +38,10 @@ class Chores:
         for tick in count():
             await asyncio.sleep(_TICK)
             moment = now()
-            expired = [
-                self._expire(name)
-                for name, override in journal.fleet.overrides.items()
-                if is_due(override.terms, moment) and f"override.{name}" not in journal.corrupt
+            due = [
+                name
+                for name, active in journal.fleet.overrides.items()
+                if is_due(active.terms, moment)
             ]
             drained = [
                 self._finish_stopping(trail)
@@ -50,12 +50,17 @@ class Chores:
                 and trail.latest.time < moment - _LEFT_TO_ITS_COMMAND
                 and not self._turns.book.open(name, moment)
             ]
-            await asyncio.gather(*map(_logging_failure, [*expired, *drained]))
+            await asyncio.gather(*map(_logging_failure, [*map(self._expire, due), *drained]))
             if tick % 50 == 0:
                 self._turns.book.close_lapsed(moment)
                 journal.forget_old_interrupts()
 
     async def _expire(self, name: str) -> None:
+        if f"override.{name}" in self._journal.corrupt:
+            # It can take no record, but its last sound terms still end on time.
+            del self._journal.fleet.overrides[name]
+            self._journal.overrides_changed += 1
+            return
         trail = self._journal.override(name)
         cause = trail.latest
 

@@ -5,6 +5,7 @@ from array import array
 from bisect import bisect_right
 from collections import OrderedDict
 from datetime import datetime, timedelta
+from struct import Struct
 from typing import Any
 
 from ..domain.fleet import Fleet
@@ -36,6 +37,8 @@ from .stream import Stream
 log = logging.getLogger("loopsteer")
 
 _COMMANDS_REMEMBERED = 2000
+_COMMAND = Struct("=qI")  # the hash of an id, and its version: a tenth of a dict's memory
+_SWEPT = {OverrideApplied, OverrideRemoved}
 _RECORDS_CACHED = 1024
 _PLAIN = {ModeChanged, InferenceChanged}  # most records, and they need no index
 
@@ -44,10 +47,10 @@ class Trail:
     """What we hold of one aggregate: its latest record, and where to find the others."""
 
     __slots__ = (
+        "_commands",
         "basis",
         "basis_size",
         "basis_versions",
-        "commands",
         "digest",
         "latest",
         "positions",
@@ -59,7 +62,7 @@ class Trail:
 
     def __init__(self) -> None:
         self.positions = array("Q")  # by version
-        self.commands = bytearray()  # a fingerprint of each recent version's command id
+        self._commands = bytearray()
         self.basis_versions: tuple[int, ...] = ()
         self.basis_size = 0
 
@@ -78,13 +81,18 @@ class Trail:
     def override(self) -> Override:
         return Override.resume(self.latest.subject, self.latest.version, self.latest.data)
 
+    def remember(self, command_id: str, version: int) -> None:
+        self._commands += _COMMAND.pack(hash(command_id), version)
+        if len(self._commands) > _COMMANDS_REMEMBERED * _COMMAND.size:
+            del self._commands[: _COMMAND.size]
+
     def versions_with(self, command_id: str) -> list[int]:
         """The versions whose command may have had this id."""
-        fingerprint, found = _fingerprint(command_id), []
-        end = len(self.commands)
-        while (at := self.commands.rfind(fingerprint, 0, end)) >= 0:
-            found.append(len(self.positions) + 1 - (len(self.commands) - at) // 8)
-            end = at
+        fingerprint, found = _COMMAND.pack(hash(command_id), 0)[:8], []
+        at = len(self._commands)
+        while (at := self._commands.rfind(fingerprint, 0, at)) >= 0:
+            if at % _COMMAND.size == 0:
+                found.append(_COMMAND.unpack_from(self._commands, at)[1])
         return found
 
 
@@ -136,7 +144,7 @@ class Journal:
     async def stored_at(self, trail: Trail, version: int) -> bytes:
         position = trail.positions[version - 1]
         if (stored := self._cache.get(position)) is None:
-            stored = await self.stream.get(position)
+            stored = (await self.stream.get(position)).data
             if len(stored) < 16 * limits.KIB:
                 self._cache[position] = stored
                 if len(self._cache) > _RECORDS_CACHED:
@@ -213,9 +221,8 @@ class Journal:
             trail = self.trails[aggregate] = Trail()
         trail.latest, trail.digest = record, digest(stored)
         trail.positions.append(position)
-        trail.commands += _fingerprint(record.commandid)
-        if version >= _COMMANDS_REMEMBERED:
-            del trail.commands[:8]
+        if type(record.data) not in _SWEPT:  # no sweep may push a user's id out
+            trail.remember(record.commandid, record.version)
         if type(record.data) not in _PLAIN:
             self._index(trail, record, len(stored))
 
@@ -226,8 +233,9 @@ class Journal:
             trail.basis_versions += (record.version,)
             if self.fleet.overrides or event.overrides:
                 self.unswept.add(name)  # it may have raced an override
-        elif isinstance(event, OverrideApplied | OverrideRemoved):
+        elif type(event) in _SWEPT:
             self.override_steps += 1
+            self.unswept.add(name)  # it may have landed late, after the override had ended
         elif isinstance(event, Interrupted):
             self.interrupted.update({(name, turn): record.time for turn in event.turns})
         elif isinstance(event, Stopping):
@@ -248,7 +256,3 @@ class Journal:
         self._list(aggregate)
         self.corrupt[aggregate] = ChangeError("journal_corrupt", message, position=position)
         log.error("journal corrupt", extra={"fields": {"position": position, "detail": message}})
-
-
-def _fingerprint(command_id: str) -> bytes:
-    return hash(command_id).to_bytes(8, signed=True)

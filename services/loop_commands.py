@@ -10,7 +10,7 @@ from ..domain.loop import Loop
 from ..events import commands
 from ..events.commands import ChangeMode
 from ..events.errors import ChangeError
-from ..events.loop import Setting
+from ..events.loop import Setting, Stopped
 from ..events.record import Event, Record
 from ..events.replies import LoopDone
 from ..events.value import now
@@ -104,6 +104,8 @@ class LoopCommands:
         with suppress(TimeoutError, ChangeError):
             async with asyncio.timeout(_FINISH_WAIT):
                 last = await self._steward.finish_stopping(lane, trail, second)
+        if stamp.in_doubt and not last and isinstance(trail.latest.data, Stopped):
+            last = trail.latest  # no resend, and another replica's chore was quicker
         return await self._reply(last or stopping or trail.latest, stopping is not None)
 
     async def _reply(self, record: Record[Any], changed: bool) -> LoopDone:

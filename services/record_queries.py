@@ -43,7 +43,7 @@ class RecordQueries:
                     if not page.add(Raw(stored.data)):
                         break
         if corrupt and corrupt.position and not page.more:
-            data = await journal.stream.get(corrupt.position)
+            data = (await journal.stream.get(corrupt.position)).data
             page.add(
                 Raw(encode(JournalEntry(position=corrupt.position, corrupt=data[:_CORRUPT_SHOWN])))
             )

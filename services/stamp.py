@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ..events.commands import Command
-from ..events.errors import ChangeError
+from ..events.errors import ChangeError, quoted
 from ..events.record import TYPES, Event, Record
 from ..events.value import now
 
@@ -63,6 +63,17 @@ class Stamp:
             traceparent=cause.traceparent,
             tracestate=cause.tracestate,
         )
+
+    def is_resend_of(self, record: Record[Any]) -> bool:
+        if record.commandid != self.command_id:
+            return False
+        if record.commandhash != self.command_hash:
+            self.in_doubt = False
+            message = (
+                f"the id {quoted(self.command_id)} was used for another command; use a new one"
+            )
+            raise ChangeError("command_id_reused", message, field="command_id")
+        return True
 
     def check_deadline(self) -> None:
         if self.deadline is not None and now() >= self.deadline:

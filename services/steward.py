@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..domain.layering import next_step
+from ..domain.menu import Menu
+from ..events.errors import ChangeError
 from ..events.loop import Setting, Stopping
 from ..events.override import Layer
 from ..events.record import Event, Record
@@ -25,8 +27,19 @@ class Steward:
         fleet, carried = self._journal.fleet, trail.latest.data.overrides
         if not (fleet.overrides or carried) or not trail.running:
             return None
-        menu = fleet.menu(trail.basis.definition, trail.basis.pin)
-        return next_step(carried, fleet.layers(trail.latest.subject, trail.basis.labels, menu))
+        menu = self.menu(trail)
+        if isinstance(menu, ChangeError):
+            return None
+        step = next_step(carried, fleet.layers(trail.latest.subject, trail.basis.labels, menu))
+        # An override that is corrupt from its first record has no author to act for.
+        return step if step and f"override.{step[0].name}" in self._journal.trails else None
+
+    def menu(self, trail: Trail) -> Menu | ChangeError:
+        """An error if the loop's definition or catalog is corrupt, so that it cannot be moved."""
+        try:
+            return self._journal.fleet.menu(trail.basis.definition, trail.basis.pin)
+        except ChangeError as corrupt:
+            return corrupt
 
     async def align(self, lane: Lane, trail: Trail) -> None:
         """One record for each override, in the name of whoever set or ended it."""

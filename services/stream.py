@@ -1,6 +1,7 @@
 """One JetStream stream, in the few verbs that we need of it."""
 
 import asyncio
+from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -55,14 +56,15 @@ class _Ack(ApiReply):
     seq: int = 0
 
 
-class _Message(msgspec.Struct):
+class Message(msgspec.Struct):
     seq: int = 0
     subject: str = ""
     data: bytes = b""
+    time: datetime = datetime.min
 
 
 class _Got(ApiReply):
-    message: _Message = msgspec.field(default_factory=_Message)
+    message: Message = msgspec.field(default_factory=Message)
 
 
 class State(msgspec.Struct):
@@ -114,11 +116,11 @@ class Stream:
         """From the leader. Direct gets and replicas can be stale."""
         return await self.call("STREAM.INFO.{}", None, StreamInfo)
 
-    async def get(self, position: int) -> bytes:
+    async def get(self, position: int) -> Message:
         """Tries until it is cancelled."""
         while True:
             try:
-                return (await self.call("STREAM.MSG.GET.{}", {"seq": position}, _Got)).message.data
+                return (await self.call("STREAM.MSG.GET.{}", {"seq": position}, _Got)).message
             except TRANSIENT as error:
                 if isinstance(error, ApiError) and error.code == _NO_MESSAGE:
                     message = f"the record at position {position} is gone from {self.name}"

@@ -69,16 +69,17 @@ class Surveyor:
         )
 
     async def _active(self, record: Record[Any]) -> Survey:
-        name, override, fleet = record.subject, ActiveOverride.of(record), self._journal.fleet
-        verdicts: dict[Menu, ChangeError | None] = {}
+        name, override = record.subject, ActiveOverride.of(record)
+        verdicts: dict[Menu | ChangeError, ChangeError | None] = {}
         refused, applied, matched, moving = [], set(), 0, False
         async for loop, trail in self.running_loops():
             setting, basis = trail.latest.data, trail.basis
             if override.selects(loop, basis.definition.name, basis.labels):
                 matched += 1
-                menu = fleet.menu(basis.definition, basis.pin)
-                if menu not in verdicts:
-                    verdicts[menu] = refusal_of(menu, override.layer)
+                if (menu := self._steward.menu(trail)) not in verdicts:
+                    verdicts[menu] = (
+                        refusal_of(menu, override.layer) if isinstance(menu, Menu) else menu
+                    )
                 if (refusal := verdicts[menu]) is None:
                     in_order = len(setting.overrides) < 2 or not self._steward.due_step(trail)
                     if in_order and carries(setting, override.layer):
@@ -110,8 +111,9 @@ class Surveyor:
         survey = await self.survey(record)
         fleet = self._journal.fleet.supposing(record)
         moves: Counter[tuple[Parts, Parts, bool, bool]] = Counter()
-        async for loop, trail in self.running_loops():
-            if move := _move(fleet, record.subject, loop, trail):
+        async for _, trail in self.running_loops():
+            menu = self._steward.menu(trail)
+            if isinstance(menu, Menu) and (move := _move(fleet, menu, record.subject, trail)):
                 moves[move] += 1
         shown = [
             Move(
@@ -166,11 +168,10 @@ def refusals(refused: Iterable[tuple[str, ChangeError]]) -> Iterator[LoopRefusal
 
 
 def _move(
-    fleet: Fleet, name: str, loop: str, trail: Trail
+    fleet: Fleet, menu: Menu, name: str, trail: Trail
 ) -> tuple[Parts, Parts, bool, bool] | None:
     before: Setting = trail.latest.data
-    menu = fleet.menu(trail.basis.definition, trail.basis.pin)
-    due = fleet.layers(loop, trail.basis.labels, menu)
+    due = fleet.layers(trail.latest.subject, trail.basis.labels, menu)
     if not any(layer.name == name for layer in (*due, *before.overrides)):
         return None
     after, _, adjusted = lay_over(menu, before.own or before.selection, due)

@@ -37,12 +37,10 @@ class TurnCommands:
         if command.stale is None and self._steward.due_step(trail):
             async with self._writer.lane(f"loop.{loop}") as lane:
                 await self._steward.align(lane, trail)
+        if command.stale is None:
+            require_running(loop, trail.handle.status)
         require_version(loop, trail.latest.version, command.if_version)
-        if command.stale:
-            handle = await self._journal.handle_at(trail, command.stale.version)
-        else:
-            handle = trail.handle
-            require_running(loop, handle.status)
+        handle = await self._journal.handle_at(trail, (command.stale or trail.latest).version)
         started = TurnStarted(
             turn=command.turn,
             version=handle.version,
@@ -62,27 +60,36 @@ class TurnCommands:
 
     async def renew(self, loop: str, command: TurnRenew, stamp: Stamp) -> TurnRenewal:
         """An interrupted turn's lease runs out, so an agent cannot ignore it for long."""
-        turn = await self._find(await self._fresh(loop), command, stamp)
+        trail = await self._fresh(loop)
+        turn = await self._find(loop, command)
+        resent = _check(trail, turn, command, stamp)
         interrupted = (loop, command.turn) in self._journal.interrupted
         lapsed = not turn.is_open(now())
-        if not (interrupted or lapsed):
-            state = state_of(turn.latest, expires_at=now() + timedelta(seconds=turn.latest.lease))
+        if resent or interrupted or lapsed:
+            return TurnRenewal(changed=resent, interrupted=interrupted, lapsed=lapsed)
+        state = state_of(turn.latest, expires_at=now() + timedelta(seconds=turn.latest.lease))
+        await self._turns.append(loop, TurnRenewed(**state), stamp)
+        if not (turn.is_open(now()) or turn.latest.stale):
+            # It lapsed while we appended, so adoption may have been reported without it.
+            state["stale"] = True
             await self._turns.append(loop, TurnRenewed(**state), stamp)
-        return TurnRenewal(
-            changed=not (interrupted or lapsed), interrupted=interrupted, lapsed=lapsed
-        )
+        return TurnRenewal(changed=True, interrupted=False)
 
     async def end(self, loop: str, command: TurnEnd, stamp: Stamp) -> Done:
         await self._turns.follower.caught_up()
-        trail = self._journal.sound_loop(loop)
+        trail = self._journal.trails.get(f"loop.{loop}")
         if trail is None or command.if_version is not None:
             trail = await self._fresh(loop)
-        turn = await self._find(trail, command, stamp)
+        if command.outcome == "withdrawn" and not self._turns.book.find(loop, command.turn):
+            return await self._forestall(trail, command, stamp)
+        turn = await self._find(loop, command)
+        resent = _check(trail, turn, command, stamp)
         if isinstance(turn.latest, TurnEnded):
-            return Done(changed=turn.last_command_id == stamp.command_id)
+            return Done(changed=resent)
+        ran = isinstance(turn.latest, TurnRenewed) or command.served_model or command.usage
         ended = TurnEnded(
             **state_of(turn.latest, stale=turn.latest.stale or not turn.is_open(now())),
-            outcome=command.outcome,
+            outcome="failed" if ran and command.outcome == "withdrawn" else command.outcome,
             ended_at=command.ended_at or now(),
             served_model=command.served_model,
             sent_effort=command.sent_effort,
@@ -97,36 +104,49 @@ class TurnCommands:
             await ticket
         return self._journal.loop(loop)
 
-    async def _find(self, trail: Trail, command: TurnCommand, stamp: Stamp) -> Turn:
-        loop = trail.latest.subject
-        # A withdrawal follows its start closely, and often has none: spare the search.
-        withdrawal = isinstance(command, TurnEnd) and command.outcome == "withdrawn"
-        turn = (
-            self._turns.book.find(loop, command.turn)
-            if withdrawal
-            else await self._turns.find(loop, command.turn)
-        )
+    async def _find(self, loop: str, command: TurnCommand) -> Turn:
+        turn = await self._turns.find(loop, command.turn)
         if turn is None:
-            raise ChangeError(
-                "unknown_turn", f"{loop} has no turn {quoted(command.turn)}", field="turn"
-            )
-        if turn.last_command_id != stamp.command_id:
-            stamp.check_deadline()
-            require_version(loop, trail.latest.version, command.if_version)
+            message = f"{loop} has no turn {quoted(command.turn)}"
+            raise ChangeError("unknown_turn", message, field="turn")
         return turn
+
+    async def _forestall(self, trail: Trail, command: TurnEnd, stamp: Stamp) -> Done:
+        """Ends a turn whose start has not arrived, so that the start opens nothing if it does."""
+        moment = now()
+        ended = TurnEnded(
+            turn=command.turn,
+            version=trail.latest.version,
+            record_hash=trail.digest,
+            lease=0,
+            started_at=moment,
+            expires_at=moment,
+            stale=False,
+            outcome="withdrawn",
+            ended_at=moment,
+        )
+        await self._turns.append(trail.latest.subject, ended, stamp)
+        return Done(changed=True)
 
     async def _started_before(
         self, trail: Trail, turn: Turn, command: TurnStart, stamp: Stamp
     ) -> LoopDone:
-        resent = turn.first_command_id == stamp.command_id
-        withdrawn = isinstance(turn.latest, TurnEnded) and turn.latest.outcome == "withdrawn"
-        if withdrawn or not (resent or command.stale or turn.is_open(now())):
+        resent, is_open = stamp.is_resend_of(turn.first), turn.is_open(now())
+        if turn.withdrawn or not (resent or command.stale or is_open):
             message = f"turn {quoted(command.turn)} is over; give each turn a new id"
             raise ChangeError("turn_ended", message, field="turn")
         await self._journal.follower.caught_up()  # its pin may be newer than our first look
-        return LoopDone(
-            changed=resent, handle=await self._journal.handle_at(trail, turn.latest.version)
-        )
+        pin = turn.latest
+        if is_open and isinstance(pin, TurnStarted) and await self._was_overtaken(trail, turn, pin):
+            return await self._pin_again(trail, pin, stamp)
+        return LoopDone(changed=resent, handle=await self._journal.handle_at(trail, pin.version))
+
+    async def _was_overtaken(self, trail: Trail, turn: Turn, pin: TurnStarted) -> bool:
+        """Whether a change was stored ahead of the turn, unseen by an attempt that then died."""
+        if pin.stale or pin.repinned or pin.version >= trail.latest.version:
+            return False
+        change = await self._journal.stream.get(trail.positions[pin.version])
+        return change.time <= (await self._turns.stream.get(turn.position)).time
 
     async def _pin_again(self, trail: Trail, started: TurnStarted, stamp: Stamp) -> LoopDone:
         handle, stamp.deadline = trail.handle, None
@@ -138,3 +158,12 @@ class TurnCommands:
         state = state_of(started, version=handle.version, record_hash=trail.digest)
         await self._turns.append(handle.id, TurnStarted(**state, repinned=True), stamp)
         return LoopDone(changed=True, handle=handle)
+
+
+def _check(trail: Trail, turn: Turn, command: TurnCommand, stamp: Stamp) -> bool:
+    """True for a resend, which no deadline or version refuses."""
+    if stamp.is_resend_of(turn.first) or stamp.is_resend_of(turn.last):
+        return True
+    stamp.check_deadline()
+    require_version(trail.latest.subject, trail.latest.version, command.if_version)
+    return False

@@ -21,6 +21,9 @@ from .stream import PAUSE, Stored, Stream
 
 log = logging.getLogger("loopsteer")
 
+# How many of a loop's records a page reads on, for the late end of an abandoned turn.
+_LATE_END_WITHIN = 50_000
+
 
 class TurnLog:
     def __init__(self, stream: Stream, subjects: Subjects) -> None:
@@ -79,7 +82,7 @@ class TurnLog:
         """The turns that were first recorded after a position, and whether more may follow."""
         turns: dict[str, Turn] = {}
         unended: set[str] = set()
-        more = False
+        more, patience = False, _LATE_END_WITHIN
         records = read(self.stream, self._subjects.turns(loop), after, self.follower.position)
         async with aclosing(records):
             async for stored in records:
@@ -94,6 +97,10 @@ class TurnLog:
                     (unended.discard if ended else unended.add)(name)
                 if more and not unended:
                     break
+                if more and all(turns[name].latest.expires_at < record.time for name in unended):
+                    patience -= 1
+                    if not patience:
+                        break
         return [*turns.values()], more
 
     def _fold(self, position: int, subject: str, data: bytes) -> None:

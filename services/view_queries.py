@@ -1,13 +1,14 @@
 """Answers the queries about what is: loops, definitions, catalogs, turns and overrides."""
 
 from datetime import datetime
+from operator import attrgetter
 
 from msgspec.structs import asdict
 
 from ..events import queries, replies
+from ..events.errors import Problem
 from ..events.loop import Handle
 from ..events.override import LoopRefusal, OverrideReport
-from ..events.turn import TurnEnded
 from ..events.value import now
 from ..projections.turns import Turn
 from .journal import Journal
@@ -97,7 +98,7 @@ class ViewQueries:
         if query.turn is not None:
             found = [turn] if (turn := await self._turns.find(name, query.turn)) else []
         elif query.open:
-            found = sorted(self._turns.book.open(name, now()))
+            found = sorted(self._turns.book.open(name, now()), key=attrgetter("position"))
         else:
             found, more = await self._turns.page(name, after, min(query.limit, _MOST_TURNS))
         moment = now()
@@ -120,13 +121,23 @@ class ViewQueries:
         )
 
     async def overrides(self, _: str, query: queries.ListOverrides) -> replies.OverridesPage:
-        page, carriers = PageBuilder[OverrideReport](query.limit), await self._surveyor.carriers()
+        page = PageBuilder[OverrideReport | Problem](query.limit)
+        last, carriers = None, await self._surveyor.carriers()
         for name in self._journal.names("override", query.after):
-            survey = await self._surveyor.survey(self._journal.override(name).latest, carriers)
-            if not page.add(survey.report):
+            item: OverrideReport | Problem
+            if corrupt := self._journal.corrupt.get(f"override.{name}"):
+                item = corrupt.problem
+            else:
+                item = (
+                    await self._surveyor.survey(self._journal.override(name).latest, carriers)
+                ).report
+            if not page.add(item):
                 break
+            last = name
         return replies.OverridesPage(
-            overrides=tuple(page.items), next=page.items[-1].name if page.more else None
+            overrides=tuple(item for item in page.items if isinstance(item, OverrideReport)),
+            corrupt=tuple(item for item in page.items if isinstance(item, Problem)),
+            next=last if page.more else None,
         )
 
 
@@ -139,7 +150,7 @@ def _matches(handle: Handle, query: queries.ListLoops) -> bool:
 
 
 def _is_wanted(turn: Turn, query: queries.ListTurns, moment: datetime) -> bool:
-    if isinstance(turn.latest, TurnEnded) and turn.latest.outcome == "withdrawn":
+    if turn.withdrawn and query.turn is None:
         return False
     older = query.before_version is None or turn.latest.version < query.before_version
     return older and query.open in (None, turn.is_open(moment))

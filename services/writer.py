@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ..client.link import NoAnswer, NotSent
 from ..events import limits
-from ..events.errors import ChangeError, quoted
+from ..events.errors import ChangeError
 from ..events.loop import Basis
 from ..events.record import Event, Record, encode
 from ..events.value import now
@@ -81,14 +81,8 @@ class Lane:
         while versions := set(trail.versions_with(stamp.command_id)) - checked:
             checked.add(version := min(versions))
             record = await self._journal.record_at(trail, version)
-            if record.commandid == stamp.command_id:
-                if record.commandhash == stamp.command_hash:
-                    return record
-                stamp.in_doubt = False
-                message = (
-                    f"the id {quoted(stamp.command_id)} was used for another command; use a new one"
-                )
-                raise ChangeError("command_id_reused", message, field="command_id", version=version)
+            if stamp.is_resend_of(record):
+                return record
         return None
 
     def _record(self, trail: Trail | None, stamp: Stamp, event: Event) -> tuple[Record[Any], bytes]:

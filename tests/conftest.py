@@ -11,6 +11,7 @@ from loopsteer.client import connect
 from loopsteer.client.endpoint import Endpoint
 from loopsteer.events.subjects import Subjects
 from loopsteer.services.replica import Settings, serve
+from loopsteer.services.setup import journal_config
 from tests.harness.processes import Nats, loopsteer
 from tests.harness.samples import ASSISTANT
 
@@ -105,6 +106,16 @@ class Site:
         return await asyncio.to_thread(
             loopsteer, *arguments, "--prefix", self.prefix, url=self.url, **options
         )
+
+    async def store(self, *lines, **settings):
+        """Makes the journal by hand."""
+        config = journal_config(self.subjects, 1) | settings
+        await self.nats.request(
+            f"$JS.API.STREAM.CREATE.{config['name']}", json.dumps(config).encode(), 10
+        )
+        for line in lines:
+            aggregate = json.loads(line)["id"].rpartition(".")[0]
+            await self.nats.jetstream().publish(self.subjects.journal(aggregate), line)
 
     async def journal_length(self):
         return (await self.nats.jsm().stream_info(self.subjects.journal_stream)).state.messages

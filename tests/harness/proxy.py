@@ -8,6 +8,7 @@ class Proxy:
         self._host, port = url.removeprefix("nats://").split(":")
         self._port = int(port)
         self.hold = self.drop = lambda line: False  # given a message's first line
+        self.edit = lambda message: message
         self.held = []
         self._pumps = []
 
@@ -40,7 +41,7 @@ class Proxy:
                 if self.hold(line):
                     self.held.append((writer, message))
                 elif not self.drop(line):
-                    writer.write(message)
+                    writer.write(self.edit(message))
         except (ConnectionError, EOFError):
             pass
         finally:

@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from loopsteer.client import ChangeEffort, ChangeModel
-from loopsteer.services.setup import RESTORING, CannotServe, journal_config
+from loopsteer.services.setup import RESTORING, CannotServe
 from tests.harness.processes import Nats
 from tests.harness.samples import ASSISTANT, numbered
 from tests.harness.waiting import collect, in_parallel, refused
@@ -147,14 +147,7 @@ async def test_a_restore_into_a_new_server_gives_the_same_bytes_and_handles(
 
 async def test_an_interrupted_restore_is_not_served_and_can_go_on(export, new_site):
     half = await new_site()
-    config = journal_config(half.subjects, 1) | {"description": RESTORING}
-    await half.nats.request(
-        f"$JS.API.STREAM.CREATE.{config['name']}", json.dumps(config).encode(), 10
-    )
-    for line in export.read_bytes().split(b"\n")[:300]:
-        await half.nats.jetstream().publish(
-            half.subjects.journal(json.loads(line)["id"].rpartition(".")[0]), line
-        )
+    await half.store(*export.read_bytes().split(b"\n")[:300], description=RESTORING)
     with pytest.raises(CannotServe, match="restore"):
         await half.serve()
     assert "304 were added" in (await half.cli("restore", export)).stdout

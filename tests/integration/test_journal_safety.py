@@ -1,10 +1,15 @@
 import base64
-import json
+import re
+from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
-from loopsteer.services.setup import CannotServe, journal_config
-from tests.harness.waiting import collect, refused
+from loopsteer.events.value import now
+from loopsteer.services.setup import CannotServe
+from tests.harness.proxy import Proxy
+from tests.harness.samples import ASSISTANT
+from tests.harness.waiting import collect, refused, until
 
 
 @pytest.mark.parametrize(
@@ -22,10 +27,7 @@ from tests.harness.waiting import collect, refused
     ids=str,
 )
 async def test_the_service_refuses_a_stream_that_could_drop_records(site, setting):
-    config = journal_config(site.subjects, 1) | setting
-    await site.nats.request(
-        f"$JS.API.STREAM.CREATE.{config['name']}", json.dumps(config).encode(), 10
-    )
+    await site.store(**setting)
     with pytest.raises(CannotServe, match=f"set {next(iter(setting))} to"):
         await site.serve()
     doctor = await site.cli("doctor")
@@ -92,3 +94,33 @@ async def test_a_corrupt_definition_leaves_its_running_loops_alone(site, steer, 
     with refused("journal_corrupt", position=3):
         await steer.start("b", definition="assistant")
     assert (await loop.set_mode("review")).changed
+
+
+async def test_an_override_goes_round_a_loop_whose_revision_is_unreadable(new_site, steer, loop):
+    await steer.define(replace(ASSISTANT, name="other"))
+    await steer.start("b", definition="other")
+    lines = [entry.stored for entry in await collect(steer.journal())]
+    damaged = await new_site()
+    await damaged.store(lines[0].replace(b".v1", b".v2"), *lines[1:])
+    await damaged.serve()
+    steer = await damaged.client()
+    assert len((await steer.override("inc", all=True, model="fast", dry_run=True)).moves) == 1
+    report = (await steer.override("inc", all=True, model="fast", wait=30)).override
+    assert (report.applied, report.refused) == (1, 1)
+    assert [r.kind for r in await collect(steer.override_refusals("inc"))] == ["journal_corrupt"]
+
+
+async def test_a_corrupt_override_hides_no_other_and_still_expires(site, steer, loop):
+    await steer.override("sound", all=True, effort="low")
+    await steer.override("inc", all=True, model="fast", expires_at=now() + timedelta(seconds=3))
+    await site.nats.jetstream().publish(site.subjects.journal("override.inc"), b"{}")
+    page = await site.ask("query.overrides")
+    assert ([o["name"] for o in page["overrides"]], len(page["corrupt"])) == (["sound"], 1)
+    await until(lambda: (loop.version, loop.overrides) == (4, ("sound",)))
+
+
+async def test_a_server_that_can_lose_writes_is_refused(site):
+    async with Proxy(site.url) as proxy:
+        proxy.edit = lambda message: re.sub(rb'"version":"[^"]+"', b'"version":"2.10.22"', message)
+        with pytest.raises(CannotServe, match=r"2\.10\.22 can lose"):
+            await site.serve(proxy.url)

@@ -192,3 +192,21 @@ async def test_random_overrides_on_two_replicas_agree_with_the_plain_model(site,
             own[target] = expected or own[target]
         for loop, env in envs.items():
             assert await now_on(steer, loop) == model.effective(own[loop], env, active)
+
+
+async def test_a_sweeps_record_that_lands_after_the_revert_is_undone(new_site, steer, loop):
+    await steer.override("inc", all=True, model="fast", wait=30)
+    await steer.revert("inc", wait=30)
+    defined, started, declared, applied, reverted, _ = [
+        e.stored for e in await collect(steer.journal())
+    ]
+    late = await new_site()
+    await late.store(defined, started, declared, reverted)
+    await late.serve()
+    steer = await late.client()
+    await steer.override(
+        "marker", labels={"env": "dev"}, model="fast", wait=30
+    )  # a sweep has passed
+    await late.nats.jetstream().publish(late.subjects.journal("loop.a"), applied)
+    loop = await steer.handle("a")
+    await until(lambda: (loop.version, loop.overrides) == (3, ()))

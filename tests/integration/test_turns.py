@@ -190,3 +190,50 @@ async def test_an_outage_has_bounds_and_closing_says_what_was_lost(site, monkeyp
     assert [(lost.turn, True) for lost in steer.unrecorded] == ran
     assert len(ran) == 2
     assert ran[1][0] in caplog.text
+
+
+async def test_a_start_that_died_before_its_second_look_is_pinned_again_on_a_resend(site):
+    steer, start = await site.client(), {"turn": "t", "command_id": "1"}
+    async with Proxy(site.url) as proxy, site.replica(proxy.url):
+        await steer.define(ASSISTANT)
+        loop = await steer.start("a", definition="assistant")
+        proxy.hold = lambda line: line.startswith(f"PUB {site.prefix}.turns.".encode())
+        starting = asyncio.create_task(site.ask("cmd.turn_start.a.bot", start))
+        await until(lambda: proxy.held)
+        await loop.set_mode("review", wait=30)
+        assert (await starting)["error"]["kind"] == "outcome_unknown"
+        proxy.release()
+        await until(lambda: outcomes(steer))
+        assert (await site.ask("cmd.turn_start.a.bot", start))["handle"]["version"] == 2
+
+
+async def test_a_renewal_that_lands_after_the_lease_makes_the_turn_stale(site):
+    steer = await site.client()
+    async with Proxy(site.url) as proxy, site.replica(proxy.url):
+        await steer.define(ASSISTANT)
+        loop = await steer.start("a", definition="assistant")
+        await site.ask("cmd.turn_start.a.bot", {"turn": "t", "lease": 2})
+        proxy.hold = lambda line: line.startswith(f"PUB {site.prefix}.turns.".encode())
+        renewing = asyncio.create_task(site.ask("cmd.turn_renew.a.bot", {"turn": "t"}))
+        await loop.set_mode("review", wait=30)
+        proxy.release()
+        await renewing
+        assert (await anext(steer.turns("a"))).stale
+
+
+async def test_a_withdrawal_forestalls_its_start_and_hides_no_turn_that_ran(site, steer, loop):
+    await site.ask("cmd.turn_end.a.bot", {"turn": "late", "outcome": "withdrawn"})
+    assert (await site.ask("cmd.turn_start.a.bot", {"turn": "late"}))["error"][
+        "kind"
+    ] == "turn_ended"
+    for verb, body in (
+        ("start", {}),
+        ("renew", {}),
+        ("end", {"outcome": "withdrawn", "command_id": "1"}),
+    ):
+        await site.ask(f"cmd.turn_{verb}.a.bot", body | {"turn": "ran"})
+    assert await outcomes(steer) == [(1, "failed", False)]
+    again = await site.ask(
+        "cmd.turn_end.a.bot", {"turn": "ran", "outcome": "done", "command_id": "1"}
+    )
+    assert again["error"]["kind"] == "command_id_reused"
