@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: dev example asyncapi test check chaos bench nats constraints
+.PHONY: dev example asyncapi test test-js check chaos bench nats constraints
 
 dev: $(VENV)/.runtime nats ## Run NATS and the service, with sample loops
 	@$(BIN)/loopsteer dev $(ARGS)
@@ -13,7 +13,10 @@ example: $(VENV)/.runtime ## Agents at work on a mock provider; run `make dev` f
 	@$(BIN)/python examples/outage/run.py $(ARGS)
 
 test: $(VENV)/.dev nats ## Run the tests; ARGS=--docker takes NATS from testcontainers
-	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup -m "not javascript" $(ARGS)
+
+test-js: $(VENV)/.dev nats ## Run the JavaScript example; needs Node.js
+	$(BIN)/pytest -m javascript tests/e2e/test_deployment.py
 
 check: $(VENV)/.dev ## ruff, mypy --strict and import-linter
 	$(BIN)/ruff check .

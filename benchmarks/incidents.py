@@ -3,8 +3,6 @@
 import asyncio
 import sys
 from collections.abc import AsyncIterator
-from contextlib import closing
-from http.client import HTTPConnection
 from itertools import cycle
 from time import perf_counter
 from typing import NamedTuple
@@ -14,6 +12,7 @@ import msgspec
 from benchmarks.measure import Rate, Row, alternating, at_least, at_most, cpu_of, rate
 from benchmarks.rig import new_rig
 from examples.outage import mock_provider
+from examples.outage.switch import switch
 from tests.harness.processes import ROOT, Process, free_port, loopsteer
 from tests.harness.waiting import until
 
@@ -108,7 +107,7 @@ async def failover() -> AsyncIterator[Row]:
 
         async def fail_over() -> Took:
             await all_say("balanced")
-            switch_outage(port, "POST")
+            switch("down", port)
             await asyncio.sleep(1 + 2 * mock_provider.THINKING_TIME)
             began = perf_counter()
             options = [
@@ -125,7 +124,7 @@ async def failover() -> AsyncIterator[Row]:
                 all_say("backup"), asyncio.to_thread(loopsteer, "override", *options, url=url)
             )
             took = perf_counter() - began
-            switch_outage(port, "DELETE")
+            switch("up", port)
             loopsteer("revert", "inc", url=url, check=True)
             return Took(took)
 
@@ -137,9 +136,3 @@ async def failover() -> AsyncIterator[Row]:
             took / 2,
             1,
         )
-
-
-def switch_outage(port: int, method: str) -> None:
-    with closing(HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request(method, "/outage")
-        connection.getresponse().read()

@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 
 import typer
 
@@ -11,7 +12,7 @@ _PANELS = {
     "Run": "running.dev running.serve running.mirror doctor.doctor",
     "Steer": "apply.apply loops.start loops.set_ loops.interrupt loops.stop",
     "Steer a fleet": "overrides.override overrides.revert overrides.overrides",
-    "Look": "views.show views.ls views.watch history.turns views.resolve",
+    "Look": "views.show listing.ls views.watch history.turns views.resolve",
     "Audit": (
         "history.history history.explain audit.export audit.checkpoint audit.verify audit.restore"
     ),
@@ -24,6 +25,8 @@ _COMMANDS = {
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
     app = typer.Typer(
         help="Change what running LLM agents run on, and prove what each turn ran under.",
         epilog="Exit codes: 0 done, 1 refused or check failed, 2 wrong usage, "

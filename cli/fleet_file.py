@@ -1,6 +1,8 @@
 """Reads and checks a TOML file of models, definitions and catalogs."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,18 +56,28 @@ def load(path: Path) -> FleetFile:
 
 def _sections(path: Path) -> dict[str, dict[str, Any]]:
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        document = tomllib.loads(text)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise _bad(f"line {line} is not UTF-8; save the file as UTF-8") from None
     except (ValueError, RecursionError) as error:
-        raise _bad(f"this is not valid TOML: {error}") from None
+        raise _bad(f"this is not valid TOML: {error}{_character_at(text, str(error))}") from None
     for name, section in document.items():
         if name not in _SECTIONS:
             raise _bad(f"{quoted(name)} is no section; the sections are {listed(_SECTIONS)}")
         if not isinstance(section, dict):
             raise _bad(f"{name} holds named tables, as in [{name}.NAME]")
     return {name: document.get(name, {}) for name in _SECTIONS}
+
+
+def _character_at(text: str, error: str) -> str:
+    """Names what a word processor put there, such as a curly quote or a space that is not one."""
+    if place := re.search(r"line (\d+), column (\d+)", error):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            return f"; the character there is a {unicodedata.name(found, 'control character')}"
+    return ""
 
 
 def _definition(

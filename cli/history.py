@@ -35,7 +35,6 @@ async def history(
     """Show what each of a loop's records changed, by whom and why."""
     actions = {_action(name) for name in type or ()} or {*_ACTIONS}
     earliest, latest = (None if text is None else instant_of(text) for text in (since, until))
-    by = by or cli.actor  # reading is done in nobody's name, so --actor can only mean this
     steps, fold = [], History()
     try:
         async with cli.connect() as steer:

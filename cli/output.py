@@ -1,6 +1,7 @@
 """Printing. Users' text passes through `safe`, and never through Rich's markup."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,12 +12,13 @@ from rich.cells import cell_len
 
 from ..projections.history import Difference
 
+# Control characters, line and paragraph separators, direction marks, and stray bytes.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
-def safe(text: str) -> str:
-    """Spells out what a terminal would obey or hide: escapes, line ends, direction marks."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+def safe(text: str, keep: str = "") -> str:
+    """Spells out whatever a terminal would obey, but for the characters in `keep`."""
+    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
 def say(*lines: str) -> None:

@@ -1,6 +1,5 @@
 """The commands that steer many loops at once."""
 
-from collections.abc import Sequence
 from datetime import timedelta
 from time import monotonic
 from typing import Annotated
@@ -9,19 +8,18 @@ import typer
 from msgspec.structs import asdict
 
 from ..client import ChangeError, LoopsteerError, NotAdopted, Steer
-from ..events.override import LoopRefusal, Move, OverrideReport, Parts, Terms
+from ..events.override import OverrideReport, Terms
 from ..events.replies import OverrideDone, OverridePage
 from ..events.value import now
 from ..projections.history import Difference
 from .arguments import CommandId, DryRun, Labels, Reason, Wait, labels_of, seconds_of, wait_of
 from .invocation import FAILED, Invocation, wrong_usage
-from .output import counted, print_differences, print_json, print_table, progress, say, shown, when
+from .output import counted, print_differences, print_json, progress, say
+from .override_text import print_counts, print_moves, print_overrides, print_refusals, terms_text
 
 Name = Annotated[
     str, typer.Argument(help="The override's name, such as inc-4312.", show_default=False)
 ]
-
-_LOOPS_NAMED = 50
 
 
 async def override(
@@ -87,7 +85,7 @@ async def override(
         if not cli.json:
             state = "is unchanged" if not done.changed else "would be set" if dry_run else "is set"
             say(f"Override {name} {state}{' (dry run)' if dry_run else ''}")
-            old, new = _terms_text(before) if before else {}, _terms_text(done.override)
+            old, new = terms_text(before) if before else {}, terms_text(done.override)
             print_differences(
                 Difference(f, old.get(f), new[f]) for f in new if old.get(f) != new[f]
             )
@@ -127,32 +125,12 @@ async def overrides(cli: Invocation) -> None:
                 reports.append(report)
     except ChangeError:
         if reports and not cli.json:
-            _print_overrides(reports)  # those that are not corrupt
+            print_overrides(reports)  # those that are not corrupt
         raise
     if cli.json:
         print_json({"ok": True, "overrides": reports})
     else:
-        _print_overrides(reports)
-
-
-def _print_overrides(reports: Sequence[OverrideReport]) -> None:
-    print_table(
-        ("OVERRIDE", "STATUS", "MATCHED", "APPLIED", "ADOPTED", "REFUSED", "BY", "TERMS", "REASON"),
-        (
-            (
-                r.name,
-                r.status,
-                r.matched,
-                r.applied,
-                r.adopted,
-                r.refused,
-                r.updated_by,
-                _summary(r),
-                r.reason or "",
-            )
-            for r in reports
-        ),
-    )
+        print_overrides(reports)
 
 
 async def _active_terms(steer: Steer, name: str) -> Terms | None:
@@ -185,10 +163,10 @@ async def _see_through(
         print_json(asdict(done) | {"override": report, "refusals": refusals, "in_turn": in_turn})
     else:
         if dry_run:
-            _print_moves(done.moves)
+            print_moves(done.moves)
         else:
-            _print_counts(report, done.override.applied, in_turn)
-        _print_refusals(report, refusals, dry_run)
+            print_counts(report, done.override.applied, in_turn)
+        print_refusals(report, refusals, dry_run)
     if failed:
         raise typer.Exit(FAILED)
     if wait is not None and not dry_run and not report.settled:
@@ -208,87 +186,3 @@ async def _follow(steer: Steer, first: OverrideReport, wait: float | None) -> Ov
             if not report.sweeping and monotonic() >= give_up:
                 break
     return page
-
-
-def _print_counts(report: OverrideReport, carried_before: int, in_turn: Sequence[str]) -> None:
-    waiting = f"still in a turn {report.in_turn:,}"
-    if report.active:
-        counts = (
-            f"applied {report.applied:,}, adopted {report.adopted:,}, {waiting}, "
-            f"refused {report.refused:,}"
-        )
-        say(f"Matched {counted(report.matched, 'loop')}: {counts}")
-    else:
-        say(f"Removed from {counted(carried_before, 'loop')}; {waiting}")
-    if in_turn:
-        say(f"Still in a turn: {_some(in_turn, report.in_turn)}")
-
-
-def _print_refusals(report: OverrideReport, refusals: Sequence[LoopRefusal], dry_run: bool) -> None:
-    by_reason: dict[str, list[str]] = {}
-    for refusal in refusals:
-        by_reason.setdefault(f"{refusal.message} [{refusal.kind}]", []).append(refusal.loop)
-    if refusals:
-        say(f"{'Would be refused' if dry_run else 'Refused'} by {counted(report.refused, 'loop')}:")
-    for reason, loops in by_reason.items():
-        say(f"  {reason}: {_some(loops, len(loops))}")
-    if report.active and not report.matched:
-        stands = (
-            ""
-            if dry_run
-            else f" It stands for loops that start later; `loopsteer revert {report.name}` ends it."
-        )
-        say(f"No running loop matches.{stands}")
-
-
-def _print_moves(moves: Sequence[Move]) -> None:
-    def notes(move: Move) -> str:
-        flags = (
-            ("effort adjusted", move.effort_adjusted),
-            ("smaller context window", move.smaller_window),
-        )
-        return ", ".join(note for note, flagged in flags if flagged)
-
-    rows = [
-        (
-            m.loops,
-            _parts_text(m.before),
-            "unchanged" if m.after == m.before else _parts_text(m.after),
-            notes(m),
-        )
-        for m in moves
-    ]
-    if rows:
-        print_table(("LOOPS", "FROM", "TO", "NOTE"), rows)
-
-
-def _some(loops: Sequence[str], total: int) -> str:
-    more = total - min(len(loops), _LOOPS_NAMED)
-    return ", ".join(loops[:_LOOPS_NAMED]) + (f" and {more:,} more (see --json)" if more else "")
-
-
-def _parts_text(parts: Parts) -> str:
-    return ", ".join(
-        f"{part} {shown(value)}" for part, value in asdict(parts).items() if value is not None
-    )
-
-
-def _terms_text(terms: Terms) -> dict[str, str]:
-    select = terms.select
-    which = [f"{key}={value}" for key, value in sorted(select.labels.items())]
-    which += [f"definition {select.definition}"] if select.definition else []
-    return {
-        "loops": " ".join(which) or "all",
-        "percent": f"{100 if select.percent is None else select.percent:g}",
-        "when model": terms.when_model or "any",
-        "set": _parts_text(terms.set),
-        "expires": when(terms.expires_at) if terms.expires_at else "never",
-        "interrupt": "yes" if terms.interrupt else "no",
-    }
-
-
-def _summary(terms: Terms) -> str:
-    usual = {"percent": "100", "when model": "any", "expires": "never", "interrupt": "no"}
-    return "; ".join(
-        f"{field} {text}" for field, text in _terms_text(terms).items() if usual.get(field) != text
-    )

@@ -56,8 +56,6 @@ class Sheet:
 
 def as_text(cell: str) -> str:
     """A leading apostrophe keeps a cell text. Tabs and line ends stay; other controls do not."""
-    cell = (
-        "".join(c if c in "\t\r\n" else safe(c) for c in cell) if not cell.isprintable() else cell
-    )
+    cell = safe(cell, keep="\t\r\n")
     guarded = _AFTER_SEPARATOR.sub(r"\1'", cell)
     return f"'{guarded}" if _NOT_TEXT.match(cell) or cell.startswith(("\t", "\r")) else guarded

@@ -1,38 +1,20 @@
 """The commands that only look."""
 
-import asyncio
-import sys
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
-from time import monotonic
 from typing import Annotated, Any
 
 import typer
 
-from ..client import Entry, Handle, Steer, Unavailable
+from ..client import Entry, Handle, Steer
 from ..events.errors import ChangeError
 from ..events.loop import Setting
-from ..events.queries import GetHandle, ListLoops
-from ..events.replies import HandleReply, LoopsPage, OpenTurns
+from ..events.queries import GetHandle
+from ..events.replies import HandleReply
 from ..events.subjects import check_name
-from ..projections.history import flattened, model_text
-from .arguments import Labels, Loop, instant_of, labels_of
-from .invocation import FAILED, Invocation
-from .output import counted, print_json, print_table, say, shown, table, warn, when
-
-_COLUMNS = (
-    "LOOP",
-    "STATUS",
-    "MODE",
-    "MODEL",
-    "EFFORT",
-    "VERSION",
-    "RUNNING",
-    "DEFINITION",
-    "OVERRIDES",
-    "LABELS",
-)
+from ..projections.history import flattened, labels_text, model_text
+from .arguments import Loop, instant_of
+from .invocation import Invocation
+from .output import counted, print_json, say, shown, table, warn, when
 
 
 async def show(
@@ -71,39 +53,6 @@ async def show(
         rows += [("running", _running_text(count, pinned, handle)) for count, pinned in running]
         rows += [] if running else [("running", "no open turn")]
     say(*table(rows))
-
-
-async def ls(
-    cli: Invocation,
-    label: Labels = None,
-    definition: Annotated[str | None, typer.Option(help="Only loops of this definition.")] = None,
-    mode: Annotated[str | None, typer.Option(help="Only loops in this mode.")] = None,
-    model: Annotated[
-        str | None, typer.Option(help="Only loops on this alias or model name.")
-    ] = None,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep the list current.")] = False,
-) -> None:
-    """List loops: what each should run on, and whether its open turns do."""
-    query = ListLoops(labels=labels_of(label), definition=definition, mode=mode, model=model)
-    async with cli.connect() as steer:
-        listing = await _listing(steer, query)
-        _print_listing(cli, listing, redraw=watch)
-        pause = 0.5
-        while watch:
-            await asyncio.sleep(pause)
-            began = monotonic()
-            try:
-                latest = await _listing(steer, query)
-            except Unavailable as error:
-                warn(f"{error}; the list above may be out of date")
-                latest, outage = await _first_answer(steer, query), True
-            else:
-                pause = 0.5 + 4 * (monotonic() - began)  # a large fleet is asked less often
-                outage = False
-            if outage or latest != listing:
-                _print_listing(cli, listing := latest, redraw=True)
-    if listing.corrupt:
-        raise typer.Exit(FAILED)
 
 
 async def watch(
@@ -172,10 +121,10 @@ def _running_text(count: int, pinned: Handle, wanted: Handle) -> str:
     turns = f"{counted(count, 'turn')} on version {pinned.version}"
     if pinned.version >= wanted.version:
         return f"{turns}, as wanted"
-    return f"{turns}, not yet adopted: {setting_text(pinned)}"
+    return f"{turns}, not yet adopted: {_setting_text(pinned)}"
 
 
-def setting_text(setting: Setting | Handle) -> str:
+def _setting_text(setting: Setting | Handle) -> str:
     return f"mode {shown(setting.mode)}, model {model_text(setting)}, effort {setting.effort}"
 
 
@@ -197,56 +146,9 @@ def _details(handle: Handle) -> list[tuple[str, object]]:
             )
         )
         rows.append(("identity", runtime.identity_digest))
-    optional = (("labels", _labels_text(handle)), ("overrides", " ".join(handle.overrides)))
+    optional = (("labels", labels_text(handle.labels)), ("overrides", " ".join(handle.overrides)))
     rows += [row for row in optional if row[1]]
     return [*rows, ("updated", f"{when(handle.updated_at)} by {handle.updated_by}")]
-
-
-def _labels_text(handle: Handle) -> str:
-    return " ".join(f"{key}={value}" for key, value in sorted(handle.labels.items()))
-
-
-async def _listing(steer: Steer, query: ListLoops) -> LoopsPage:
-    pages = [page async for page in steer.loop_pages(query)]
-    return LoopsPage(
-        handles=tuple(handle for page in pages for handle in page.handles),
-        open_turns={loop: turns for page in pages for loop, turns in page.open_turns.items()},
-        corrupt=tuple(loop for page in pages for loop in page.corrupt),
-        next=None,
-    )
-
-
-async def _first_answer(steer: Steer, query: ListLoops) -> LoopsPage:
-    while True:
-        with suppress(Unavailable):
-            return await _listing(steer, query)
-
-
-def _print_listing(cli: Invocation, listing: LoopsPage, *, redraw: bool) -> None:
-    if cli.json:
-        print_json(listing)
-    else:
-        if redraw and sys.stdout.isatty():
-            from rich.console import Console
-
-            Console().clear()
-        print_table(
-            _COLUMNS,
-            (_row(handle, listing.open_turns.get(handle.id)) for handle in listing.handles),
-        )
-    for loop in listing.corrupt:
-        warn(f"{loop.message} [{loop.kind}]")
-
-
-def _row(handle: Handle, turns: OpenTurns | None) -> Sequence[object]:
-    running = "idle" if turns is None else counted(turns.count, "turn")
-    if turns and turns.oldest_version < handle.version:
-        running += f", still on v{turns.oldest_version}"
-    return (
-        *(handle.id, handle.status, shown(handle.mode), handle.model_alias or model_text(handle)),
-        *(handle.effort, handle.version, running, handle.definition),
-        *(" ".join(handle.overrides) or "-", _labels_text(handle) or "-"),
-    )
 
 
 def _print_entry(cli: Invocation, entry: Entry) -> None:
@@ -270,5 +172,5 @@ def _print_entry(cli: Invocation, entry: Entry) -> None:
     ]
     words += [record.action, f"by {record.actor}"]
     if isinstance(record.data, Setting):
-        words.append(setting_text(record.data))
+        words.append(_setting_text(record.data))
     say("  ".join([*words, f"({record.reason})"] if record.reason else words))

@@ -1,6 +1,6 @@
 """What each record changed, from and to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -61,6 +61,10 @@ def model_text(selection: Selection | Handle) -> str:
     return f"{model.provider}/{model.name}"
 
 
+def labels_text(labels: Mapping[str, str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in sorted(labels.items()))
+
+
 def flattened(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
     """Every leaf of a value, as a dotted path and JSON text."""
     plain = msgspec.to_builtins(value)
@@ -99,6 +103,6 @@ def _texts(handle: Handle) -> dict[str, str | None]:
         "status": handle.status,
         "definition": str(handle.definition),
         "catalog": str(handle.catalog) if handle.catalog else None,
-        "labels": " ".join(f"{k}={v}" for k, v in sorted(handle.labels.items())) or None,
+        "labels": labels_text(handle.labels) or None,
         "overrides": " ".join(handle.overrides) or None,
     }

@@ -10,10 +10,11 @@ from ..domain.override import is_due
 from ..events.errors import ChangeError
 from ..events.record import Event
 from ..events.value import now
-from .journal import Journal, Trail
+from .journal import Journal
 from .stamp import Stamp
 from .steward import Steward
 from .sweeper import Sweeper
+from .trail import Trail
 from .turn_log import TurnLog
 from .writer import Writer
 

@@ -14,10 +14,11 @@ from ..events.override import OverrideSet
 from ..events.record import Event, Record
 from ..events.replies import CatalogDone, DefinitionDone, OverrideDone
 from ..events.value import now
-from .journal import Journal, Trail
+from .journal import Journal
 from .stamp import Stamp
 from .survey import Surveyor
 from .sweeper import Sweeper
+from .trail import Trail
 from .writer import Decide, Writer
 
 

@@ -14,9 +14,10 @@ from ..events.loop import Setting, Stopped
 from ..events.record import Event, Record
 from ..events.replies import LoopDone
 from ..events.value import now
-from .journal import Journal, Trail
+from .journal import Journal
 from .stamp import Stamp
 from .steward import Steward
+from .trail import Trail
 from .turn_log import TurnLog
 from .writer import Lane, Writer
 

@@ -11,8 +11,9 @@ from ..events.override import Layer
 from ..events.record import Event, Record
 from ..events.value import now
 from ..projections.turns import Turn
-from .journal import Journal, Trail
+from .journal import Journal
 from .stamp import Stamp
+from .trail import Trail
 from .turn_log import TurnLog
 from .writer import Decide, Lane
 

@@ -27,9 +27,10 @@ from ..events.replies import OverrideDone
 from ..events.value import now
 from ..projections.history import model_text
 from ..projections.turns import Turn
-from .journal import Journal, Trail
+from .journal import Journal
 from .paging import fitting
 from .steward import Steward, carries
+from .trail import Trail
 from .turn_log import TurnLog
 
 _MOVES_SHOWN = 200

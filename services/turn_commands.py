@@ -10,9 +10,10 @@ from ..events.replies import Done, LoopDone, TurnRenewal
 from ..events.turn import TurnEnded, TurnRenewed, TurnStarted
 from ..events.value import now
 from ..projections.turns import Turn, state_of
-from .journal import Journal, Trail
+from .journal import Journal
 from .stamp import Stamp
 from .steward import Steward
+from .trail import Trail
 from .turn_log import TurnLog
 from .writer import Writer
 

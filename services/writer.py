@@ -10,10 +10,11 @@ from ..events.errors import ChangeError
 from ..events.loop import Basis
 from ..events.record import Event, Record, encode
 from ..events.value import now
-from .journal import Journal, Trail
+from .journal import Journal
 from .metrics import Metrics
 from .stamp import Stamp
 from .stream import PAUSE, Conflict
+from .trail import Trail
 
 Decide = Callable[[Trail | None], Event | None]
 

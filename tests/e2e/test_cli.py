@@ -150,6 +150,11 @@ async def test_override_says_what_it_did_and_fails_if_any_loop_is_left_out(site,
     assert "Removed from 1 loop" in (await site.cli("revert", "inc")).stdout
 
 
+async def test_a_terminal_that_is_not_utf_8_is_no_error(site, loop):
+    done = await site.cli("set", "a", "--mode", "review", env={"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "review" in done.stdout) == (0, True)
+
+
 async def test_users_text_reaches_the_terminal_as_text(site, steer):
     nasty = "[bold]\x1b[2J\n:smile:"
     loop = await steer.start("a", definition="assistant", labels={"k": nasty}, reason=nasty)

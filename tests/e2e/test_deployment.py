@@ -188,6 +188,7 @@ def test_doctor_finds_the_cluster_sound(cluster):
         assert (done.returncode, streams in done.stdout) == (0, True), done.stdout
 
 
+@pytest.mark.javascript
 def test_the_official_javascript_client_steers_and_reads_a_durable_consumer(cluster, tmp_path):
     folder = shutil.copytree(
         ROOT / "examples/javascript", tmp_path / "js", ignore=shutil.ignore_patterns("node_modules")

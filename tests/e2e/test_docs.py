@@ -36,7 +36,6 @@ class Reader:
             "NATS_URL": url,
             "PATH": path,
             "OPENAI_AGENTS_DISABLE_TRACING": "1",
-            "no_proxy": "127.0.0.1",
         }
         self.preamble = []
         for name in ("examples", "cli", "deploy"):

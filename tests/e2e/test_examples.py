@@ -1,10 +1,10 @@
 import asyncio
 import subprocess
 import sys
-from http.client import HTTPConnection
 
 import pytest
 
+from examples.outage.switch import switch
 from loopsteer.cli.running import SAMPLE
 from tests.harness.processes import ROOT, Process, free_port
 from tests.harness.waiting import until
@@ -54,19 +54,13 @@ async def test_agents_stuck_on_a_provider_are_moved_to_the_backup_and_back(
     async def steer(command):
         return await asyncio.to_thread(loopsteer_server.run, *command.split())
 
-    def outage(method):
-        connection = HTTPConnection("127.0.0.1", port)
-        connection.request(method, "/outage")
-        assert connection.getresponse().status == 200
-        connection.close()
-
     async def all_in_the_same_turns():
         first, second = [
             [await steer(f"turns clerk-{n} --open") for n in (1, 2, 3)] for _ in range(2)
         ]
         return first == second and all(reply["turns"] for reply in first)
 
-    outage("POST")
+    switch("down", port)
     await until(all_in_the_same_turns)
     failover = (
         "override inc -l env=demo --when-model balanced --model backup --interrupt --wait 60s"
@@ -75,7 +69,7 @@ async def test_agents_stuck_on_a_provider_are_moved_to_the_backup_and_back(
         all_say(": interrupted"), all_say(" [work, backup, medium] refunded"), steer(failover)
     )
     assert report["override"]["adopted"] == 3
-    outage("DELETE")
+    switch("up", port)
     await steer("revert inc")
     await steer("override careful --all --mode review")
     await all_say(" [review, balanced, low] looked at")

@@ -3,11 +3,11 @@
 import base64
 import json
 import os
-import subprocess
 import time
 
 import nkeys
 import pytest
+import trustme
 
 from loopsteer.cli.running import SAMPLE
 from loopsteer.client import connect
@@ -56,23 +56,22 @@ def test_no_error_repeats_a_password(spawn, tmp_path, command):
 
 
 async def test_mutual_tls(spawn, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    make = (
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj "
-        "/CN=test"
-    )
-    subprocess.run(
-        [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key],
-        check=True,
-        capture_output=True,
-    )
+    authority = trustme.CA()
+    issued = authority.issue_cert("127.0.0.1")
+    ca, cert, key = (tmp_path / f"{name}.pem" for name in ("ca", "cert", "key"))
+    for pem, file in (
+        (authority.cert_pem, ca),
+        (issued.cert_chain_pems[0], cert),
+        (issued.private_key_pem, key),
+    ):
+        pem.write_to_path(file)
     nats = spawn(
         Nats(
             tmp_path,
-            f'tls {{ cert_file: "{cert}", key_file: "{key}", ca_file: "{cert}", verify: true }}',
+            f'tls {{ cert_file: "{cert}", key_file: "{key}", ca_file: "{ca}", verify: true }}',
         )
     )
-    await works_with(spawn, tmp_path, nats.url, tls_ca=cert, tls_cert=cert, tls_key=key)
+    await works_with(spawn, tmp_path, nats.url, tls_ca=ca, tls_cert=cert, tls_key=key)
     untrusted = loopsteer("ls", url=nats.url)
     assert (untrusted.returncode, "--tls-ca" in untrusted.stderr) == (3, True)
 

@@ -164,6 +164,17 @@ def test_every_catalog_error_reaches_apply_with_its_file_and_entry(tmp_path):
         )
 
 
+def test_a_stray_character_is_named(tmp_path):
+    (file := tmp_path / "fleet.toml").write_text(TEXT.replace('= "openai"', '=\u00a0"openai"'))
+    with pytest.raises(ChangeError, match="NO-BREAK SPACE"):
+        load(file)
+
+
+def test_text_of_any_script_is_left_as_it_is():
+    text = "返金\u3000済み, a\u200cb, 👩\u200d🔬"
+    assert safe(text) == as_text(text) == text
+
+
 def test_text_cannot_steer_a_terminal():
     assert safe("ok é \x1b[2J\r\n\x9b\u202e") == r"ok é \x1b[2J\r\n\x9b\u202e"
 

@@ -1,0 +1,107 @@
+"""`ls`: the fleet at a glance."""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import Annotated
+
+import typer
+
+from ..client import Handle, Steer, Unavailable
+from ..events.queries import ListLoops
+from ..events.replies import LoopsPage, OpenTurns
+from ..projections.history import labels_text, model_text
+from .arguments import Labels, labels_of
+from .invocation import FAILED, Invocation
+from .output import counted, print_json, print_table, shown, warn
+
+_COLUMNS = (
+    "LOOP",
+    "STATUS",
+    "MODE",
+    "MODEL",
+    "EFFORT",
+    "VERSION",
+    "RUNNING",
+    "DEFINITION",
+    "OVERRIDES",
+    "LABELS",
+)
+
+
+async def ls(
+    cli: Invocation,
+    label: Labels = None,
+    definition: Annotated[str | None, typer.Option(help="Only loops of this definition.")] = None,
+    mode: Annotated[str | None, typer.Option(help="Only loops in this mode.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="Only loops on this alias or model name.")
+    ] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the list current.")] = False,
+) -> None:
+    """List loops: what each should run on, and whether its open turns do."""
+    query = ListLoops(labels=labels_of(label), definition=definition, mode=mode, model=model)
+    async with cli.connect() as steer:
+        listing = await _listing(steer, query)
+        _print_listing(cli, listing, redraw=watch)
+        pause = 0.5
+        while watch:
+            await asyncio.sleep(pause)
+            began = monotonic()
+            try:
+                latest = await _listing(steer, query)
+            except Unavailable as error:
+                warn(f"{error}; the list above may be out of date")
+                latest, outage = await _first_answer(steer, query), True
+            else:
+                pause = 0.5 + 4 * (monotonic() - began)  # a large fleet is asked less often
+                outage = False
+            if outage or latest != listing:
+                _print_listing(cli, listing := latest, redraw=True)
+    if listing.corrupt:
+        raise typer.Exit(FAILED)
+
+
+async def _listing(steer: Steer, query: ListLoops) -> LoopsPage:
+    pages = [page async for page in steer.loop_pages(query)]
+    return LoopsPage(
+        handles=tuple(handle for page in pages for handle in page.handles),
+        open_turns={loop: turns for page in pages for loop, turns in page.open_turns.items()},
+        corrupt=tuple(loop for page in pages for loop in page.corrupt),
+        next=None,
+    )
+
+
+async def _first_answer(steer: Steer, query: ListLoops) -> LoopsPage:
+    while True:
+        with suppress(Unavailable):
+            return await _listing(steer, query)
+
+
+def _print_listing(cli: Invocation, listing: LoopsPage, *, redraw: bool) -> None:
+    if cli.json:
+        print_json(listing)
+    else:
+        if redraw and sys.stdout.isatty():
+            from rich.console import Console
+
+            Console().clear()
+        print_table(
+            _COLUMNS,
+            (_row(handle, listing.open_turns.get(handle.id)) for handle in listing.handles),
+        )
+    for loop in listing.corrupt:
+        warn(f"{loop.message} [{loop.kind}]")
+
+
+def _row(handle: Handle, turns: OpenTurns | None) -> Sequence[object]:
+    running = "idle" if turns is None else counted(turns.count, "turn")
+    if turns and turns.oldest_version < handle.version:
+        running += f", still on v{turns.oldest_version}"
+    return (
+        *(handle.id, handle.status, shown(handle.mode), handle.model_alias or model_text(handle)),
+        *(handle.effort, handle.version, running, handle.definition),
+        *(" ".join(handle.overrides) or "-", labels_text(handle.labels) or "-"),
+    )
