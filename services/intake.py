@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -29,6 +30,7 @@ log = logging.getLogger("loopsteer")
 T = TypeVar("T")
 
 MOST_IN_FLIGHT, MOST_BYTES = 4096, 32 * limits.MESSAGE
+_BURST = 256
 BUDGET = 5.0  # seconds for one request, after which it is answered with what is known
 
 CommandHandlers = Mapping[type[Command], Callable[[str, Any, Stamp], Awaitable[Reply]]]
@@ -64,8 +66,11 @@ class Intake:
         self._commands = commands
         self._queries = queries
         self._bytes = 0
+        self._accepted = count(1)
 
     async def accept(self, message: Msg) -> None:
+        if next(self._accepted) % _BURST == 0:
+            await asyncio.sleep(0)  # or a flood would starve the requests that were let in
         _, sort, verb, name, rest, *_ = *message.subject.split(".", 4), None, None
         request = _Request(message, sort or "", verb or "", name, rest, monotonic())
         if message.reply and not self._may_reply_to(message.reply):
