@@ -3,6 +3,7 @@
 import sys
 from importlib import import_module
 from io import TextIOWrapper
+from typing import Annotated
 
 import typer
 
@@ -24,6 +25,15 @@ _COMMANDS = {
 }
 
 
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print it, and exit.")] = False,
+) -> None:
+    if version:
+        from importlib import metadata
+
+        print(f"loopsteer {metadata.version('loopsteer')}")
+
+
 def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
@@ -35,7 +45,7 @@ def main() -> None:
         add_completion=False,
         pretty_exceptions_enable=False,  # they print local variables, passwords among them
     )
-    app.callback()(lambda: None)  # stays a group of commands, even with only one loaded
+    app.callback(invoke_without_command=True)(_options)
     # Loading them all would take longer than most of them run.
     for name in _COMMANDS.keys() & sys.argv[1:2] or _COMMANDS:
         panel, module, function = _COMMANDS[name]

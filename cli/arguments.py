@@ -1,18 +1,22 @@
 """Arguments that several commands take, and reading them as people type them."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Annotated
 
 import typer
 
 from ..events.errors import quoted
+from ..events.queries import GetHandle
 from ..events.value import now
 from .invocation import wrong_usage
 
 Loop = Annotated[str, typer.Argument(help="The loop's id.", show_default=False)]
 Labels = Annotated[
     list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="Can be repeated.")
+]
+At = Annotated[
+    str | None, typer.Option(metavar="TIME|VERSION", help="As it was: 7, 2h, '2026-12-31 14:05'.")
 ]
 Reason = Annotated[str | None, typer.Option(help="Why; it goes into the record.")]
 IfVersion = Annotated[int | None, typer.Option(min=0, help="Refuse unless it is at this version.")]
@@ -52,6 +56,8 @@ def labels_of(pairs: list[str] | None) -> dict[str, str]:
         key, equals, value = pair.partition("=")
         if not (key and equals):
             raise wrong_usage(f"{quoted(pair)} is no label; write it as key=value")
+        if re.search(r",\s*[\w./-]+=", value):
+            raise wrong_usage(f"{quoted(pair)} looks like several labels; give each its own -l")
         if labels.setdefault(key, value) != value:
             raise wrong_usage(f"the label {quoted(key)} is given twice, with different values")
     return labels
@@ -70,6 +76,15 @@ def wait_of(text: str | None) -> float | None:
     return None if text is None else seconds_of(f"{text}s" if text.isdecimal() else text)
 
 
+def moment_of(at: str | None) -> GetHandle:
+    """A bare number is a version."""
+    if at is None:
+        return GetHandle()
+    if version := re.fullmatch(r"\s*v?([0-9]{1,18})\s*", at):
+        return GetHandle(at_version=int(version[1]))
+    return GetHandle(at_time=instant_of(at))
+
+
 def instant_of(text: str) -> datetime:
     """A time with no offset is local, and a date alone is the start of that day."""
     typed = text.strip().lower()
@@ -77,7 +92,10 @@ def instant_of(text: str) -> datetime:
         return now()
     if (ago := _duration(typed.removeprefix("-").removesuffix("ago").strip())) is not None:
         return now() - timedelta(seconds=ago)
-    iso = re.sub(r"^(\d{4})/(\d\d)/(\d\d)", r"\1-\2-\3", typed)
+    iso = re.sub(r"^(?=\d\d?:)", "today ", typed)
+    for word, days in (("today", 0), ("yesterday", 1)):
+        iso = iso.replace(word, str(date.today() - timedelta(days)))
+    iso = re.sub(r"^(\d{4})/(\d\d)/(\d\d)", r"\1-\2-\3", iso)
     iso = re.sub(r"\s*(z|utc|gmt)$", "+00:00", iso)
     iso = re.sub(r"\s+(?=[+-]\d\d(:?\d\d)?$)", "", iso)
     iso = re.sub(r"^(\d{4}-\d\d-\d\d)(?=[+-])", r"\1t00:00", iso)

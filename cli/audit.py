@@ -109,6 +109,9 @@ async def verify(
         }
         print_json({"ok": True, **counts})
         return
+    if not verifier.records:
+        say("Nothing is proved: there are no records. Did the export fail?")
+        return
     total = f"{counted(verifier.records, 'record')} of {counted(verifier.aggregates, 'aggregate')}"
     say(f"Proved: in {total}, no version is missing and every hash chain holds.")
     unseen = "a changed last record, a cut tail, or an aggregate removed or rewritten whole"

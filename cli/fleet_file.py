@@ -37,6 +37,7 @@ def load(path: Path) -> FleetFile:
         sections = _sections(path)
         models: dict[str, Model] = {}
         for alias, table in sections["models"].items():
+            _check_undotted(alias, table)
             models[alias] = convert(table, Model, f"models.{alias}")
             with _at(f"models.{alias}"):
                 check_alias(alias, models[alias])
@@ -80,6 +81,12 @@ def _character_at(text: str, error: str) -> str:
     return ""
 
 
+def _check_undotted(alias: str, table: Any) -> None:
+    for key, value in table.items() if isinstance(table, dict) else ():
+        if isinstance(value, dict) and "provider" in value and key not in Model.__struct_fields__:
+            raise _bad(f'an alias with a dot in it needs quotes: [models."{alias}.{key}"]')
+
+
 def _definition(
     name: str, table: Any, models: Mapping[str, Model]
 ) -> tuple[Definition, BoundDefinition]:
@@ -88,6 +95,8 @@ def _definition(
         check_name(name)
         if not isinstance(table, dict):
             raise _bad(f"a definition is one table, [{place}]")
+        if isinstance(table.get("modes"), dict):
+            raise _bad(f"each mode is a table with a name, under [[{place}.modes]]")
         if table.get("name", name) != name:
             raise _bad("its name is the table's; leave `name` out")
     wanted = convert(table.get("models", [*models]), list[str], f"{place}.models")

@@ -8,12 +8,13 @@ import typer
 from ..events.errors import ChangeError, listed, quoted
 from ..events.loop import Interrupted
 from ..events.record import TYPES
+from ..events.replies import HandleReply
 from ..events.turn import TurnReport
 from ..projections import Cause, Decision, History, Step
 from ..projections.history import model_text
-from .arguments import Loop, instant_of
+from .arguments import At, Loop, instant_of, moment_of
 from .invocation import Invocation, wrong_usage
-from .output import arrow, counted, print_json, print_table, say, shown, table, when
+from .output import counted, print_differences, print_json, print_table, say, shown, table, when
 
 _ACTIONS = [name.split(".")[2] for name in TYPES.values() if name.startswith("loopsteer.loop.")]
 
@@ -66,8 +67,12 @@ async def explain(
     turn: Annotated[
         str | None, typer.Option(metavar="ID", help="What this turn ran under.")
     ] = None,
+    at: At = None,
 ) -> None:
     """Show each part of a loop's setting, and the record that set it."""
+    if turn is not None and at is not None:
+        raise wrong_usage("give --turn or --at, not both")
+    query = moment_of(at)
     async with cli.connect() as steer:
         report = None
         if turn is not None:
@@ -75,12 +80,14 @@ async def explain(
             if report is None:
                 message = f"{loop} has no turn {quoted(turn)}; `loopsteer turns {loop}` lists them"
                 raise ChangeError("unknown_turn", message, field="turn")
-        explanation = await steer.explain(loop, at_version=report.version if report else None)
+        then = report or (await steer.query(query, HandleReply, loop)).handle
+        explanation = await steer.explain(loop, at_version=then.version)
     handle = explanation.handle
     if cli.json:
         print_json({"ok": True, "handle": handle, "turn": report, "causes": explanation.causes})
         return
-    say(f"{loop} at version {handle.version}, on {handle.definition}")
+    instant = f", as of {when(query.at_time, 'auto')}" if query.at_time else ""
+    say(f"{loop} at version {handle.version}, on {handle.definition}{instant}")
     rows = _turn_rows(report) if report else []
     for part, cause in explanation.causes.items():
         value = model_text(handle) if part == "model" else _value_text(cause.value)
@@ -96,6 +103,7 @@ async def turns(
     """List a loop's turns, and the version that each pinned."""
     async with cli.connect() as steer:
         reports = [report async for report in steer.turns(loop, open=open or None)]
+    reports.sort(key=lambda report: report.started_at)  # stale turns are recorded late
     if cli.json:
         print_json({"ok": True, "turns": reports})
         return
@@ -116,24 +124,13 @@ def _action(name: str) -> str:
 
 
 def _print_steps(steps: list[Step]) -> None:
-    rows: list[tuple[object, ...]] = []
     for record, _, differences in steps:
-        changes = [f"{difference.field} {arrow(difference)}" for difference in differences]
+        # To the microsecond, so that `show --at` with this time gives this version.
+        what = f"v{record.version}  {when(record.time, 'microseconds')}  {record.action}"
         if isinstance(record.data, Interrupted):
-            changes.append(counted(len(record.data.turns), "turn"))
-        first, *rest = changes or ["-"]
-        rows.append(
-            (
-                record.version,
-                when(record.time),
-                record.actor,
-                record.action,
-                first,
-                record.reason or "",
-            )
-        )
-        rows += [("", "", "", "", change, "") for change in rest]
-    print_table(("VERSION", "TIME", "ACTOR", "TYPE", "CHANGE", "REASON"), rows)
+            what += f" {counted(len(record.data.turns), 'turn')}"
+        say(f"{what} by {record.actor}" + (f": {record.reason}" if record.reason else ""))
+        print_differences(differences)
 
 
 def _turn_rows(turn: TurnReport) -> list[tuple[str, str]]:

@@ -1,10 +1,11 @@
 """What every command shares: its connection options, and how its end becomes an exit code."""
 
+import asyncio
 import inspect
 import os
 import sys
-from collections.abc import Callable, Coroutine
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -84,6 +85,25 @@ class Failure(Exception):
 
 def wrong_usage(message: str) -> Failure:
     return Failure(message, kind="bad_request", code=WRONG_USAGE)
+
+
+@asynccontextmanager
+async def telling_of_outages(steer: Steer) -> AsyncIterator[None]:
+    """For the commands that wait an outage out, so that silence does not pass for no news."""
+
+    async def tell() -> None:
+        reachable = True
+        while True:
+            await asyncio.sleep(1)
+            if steer.reachable != reachable:
+                reachable = steer.reachable
+                warn("back in touch" if reachable else "out of touch; what you see may be old")
+
+    telling = asyncio.create_task(tell())
+    try:
+        yield
+    finally:
+        telling.cancel()
 
 
 _SHARED = [*inspect.signature(Invocation).parameters.values()]

@@ -14,7 +14,7 @@ from ..events.queries import ListLoops
 from ..events.replies import LoopsPage, OpenTurns
 from ..projections.history import labels_text, model_text
 from .arguments import Labels, labels_of
-from .invocation import FAILED, Invocation
+from .invocation import FAILED, Invocation, telling_of_outages
 from .output import counted, print_json, print_table, shown, warn
 
 _COLUMNS = (
@@ -46,20 +46,8 @@ async def ls(
     async with cli.connect() as steer:
         listing = await _listing(steer, query)
         _print_listing(cli, listing, redraw=watch)
-        pause = 0.5
-        while watch:
-            await asyncio.sleep(pause)
-            began = monotonic()
-            try:
-                latest = await _listing(steer, query)
-            except Unavailable as error:
-                warn(f"{error}; the list above may be out of date")
-                latest, outage = await _first_answer(steer, query), True
-            else:
-                pause = 0.5 + 4 * (monotonic() - began)  # a large fleet is asked less often
-                outage = False
-            if outage or latest != listing:
-                _print_listing(cli, listing := latest, redraw=True)
+        if watch:
+            await _keep_current(cli, steer, query, listing)
     if listing.corrupt:
         raise typer.Exit(FAILED)
 
@@ -74,10 +62,16 @@ async def _listing(steer: Steer, query: ListLoops) -> LoopsPage:
     )
 
 
-async def _first_answer(steer: Steer, query: ListLoops) -> LoopsPage:
-    while True:
-        with suppress(Unavailable):
-            return await _listing(steer, query)
+async def _keep_current(cli: Invocation, steer: Steer, query: ListLoops, shown: LoopsPage) -> None:
+    async with telling_of_outages(steer):
+        while True:
+            began = monotonic()
+            with suppress(Unavailable):
+                if (latest := await _listing(steer, query)) != shown:
+                    _print_listing(cli, shown := latest, redraw=True)
+            await asyncio.sleep(
+                0.5 + min(4 * (monotonic() - began), 1.5)
+            )  # slower for a large fleet
 
 
 def _print_listing(cli: Invocation, listing: LoopsPage, *, redraw: bool) -> None:

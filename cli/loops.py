@@ -67,7 +67,8 @@ async def start(
     )
     async with cli.connect() as steer:
         done = await steer.command(loop, command, LoopDone)
-        await _Report(cli, dry_run).of(done, await _before(steer, done))
+        what = None if done.changed else "it is running already, and `start` never changes that"
+        await _Report(cli, dry_run).of(done, await _before(steer, done), what)
 
 
 async def set_(
@@ -174,7 +175,8 @@ class _Report:
             print_differences(changes)
             if done.hidden_by:
                 say(
-                    f"Its own selection is hidden by the override {listed(done.hidden_by)}, "
+                    "Part of its own selection is hidden by the override "
+                    f"{listed(done.hidden_by)}, "
                     "until that ends."
                 )
         adopted = None

@@ -47,14 +47,23 @@ def table(rows: Iterable[Sequence[object]], indent: str = "") -> list[str]:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    title, *lines = table([header, *rows])
-    if sys.stdout.isatty():
-        from rich.console import Console
+    """On a terminal, the columns that do not fit go under their row, each with its name."""
+    if not sys.stdout.isatty():
+        say(*table([header, *rows]))
+        return
+    from rich.console import Console
 
-        Console().out(title, style="bold", highlight=False)
-    else:
-        say(title)
-    say(*lines)
+    console, rows = Console(), [*rows]
+    for fit in range(len(header), 0, -1):
+        title, *lines = table(row[:fit] for row in (header, *rows))
+        if max(map(cell_len, (title, *lines))) <= console.width:
+            break
+    console.out(title, style="bold", highlight=False)
+    for line, row in zip(lines, rows, strict=True):
+        say(line)
+        rest = zip(header[fit:], row[fit:], strict=True)
+        if more := [f"{name.lower()}: {cell}" for name, cell in rest if cell not in ("", "-")]:
+            console.out(safe("  " + "   ".join(more)), style="dim", highlight=False)
 
 
 def shown(value: str | None) -> str:

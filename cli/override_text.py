@@ -12,23 +12,20 @@ _LOOPS_NAMED = 50
 
 
 def print_overrides(reports: Sequence[OverrideReport]) -> None:
-    print_table(
-        ("OVERRIDE", "STATUS", "MATCHED", "APPLIED", "ADOPTED", "REFUSED", "BY", "TERMS", "REASON"),
-        (
-            (
-                r.name,
-                r.status,
-                r.matched,
-                r.applied,
-                r.adopted,
-                r.refused,
-                r.updated_by,
-                _summary(r),
-                r.reason or "",
-            )
-            for r in reports
-        ),
-    )
+    def row(report: OverrideReport) -> Sequence[object]:
+        counts = report.matched, report.applied, report.adopted, report.refused
+        numbers = counts if report.active or report.sweeping else ("-",) * 4
+        return (
+            report.name,
+            report.status,
+            *numbers,
+            report.updated_by,
+            _summary(report),
+            report.reason or "",
+        )
+
+    header = "OVERRIDE STATUS MATCHED APPLIED ADOPTED REFUSED BY TERMS REASON"
+    print_table(header.split(), map(row, reports))
 
 
 def print_counts(report: OverrideReport, carried_before: int, in_turn: Sequence[str]) -> None:

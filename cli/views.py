@@ -8,36 +8,26 @@ import typer
 from ..client import Entry, Handle, Steer
 from ..events.errors import ChangeError
 from ..events.loop import Setting
-from ..events.queries import GetHandle
 from ..events.replies import HandleReply
 from ..events.subjects import check_name
+from ..events.value import now
 from ..projections.history import flattened, labels_text, model_text
-from .arguments import Loop, instant_of
-from .invocation import Invocation
+from .arguments import At, Loop, moment_of
+from .invocation import Invocation, telling_of_outages
 from .output import counted, print_json, say, shown, table, warn, when
 
 
 async def show(
     cli: Invocation,
     loop: Loop,
-    at: Annotated[
-        str | None,
-        typer.Option(metavar="TIME|VERSION", help="As it was: 7, 2h, '2026-12-31 14:05'."),
-    ] = None,
+    at: At = None,
 ) -> None:
     """Show what a loop should run on, and what its open turns do run on."""
-    query = GetHandle()
-    if at is not None:
-        version = at.strip().removeprefix("v")
-        is_version = version.isdecimal() and len(version) < 19
-        query = (
-            GetHandle(at_version=int(version)) if is_version else GetHandle(at_time=instant_of(at))
-        )
-    if query.at_time and not cli.json:
-        say(
-            f"At {when(query.at_time, 'auto')} "
-            f"({query.at_time.astimezone().isoformat(' ', 'seconds')} here):"
-        )
+    query = moment_of(at)
+    if (moment := query.at_time) and not cli.json:
+        here = moment.astimezone().isoformat(" ", "seconds")
+        ahead = ", which is still to come; so far" if moment > now() else ""
+        say(f"At {when(moment, 'auto')} ({here} here){ahead}:")
     async with cli.connect() as steer:
         handle = (await steer.query(query, HandleReply, loop)).handle
         running = await _running(steer, loop) if at is None else []
@@ -68,7 +58,7 @@ async def watch(
 ) -> None:
     """Print records as they are journalled, once and in order, through any outage."""
     only = None if loop is None else f"loop.{check_name(loop)}"
-    async with cli.connect() as steer:
+    async with cli.connect() as steer, telling_of_outages(steer):
         async for entry in steer.watch(after=after, journal_id=journal_id):
             if only in (None, entry.aggregate):
                 _print_entry(cli, entry)

@@ -16,7 +16,7 @@ from ..events.errors import ChangeError, OutcomeUnknown, Problem, Unavailable, e
 from ..events.queries import Query
 from ..events.record import encode
 from ..events.replies import Reply
-from ..events.subjects import Subjects
+from ..events.subjects import DEFAULT_PREFIX, Subjects
 from ..events.value import now
 from .link import Link, NoAnswer, NoResponders, NotSent
 
@@ -125,11 +125,13 @@ class Caller:
         if isinstance(failure, NoAnswer):
             return OutcomeUnknown("outcome_unknown", "loopsteer did not answer in time")
         if isinstance(failure, NoResponders):
+            prefix = self.subjects.prefix
+            option = "" if prefix == DEFAULT_PREFIX else f" --prefix {prefix}"
             return _NoService(
                 "unavailable",
-                f"no loopsteer service listens under the prefix {self.subjects.prefix} at "
+                f"no loopsteer service listens under the prefix {prefix} at "
                 f"{address}; "
-                "run `loopsteer serve`",
+                f"run `loopsteer serve{option}`",
             )
         state = "closed" if self.link.closed.is_set() else "lost"
         return Unavailable("unavailable", f"the connection to NATS at {address} is {state}")

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from ..events import commands
 from ..events.commands import DEFAULT_LEASE, ChangeItem, Command, WireItem
-from ..events.errors import LoopsteerError, Unavailable
+from ..events.errors import ChangeError, LoopsteerError, Unavailable
 from ..events.loop import Handle
 from ..events.queries import GetHandle, ListTurns
 from ..events.replies import HandleReply, LoopDone, TurnsPage
@@ -38,6 +38,12 @@ class NotAdopted(TimeoutError):
     def __init__(self, what: str, still_running: tuple[str, ...]) -> None:
         super().__init__(f"committed, not yet adopted: {what}")
         self.still_running = still_running  # turn ids for a loop, loop ids for an override
+
+
+def check_wait(wait: object) -> None:
+    """Before the command goes out: an error afterwards would pass for its failure."""
+    if not isinstance(wait, int | float | None):
+        raise ChangeError("bad_request", "wait is a number of seconds", field="wait")
 
 
 class Controller(LiveHandle):
@@ -83,6 +89,9 @@ class Controller(LiveHandle):
         **options: Unpack[Options],
     ) -> LoopDone:
         """All of the batch or none. `interrupt` also cancels the turns on another setting."""
+        if not all(isinstance(item, ChangeItem) for item in batch):
+            message = "give ChangeMode, ChangeModel and ChangeEffort items, as separate arguments"
+            raise ChangeError("bad_request", message, field="changes")
         changes = [WireItem(**asdict(item)) for item in batch]
         return await self._send(commands.Change(changes=changes, **options), wait, interrupt)
 
@@ -162,6 +171,7 @@ class Controller(LiveHandle):
     async def _send(
         self, command: Command, wait: float | None, interrupt: bool = False
     ) -> LoopDone:
+        check_wait(wait)
         done = await self._caller.command(self.id, command, LoopDone)
         if command.dry_run:
             return done

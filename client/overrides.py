@@ -16,7 +16,7 @@ from ..events.queries import GetOverride, ListOverrides
 from ..events.replies import OverrideDone, OverridePage, OverridesPage
 from ..events.value import EMPTY
 from .caller import Caller
-from .controller import NotAdopted, Options
+from .controller import NotAdopted, Options, check_wait
 from .reading import pages
 
 
@@ -92,6 +92,7 @@ class Overrides:
     async def _send(
         self, name: str, command: SetOverride | Revert, wait: float | None
     ) -> OverrideDone:
+        check_wait(wait)
         done = await self._caller.command(name, command, OverrideDone)
         if wait is None or command.dry_run:
             return done

@@ -96,13 +96,20 @@ class Steer(Overrides):
         self.query = caller.query
 
     @property
+    def reachable(self) -> bool:
+        """Whether the service answered the last request."""
+        return self._caller.reachable
+
+    @property
     def unrecorded(self) -> Sequence[UnrecordedTurn]:
         """The turns that the service refused to record, or that were still waiting at closing."""
         return tuple(self._turns.outbox.unrecorded)
 
     async def define(
-        self, definition: Definition, **options: Unpack[Options]
+        self, definition: Definition | Mapping[str, Any], **options: Unpack[Options]
     ) -> replies.DefinitionDone:
+        if isinstance(definition, Mapping):
+            definition = convert(dict(definition), Definition, "definition")
         command = commands.Define(definition=definition, **options)
         return await self.command(definition.name, command, replies.DefinitionDone)
 

@@ -196,4 +196,5 @@ def _check_pair(mode: BoundMode) -> None:
             (f"mode {quoted(mode.name)}: ", "mode.effort") if mode.name else ("", "effort")
         )
         message = f"{where}{name} supports the efforts {listed(supported)}, not {mode.effort}"
+        message += ", which is what leaving `effort` out means" * (mode.effort == NO_EFFORT)
         raise DefinitionError("invalid_effort", message, field=field, allowed=supported)

@@ -192,7 +192,7 @@ class TurnStart(TurnCommand, frozen=True, kw_only=True):
 
     def _check(self) -> None:
         limits.check_text("trace_id", self.trace_id, limits.WORD)
-        if not 0 < self.lease <= limits.LEASE:
+        if not (isinstance(self.lease, int | float) and 0 < self.lease <= limits.LEASE):
             message = f"a lease is more than 0 and at most {limits.LEASE} seconds"
             raise ChangeError("bad_request", message, field="lease")
 

@@ -32,6 +32,8 @@ def check_text(field: str, text: str | None, limit: int) -> None:
 
 
 def check_labels(labels: Mapping[str, str] | None) -> None:
+    if labels and not isinstance(labels, Mapping):
+        raise ChangeError("bad_request", "labels map keys to values", field="labels")
     if labels:
         check_size("labels", len(labels), LABELS, "entries")
         for key, value in labels.items():

@@ -155,6 +155,6 @@ class Handle(Value, frozen=True, kw_only=True):
 
 def require_running(name: str, status: Status) -> None:
     if status == "stopped":
-        raise ChangeError("loop_exited", f"{name} is stopped; restart it to use it again")
+        raise ChangeError("loop_exited", f"{name} is stopped; `start --restart` begins it afresh")
     if status == "stopping":
         raise ChangeError("loop_shutting_down", f"{name} is stopping, once its open turns end")

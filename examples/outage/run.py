@@ -46,7 +46,10 @@ async def work(loop: Controller) -> None:
 
 
 async def main(port: int) -> None:
-    mock_provider.start(port)
+    try:
+        mock_provider.start(port)
+    except OSError as error:
+        sys.exit(f"cannot use port {port} ({error.strerror}); is the example running already?")
     with tempfile.NamedTemporaryFile("w", suffix=".toml") as fleet:
         fleet.write(Path(__file__).with_name("fleet.toml").read_text().replace("8400", str(port)))
         fleet.flush()

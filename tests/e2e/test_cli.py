@@ -1,10 +1,12 @@
 import json
 import os
 import pty
+import re
 import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -25,6 +27,16 @@ def dev(folder, port):
     return Process(
         [*LOOPSTEER, "dev", "--port", port, "--data", folder / "data"], folder / "dev.log", "ready"
     )
+
+
+def all_shown(screen, terminal):
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):  # how Linux says that a terminal has ended
+        while more := os.read(screen, 65536):
+            shown += more
+    os.close(screen)
+    return shown.decode()
 
 
 def is_listening(port):
@@ -192,10 +204,25 @@ def test_on_a_terminal_export_shows_progress_and_keeps_its_output_clean(loopstee
     exported = subprocess.run(
         [*LOOPSTEER, "export"], stdout=subprocess.PIPE, stderr=terminal, env=env, check=True
     )
-    os.close(terminal)
-    with os.fdopen(screen, "rb", buffering=0) as shown:
-        said = shown.read(65536)
-    assert (b"Exporting" in said, json.loads(exported.stdout)["version"]) == (True, 1)
+    assert "Exporting" in all_shown(screen, terminal)
+    assert json.loads(exported.stdout)["version"] == 1
+
+
+def test_a_table_keeps_within_a_narrow_terminal(loopsteer_server):
+    loopsteer_server.run("apply", SAMPLE)
+    loopsteer_server.run(
+        "start", "billing-7", "--definition", "assistant", "-l", "team=refunds-emea"
+    )
+    screen, terminal = pty.openpty()
+    subprocess.run(
+        [*LOOPSTEER, "ls"],
+        stdout=terminal,
+        env=os.environ | {"COLUMNS": "70", "TERM": "xterm"},
+        check=True,
+    )
+    lines = re.sub(r"\x1b\[\d*m", "", all_shown(screen, terminal)).splitlines()
+    assert max(map(len, lines)) <= 70
+    assert lines[-1].endswith("labels: team=refunds-emea")
 
 
 def test_looking_at_a_loop_imports_neither_the_rules_nor_the_service():

@@ -142,6 +142,19 @@ async def test_the_client_refuses_what_would_cost_it_its_connection(steer, loop)
     assert (await loop.set_mode("review")).changed
 
 
+async def test_a_wrong_argument_is_refused_before_anything_is_sent(site, steer, loop):
+    for call in (
+        loop.set_mode("review", wait="60s"),
+        loop.change([ChangeModel("fast")]),
+        loop.turn(lease="30s").__aenter__(),
+        steer.start("b", definition="assistant", labels=["env=prod"]),
+        steer.override("o", all=True, mode="review", wait="60s"),
+    ):
+        with refused("bad_request"):
+            await call
+    assert await site.journal_length() == 2
+
+
 async def test_a_definition_whose_record_would_not_fit_is_not_journalled(site, steer):
     modes = [Mode(name=f"m{n}") for n in range(5000)]
     with refused("too_large"):

@@ -60,12 +60,18 @@ def test_what_is_no_time_says_what_would_be(typed):
         instant_of(typed)
 
 
+def test_times_of_today_and_yesterday():
+    assert instant_of("9:05") == instant_of("today 09:05")
+    assert instant_of("today").date() - instant_of("Yesterday").date() == timedelta(1)
+
+
 def test_durations_and_labels():
     assert [seconds_of(text) for text in ("500ms", "1h30m", "1.5d", "0")] == [0.5, 5400, 129600, 0]
     assert labels_of(["a=b=c", "d="]) == {"a": "b=c", "d": ""}
     for bad in (
         lambda: seconds_of("2"),
         lambda: labels_of(["env"]),
+        lambda: labels_of(["a=1,b=2"]),
         lambda: labels_of(["a=1", "a=2"]),
     ):
         with pytest.raises(Failure):
@@ -121,6 +127,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
             'definitions.assistant.models: there is no [models] table "slow"',
         ),
         ("[models.fast]", "[catalogs.fast]", "double brackets"),
+        ("[models.fast]", "[models.gpt-5.4]", '[models."gpt-5.4"]'),
         (TEXT, "# nothing", "nothing to apply"),
     ],
 )
