@@ -30,7 +30,7 @@ log = logging.getLogger("loopsteer")
 T = TypeVar("T")
 
 MOST_IN_FLIGHT, MOST_BYTES = 4096, 32 * limits.MESSAGE
-_BURST = 256
+_BURST = 64
 BUDGET = 5.0  # seconds for one request, after which it is answered with what is known
 
 CommandHandlers = Mapping[type[Command], Callable[[str, Any, Stamp], Awaitable[Reply]]]
