@@ -36,7 +36,7 @@ _SAMPLE_LOOPS = {
 _TO_TRY = (
     "loopsteer ls",
     'loopsteer set billing-7 --mode review --model backup --reason "odd refunds"',
-    "loopsteer set billing-7 --model fast --effort max    # refused: nothing changes",
+    "loopsteer set billing-7 --model fast --effort max --reason 'to be refused'",
     "loopsteer history billing-7",
 )
 

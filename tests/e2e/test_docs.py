@@ -68,7 +68,7 @@ class Reader:
             )
             assert running.stop(signal.SIGINT) in (0, 130), running.output
         else:
-            self.run("sh", "-ec", "\n".join([*self.preamble, line]), code=int("# exits 1" in line))
+            self.run("sh", "-ec", "\n".join([*self.preamble, line]), code=int("exits 1" in line))
 
     def python(self, source):
         if any(getattr(node, "name", "").startswith("test_") for node in ast.parse(source).body):
@@ -84,7 +84,10 @@ class Reader:
             elif language == "python":
                 self.python(text)
             else:
-                for line in text.splitlines():
+                # A comment on a line of its own is about the next command.
+                for line in re.sub(
+                    r"^(#.*)\n(.*)", r"\2 \1", text, flags=re.MULTILINE
+                ).splitlines():
                     self.sh(line)
 
 
