@@ -58,7 +58,7 @@ async def export(
                 try:
                     if format is Format.csv:
                         rows.writerow(sheet.row(entry))
-                    elif entry.record:
+                    elif entry.record:  # reading it raises if it is corrupt
                         out.write(entry.stored + b"\n")
                 except ChangeError as error:
                     corrupt += 1
@@ -142,15 +142,12 @@ async def restore(
         total = verifier.finish().records
     if not file.is_file():
         raise wrong_usage(f"{file} is read twice, so it must be a file and not a pipe")
-    link = await Link.open(cli.endpoint, cli.endpoint.login or "loopsteer")
-    try:
+    async with Link.open(cli.endpoint) as link:
         with unfit_as_failure(), progress("Restoring") as advance:
             records = islice((stored for _, stored in _lines(file)), total)
             added = await fill(
                 link, cli.subjects, stream_replicas, records, lambda done: advance(done, total)
             )
-    finally:
-        await link.close()
     if cli.json:
         print_json({"ok": True, "records": total, "added": added})
     else:

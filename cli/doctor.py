@@ -24,15 +24,12 @@ async def doctor(cli: Invocation) -> None:
     from ..services.diagnosis import StreamsHidden, stream_findings
     from ..services.setup import server_fault, server_version
 
-    link = await Link.open(cli.endpoint, cli.endpoint.login or cli.actor or "doctor")
-    try:
+    async with Link.open(cli.endpoint, cli.actor or "doctor") as link:
         checks = [_check("server", server_fault(link), f"nats-server {server_version(link)}")]
         try:
             checks += [_check(*finding) async for finding in stream_findings(link, cli.subjects)]
         except StreamsHidden as why:
             checks.append(Check("streams", "skipped", str(why)))
-    finally:
-        await link.close()
     checks += await _through_the_service(cli)
     healthy = all(check.result != "problem" for check in checks)
     if cli.json:

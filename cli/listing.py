@@ -69,9 +69,8 @@ async def _keep_current(cli: Invocation, steer: Steer, query: ListLoops, shown: 
             with suppress(Unavailable):
                 if (latest := await _listing(steer, query)) != shown:
                     _print_listing(cli, shown := latest, redraw=True)
-            await asyncio.sleep(
-                0.5 + min(4 * (monotonic() - began), 1.5)
-            )  # slower for a large fleet
+            # A large fleet is asked less often.
+            await asyncio.sleep(0.5 + min(4 * (monotonic() - began), 1.5))
 
 
 def _print_listing(cli: Invocation, listing: LoopsPage, *, redraw: bool) -> None:

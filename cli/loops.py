@@ -140,9 +140,8 @@ async def stop(
 async def _before(steer: Steer, done: LoopDone) -> Handle | None:
     if not done.changed:
         return done.handle
-    with suppress(
-        LoopsteerError
-    ):  # a first start has none; and the command stands, whatever happens here
+    # A first start has none; and the command stands, whatever happens here.
+    with suppress(LoopsteerError):
         return await steer.handle(done.handle.id, at_version=done.handle.version - 1)
     return None
 

@@ -126,14 +126,11 @@ async def mirror(
     """Create the journal's read-only mirror, for other services' durable consumers."""
     from ..services.setup import mirror_config, open_stream
 
-    link = await Link.open(cli.endpoint, cli.endpoint.login or "loopsteer")
-    try:
+    async with Link.open(cli.endpoint) as link:
         with unfit_as_failure():
             stream, _ = await open_stream(
                 link, mirror_config(cli.subjects, stream_replicas, own_account)
             )
-    finally:
-        await link.close()
     if cli.json:
         print_json({"ok": True, "stream": stream.name})
     else:

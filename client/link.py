@@ -4,7 +4,8 @@ import asyncio
 import logging
 import secrets
 import ssl
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from itertools import count
 from typing import NamedTuple, Self
 
@@ -48,14 +49,16 @@ class Link:
         self._last_error: Exception | None = None
 
     @classmethod
-    async def open(cls, endpoint: Endpoint, identity: str) -> Self:
+    @asynccontextmanager
+    async def open(cls, endpoint: Endpoint, name: str = "loopsteer") -> AsyncIterator[Self]:
+        """Replies come under the NATS user's name or, where there is none, under `name`."""
+        identity = endpoint.login or name
         link = cls(endpoint, identity)
         try:
             await link._connect(identity)
-        except BaseException:
-            await link.close()
-            raise
-        return link
+            yield link
+        finally:
+            await link._close()
 
     def new_inbox(self) -> str:
         return f"{self._inboxes}.{secrets.token_hex(8)}"
@@ -80,7 +83,7 @@ class Link:
             raise NoResponders
         return reply.data
 
-    async def close(self) -> None:
+    async def _close(self) -> None:
         if self.nats.is_connected:
             with suppress(nats.errors.Error):
                 await self.nats.flush(1)

@@ -68,21 +68,18 @@ async def connect(
     )
     subjects = Subjects(prefix)
     actor = check_actor(actor if actor is not None else endpoint.login or _login_name())
-    link = await Link.open(endpoint, endpoint.login or actor)
     patience = timeout if no_service_timeout is None else no_service_timeout
-    caller = Caller(link, subjects, actor, timeout, patience)
-    feeds = Feeds(caller)
-    turns = TurnKeeper(caller, feeds, max_stale)
-    checking = asyncio.create_task(feeds.run())
-    try:
-        yield Steer(caller, feeds, turns)
-    finally:
-        checking.cancel()
+    async with Link.open(endpoint, actor) as link:
+        caller = Caller(link, subjects, actor, timeout, patience)
+        feeds = Feeds(caller)
+        turns = TurnKeeper(caller, feeds, max_stale)
+        checking = asyncio.create_task(feeds.run())
         try:
-            await turns.outbox.close(min(timeout, _FLUSH))
+            yield Steer(caller, feeds, turns)
         finally:
-            await link.close()
-            await asyncio.wait([checking])
+            checking.cancel()
+            await turns.outbox.close(min(timeout, _FLUSH))
+    await asyncio.wait([checking])
 
 
 class Steer(Overrides):

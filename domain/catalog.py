@@ -8,6 +8,7 @@ from ..events.catalog import HARNESS_MANAGED, CatalogEntry, CatalogPublished, Mo
 from ..events.errors import RuntimeCatalogError, listed
 from ..events.model import NO_EFFORT
 from ..events.parsing import convert
+from ..events.value import fields_of
 from .catalog_checks import CREDENTIALS, checked, target_alias
 from .digests import RuntimeIdentity, catalog_digest
 
@@ -19,7 +20,7 @@ class ResolvedRuntime(Runtime, frozen=True, kw_only=True):
     entry: CatalogEntry
 
     def as_tuple(self) -> Runtime:
-        return Runtime(**{name: getattr(self, name) for name in Runtime.__struct_fields__})
+        return Runtime(**fields_of(self, Runtime))
 
 
 @dataclass(frozen=True, init=False)

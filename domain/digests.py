@@ -9,7 +9,7 @@ import orjson
 
 from ..events.catalog import HARNESS_MANAGED, CatalogEntry
 from ..events.model import NO_EFFORT, Model
-from ..events.value import Value
+from ..events.value import Value, fields_of
 
 _GO_ESCAPES = {c.encode(): b"\\u%04x" % ord(c) for c in "<>&\u2028\u2029"}
 
@@ -29,7 +29,7 @@ class RuntimeIdentity(Value, frozen=True, kw_only=True):
     @property
     def digest(self) -> str:
         """Empty for an identity that says nothing."""
-        fields = {name: getattr(self, name) for name in self.__struct_fields__}
+        fields = fields_of(self, RuntimeIdentity)
         fields["effort"] = self.effort or NO_EFFORT
         if self.selection_kind == HARNESS_MANAGED:
             fields.update(model_alias="", target_provider="", target_model="", effort="")

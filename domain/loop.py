@@ -25,6 +25,7 @@ from ..events.loop import (
     require_running,
 )
 from ..events.override import Layer
+from ..events.value import fields_of
 from .aggregate import Journalled, require_version
 from .fleet import Fleet
 from .layering import lay_over, next_step
@@ -155,7 +156,7 @@ class Loop(Journalled):
         return _setting(self._menu(fleet), self.own, self.setting.chosen, layers)
 
     def _unchanged(self) -> dict[str, Any]:
-        return {name: getattr(self.setting, name) for name in Setting.__struct_fields__}
+        return fields_of(self.setting, Setting)
 
     def _choices(self) -> list[ChangeItem]:
         """The batch that would make its own selection again: the mode, and what was chosen live."""

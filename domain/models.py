@@ -6,12 +6,11 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from ..events.errors import listed
-from ..events.model import EFFORTS, Model
+from ..events.model import EFFORTS, LOOPBACK, Model
 
 KNOWN_EFFORTS = f"the efforts are {listed(EFFORTS)}"
 IDENTIFIER_RULE = "1 to 128 bytes with no /, \\, :, control character or whitespace"
 
-_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 _AUTHORITY = re.compile(r"(\[[^\[\]]+\]|[^\[\]%<>^`{|}\"]+)(:[0-9]*)?")
 
 
@@ -68,7 +67,7 @@ def is_endpoint(url: str) -> bool:
         or not _AUTHORITY.fullmatch(parts.netloc)
     ):
         return False
-    return parts.scheme == "https" or (parts.scheme == "http" and host in _LOOPBACK)
+    return parts.scheme == "https" or (parts.scheme == "http" and host in LOOPBACK)
 
 
 def is_control(character: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, get_args
 
 from msgspec.structs import asdict
 
-from .value import Value
+from .value import Value, fields_of
 
 # fmt: off
 RequestKind = Literal[
@@ -83,7 +83,7 @@ class LoopsteerError(Exception):
 
     @property
     def problem(self) -> Problem:
-        return Problem(**{name: getattr(self, name) for name in Problem.__struct_fields__})
+        return Problem(**fields_of(self, Problem))
 
 
 class ChangeError(LoopsteerError):

@@ -11,6 +11,7 @@ from .value import Count, Value, freeze, unset
 
 NO_EFFORT = "none"
 EFFORTS = (NO_EFFORT, "minimal", "low", "medium", "high", "xhigh", "max")
+LOOPBACK = ("localhost", "127.0.0.1", "::1")  # the hosts that need neither TLS nor a key
 
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]

@@ -57,6 +57,11 @@ def unset(value: Value, field: str, default: object) -> None:
         force_setattr(value, field, default)
 
 
+def fields_of(source: object, shape: type[Value]) -> dict[str, Any]:
+    """The fields that `shape` has, taken from something that has at least those."""
+    return {name: getattr(source, name) for name in shape.__struct_fields__}
+
+
 def in_utc(value: Value, field: str) -> None:
     moment: datetime | None = getattr(value, field)
     if moment is not None and moment.tzinfo not in (UTC, None):

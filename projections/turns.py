@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..events.record import Record
 from ..events.turn import TurnEnded, TurnEvent, TurnReport, TurnStarted, TurnState
+from ..events.value import fields_of
 
 _REMEMBERED = 5000  # closed turns, so that a resent start or end is known as such
 
@@ -47,7 +48,7 @@ class Turn(NamedTuple):
 
 
 def state_of(event: TurnState, **changes: Any) -> dict[str, Any]:
-    return {name: getattr(event, name) for name in TurnState.__struct_fields__} | changes
+    return fields_of(event, TurnState) | changes
 
 
 def fold_turn(turn: Turn | None, position: int, record: Record[TurnEvent]) -> Turn:

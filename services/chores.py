@@ -58,9 +58,7 @@ class Chores:
 
     async def _expire(self, name: str) -> None:
         if f"override.{name}" in self._journal.corrupt:
-            # It can take no record, but its last sound terms still end on time.
-            del self._journal.fleet.overrides[name]
-            self._journal.overrides_changed += 1
+            self._journal.expire_corrupt_override(name)
             return
         trail = self._journal.override(name)
         cause = trail.latest

@@ -18,9 +18,8 @@ from nats.aio.msg import Msg
 from ..client.link import NoAnswer
 from ..events import limits
 from ..events.record import encode
-from .stream import PAUSE, TRANSIENT, WAIT, ApiReply, Stored, Stream
+from .stream import NANOSECONDS, PAUSE, TRANSIENT, WAIT, ApiReply, Stored, Stream
 
-_NANOSECONDS = 1_000_000_000
 BATCH, BATCH_BYTES = 4096, 4 * limits.MESSAGE
 _PAGE_BYTES = limits.MESSAGE + 4096  # one message of any size, with its subject and headers
 _FEW = 64
@@ -50,7 +49,7 @@ class Consumer:
         """Feeds the sink up to `count` messages, within `linger` s. Returns how many came."""
         before = self._delivered
         self._wanted, self._batch = before + count, asyncio.Future()
-        wait = {"expires": int(linger * _NANOSECONDS)} if linger else {"no_wait": True}
+        wait = {"expires": int(linger * NANOSECONDS)} if linger else {"no_wait": True}
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream.name}.{self.name}"
         if not self._stream.link.nats.is_connected:
             raise NoAnswer
@@ -104,7 +103,7 @@ async def consuming(
         "ack_policy": "none",
         "mem_storage": True,
         "num_replicas": 1,
-        "inactive_threshold": 10 * _NANOSECONDS,
+        "inactive_threshold": 10 * NANOSECONDS,
     }
     if isinstance(start, int):
         config |= {"deliver_policy": "by_start_sequence", "opt_start_seq": start + 1}

@@ -13,7 +13,7 @@ from ..events.errors import ChangeError, quoted
 from ..events.override import OverrideSet
 from ..events.record import Event, Record
 from ..events.replies import CatalogDone, DefinitionDone, OverrideDone
-from ..events.value import now
+from ..events.value import fields_of, now
 from .journal import Journal
 from .stamp import Stamp
 from .survey import Surveyor
@@ -58,9 +58,7 @@ class FleetCommands:
         return CatalogDone(changed=changed, revision=record.version, digest=record.data.digest)
 
     async def override(self, name: str, command: SetOverride, stamp: Stamp) -> OverrideDone:
-        terms = OverrideSet(
-            **{field: getattr(command, field) for field in OverrideSet.__struct_fields__}
-        )
+        terms = OverrideSet(**fields_of(command, OverrideSet))
 
         def decide(trail: Trail | None) -> Event | None:
             require_version(name, _version(trail), command.if_version)

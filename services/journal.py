@@ -1,4 +1,4 @@
-"""A replica's view of the journal. Only the follower writes to it."""
+"""A replica's view of the journal. Records reach it through the follower alone."""
 
 import logging
 from bisect import bisect_right
@@ -138,6 +138,11 @@ class Journal:
             )
             raise ChangeError("unknown_version", message, field="at_time")
         return low
+
+    def expire_corrupt_override(self, name: str) -> None:
+        """It can take no record, but its last sound terms still end on time."""
+        del self.fleet.overrides[name]
+        self.overrides_changed += 1
 
     def forget_old_interrupts(self) -> None:
         """An interrupted turn's lease is not renewed, so none outlives the longest lease."""

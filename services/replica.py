@@ -173,8 +173,7 @@ class Replica:
 async def serve(settings: Settings, ready: asyncio.Event, stop: asyncio.Event) -> None:
     """Runs a replica until `stop` is set. Raises CannotServe or Unavailable with what to do."""
     async with AsyncExitStack() as stack:
-        link = await Link.open(settings.endpoint, settings.endpoint.login or "loopsteer")
-        stack.push_async_callback(link.close)
+        link = await stack.enter_async_context(Link.open(settings.endpoint))
         if not settings.accept_old_server and (fault := server_fault(link)):
             raise CannotServe(fault)
         streams = await prepare(

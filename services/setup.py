@@ -10,12 +10,11 @@ from ..client.link import Link, NoResponders
 from ..events import limits
 from ..events.errors import Unavailable
 from ..events.subjects import Subjects
-from .stream import NAME_IN_USE, NOT_FOUND, TRANSIENT, ApiError, Stream, StreamInfo
+from .stream import NAME_IN_USE, NANOSECONDS, NOT_FOUND, TRANSIENT, ApiError, Stream, StreamInfo
 
 OLDEST_SERVER = (2, 10, 23)  # older ones can lose a stream in a crash, or let two writers both win
 RESTORING = "loopsteer: restore in progress"
 
-_NANOSECONDS = 1_000_000_000
 _PATIENCE = 20.0  # for a cluster that is still electing
 NO_JETSTREAM = (10039, 10076)
 _ELECTING = (10008, 10005)
@@ -158,7 +157,7 @@ async def update_stream(stream: Stream, info: StreamInfo, **changes: Any) -> Str
         return await stream.call("STREAM.UPDATE.{}", info.config | changes, StreamInfo, 10.0)
     except TRANSIENT as error:
         raise CannotServe(
-            f"cannot update the stream {stream.name}: {error or 'no answer'}"
+            f"cannot update the stream {stream.name}: {str(error) or 'no answer'}"
         ) from None
 
 
@@ -180,7 +179,7 @@ async def prepare(
         raise CannotServe(fault)
     if (
         turn_retention is not None
-        and (age := int(turn_retention * _NANOSECONDS)) != info.config["max_age"]
+        and (age := int(turn_retention * NANOSECONDS)) != info.config["max_age"]
     ):
         await update_stream(turns, info, max_age=age)
     return journal, turns

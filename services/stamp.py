@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
@@ -11,10 +11,12 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
+from ..client.link import NotSent
 from ..events.commands import Command
 from ..events.errors import ChangeError, quoted
 from ..events.record import TYPES, Event, Record
 from ..events.value import now
+from .stream import Conflict
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
@@ -63,6 +65,15 @@ class Stamp:
             traceparent=cause.traceparent,
             tracestate=cause.tracestate,
         )
+
+    async def attempt(self, append: Awaitable[int]) -> int:
+        """In doubt from the moment that it is sent, unless it certainly fails."""
+        before, self.in_doubt = self.in_doubt, True
+        try:
+            return await append
+        except (Conflict, NotSent, ChangeError):
+            self.in_doubt = before
+            raise
 
     def is_resend_of(self, record: Record[Any]) -> bool:
         if record.commandid != self.command_id:

@@ -21,6 +21,7 @@ _REJECTIONS = (10002, 10023, 10028, 10047, 10054, 10077, 10097, 10109)
 
 WAIT = 1.0  # for an answer from JetStream, before asking again
 PAUSE = 0.05
+NANOSECONDS = 1_000_000_000  # in a second; the API gives durations in them
 _APPEND_WAIT = 2.0
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from datetime import timedelta
 
 from ..client.link import NoAnswer, NotSent
@@ -49,16 +49,9 @@ class TurnLog:
         )
         stored = encode(record)
         while True:
-            doubted_before, stamp.in_doubt = stamp.in_doubt, True
-            try:
-                await self.stream.append(self._subjects.turns(loop), stored)
+            with suppress(NoAnswer, NotSent):
+                await stamp.attempt(self.stream.append(self._subjects.turns(loop), stored))
                 return
-            except NoAnswer:
-                pass
-            except (NotSent, ChangeError) as failure:
-                stamp.in_doubt = doubted_before
-                if isinstance(failure, ChangeError):
-                    raise
             await asyncio.sleep(PAUSE)
             stamp.check_deadline()
 

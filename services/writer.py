@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from ..client.link import NoAnswer, NotSent
 from ..events import limits
-from ..events.errors import ChangeError
 from ..events.loop import Basis
 from ..events.record import Event, Record, encode
 from ..events.value import now
@@ -109,16 +108,14 @@ class Lane:
         subject = journal.subjects.journal(self._aggregate)
         expect = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
         while True:
-            unanswered_before, stamp.in_doubt = stamp.in_doubt, True
             try:
-                self._appended = await journal.stream.append(subject, stored, expect)
+                self._appended = await stamp.attempt(journal.stream.append(subject, stored, expect))
             except NoAnswer:
                 metrics.appends["unanswered"] += 1
-            except (Conflict, NotSent, ChangeError) as failure:
-                stamp.in_doubt = unanswered_before
-                if isinstance(failure, ChangeError):
-                    raise
-                metrics.appends["conflict"] += isinstance(failure, Conflict)
+            except Conflict:
+                metrics.appends["conflict"] += 1
+            except NotSent:
+                pass
             else:
                 metrics.appends["stored"] += 1
                 return True

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 from ...events.errors import listed, quoted
-from ...events.model import NO_EFFORT, Model
+from ...events.model import LOOPBACK, NO_EFFORT, Model
 from ..turn import Turn
 
 Api = Literal["chat", "responses", "anthropic"]
@@ -54,7 +54,7 @@ class Provider:
         key = {given.rstrip("/"): key for given, key in keys.items()}.get(url.rstrip("/"))
         if key is None and is_home:
             key = os.environ.get(variable)
-        if key is None and urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1"):
+        if key is None and urlsplit(url).hostname in LOOPBACK:
             key = "none"
         if not key:
             hint = f"set {variable}" if is_home else f"pass keys={{{url!r}: …}}"

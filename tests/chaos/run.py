@@ -30,8 +30,7 @@ async def run(folder, *, faults, commands, seed=1, nats=None, unsafe=False, say=
         endpoint = Endpoint(
             server=cluster.url, user="service", password=cluster.passwords["service"]
         )
-        link = await Link.open(endpoint, "chaos")
-        stack.push_async_callback(link.close)
+        link = await stack.enter_async_context(Link.open(endpoint))
         clients = [
             await stack.enter_async_context(cluster.connect("operator")) for _ in range(CLIENTS)
         ]
