@@ -59,7 +59,10 @@ class Consumer:
             heard = self._delivered
             await asyncio.wait([self._batch], timeout=linger + WAIT / 2)
             if heard == self._delivered and not self._batch.done():
-                raise NoAnswer
+                if heard == before:
+                    raise NoAnswer
+                # The server sends no status when the messages fill `size` to the byte.
+                self._batch.set_result(None)
         self._batch.result()
         return self._delivered - before
 
@@ -68,9 +71,8 @@ class Consumer:
             return
         if not message.reply:
             status = message.headers or {}
-            full = "MaxBytes" in status.get("Description", "") or "Batch Completed" in status.get(
-                "Description", ""
-            )
+            why = status.get("Description", "")
+            full = "MaxBytes" in why or "Batch Completed" in why
             if full or status.get("Status") in ("404", "408"):
                 self._batch.set_result(None)
             else:
