@@ -46,7 +46,7 @@ async def test_no_acknowledged_change_is_lost_doubled_or_hidden_by_a_kill(nats, 
             acknowledged[str(number)] = done
             read = await steer.query(GetHandle(), HandleReply, loop.id)
             assert read.handle.version >= done.handle.version
-            if len(acknowledged) >= 300 and replicas[0].process.poll() is None:
+            if len(acknowledged) >= 300 and replicas[0].running:
                 replicas[0].kill()
 
     await asyncio.gather(*(write(loops[n % 4]) for n in range(32)))

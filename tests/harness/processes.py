@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from loopsteer.services.local_server import find_program
@@ -14,19 +15,28 @@ from loopsteer.services.local_server import find_program
 ROOT = Path(__file__).parents[2]
 LOOPSTEER = (sys.executable, "-m", "loopsteer.cli")
 
-# Below the range that the kernel hands to outgoing connections, and apart for each test worker.
-_ports = itertools.cycle(range(first := 12000 + os.getpid() % 40 * 500, first + 500))
+
+def _bind_first_free(holder, ports):
+    for port in ports:
+        with suppress(OSError):
+            holder.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("no port is free")
+
+
+def _own_ports():
+    """Below those of outgoing connections. Holding a block's first port keeps other workers out."""
+    with socket.socket() as claim:
+        first = _bind_first_free(claim, range(12000, 32000, 500))
+        yield from itertools.cycle(range(first + 1, first + 500))
+
+
+_ports = _own_ports()
 
 
 def free_port():
-    for port in _ports:
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-            return port
-    raise AssertionError("unreachable")
+    with socket.socket() as probe:
+        return _bind_first_free(probe, _ports)
 
 
 def clean_environment(**variables):
@@ -52,7 +62,7 @@ class Process:
     def wait_for(self, text, timeout=90):
         give_up = time.monotonic() + timeout
         while True:
-            alive = self.process.poll() is None
+            alive = self.running
             if text in self.output:
                 return self
             assert alive and time.monotonic() < give_up, f"no {text!r} in:\n{self.output[-3000:]}"
@@ -64,6 +74,10 @@ class Process:
     @property
     def output(self):
         return self.log.read_bytes()[self._offset :].decode(errors="replace")
+
+    @property
+    def running(self):
+        return self.process is not None and self.process.poll() is None
 
     @property
     def pid(self):
@@ -79,6 +93,13 @@ class Process:
     def kill(self):
         if self.process:
             self.stop(signal.SIGKILL)
+
+
+def start_together(processes):
+    for process in processes:
+        process.launch()
+    for process in processes:
+        process.wait_for(process.ready)
 
 
 class Nats(Process):
