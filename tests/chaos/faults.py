@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from contextlib import suppress
+from functools import partial
 
 from loopsteer.services.stream import TRANSIENT, Stream
 from tests.harness.waiting import until
@@ -30,16 +31,16 @@ async def healthy_leader(link):
 
 
 async def inflict(cluster, leader, how, whom, dice):
-    victims = {
-        "leader": [cluster.nodes[leader]],
-        "follower": [node for name, node in cluster.nodes.items() if name != leader],
-        "replica": cluster.replicas,
-    }
-    victim = dice.choice(victims[whom])
+    if whom == "replica":
+        victim = dice.choice(cluster.replicas)
+        restart = victim.start
+    else:
+        name = leader if whom == "leader" else dice.choice(sorted(cluster.nodes.keys() - {leader}))
+        victim, restart = cluster.nodes[name], partial(cluster.start_nodes, name)
     if how == "kill":
         victim.kill()
         await asyncio.sleep(DOWN)
-        await asyncio.to_thread(victim.start)
+        await asyncio.to_thread(restart)
     else:
         victim.send(signal.SIGSTOP)
         await asyncio.sleep(PAUSED if whom == "leader" else PAUSED / 2)

@@ -1,7 +1,6 @@
 """Writers and readers that note every call."""
 
 import asyncio
-from contextlib import contextmanager
 from itertools import count
 from time import monotonic
 
@@ -19,17 +18,9 @@ class Load:
         self.calls, self.problems, self.running = [], [], True
         self.commands = 0
         self._dice, self._numbers = dice, count()
-        self._awake = asyncio.Event()
-        self._awake.set()
-
-    @contextmanager
-    def resting(self):
-        self._awake.clear()
-        yield
-        self._awake.set()
 
     async def write(self, loops):
-        while await self._awake.wait() and self.running:
+        while self.running:
             loop, number, roll = self._dice.choice(loops), next(self._numbers), self._dice.random()
             valid = roll >= 0.1
             effort = self._dice.choice(["low", "high"]) if valid else "bogus"

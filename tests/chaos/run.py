@@ -7,7 +7,6 @@ from collections import Counter
 from contextlib import AsyncExitStack, suppress
 from itertools import cycle, islice
 
-from loopsteer.client.endpoint import Endpoint
 from loopsteer.client.link import Link
 from tests.chaos.faults import KINDS, healthy_leader, inflict
 from tests.chaos.history import violations
@@ -27,10 +26,7 @@ async def run(folder, *, faults, commands, seed=1, nats=None, unsafe=False, say=
     load = Load(dice)
     async with AsyncExitStack() as stack:
         cluster = stack.enter_context(Cluster(folder, nats, UNSAFE if unsafe else LOOPSTEER))
-        endpoint = Endpoint(
-            server=cluster.url, user="service", password=cluster.passwords["service"]
-        )
-        link = await stack.enter_async_context(Link.open(endpoint))
+        link = await stack.enter_async_context(Link.open(cluster.service_endpoint))
         clients = [
             await stack.enter_async_context(cluster.connect("operator")) for _ in range(CLIENTS)
         ]
@@ -56,9 +52,7 @@ async def run(folder, *, faults, commands, seed=1, nats=None, unsafe=False, say=
                 await until(
                     lambda number=number: load.commands >= commands * number / (faults + 1), 600
                 )
-                with load.resting():  # on two cores, a node cannot catch up under full load
-                    leader = await healthy_leader(link)
-                await asyncio.sleep(0.5)
+                leader = await healthy_leader(link)
                 say(f"{how} {whom}, after {load.commands:,} commands")
                 await inflict(cluster, leader, how, whom, dice)
             await until(lambda: load.commands >= commands, 600)
@@ -94,7 +88,7 @@ async def run(folder, *, faults, commands, seed=1, nats=None, unsafe=False, say=
         )
         say(
             f"{faults} faults, {load.commands:,} commands, {resent:,} resent by the caller: "
-            f"{dict(outcomes)}"
+            f"{dict(outcomes)}; {cluster.mute_starts} nodes started mute"
         )
         return problems
 

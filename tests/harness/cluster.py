@@ -1,14 +1,29 @@
 """The deployment of docker-compose.yml, as local processes on the very files that it mounts."""
 
+import http.client
+import json
 import subprocess
+import time
+from contextlib import closing
 
 import yaml
 
 from loopsteer.client import connect
+from loopsteer.client.endpoint import Endpoint
 from loopsteer.services.local_server import find_program
-from tests.harness.processes import LOOPSTEER, ROOT, Process, Service, free_port, loopsteer
+from tests.harness.processes import (
+    LOOPSTEER,
+    ROOT,
+    Process,
+    Service,
+    free_port,
+    loopsteer,
+    start_together,
+)
 
 COMPOSE = yaml.safe_load((ROOT / "docker-compose.yml").read_text())
+STARTS = 4
+JOINS_WITHIN = 20.0  # two elections
 
 
 class Cluster:
@@ -20,9 +35,13 @@ class Cluster:
         self.passwords = {
             name.removesuffix("_PASSWORD").lower(): word for name, word in secrets.items()
         }
-        self.ports, routes, self.monitors = ([free_port() for _ in range(3)] for _ in range(3))
+        self.ports, routes, monitors = ([free_port() for _ in range(3)] for _ in range(3))
         self.url = ",".join(f"nats://127.0.0.1:{port}" for port in self.ports)
-        self.nodes = {}
+        self.service_endpoint = Endpoint(
+            server=self.url, user="service", password=self.passwords["service"]
+        )
+        self.nodes, self._monitors = {}, {}
+        self.mute_starts = 0
         for number in range(3):
             name = f"nats-{number + 1}"
             declared = COMPOSE["services"][name]
@@ -30,7 +49,7 @@ class Cluster:
                 "NODE_NAME": name,
                 "CLIENT_LISTEN": f'"127.0.0.1:{self.ports[number]}"',
                 "ROUTE_LISTEN": f'"127.0.0.1:{routes[number]}"',
-                "MONITOR_LISTEN": f'"127.0.0.1:{self.monitors[number]}"',
+                "MONITOR_LISTEN": f'"127.0.0.1:{monitors[number]}"',
                 "STORE_DIR": f'"{folder / name}"',
             }
             for n, port in enumerate(routes, 1):
@@ -40,6 +59,7 @@ class Cluster:
             config = declared["command"][-1].replace(target, str(ROOT / source))
             command = [program or find_program(), "-c", config]
             self.nodes[name] = Process(command, folder / f"{name}.log", "Server is ready", env)
+            self._monitors[name] = monitors[number]
         options = ("--stream-replicas", "3")
         self.replicas = [
             Service(folder, self.url, *options, env=self.login("service"), program=service)
@@ -48,19 +68,56 @@ class Cluster:
 
     def __enter__(self):
         try:
-            for group in (self.nodes.values(), self.replicas):
-                for process in group:
-                    process.launch()
-                for process in group:
-                    process.wait_for(process.ready)
+            self.start_nodes(*self.nodes)
+            start_together(self.replicas)
         except BaseException:
-            self.__exit__()
+            self.close()
             raise
         return self
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self):
         for process in (*self.replicas, *self.nodes.values()):
             process.kill()
+
+    def start_nodes(self, *names):
+        """Returns once the cluster's leader hears from each of them.
+
+        nats-server 2.10.27 now and then starts mute: its Raft sender races the set-up of the system
+        account, and on losing drops every message. Only a restart helps.
+        """
+        waiting = set(names)
+        for _ in range(STARTS):
+            start_together([self.nodes[name] for name in waiting])
+            began = time.monotonic()
+            while time.monotonic() - began < JOINS_WITHIN:
+                waiting -= self._heard_since(began)
+                if not waiting:
+                    return
+                time.sleep(0.1)
+            self.mute_starts += len(waiting)
+            for name in waiting:
+                self.nodes[name].kill()
+        raise AssertionError(f"{sorted(waiting)} did not join in {STARTS} starts")
+
+    def _heard_since(self, moment):
+        heard, nanoseconds = set(), (time.monotonic() - moment) * 1e9
+        for name, node in self.nodes.items():
+            if node.running and (seen := self._cluster_as_seen_by(name)).get("leader") == name:
+                # `active` is the time since the leader heard from a peer, or 0 if it never has.
+                peers = seen.get("replicas", ())
+                heard |= {
+                    name,
+                    *(peer["name"] for peer in peers if 0 < peer["active"] < nanoseconds),
+                }
+        return heard
+
+    def _cluster_as_seen_by(self, name):
+        with closing(http.client.HTTPConnection("127.0.0.1", self._monitors[name], 30)) as monitor:
+            monitor.request("GET", "/jsz")
+            return json.load(monitor.getresponse()).get("meta_cluster", {})
 
     def login(self, user):
         return {"NATS_URL": self.url, "NATS_USER": user, "NATS_PASSWORD": self.passwords[user]}
