@@ -17,7 +17,7 @@ x-nats-environment: &nats-environment
   AUDITOR_PASSWORD: '"${AUDITOR_PASSWORD:?run deploy/make-secrets}"'
 
 x-nats: &nats
-  image: nats:2.10.27-alpine
+  image: nats:2.15.1-alpine
   command: ["nats-server", "-c", "/etc/loopsteer/nats.conf"]
   restart: unless-stopped
   healthcheck:

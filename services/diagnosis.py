@@ -58,5 +58,5 @@ def _replica_fault(info: StreamInfo) -> str | None:
             f"run `nats stream edit {name} --replicas 3`"
         )
     if behind := [peer.name for peer in info.cluster.replicas if peer.is_down]:
-        return f"{', '.join(behind)} is down or behind; start it, or check its disk and routes"
+        return f"{', '.join(behind)} is down or behind; restart it, and check its disk and routes"
     return None

@@ -139,7 +139,10 @@ async def open_stream(link: Link, config: dict[str, Any]) -> tuple[Stream, Strea
                 raise CannotServe(f"cannot create the stream {stream.name}: {error}") from None
             if monotonic() - began > _PATIENCE:
                 why = str(error) or "no answer"
-                message = f"JetStream is not ready ({why}); check that enough NATS nodes are up"
+                message = (
+                    f"JetStream is not ready ({why}); start the NATS nodes that are down, "
+                    "and restart any that runs but has not joined the cluster"
+                )
                 raise Unavailable("unavailable", message) from None
         await asyncio.sleep(0.25)
 

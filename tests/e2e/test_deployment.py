@@ -3,14 +3,17 @@
 import json
 import shutil
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import nats
 import nats.errors
 import pytest
 
 from loopsteer.cli.running import SAMPLE
-from loopsteer.client import ChangeModel
+from loopsteer.client import ChangeModel, Unavailable
+from loopsteer.client.link import Link
+from loopsteer.events.subjects import Subjects
+from loopsteer.services import setup
 from tests.harness.cluster import COMPOSE, Cluster
 from tests.harness.processes import ROOT, clean_environment
 from tests.harness.waiting import collect, refused, until
@@ -186,6 +189,20 @@ def test_doctor_finds_the_cluster_sound(cluster):
     for role, streams in (("service", "3, all current"), ("operator", "skipped")):
         done = cluster.run(role, "doctor")
         assert (done.returncode, streams in done.stdout) == (0, True), done.stdout
+
+
+async def test_a_node_that_has_not_joined_is_met_with_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setattr(setup, "_PATIENCE", 2)
+    cluster, wanted = Cluster(tmp_path), setup.journal_config(Subjects(), 3)
+    with closing(cluster):
+        cluster.start_nodes("nats-1", "nats-2")
+        async with Link.open(cluster.service_endpoint) as link:
+            with pytest.raises(Unavailable, match="restart any that runs but has not joined"):
+                await setup.open_stream(link, wanted)
+            cluster.start_nodes("nats-3")
+            monkeypatch.undo()
+            _, info = await setup.open_stream(link, wanted)
+    assert len(info.cluster.replicas) == 2
 
 
 @pytest.mark.javascript
