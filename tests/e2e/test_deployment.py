@@ -15,7 +15,7 @@ from loopsteer.client.link import Link
 from loopsteer.events.subjects import Subjects
 from loopsteer.services import setup
 from tests.harness.cluster import COMPOSE, Cluster
-from tests.harness.processes import ROOT, clean_environment
+from tests.harness.processes import ROOT, clean_environment, start_together
 from tests.harness.waiting import collect, refused, until
 
 pytestmark = pytest.mark.xdist_group("deployment")
@@ -195,12 +195,14 @@ async def test_a_node_that_has_not_joined_is_met_with_the_remedy(tmp_path, monke
     monkeypatch.setattr(setup, "_PATIENCE", 2)
     cluster, wanted = Cluster(tmp_path), setup.journal_config(Subjects(), 3)
     with closing(cluster):
-        cluster.start_nodes("nats-1", "nats-2")
+        start_together([cluster.nodes["nats-1"], cluster.nodes["nats-2"]])
         async with Link.open(cluster.service_endpoint) as link:
             with pytest.raises(Unavailable, match="restart any that runs but has not joined"):
                 await setup.open_stream(link, wanted)
-            cluster.start_nodes("nats-3")
-            monkeypatch.undo()
+        monkeypatch.undo()
+        cluster.close()
+        cluster.start_nodes(*cluster.nodes)
+        async with Link.open(cluster.service_endpoint) as link:
             _, info = await setup.open_stream(link, wanted)
     assert len(info.cluster.replicas) == 2
 
