@@ -75,6 +75,20 @@ def next_step(carried: Sequence[Layer], due: Sequence[Layer]) -> tuple[Layer, bo
     return next(((layer, False) for layer in carried if layer.name not in names), None)
 
 
+def has_moved(name: str, then: Sequence[Layer], now: Sequence[Layer]) -> bool:
+    """Whether an override has come, gone, changed or been put on top of another meanwhile."""
+
+    def place(layers: Sequence[Layer]) -> tuple[object, set[str], set[str]]:
+        names = [layer.name for layer in layers]
+        if name not in names:
+            return None, set(), set()
+        at = names.index(name)
+        return layers[at].effect, set(names[:at]), set(names[at + 1 :])
+
+    (old, _, was_above), (new, is_below, _) = place(then), place(now)
+    return old != new or not was_above.isdisjoint(is_below)
+
+
 def _nearest(effort: str, supported: Sequence[str]) -> str:
     """`supported` ascends, so a tie goes to the lower."""
     return min(supported, key=lambda other: abs(EFFORTS.index(other) - EFFORTS.index(effort)))

@@ -69,8 +69,10 @@ class Chores:
                 override.expire(now())
             return override.collect()
 
+        stamp = Stamp.following(cause)
+        stamp.reason = f"expired: {cause.reason}" if cause.reason else "expired"
         async with self._writer.lane(f"override.{name}") as lane:
-            if await lane.commit(Stamp.following(cause), decide):
+            if await lane.commit(stamp, decide):
                 await lane.settled()
                 self._sweeper.claim()
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..domain.layering import next_step
+from ..domain.layering import has_moved, next_step
 from ..domain.menu import Menu
 from ..events.errors import ChangeError
-from ..events.loop import Setting, Stopping
+from ..events.loop import OverrideRemoved, Setting, Stopping
 from ..events.override import Layer
 from ..events.record import Event, Record
 from ..events.value import now
@@ -92,26 +92,39 @@ class Steward:
         return decide
 
     async def interrupt_for_overrides(self, lane: Lane, trail: Trail) -> None:
-        """Cancels the outdated turns that began before an interrupting override arrived."""
+        """Cancels the turns that an interrupting override has left on an old setting."""
         if not self.has_older_turns(trail):
             return
-        for layer in trail.latest.data.overrides:
-            override = self._journal.fleet.overrides.get(layer.name)
-            if override is None or not override.terms.interrupt:
-                continue
-            turns = [
-                t
-                for t in await self.outdated(trail)
-                if not carries(await self.pinned(trail, t), layer)
-            ]
+        overrides = self._journal.fleet.overrides
+        for name in [name for name in overrides if overrides[name].terms.interrupt]:
+            turns = [t for t in await self.outdated(trail) if await self._left_by(name, trail, t)]
             if turns:
-                cause = self._journal.trails[f"override.{layer.name}"].latest
+                cause = self._journal.trails[f"override.{name}"].latest
                 await lane.commit(Stamp.following(cause), self.interrupting(turns))
                 await lane.settled()
 
-    async def pinned(self, trail: Trail, turn: Turn) -> Setting:
-        setting: Setting = (await self._journal.record_at(trail, turn.latest.version)).data
-        return setting
+    async def _left_by(self, name: str, trail: Trail, turn: Turn) -> bool:
+        """Judged by the record in which the override moved: later changes are someone else's."""
+        journal, pinned = self._journal, turn.latest.version
+        then = await self.layers_at(trail, pinned)
+        before, after = pinned, trail.latest.version
+        if not has_moved(name, then, trail.latest.data.overrides):
+            return False
+        while after - before > 1:
+            middle = (before + after) // 2
+            if has_moved(name, then, await self.layers_at(trail, middle)):
+                after = middle
+            else:
+                before = middle
+        record = await journal.record_at(trail, after)
+        moved = await journal.handle_after(record)
+        if name not in moved.overrides and not isinstance(record.data, OverrideRemoved):
+            return False  # the loop left the override, by a stop or by new labels
+        return not moved.runs_like(await journal.handle_at(trail, pinned))
+
+    async def layers_at(self, trail: Trail, version: int) -> tuple[Layer, ...]:
+        setting: Setting = (await self._journal.record_at(trail, version)).data
+        return setting.overrides
 
     async def finish_stopping(
         self, lane: Lane, trail: Trail, stamp: Stamp | None = None
@@ -130,7 +143,3 @@ class Steward:
             return loop.collect()
 
         return await lane.commit(stamp or Stamp.following(stopping), decide)
-
-
-def carries(setting: Setting, layer: Layer) -> bool:
-    return any(carried.effect == layer.effect for carried in setting.overrides)

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict, replace
 
 from ..domain.fleet import Fleet
-from ..domain.layering import lay_over, refusal_of
+from ..domain.layering import has_moved, lay_over, refusal_of
 from ..domain.menu import Menu
 from ..domain.override import ActiveOverride
 from ..events.errors import ChangeError
 from ..events.loop import Selection, Setting
 from ..events.override import (
+    Layer,
     LoopRefusal,
     Move,
     OverrideExpired,
@@ -29,11 +30,13 @@ from ..projections.history import model_text
 from ..projections.turns import Turn
 from .journal import Journal
 from .paging import fitting
-from .steward import Steward, carries
+from .steward import Steward
 from .trail import Trail
 from .turn_log import TurnLog
 
 _MOVES_SHOWN = 200
+
+_Pinned = tuple[Trail, list[tuple[Layer, ...]]]  # a loop, and the overrides of each open turn
 
 
 class Survey(NamedTuple):
@@ -57,9 +60,9 @@ class Surveyor:
     async def _ended(self, record: Record[Any], carriers: Counter[str]) -> Survey:
         name = record.subject
         in_turn = [
-            loop
-            for loop, settings in await self._open_turns()
-            if any(layer.name == name for setting in settings for layer in setting.overrides)
+            trail.latest.subject
+            for trail, pinned in await self._open_turns()
+            if any(layer.name == name for layers in pinned for layer in layers)
         ]
         ended: OverrideStatus = (
             "expired" if isinstance(record.data, OverrideExpired) else "reverted"
@@ -83,7 +86,8 @@ class Surveyor:
                     )
                 if (refusal := verdicts[menu]) is None:
                     in_order = len(setting.overrides) < 2 or not self._steward.due_step(trail)
-                    if in_order and carries(setting, override.layer):
+                    carried = (layer.effect for layer in setting.overrides)
+                    if in_order and override.layer.effect in carried:
                         applied.add(loop)
                     else:
                         moving = True
@@ -91,9 +95,10 @@ class Surveyor:
                 refused.append((loop, refusal))
             moving = moving or any(layer.name == name for layer in setting.overrides)
         in_turn = [
-            loop
-            for loop, settings in await self._open_turns()
-            if loop in applied and not all(carries(setting, override.layer) for setting in settings)
+            trail.latest.subject
+            for trail, pinned in await self._open_turns()
+            if trail.running
+            and any(has_moved(name, layers, trail.latest.data.overrides) for layers in pinned)
         ]
         status: OverrideStatus = "applying" if moving else "active"
         report = _report(
@@ -101,7 +106,7 @@ class Surveyor:
             status,
             matched=matched,
             applied=len(applied),
-            adopted=len(applied) - len(in_turn),
+            adopted=len(applied.difference(in_turn)),
             refused=len(refused),
             in_turn=len(in_turn),
         )
@@ -148,19 +153,17 @@ class Surveyor:
             if (trail := self._journal.sound_loop(name)) and trail.running:
                 yield name, trail
 
-    async def _open_turns(self) -> list[tuple[str, list[Setting]]]:
-        """What each loop's open turns pinned. Read after the loops, so no racing turn is missed."""
+    async def _open_turns(self) -> list[_Pinned]:
+        """Read after the loops, so that no racing turn is missed."""
         await self._turns.follower.caught_up()
         open_turns = sorted(self._turns.book.all_open(now()))
         await self._journal.follower.caught_up()
 
-        async def pinned(loop: str, trail: Trail, turns: list[Turn]) -> tuple[str, list[Setting]]:
-            return loop, [await self._steward.pinned(trail, turn) for turn in turns]
+        async def pinned(trail: Trail, turns: list[Turn]) -> _Pinned:
+            return trail, [await self._steward.layers_at(trail, t.latest.version) for t in turns]
 
-        sound = ((loop, self._journal.sound_loop(loop), turns) for loop, turns in open_turns)
-        return await asyncio.gather(
-            *(pinned(loop, trail, turns) for loop, trail, turns in sound if trail)
-        )
+        sound = ((self._journal.sound_loop(loop), turns) for loop, turns in open_turns)
+        return await asyncio.gather(*(pinned(trail, turns) for trail, turns in sound if trail))
 
 
 def refusals(refused: Iterable[tuple[str, ChangeError]]) -> Iterator[LoopRefusal]:

@@ -98,9 +98,11 @@ async def test_a_start_that_raced_the_override_is_swept_up(site):
 
 
 async def test_an_override_expires_by_itself(steer, loop):
-    await steer.override("inc", all=True, mode="review", expires_at=now() + timedelta(seconds=2))
+    ends = now() + timedelta(seconds=2)
+    await steer.override("inc", all=True, mode="review", expires_at=ends, reason="down")
     await until(lambda: loop.version == 3)
     assert (loop.mode, (await steer.override_status("inc")).override.status) == ("work", "expired")
+    assert (await anext(steer.history("a", after=2))).reason == "expired: down"
 
 
 async def test_raising_the_percent_only_adds_loops_and_touches_each_once(steer):
@@ -154,6 +156,36 @@ async def test_adoption_waits_for_old_turns_and_interrupt_ends_them(steer, loop)
     assert not unaffected.done()
     unaffected.cancel()
     await asyncio.wait([unaffected])
+
+
+@pytest.mark.parametrize("resent", [{}, {"percent": 0}], ids=["newest again", "narrowed"])
+async def test_a_resend_waits_for_and_interrupts_the_turns_that_it_outdates(steer, loop, resent):
+    await steer.override("inc", all=True, model="backup", wait=30)
+    if not resent:
+        await steer.override("cheap", all=True, model="fast", wait=30)
+    turn, terms = await stuck(loop), {"all": True, "model": "backup", **resent}
+    await steer.override("inc", **terms)
+    async for page in steer.override_progress("inc"):
+        if not page.override.sweeping:
+            break
+    assert (page.in_turn, page.override.adopted) == (("a",), 0)
+    await steer.override("inc", **terms, interrupt=True, wait=30)
+    with pytest.raises(TurnInterrupted):
+        await turn
+
+
+async def test_an_override_interrupts_for_no_one_elses_later_change(steer, loop):
+    async with loop.turn():
+        await steer.override("inc", all=True, when_model="fast", model="backup", interrupt=True)
+        await loop.change(ChangeEffort("low"))
+        # Another loop's interrupt shows that a sweep has passed since.
+        for name in "bc":
+            other = await steer.start(name, definition="assistant", labels={"id": name})
+            turn = await stuck(other)
+            await steer.override(name, labels={"id": name}, model="fast", interrupt=True)
+            with pytest.raises(TurnInterrupted):
+                await turn
+    assert "interrupted" not in [r.action for r in await collect(steer.history("a"))]
 
 
 async def test_random_overrides_on_two_replicas_agree_with_the_plain_model(site, steer):
