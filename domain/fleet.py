@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any, TypeVar
 
-from ..events.catalog import HARNESS_MANAGED, CatalogPublished, RuntimeChoice
+from msgspec.structs import replace
+
+from ..events.catalog import HARNESS_MANAGED, CatalogPublished, Runtime, RuntimeChoice
 from ..events.definition import BoundDefinition, Defined
 from ..events.errors import ChangeError, Kind, listed
 from ..events.loop import Pin, Revision
@@ -29,16 +31,19 @@ class Fleet:
 
     def fold(self, record: Record[Any]) -> None:
         """Takes in a record of a definition, a catalog or an override."""
-        name = record.subject
-        match record.data:
-            case Defined(definition=definition):
-                self._definitions.setdefault(name, []).append(definition)
-            case CatalogPublished() as published:
-                self._published.setdefault(name, []).append(published)
-            case event:
-                self.overrides.pop(name, None)
-                if isinstance(event, OverrideSet):
-                    self.overrides[name] = ActiveOverride.of(record)
+        name, event = record.subject, record.data
+        if isinstance(event, Defined | CatalogPublished):
+            self.add_revision(name, event)
+        else:
+            self.overrides.pop(name, None)
+            if isinstance(event, OverrideSet):
+                self.overrides[name] = ActiveOverride.of(record)
+
+    def add_revision(self, name: str, event: Defined | CatalogPublished) -> None:
+        if isinstance(event, Defined):
+            self._definitions.setdefault(name, []).append(event.definition)
+        else:
+            self._published.setdefault(name, []).append(event)
 
     def supposing(self, override: Record[Any]) -> "Fleet":
         """The fleet as it would be after an override's record, for a dry run."""
@@ -71,7 +76,7 @@ class Fleet:
             alias=choice.alias,
             effort=choice.effort,
         )
-        # A running agent cannot change harness or credentials, whatever later defaults say.
+        # Later defaults must not move it. Beside an alias, a source could pick another entry.
         source = choice.source if choice.alias else runtime.source
         again = RuntimeChoice(
             catalog=choice.catalog,
@@ -86,6 +91,13 @@ class Fleet:
             entry_source=runtime.entry.source,
             runtime=runtime.as_tuple(),
         )
+
+    def pin_again(self, old: Runtime, choice: RuntimeChoice) -> Pin:
+        """A running agent cannot change its credentials, so it gets its source or nothing."""
+        pin = self.pin(old.agent_type, choice)
+        if pin.runtime.source == old.source:
+            return pin
+        return self.pin(old.agent_type, replace(choice, source=old.source))
 
     def menu(self, revision: Revision, pin: Pin | None) -> Menu:
         menu = self._menus.get((revision, pin))

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from msgspec.structs import replace
+
 from ..events.commands import ChangeEffort, ChangeItem, ChangeMode, ChangeModel, Start
-from ..events.errors import ChangeError
+from ..events.errors import ChangeError, RuntimeCatalogError
 from ..events.loop import (
     Basis,
     InferenceChanged,
@@ -85,7 +87,7 @@ class Loop(Journalled):
         self._require(if_version)
         old = self.basis
         definition, _ = fleet.definition(old.definition.name, revision)
-        pin = old.pin and fleet.pin(definition.name, old.pin.choice)
+        pin = old.pin and self._pin_again(fleet, old.pin)
         labels = old.labels if labels is None else labels
         if (definition, pin, labels) != (old.definition, old.pin, old.labels):
             basis = _basis(fleet, self.name, definition, pin, labels, self._choices())
@@ -157,6 +159,16 @@ class Loop(Journalled):
 
     def _unchanged(self) -> dict[str, Any]:
         return fields_of(self.setting, Setting)
+
+    def _pin_again(self, fleet: Fleet, old: Pin) -> Pin:
+        """What its parent chose may be retired, once a live change has moved the loop off it."""
+        choice, chosen = old.choice, self.setting.chosen
+        try:
+            return fleet.pin_again(old.runtime, choice)
+        except RuntimeCatalogError:
+            alias = self.own.model_alias if "model" in chosen else choice.alias
+            effort = None if "effort" in chosen else choice.effort
+            return fleet.pin_again(old.runtime, replace(choice, alias=alias, effort=effort))
 
     def _choices(self) -> list[ChangeItem]:
         """The batch that would make its own selection again: the mode, and what was chosen live."""

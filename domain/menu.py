@@ -100,7 +100,7 @@ class CatalogMenu(Menu):
         super().__init__(definition)
         pinned = pin.runtime
         assert pinned.target is not None
-        self._catalog = catalog
+        self._catalog, self._pinned = catalog, pinned
         self._entry = next(
             entry
             for entry in catalog.entries_for(pinned.agent_type)
@@ -128,7 +128,10 @@ class CatalogMenu(Menu):
     def efforts(self, model: Model | None, alias: str | None) -> tuple[str, ...]:
         assert alias is not None
         option = self._options[alias]
-        supported = (option.default_effort, *option.target.supported_efforts)
+        # Resolving does not ask the target, and what it gives the loop must stay open to it.
+        supported = {option.default_effort, *option.target.supported_efforts}
+        if alias == self._pinned.model_alias:
+            supported.add(self._pinned.effort)
         return tuple(e for e in option.efforts or [option.default_effort] if e in supported)
 
     def runtime(self, selection: Selection) -> Runtime:

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from loopsteer.client import ChangeEffort, ChangeError, ChangeMode, ChangeModel, RuntimeChoice
-from loopsteer.domain import RuntimeCatalog
+from loopsteer.domain import ModelOption, RuntimeCatalog
 from loopsteer.events import EFFORTS
 from tests.harness.samples import BACKUP, BALANCED, FAST, GATEWAY, MANAGED, WORKER
 from tests.harness.waiting import refused
@@ -99,6 +99,35 @@ def test_redefine_follows_the_catalogs_defaults_but_keeps_the_harness():
         "claude",
         "spare",
     )
+
+
+def test_a_loop_that_was_moved_off_an_alias_outlives_its_retirement():
+    world = started(alias="spare")
+    without = replace(GATEWAY, models=[o for o in GATEWAY.models if o.alias != "spare"])
+    world.publish("workers", [without])
+    with refused("unknown_model"):
+        world.redefine()
+    world.change(ChangeModel("big"), ChangeEffort("high"))
+    moved = world.redefine()
+    assert (moved.catalog.revision, moved.model_alias, moved.effort) == (2, "big", "high")
+    assert world.change(ChangeMode("plan")).runtime.target_alias == "big"
+
+
+@pytest.mark.parametrize("choice", [{}, {"alias": "big"}])
+def test_redefine_never_changes_the_credentials(choice):
+    world = started(**choice)
+    world.publish("workers", [replace(GATEWAY, source="native")])
+    with refused("unknown_source"):
+        world.redefine()
+
+
+def test_the_effort_that_a_loop_started_on_stays_open_to_it():
+    world = World(WORKER)
+    generous = ModelOption(alias="big", target=FAST, default_effort="low", efforts=["low", "high"])
+    world.publish("workers", [replace(GATEWAY, models=[generous])])
+    world.start(definition="worker", runtime=RuntimeChoice(catalog="workers", effort="high"))
+    world.change(ChangeEffort("low"))
+    assert world.change(ChangeEffort("high")).effort == "high"
 
 
 def test_an_omitted_effort_is_not_an_explicit_none():
