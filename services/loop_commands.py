@@ -49,12 +49,12 @@ class LoopCommands:
             trail = self._journal.find(f"loop.{name}") if first_start else self._journal.loop(name)
             if trail:
                 await self._steward.align(lane, trail)  # the sweep may not have come by yet
+            if trail and isinstance(command, commands.Stop):
+                return await self._stop(lane, trail, command, stamp)
             if trail and isinstance(command, commands.Interrupt):
                 record = await self._interrupt(lane, trail, command, stamp)
             else:
                 record = await lane.commit(stamp, lambda t: self._decide(name, t, command))
-            if trail and isinstance(command, commands.Stop):
-                return await self._finish_stop(lane, trail, record, stamp)
             return await self._reply(record or self._journal.loop(name).latest, record is not None)
 
     def _decide(self, name: str, trail: Trail | None, command: LoopCommand) -> Event | None:
@@ -88,9 +88,15 @@ class LoopCommands:
             turns = self._steward.interruptible(trail.latest.subject)
         return await lane.commit(stamp, self._steward.interrupting(turns, command.if_version))
 
-    async def _finish_stop(
-        self, lane: Lane, trail: Trail, stopping: Record[Any] | None, stamp: Stamp
+    async def _stop(
+        self, lane: Lane, trail: Trail, command: commands.Stop, stamp: Stamp
     ) -> LoopDone:
+        name, version = trail.latest.subject, trail.latest.version
+        stopping = await lane.commit(stamp, lambda t: self._decide(name, t, command))
+        # An id made from the first lets a resend find `stopped` too, and give the same reply.
+        second = Stamp.following(stopping, f"{stopping.commandid}/stopped") if stopping else None
+        if stopping and second and stopping.version <= version:
+            return await self._reply(await lane.first_attempt(trail, second) or stopping, True)
         if stamp.dry_run:
             await self._turns.follower.caught_up()
             done = await self._reply(stopping or trail.latest, stopping is not None)
@@ -98,15 +104,13 @@ class LoopCommands:
                 stopped = replace(done.handle, status="stopped", version=stopping.version + 1)
                 return replace(done, handle=stopped)
             return done
-        # An id made from the first lets a resend find `stopped` too, and give the same reply.
-        second = Stamp.following(stopping, f"{stopping.commandid}/stopped") if stopping else None
         last = None
         # `stopping` is committed, so no failure here is a refusal: the chores will finish it.
         with suppress(TimeoutError, ChangeError):
             async with asyncio.timeout(_FINISH_WAIT):
                 last = await self._steward.finish_stopping(lane, trail, second)
         if stamp.in_doubt and not last and isinstance(trail.latest.data, Stopped):
-            last = trail.latest  # no resend, and another replica's chore was quicker
+            last = trail.latest  # another replica's chore was quicker
         return await self._reply(last or stopping or trail.latest, stopping is not None)
 
     async def _reply(self, record: Record[Any], changed: bool) -> LoopDone:

@@ -38,10 +38,9 @@ class TurnCommands:
         if command.stale is None and self._steward.due_step(trail):
             async with self._writer.lane(f"loop.{loop}") as lane:
                 await self._steward.align(lane, trail)
-        if command.stale is None:
-            require_running(loop, trail.handle.status)
-        require_version(loop, trail.latest.version, command.if_version)
         handle = await self._journal.handle_at(trail, (command.stale or trail.latest).version)
+        require_running(loop, handle.status)
+        require_version(loop, trail.latest.version, command.if_version)
         started = TurnStarted(
             turn=command.turn,
             version=handle.version,

@@ -64,7 +64,7 @@ class Lane:
         while True:
             await self.settled()
             trail = self._journal.find(self._aggregate)
-            if trail and (first := await self._first_attempt(trail, stamp)):
+            if trail and (first := await self.first_attempt(trail, stamp)):
                 return first
             stamp.in_doubt = False  # any append of ours has lost its place to another record
             stamp.check_deadline()
@@ -75,7 +75,8 @@ class Lane:
             if stamp.dry_run or await self._append(stamp, stored, self._last_position()):
                 return record
 
-    async def _first_attempt(self, trail: Trail, stamp: Stamp) -> Record[Any] | None:
+    async def first_attempt(self, trail: Trail, stamp: Stamp) -> Record[Any] | None:
+        """The record that the command made before, if it is a resend."""
         checked: set[int] = set()
         # Fetching lets the view move on, so look again until nothing new turns up.
         while versions := set(trail.versions_with(stamp.command_id)) - checked:

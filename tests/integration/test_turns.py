@@ -90,6 +90,22 @@ async def test_stop_drains(steer, loop):
     ]
 
 
+async def test_a_resent_stop_gets_its_first_reply_though_the_turn_has_ended(loop):
+    async with loop.turn():
+        first = await loop.stop(command_id="s")
+    assert await loop.stop(command_id="s") == first
+    await until(lambda: loop.status == "stopped")
+    assert await loop.stop(command_id="s", dry_run=True) == first
+
+
+async def test_a_stale_turn_cannot_pin_a_version_that_was_not_running(site, loop):
+    await loop.stop()
+    for version, ok in ((1, True), (2, False), (3, False)):
+        stale = {"version": version, "started_at": "2026-01-01T00:00:00Z"}
+        reply = await site.ask("cmd.turn_start.a.ana", {"turn": f"t{version}", "stale": stale})
+        assert reply["ok"] == ok
+
+
 async def test_a_lease_is_renewed_while_the_turn_runs(steer, loop):
     async with loop.turn(lease=3):
         first = (await anext(steer.turns("a"))).expires_at
