@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from ..events import limits
 from ..events.errors import quoted
 from ..events.queries import GetHandle
 from ..events.value import now
@@ -47,7 +48,6 @@ _UNITS = {
     for name in names.split()
 }
 _TERM = r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*"
-_LONGEST = 100 * 365 * 86400
 
 
 def labels_of(pairs: list[str] | None) -> dict[str, str]:
@@ -67,7 +67,8 @@ def seconds_of(text: str) -> float:
     seconds = 0.0 if text.strip() == "0" else _duration(text.strip().lower())
     if seconds is None:
         raise wrong_usage(
-            f"{quoted(text)} is no duration; give it a unit, as in 90s, 15m, 1h30m or 30d"
+            f"{quoted(text)} is no duration of up to 100 years; "
+            "write it with a unit, as in 90s, 15m, 1h30m or 30d"
         )
     return seconds
 
@@ -114,4 +115,4 @@ def _duration(text: str) -> float | None:
     if not re.fullmatch(f"(?:{_TERM})+", text) or any(unit not in _UNITS for _, unit in terms):
         return None
     seconds: float = sum(float(number) * _UNITS[unit] for number, unit in terms)
-    return seconds if seconds <= _LONGEST else None
+    return seconds if seconds <= limits.DURATION else None

@@ -36,6 +36,7 @@ class Overrides:
         effort: str | None = None,
         when_model: str | None = None,
         expires_at: datetime | None = None,
+        expires_in: float | None = None,
         interrupt: bool = False,
         wait: float | None = None,
         **options: Unpack[Options],
@@ -49,6 +50,7 @@ class Overrides:
             set=Parts(mode=mode, model=model, effort=effort),
             when_model=when_model,
             expires_at=expires_at,
+            expires_in=expires_in,
             interrupt=interrupt,
             **options,
         )

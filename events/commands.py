@@ -231,10 +231,17 @@ class SetOverride(Command, frozen=True, kw_only=True):
     set: Parts
     when_model: str | None = None
     expires_at: Instant | None = None
+    # Seconds. Unlike a time that the sender works out, it is the same in a resend.
+    expires_in: Annotated[float, Meta(gt=0, le=limits.DURATION)] | None = None
     interrupt: bool = False
 
     def _check(self) -> None:
         in_utc(self, "expires_at")
+        if self.expires_at is not None and self.expires_in is not None:
+            message = "give expires_at or expires_in, not both"
+            raise ChangeError("bad_request", message, field="expires_in")
+        limits.check_finite("expires_in", self.expires_in)
+        limits.check_finite("select.percent", self.select.percent)
         limits.check_labels(self.select.labels)
         if self.select.definition is not None:
             check_name(self.select.definition, "select.definition")

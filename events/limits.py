@@ -1,6 +1,7 @@
 """How large things may be. Sizes are UTF-8 bytes."""
 
 from collections.abc import Mapping
+from math import isfinite
 
 from .errors import ChangeError
 
@@ -17,6 +18,7 @@ USAGE = 60 * KIB  # so that a turn's end always fits a request
 BATCH = 64
 LABELS = 32
 NESTING = 8  # of free-form JSON, such as a turn's usage
+DURATION = 100 * 365 * 86400  # seconds
 LEASE = 3600  # seconds; also how far back a new replica reads to find the open turns
 
 
@@ -29,6 +31,12 @@ def check_size(field: str, size: int, limit: int, unit: str = "bytes") -> None:
 def check_text(field: str, text: str | None, limit: int) -> None:
     if text:
         check_size(field, len(text.encode(errors="replace")), limit)
+
+
+def check_finite(field: str, number: float | None) -> None:
+    """JSON has no NaN or infinity. Either would be sent as null, which means "left out"."""
+    if isinstance(number, float) and not isfinite(number):
+        raise ChangeError("bad_request", f"{field} is {number}, which is no number", field=field)
 
 
 def check_labels(labels: Mapping[str, str] | None) -> None:

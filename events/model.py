@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from msgspec import Meta
 from msgspec.structs import replace
 
+from .limits import check_finite
 from .value import Count, Value, freeze, unset
 
 NO_EFFORT = "none"
@@ -43,6 +44,8 @@ class Sampling(Value, frozen=True, kw_only=True):
     effort: str = NO_EFFORT
 
     def __post_init__(self) -> None:
+        check_finite("temperature", self.temperature)
+        check_finite("top_p", self.top_p)
         freeze(self, "stop")
         unset(self, "effort", NO_EFFORT)
 

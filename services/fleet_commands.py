@@ -1,6 +1,9 @@
 """Carries out the commands on definitions, catalogs and overrides."""
 
+from datetime import timedelta
 from typing import Any
+
+from msgspec.structs import replace
 
 from ..domain.aggregate import require_version
 from ..domain.binding import define
@@ -59,6 +62,8 @@ class FleetCommands:
 
     async def override(self, name: str, command: SetOverride, stamp: Stamp) -> OverrideDone:
         terms = OverrideSet(**fields_of(command, OverrideSet))
+        if command.expires_in is not None:
+            terms = replace(terms, expires_at=now() + timedelta(seconds=command.expires_in))
 
         def decide(trail: Trail | None) -> Event | None:
             require_version(name, _version(trail), command.if_version)

@@ -1,9 +1,12 @@
 import asyncio
 import json
+import math
 
 import pytest
 
 from loopsteer.client import ChangeModel, Definition, Mode
+from loopsteer.domain import Sampling
+from loopsteer.events.value import now
 from loopsteer.services import intake
 from tests.harness.samples import FAST
 from tests.harness.waiting import refused, until
@@ -149,9 +152,14 @@ async def test_a_wrong_argument_is_refused_before_anything_is_sent(site, steer, 
         loop.turn(lease="30s").__aenter__(),
         steer.start("b", definition="assistant", labels=["env=prod"]),
         steer.override("o", all=True, mode="review", wait="60s"),
+        steer.override("o", all=True, mode="review", percent=math.nan),
+        steer.override("o", all=True, mode="review", expires_in=math.inf),
+        steer.override("o", all=True, mode="review", expires_in=60, expires_at=now()),
     ):
         with refused("bad_request"):
             await call
+    with refused("bad_request", field="temperature"):
+        Sampling(temperature=math.nan)
     assert await site.journal_length() == 2
 
 
