@@ -13,7 +13,7 @@ from pathlib import Path
 import mock_provider
 from pydantic_ai import Agent
 
-from loopsteer.client import ChangeError, Controller, TurnInterrupted, connect
+from loopsteer.client import ChangeError, Steer, TurnInterrupted, connect
 from loopsteer.client.adapters.pydantic_ai import steered
 
 clerk = Agent()
@@ -29,7 +29,12 @@ def refund(order: int) -> str:
     return f"refunded order {order}"
 
 
-async def work(loop: Controller) -> None:
+async def work(steer: Steer, name: str) -> None:
+    try:
+        loop = await steer.start(name, definition="clerk", labels={"env": "demo"})
+    except ChangeError as refusal:
+        print(refusal, flush=True)
+        return
     while True:
         try:
             async with steered(loop) as turn:
@@ -58,11 +63,7 @@ async def main(port: int) -> None:
         ):
             sys.exit(code)
     async with connect() as steer:
-        loops = [
-            await steer.start(f"clerk-{n}", definition="clerk", labels={"env": "demo"})
-            for n in (1, 2, 3)
-        ]
-        await asyncio.gather(*map(work, loops))
+        await asyncio.gather(*(work(steer, f"clerk-{n}") for n in (1, 2, 3)))
 
 
 if __name__ == "__main__":
