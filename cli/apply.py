@@ -1,30 +1,25 @@
 """`apply`: sends a file's definitions and catalogs, and can move the running loops onto them."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from msgspec.structs import asdict
 
-from ..client import Handle, LoopsteerError, OutcomeUnknown, Steer, Unavailable
+from ..client import OutcomeUnknown, Steer, Unavailable
 from ..events.catalog import CatalogEntry
-from ..events.commands import Redefine
 from ..events.definition import BoundDefinition
-from ..events.queries import ListLoops
-from ..events.replies import LoopDone
 from ..events.value import Value
 from ..projections.history import Difference, leaf_differences
 from .arguments import DryRun, Reason
 from .invocation import FAILED, UNSURE, Invocation
-from .output import counted, print_differences, print_json, progress, say, table
+from .output import counted, print_differences, print_json, say, table
 
 if TYPE_CHECKING:
     from .fleet_file import FleetFile
 
-_AT_ONCE = 32
 _SHOWN = 120  # characters of a value that differs
 
 
@@ -34,11 +29,6 @@ class Applied(Value, frozen=True, kw_only=True):
     revision: int
     changed: bool
     changes: list[Difference]
-
-
-class _Moves(NamedTuple):
-    moved: list[str]
-    failed: dict[str, LoopsteerError]
 
 
 async def apply(
@@ -54,6 +44,7 @@ async def apply(
 ) -> None:
     """Check a whole file, then send what differs. It is safe to run again."""
     from .fleet_file import load
+    from .moving import Moves, loops_behind, move, rehearse
 
     fleet = load(file)
     async with cli.connect() as steer:
@@ -62,21 +53,26 @@ async def apply(
             applied.append(item)
             if not cli.json:
                 _print_applied(item, dry_run)
-        behind = await _behind(steer, applied)
-        moves = await _move(steer, behind, reason) if redefine and not dry_run else _Moves([], {})
+        behind = await loops_behind(steer, {(a.kind, a.name): a.revision for a in applied})
+        moves = Moves([], {})
+        if redefine and behind:
+            new = [(a.kind, a.name) for a in applied if a.changed]
+            moves = await (
+                rehearse(steer, behind, fleet, new) if dry_run else move(steer, behind, reason)
+            )
     if cli.json:
         failed = [{"loop": loop, **asdict(error.problem)} for loop, error in moves.failed.items()]
         print_json(
             {
                 "ok": not failed,
                 "applied": applied,
-                "behind": [*behind],
+                "behind": [item.loop for item in behind],
                 "moved": moves.moved,
                 "not_moved": failed,
             }
         )
-    elif redefine and not dry_run:
-        say(f"Moved {counted(len(moves.moved), 'loop')}.")
+    elif redefine:
+        say(f"{'Would move' if dry_run else 'Moved'} {counted(len(moves.moved), 'loop')}.")
         if moves.failed:
             say(f"Could not move {counted(len(moves.failed), 'loop')}:")
             say(
@@ -86,11 +82,7 @@ async def apply(
             )
     elif behind:
         loops = counted(len(behind), "running loop")
-        say(
-            f"Would move {loops}."
-            if redefine
-            else f"Left {loops} on older revisions; --redefine moves them."
-        )
+        say(f"Left {loops} on older revisions; --redefine moves them.")
     if moves.failed:
         unsure = any(isinstance(e, Unavailable | OutcomeUnknown) for e in moves.failed.values())
         raise typer.Exit(UNSURE if unsure else FAILED)
@@ -154,43 +146,3 @@ def _around_the_change(before: str | None, after: str | None) -> Iterator[str | 
         else:
             end = start + _SHOWN
             yield "…" * bool(start) + text[start:end] + "…" * (len(text) > end)
-
-
-async def _behind(steer: Steer, applied: list[Applied]) -> dict[str, int]:
-    """The running loops on older revisions, each with the definition revision that is due."""
-    latest = {(item.kind, item.name): item.revision for item in applied}
-
-    def due(handle: Handle) -> int | None:
-        definition, catalog = handle.definition, handle.catalog
-        # A definition that the file does not hold stays as it is, though the loop's catalog moves.
-        revision = max(latest.get(("definition", definition.name), 0), definition.revision)
-        newer_catalog = catalog and latest.get(("catalog", catalog.name), 0) > catalog.revision
-        return revision if newer_catalog or revision > definition.revision else None
-
-    return {
-        handle.id: revision
-        async for page in steer.loop_pages(ListLoops())
-        for handle in page.handles
-        if handle.status == "running" and (revision := due(handle))
-    }
-
-
-async def _move(steer: Steer, behind: dict[str, int], reason: str | None) -> _Moves:
-    moves, queue = _Moves([], {}), iter(behind.items())
-
-    async def work(advance: Callable[[int, int], None]) -> None:
-        unreachable = None
-        for loop, revision in queue:
-            try:
-                if unreachable:
-                    raise unreachable  # spare each of the rest its own long wait
-                await steer.command(loop, Redefine(revision=revision, reason=reason), LoopDone)
-                moves.moved.append(loop)
-            except LoopsteerError as error:
-                moves.failed[loop] = error
-                unreachable = error if isinstance(error, Unavailable) else None
-            advance(len(moves.moved) + len(moves.failed), len(behind))
-
-    with progress("Moving loops") as advance:
-        await asyncio.gather(*(work(advance) for _ in range(_AT_ONCE)))
-    return moves

@@ -95,7 +95,7 @@ async def verify(
     verifier = Verifier(known, unit="line" if file else "position")
     with failing_check(file):
         if file:
-            _verify_file(file, verifier)
+            _verify_file(file, verifier, known)
         else:
             async with cli.connect() as steer:
                 await verify_live(steer, verifier)
@@ -110,7 +110,7 @@ async def verify(
         print_json({"ok": True, **counts})
         return
     if not verifier.records:
-        say("Nothing is proved: there are no records. Did the export fail?")
+        say("There are no records, so there is nothing to prove.")
         return
     total = f"{counted(verifier.records, 'record')} of {counted(verifier.aggregates, 'aggregate')}"
     say(f"Proved: in {total}, no version is missing and every hash chain holds.")
@@ -136,9 +136,10 @@ async def restore(
     from ..services.restore import restore as fill
     from .running import unfit_as_failure
 
-    verifier = Verifier(_read_checkpoint(checkpoint), unit="line")
+    known = _read_checkpoint(checkpoint)
+    verifier = Verifier(known, unit="line")
     with failing_check(file):
-        _verify_file(file, verifier)
+        _verify_file(file, verifier, known)
         total = verifier.finish().records
     if not file.is_file():
         raise wrong_usage(f"{file} is read twice, so it must be a file and not a pipe")
@@ -188,7 +189,7 @@ def _lines(file: Path) -> Iterator[tuple[int, bytes]]:
         yield from export_lines(iter(partial(export.readline, limits.MESSAGE), b""))
 
 
-def _verify_file(file: Path, verifier: Verifier) -> None:
+def _verify_file(file: Path, verifier: Verifier, known: Checkpoint | None) -> None:
     size, done = file.stat().st_size // limits.KIB, 0
     with progress("Verifying (KiB)") as advance:
         for number, stored in _lines(file):
@@ -196,6 +197,8 @@ def _verify_file(file: Path, verifier: Verifier) -> None:
             done += len(stored) + 1
             if number % 512 == 0:
                 advance(done // limits.KIB, size)
+    if not (verifier.records or known):
+        raise Failure(f"{file} has no records; did the export fail?")
 
 
 def _read_checkpoint(file: Path | None) -> Checkpoint | None:

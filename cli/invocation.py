@@ -129,7 +129,10 @@ def as_command(action: Action) -> Callable[..., None]:
         except BrokenPipeError:  # as under `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except OSError as error:
-            warn(f"{error.filename or 'error'}: {error.strerror}")
+            message = f"{error.filename or 'error'}: {error.strerror}"
+            if cli.json and error.filename:
+                print_json(Refused(error=Problem(kind="bad_request", message=message)))
+            warn(message)
             raise typer.Exit(WRONG_USAGE if error.filename else FAILED) from None
 
     command.__doc__ = action.__doc__

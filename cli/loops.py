@@ -104,13 +104,18 @@ async def set_(
 
 
 async def interrupt(
-    cli: Invocation, loop: Loop, reason: Reason = None, dry_run: DryRun = False, wait: Wait = None
+    cli: Invocation,
+    loop: Loop,
+    reason: Reason = None,
+    dry_run: DryRun = False,
+    wait: Wait = None,
+    command_id: CommandId = None,
 ) -> None:
     """Cancel a loop's open turns, and leave its setting alone."""
     seconds = wait_of(wait)
     async with cli.connect() as steer:
         controller = await steer.controller(loop)
-        done = await controller.interrupt(reason=reason, dry_run=dry_run)
+        done = await controller.interrupt(reason=reason, dry_run=dry_run, command_id=command_id)
         report = _Report(cli, dry_run, controller, seconds)
         await report.of(
             done, done.handle, "open turns interrupted" if done.changed else "no turn to interrupt"

@@ -1,6 +1,7 @@
 """The commands that steer many loops at once."""
 
-from datetime import timedelta
+from collections.abc import Sequence
+from functools import partial
 from time import monotonic
 from typing import Annotated
 
@@ -8,12 +9,11 @@ import typer
 from msgspec.structs import asdict
 
 from ..client import ChangeError, LoopsteerError, NotAdopted, Steer
-from ..events.override import OverrideReport, Terms
+from ..events.override import OverrideReport
 from ..events.replies import OverrideDone, OverridePage
-from ..events.value import now
 from ..projections.history import Difference
 from .arguments import CommandId, DryRun, Labels, Reason, Wait, labels_of, seconds_of, wait_of
-from .invocation import FAILED, Invocation, wrong_usage
+from .invocation import FAILED, Failure, Invocation, wrong_usage
 from .output import counted, print_differences, print_json, progress, say
 from .override_text import print_counts, print_moves, print_overrides, print_refusals, terms_text
 
@@ -63,10 +63,10 @@ async def override(
             "--when-model limits only --model; a mode or effort reaches every selected loop"
         )
     seconds, labels = wait_of(wait), labels_of(label)
-    expires_at = None if duration is None else now() + timedelta(seconds=seconds_of(duration))
+    expires_in = None if duration is None else seconds_of(duration)
     async with cli.connect() as steer:
-        before = await _active_terms(steer, name)
-        done = await steer.override(
+        send = partial(
+            steer.override,
             name,
             all=all,
             labels=labels,
@@ -76,20 +76,22 @@ async def override(
             model=model,
             effort=effort,
             when_model=when_model,
-            expires_at=expires_at,
+            expires_in=expires_in,
             interrupt=interrupt,
             reason=reason,
-            dry_run=dry_run,
             command_id=command_id,
         )
+        before = await _if_active(steer, name)
+        if before and before.applied and not dry_run:
+            _refuse_a_slip(await send(dry_run=True))
+        done = await send(dry_run=dry_run)
+        old, new = terms_text(before) if before else {}, terms_text(done.override)
+        changes = [Difference(f, old.get(f), new[f]) for f in new if old.get(f) != new[f]]
         if not cli.json:
             state = "is unchanged" if not done.changed else "would be set" if dry_run else "is set"
             say(f"Override {name} {state}{' (dry run)' if dry_run else ''}")
-            old, new = terms_text(before) if before else {}, terms_text(done.override)
-            print_differences(
-                Difference(f, old.get(f), new[f]) for f in new if old.get(f) != new[f]
-            )
-        await _see_through(cli, steer, done, dry_run, seconds)
+            print_differences(changes)
+        await _see_through(cli, steer, done, dry_run, seconds, changes)
 
 
 async def revert(
@@ -133,7 +135,7 @@ async def overrides(cli: Invocation) -> None:
         print_overrides(reports)
 
 
-async def _active_terms(steer: Steer, name: str) -> Terms | None:
+async def _if_active(steer: Steer, name: str) -> OverrideReport | None:
     try:
         report = (await steer.override_status(name)).override
     except ChangeError as refusal:
@@ -143,8 +145,22 @@ async def _active_terms(steer: Steer, name: str) -> Terms | None:
     return report if report.active else None
 
 
+def _refuse_a_slip(preview: OverrideDone) -> None:
+    """New terms that no loop can take would only put the loops back on what they fled."""
+    report = preview.override
+    if preview.refusals and report.refused == report.matched:
+        first = preview.refusals[0]
+        message = f"no loop could take the new terms, so {report.name} keeps its old ones: "
+        raise Failure(message + first.message, kind=first.kind)
+
+
 async def _see_through(
-    cli: Invocation, steer: Steer, done: OverrideDone, dry_run: bool, wait: float | None
+    cli: Invocation,
+    steer: Steer,
+    done: OverrideDone,
+    dry_run: bool,
+    wait: float | None,
+    changes: Sequence[Difference] = (),
 ) -> None:
     report, refusals, in_turn = done.override, done.refusals, tuple[str, ...]()
     if not dry_run:
@@ -160,10 +176,13 @@ async def _see_through(
             raise NotAdopted(f"the service will go on by itself, but for now {error}", ()) from None
     failed = report.active and (report.refused > 0 or report.matched == 0)
     if cli.json:
-        print_json(asdict(done) | {"override": report, "refusals": refusals, "in_turn": in_turn})
+        seen = {"override": report, "refusals": refusals, "in_turn": in_turn, "changes": changes}
+        print_json(asdict(done) | seen)
     else:
         if dry_run:
             print_moves(done.moves)
+        elif done.override.active and not report.active:
+            say(f"It has since {'expired' if report.status == 'expired' else 'been reverted'}.")
         else:
             print_counts(report, done.override.applied, in_turn)
         print_refusals(report, refusals, dry_run)

@@ -95,12 +95,10 @@ async def test_a_new_model_reaches_running_loops_through_apply_redefine(site, tm
     assert "unchanged" in (await site.cli("apply", file)).stdout
     file.write_text(SAMPLE.read_text().replace('name = "review"', 'name = "audit"') + NEW_MODEL)
 
-    preview = (await site.cli("apply", file, "--dry-run", "--redefine")).stdout
-    assert (
-        "models.spare.name" in preview,
-        "Would move 2" in preview,
-        await site.journal_length(),
-    ) == (True, True, 3)
+    preview = await site.cli("apply", file, "--dry-run", "--redefine")
+    for said in ("models.spare.name", "Would move 1 loop.", "b  invalid_mode"):
+        assert said in preview.stdout
+    assert (preview.returncode, await site.journal_length()) == (1, 3)
     moved = await site.cli("apply", file, "--redefine")
     assert (
         moved.returncode,
@@ -126,8 +124,26 @@ async def test_a_changed_catalog_moves_its_loops(site, tmp_path):
     file.write_text(
         text.replace('target = "fast"', 'target = { provider = "other", name = "quick" }')
     )
+    assert "Would move 1 loop" in (await site.cli("apply", file, "--redefine", "--dry-run")).stdout
     assert "Moved 1 loop" in (await site.cli("apply", file, "--redefine")).stdout
     assert "fast (quick)" in (await site.cli("show", "w")).stdout
+
+
+async def test_apply_takes_no_loop_out_from_under_an_override(site, tmp_path):
+    await site.serve()
+    await site.cli("apply", SAMPLE)
+    await site.cli("start", "a", "--definition", "assistant")
+    await site.cli("override", "lockdown", "--all", "--mode", "review")
+    (file := tmp_path / "fleet.toml").write_text(
+        SAMPLE.read_text().replace('name = "review"', 'name = "audit"')
+    )
+    for options in (["--dry-run"], []):
+        done = await site.cli("apply", file, "--redefine", *options)
+        assert (done.returncode, "would lose the override lockdown" in done.stdout) == (1, True)
+    file.write_text(SAMPLE.read_text() + NEW_MODEL)
+    assert "Moved 1 loop" in (await site.cli("apply", file, "--redefine")).stdout
+    handle = json.loads((await site.cli("show", "a", "--json")).stdout)["handle"]
+    assert (handle["definition"]["revision"], handle["mode"]) == (3, "review")
 
 
 async def test_wanted_is_told_from_running_until_the_change_is_adopted(site, loop):
@@ -160,6 +176,35 @@ async def test_override_says_what_it_did_and_fails_if_any_loop_is_left_out(site,
         done = await site.cli("override", "other", *options)
         assert (done.returncode, said in done.stdout) == (1, True)
     assert "Removed from 1 loop" in (await site.cli("revert", "inc")).stdout
+
+
+async def test_a_slip_in_new_terms_does_not_undo_a_failover(site, steer, loop):
+    await site.cli("override", "inc", "--all", "--model", "backup")
+    length = await site.journal_length()
+    one_line(await site.cli("override", "inc", "--all", "--model", "bakup"), 1, '"bakup"')
+    assert await site.journal_length() == length
+
+
+async def test_an_override_with_a_duration_can_be_resent(site, steer, loop):
+    command = ["override", "inc", "--all", "--model", "backup", "--for", "2h", "--command-id", "x"]
+    first, again = [json.loads((await site.cli(*command, "--json")).stdout) for _ in range(2)]
+    assert first["override"] == again["override"]
+    assert {"field": "set", "from": None, "to": "model backup"} in first["changes"]
+    report = (await steer.override_status("inc")).override
+    assert round((report.expires_at - report.updated_at).total_seconds() / 60) == 120
+    await steer.revert("inc", wait=30)
+    assert "has since been reverted" in (await site.cli(*command)).stdout
+
+
+def test_an_export_that_came_out_empty_is_neither_verified_nor_restored(tmp_path):
+    (empty := tmp_path / "journal.jsonl").touch()
+    for command in ("verify", "restore"):
+        one_line(loopsteer(command, empty), 1, "no records")
+
+
+def test_a_missing_file_is_told_in_json_too(tmp_path):
+    done = loopsteer("verify", tmp_path / "nope", "--json")
+    assert (done.returncode, json.loads(done.stdout)["error"]["kind"]) == (2, "bad_request")
 
 
 async def test_a_terminal_that_is_not_utf_8_is_no_error(site, loop):

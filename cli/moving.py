@@ -1,0 +1,129 @@
+"""Moves running loops to newer revisions, or works out which of them could be moved."""
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ..client import ChangeError, Handle, LoopsteerError, Steer, Unavailable
+from ..domain import Fleet, Loop
+from ..events.catalog import CatalogPublished
+from ..events.commands import Redefine
+from ..events.definition import Defined
+from ..events.errors import listed
+from ..events.loop import Basis
+from ..events.queries import ListLoops
+from ..events.record import Record
+from ..events.replies import LoopDone
+from .fleet_file import FleetFile
+from .output import progress
+
+_AT_ONCE = 32
+
+Document = tuple[str, str]  # "definition" or "catalog", and its name
+
+
+class Behind(NamedTuple):
+    loop: str
+    revision: int  # of its definition, that it is due
+    overrides: tuple[str, ...]
+
+
+class Moves(NamedTuple):
+    moved: list[str]
+    failed: dict[str, LoopsteerError]
+
+
+async def loops_behind(steer: Steer, latest: Mapping[Document, int]) -> list[Behind]:
+    def due(handle: Handle) -> int | None:
+        definition, catalog = handle.definition, handle.catalog
+        # A definition that the file does not hold stays as it is, though the loop's catalog moves.
+        revision = max(latest.get(("definition", definition.name), 0), definition.revision)
+        newer_catalog = catalog and latest.get(("catalog", catalog.name), 0) > catalog.revision
+        return revision if newer_catalog or revision > definition.revision else None
+
+    return [
+        Behind(handle.id, revision, handle.overrides)
+        async for page in steer.loop_pages(ListLoops())
+        for handle in page.handles
+        if handle.status == "running" and (revision := due(handle))
+    ]
+
+
+async def move(steer: Steer, behind: list[Behind], reason: str | None) -> Moves:
+    moves, queue = Moves([], {}), iter(behind)
+
+    async def redefine(item: Behind, dry_run: bool = False) -> Handle:
+        command = Redefine(revision=item.revision, reason=reason, dry_run=dry_run)
+        return (await steer.command(item.loop, command, LoopDone)).handle
+
+    async def work(advance: Callable[[int, int], None]) -> None:
+        unreachable = None
+        for item in queue:
+            try:
+                if unreachable:
+                    raise unreachable  # spare each of the rest its own long wait
+                if item.overrides:
+                    _require_overrides(item, (await redefine(item, dry_run=True)).overrides)
+                await redefine(item)
+                moves.moved.append(item.loop)
+            except LoopsteerError as error:
+                moves.failed[item.loop] = error
+                unreachable = error if isinstance(error, Unavailable) else None
+            advance(len(moves.moved) + len(moves.failed), len(behind))
+
+    with progress("Moving loops") as advance:
+        await asyncio.gather(*(work(advance) for _ in range(_AT_ONCE)))
+    return moves
+
+
+async def rehearse(
+    steer: Steer, behind: list[Behind], file: FleetFile, new: Iterable[Document]
+) -> Moves:
+    """The service cannot try revisions that it does not have, so we run its rules here."""
+    fleet, loops = await _replayed(steer, {f"loop.{item.loop}" for item in behind})
+    for kind, name in new:
+        if kind == "definition":
+            fleet.add_revision(name, Defined(definition=file.definitions[name][1]))
+        else:
+            catalog = file.catalogs[name]
+            fleet.add_revision(
+                name, CatalogPublished(digest=catalog.digest, entries=catalog.entries)
+            )
+    moves = Moves([], {})
+    for item in behind:
+        basis, latest = loops[item.loop]
+        loop = Loop.resume(item.loop, latest.version, basis.data, latest.data)
+        try:
+            loop.redefine(fleet, item.revision)
+            _require_overrides(item, [layer.name for layer in loop.setting.overrides])
+            moves.moved.append(item.loop)
+        except ChangeError as refusal:
+            moves.failed[item.loop] = refusal
+    return moves
+
+
+async def _replayed(
+    steer: Steer, wanted: Collection[str]
+) -> tuple[Fleet, dict[str, tuple[Record[Any], Record[Any]]]]:
+    """The fleet, and each wanted loop's last start or redefinition and its latest record."""
+    fleet, loops = Fleet(), dict[str, tuple[Record[Any], Record[Any]]]()
+    async for entry in steer.journal():
+        with suppress(ChangeError):  # a corrupt record stops its own aggregate, and no other
+            if entry.aggregate in wanted:
+                record = entry.record
+                basis = record if isinstance(record.data, Basis) else loops[record.subject][0]
+                loops[record.subject] = basis, record
+            elif entry.aggregate.startswith(("definition.", "catalog.", "override.")):
+                fleet.fold(entry.record)
+    return fleet, loops
+
+
+def _require_overrides(item: Behind, kept: Collection[str]) -> None:
+    """Or an edit of the file would end a failover or a lockdown, with nobody having decided so."""
+    if lost := [name for name in item.overrides if name not in kept]:
+        message = (
+            f"it would lose the override {listed(lost)}; "
+            "keep the modes and models that it names in the file until it ends"
+        )
+        raise ChangeError("override_lost", message)
