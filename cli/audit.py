@@ -95,7 +95,7 @@ async def verify(
     verifier = Verifier(known, unit="line" if file else "position")
     with failing_check(file):
         if file:
-            _verify_file(file, verifier, known)
+            _verify_file(file, verifier)
         else:
             async with cli.connect() as steer:
                 await verify_live(steer, verifier)
@@ -136,10 +136,9 @@ async def restore(
     from ..services.restore import restore as fill
     from .running import unfit_as_failure
 
-    known = _read_checkpoint(checkpoint)
-    verifier = Verifier(known, unit="line")
+    verifier = Verifier(_read_checkpoint(checkpoint), unit="line")
     with failing_check(file):
-        _verify_file(file, verifier, known)
+        _verify_file(file, verifier)
         total = verifier.finish().records
     if not file.is_file():
         raise wrong_usage(f"{file} is read twice, so it must be a file and not a pipe")
@@ -189,7 +188,7 @@ def _lines(file: Path) -> Iterator[tuple[int, bytes]]:
         yield from export_lines(iter(partial(export.readline, limits.MESSAGE), b""))
 
 
-def _verify_file(file: Path, verifier: Verifier, known: Checkpoint | None) -> None:
+def _verify_file(file: Path, verifier: Verifier) -> None:
     size, done = file.stat().st_size // limits.KIB, 0
     with progress("Verifying (KiB)") as advance:
         for number, stored in _lines(file):
@@ -197,7 +196,7 @@ def _verify_file(file: Path, verifier: Verifier, known: Checkpoint | None) -> No
             done += len(stored) + 1
             if number % 512 == 0:
                 advance(done // limits.KIB, size)
-    if not (verifier.records or known):
+    if not (verifier.records or verifier.checkpoint):
         raise Failure(f"{file} has no records; did the export fail?")
 
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from ..client import ChangeError, Handle, LoopsteerError, Steer, Unavailable
 from ..domain import Fleet, Loop
-from ..events.catalog import CatalogPublished
 from ..events.commands import Redefine
 from ..events.definition import Defined
 from ..events.errors import listed
@@ -86,10 +85,7 @@ async def rehearse(
         if kind == "definition":
             fleet.add_revision(name, Defined(definition=file.definitions[name][1]))
         else:
-            catalog = file.catalogs[name]
-            fleet.add_revision(
-                name, CatalogPublished(digest=catalog.digest, entries=catalog.entries)
-            )
+            fleet.add_revision(name, file.catalogs[name].published)
     moves = Moves([], {})
     for item in behind:
         basis, latest = loops[item.loop]

@@ -42,6 +42,10 @@ class RuntimeCatalog:
         object.__setattr__(catalog, "digest", published.digest)
         return catalog
 
+    @property
+    def published(self) -> CatalogPublished:
+        return CatalogPublished(digest=self.digest, entries=self.entries)
+
     def entries_for(self, agent: str) -> tuple[CatalogEntry, ...]:
         return tuple(entry for entry in self.entries if entry.agent_type == agent)
 

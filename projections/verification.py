@@ -36,7 +36,7 @@ class Verifier:
 
     def __init__(self, checkpoint: Checkpoint | None = None, unit: str = "position") -> None:
         self.records = 0
-        self._checkpoint = checkpoint
+        self.checkpoint = checkpoint
         self._unit = unit
         self._running = sha256()
         self._last: dict[str, tuple[int, str | None, int]] = {}
@@ -69,17 +69,17 @@ class Verifier:
         self._last[aggregate] = record.version, digest(stored), place
         self._running.update(stored + b"\n")
         self.records += 1
-        checkpoint = self._checkpoint
+        checkpoint = self.checkpoint
         if checkpoint and checkpoint.records == self.records:
             self._compare(checkpoint, where)
         return record
 
     def finish(self) -> Checkpoint:
         """Checks that the checkpoint was reached, and returns one for all that was added."""
-        if self._checkpoint and self.records < self._checkpoint.records:
+        if self.checkpoint and self.records < self.checkpoint.records:
             raise VerificationError(
                 f"there are {self.records:,} records, but the checkpoint covers "
-                f"{self._checkpoint.records:,}: the end was cut, or records were removed"
+                f"{self.checkpoint.records:,}: the end was cut, or records were removed"
             )
         return Checkpoint(
             format="loopsteer.checkpoint.v1",

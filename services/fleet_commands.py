@@ -10,7 +10,6 @@ from ..domain.binding import define
 from ..domain.catalog import RuntimeCatalog
 from ..domain.models import is_blank
 from ..domain.override import Override
-from ..events.catalog import CatalogPublished
 from ..events.commands import Define, PublishCatalog, Revert, SetOverride
 from ..events.errors import ChangeError, quoted
 from ..events.override import OverrideSet
@@ -54,8 +53,7 @@ class FleetCommands:
     ) -> CatalogDone:
         def decide(trail: Trail | None) -> Event | None:
             require_version(name, _version(trail), command.if_version)
-            catalog = RuntimeCatalog(command.entries)
-            return _if_new(CatalogPublished(digest=catalog.digest, entries=catalog.entries), trail)
+            return _if_new(RuntimeCatalog(command.entries).published, trail)
 
         record, changed = await self._commit(f"catalog.{name}", stamp, decide)
         return CatalogDone(changed=changed, revision=record.version, digest=record.data.digest)

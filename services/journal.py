@@ -3,6 +3,7 @@
 import logging
 from bisect import bisect_right
 from collections import OrderedDict
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -122,22 +123,30 @@ class Journal:
     async def handle_at(self, trail: Trail, version: int) -> Handle:
         return await self.handle_after(await self.record_at(trail, version))
 
-    async def version_at(self, trail: Trail, moment: datetime) -> int:
-        """Bisects: an aggregate's times never go backwards."""
-        low, high = 0, trail.latest.version
+    async def last_version(
+        self, trail: Trail, low: int, high: int, holds: Callable[[Record[Any]], bool]
+    ) -> int:
+        """Bisects for the last version, up to `high`, that `holds`. Gives `low` if none past it."""
         while low < high:
             middle = (low + high + 1) // 2
-            if (await self.record_at(trail, middle)).time <= moment:
+            if holds(await self.record_at(trail, middle)):
                 low = middle
             else:
                 high = middle - 1
-        if low == 0:
+        return low
+
+    async def version_at(self, trail: Trail, moment: datetime) -> int:
+        """An aggregate's times never go backwards."""
+        version = await self.last_version(
+            trail, 0, trail.latest.version, lambda record: record.time <= moment
+        )
+        if version == 0:
             first = await self.record_at(trail, 1)
             message = (
                 f"{first.subject} did not exist then; it was started at {first.time.isoformat()}"
             )
             raise ChangeError("unknown_version", message, field="at_time")
-        return low
+        return version
 
     def expire_corrupt_override(self, name: str) -> None:
         """It can take no record, but its last sound terms still end on time."""

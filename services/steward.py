@@ -95,9 +95,10 @@ class Steward:
         """Cancels the turns that an interrupting override has left on an old setting."""
         if not self.has_older_turns(trail):
             return
-        overrides = self._journal.fleet.overrides
-        for name in [name for name in overrides if overrides[name].terms.interrupt]:
-            turns = [t for t in await self.outdated(trail) if await self._left_by(name, trail, t)]
+        names = [name for name, o in self._journal.fleet.overrides.items() if o.terms.interrupt]
+        outdated = await self.outdated(trail) if names else []
+        for name in names:
+            turns = [turn for turn in outdated if await self._left_by(name, trail, turn)]
             if turns:
                 cause = self._journal.trails[f"override.{name}"].latest
                 await lane.commit(Stamp.following(cause), self.interrupting(turns))
@@ -107,16 +108,14 @@ class Steward:
         """Judged by the record in which the override moved: later changes are someone else's."""
         journal, pinned = self._journal, turn.latest.version
         then = await self.layers_at(trail, pinned)
-        before, after = pinned, trail.latest.version
-        if not has_moved(name, then, trail.latest.data.overrides):
+
+        def unmoved(record: Record[Any]) -> bool:
+            return not has_moved(name, then, record.data.overrides)
+
+        if unmoved(trail.latest):
             return False
-        while after - before > 1:
-            middle = (before + after) // 2
-            if has_moved(name, then, await self.layers_at(trail, middle)):
-                after = middle
-            else:
-                before = middle
-        record = await journal.record_at(trail, after)
+        before = await journal.last_version(trail, pinned, trail.latest.version - 1, unmoved)
+        record = await journal.record_at(trail, before + 1)
         moved = await journal.handle_after(record)
         if name not in moved.overrides and not isinstance(record.data, OverrideRemoved):
             return False  # the loop left the override, by a stop or by new labels

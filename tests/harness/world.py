@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from loopsteer.domain import Fleet, Loop, RuntimeCatalog
 from loopsteer.domain.binding import define
-from loopsteer.events import CatalogPublished, decode_record
+from loopsteer.events import decode_record
 from loopsteer.events.commands import Start
 from loopsteer.events.record import TYPES, digest, encode
 from loopsteer.events.value import now
@@ -50,8 +50,7 @@ class World:
         self.journal(definition.name, define(definition))
 
     def publish(self, name, entries):
-        catalog = RuntimeCatalog(entries)
-        self.journal(name, CatalogPublished(digest=catalog.digest, entries=catalog.entries))
+        self.journal(name, RuntimeCatalog(entries).published)
 
     def start(self, name="a", definition="assistant", **options):
         self.loops[name] = Loop.start(self.fleet, name, Start(definition=definition, **options))
