@@ -1,24 +1,22 @@
 """Runs a turn's side of the protocol: pin, renew, obey an interrupt, end."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from time import monotonic
-from typing import Any
 from uuid import uuid4
 
 from ..events.commands import Stale, TurnEnd, TurnRenew, TurnStart
 from ..events.errors import LoopsteerError, OutcomeUnknown, Unavailable
-from ..events.loop import Handle, Interrupted, require_running
-from ..events.record import Record
+from ..events.loop import Handle, require_running
 from ..events.replies import LoopDone, TurnRenewal
-from ..events.turn import Ending
 from ..events.value import now
 from .caller import Caller
 from .feeds import Feed, Feeds
 from .outbox import CAPACITY, Outbox
-from .turn import Turn, TurnInterrupted
+from .turn import Turn
+from .turn_block import Block
 
 _START_WAIT = 6.0  # longer than the service takes to give up
 _START_WAIT_IN_OUTAGE = 1.0
@@ -37,7 +35,7 @@ class TurnKeeper:
     async def turn(
         self, feed: Feed, lease: float, trace_id: str | None, max_stale: float | None
     ) -> AsyncIterator[Turn]:
-        block = _Block()
+        block = Block()
         feed.listeners.add(block.listen)  # before the start: an interrupt can overtake its reply
         try:
             limit = self._max_stale if max_stale is None else max_stale
@@ -108,7 +106,7 @@ class TurnKeeper:
         self.outbox.send(handle.id, start)
         return start.turn
 
-    async def _renew(self, loop: str, name: str, lease: float, block: "_Block") -> None:
+    async def _renew(self, loop: str, name: str, lease: float, block: Block) -> None:
         pause = lease / 3
         while True:
             await asyncio.sleep(pause)
@@ -119,42 +117,3 @@ class TurnKeeper:
                 if reply.interrupted:
                     block.interrupt([name])
                 pause = lease / 3
-
-
-class _Block:
-    """The user's `async with` block, which an interrupt cancels."""
-
-    def __init__(self) -> None:
-        self.outcome: Ending = "failed"
-        self._interrupted: set[str] = set()
-        self._running: tuple[str, asyncio.Timeout] | None = None
-
-    def listen(self, record: Record[Any], _: Handle) -> None:
-        if isinstance(record.data, Interrupted):
-            self.interrupt(record.data.turns)
-
-    def interrupt(self, turns: Iterable[str]) -> None:
-        self._interrupted.update(turns)
-        if self._running:
-            name, scope = self._running
-            if name in self._interrupted and not scope.expired():
-                scope.reschedule(0)
-
-    @asynccontextmanager
-    async def running(self, name: str) -> AsyncIterator[None]:
-        # A timeout scope tells its own cancellation from anyone else's, so we borrow one.
-        scope = asyncio.timeout(None)
-        try:
-            async with scope:
-                self._running = name, scope
-                self.interrupt([])
-                yield
-            self.outcome = "done"
-        except Exception:
-            if not scope.expired():
-                raise
-        finally:
-            self._running = None
-        if scope.expired():
-            self.outcome = "interrupted"
-            raise TurnInterrupted(f"turn {name} was interrupted")
