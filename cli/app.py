@@ -7,8 +7,6 @@ from typing import Annotated
 
 import typer
 
-from .invocation import as_command
-
 _PANELS = {
     "Run": "running.dev running.serve running.mirror doctor.doctor",
     "Steer": "apply.apply loops.start loops.set_ loops.interrupt loops.stop",
@@ -34,7 +32,18 @@ def _options(
         print(f"loopsteer {metadata.version('loopsteer')}")
 
 
+def _import_nats_without_aiohttp() -> None:
+    """Loading aiohttp takes as long as most commands run, and only a WebSocket needs it."""
+    if "aiohttp" not in sys.modules:
+        sys.modules["aiohttp"] = None  # type: ignore[assignment]
+        import_module("nats")
+        del sys.modules["aiohttp"]
+
+
 def main() -> None:
+    _import_nats_without_aiohttp()
+    from .invocation import as_command
+
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
     app = typer.Typer(

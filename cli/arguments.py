@@ -35,6 +35,11 @@ StreamReplicas = Annotated[
     int, typer.Option(min=1, max=5, help="Copies of each stream; 3 on a cluster.")
 ]
 
+MaxBytes = Annotated[
+    str | None,
+    typer.Option(metavar="10GB", help="Room for the journal and the turns together, on each node."),
+]
+
 _UNITS = {
     name: seconds
     for seconds, names in {
@@ -71,6 +76,18 @@ def seconds_of(text: str) -> float:
             "write it with a unit, as in 90s, 15m, 1h30m or 30d"
         )
     return seconds
+
+
+def bytes_of(text: str | None) -> int | None:
+    """As NATS reads a size: 10G is 10 billion bytes, and 10GB or 10GiB is 10 times 2 to the 30."""
+    if text is None:
+        return None
+    size = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([kmgt])(i?b?)|b?)", text.strip().lower())
+    if size:
+        unit = (1024 if size[3] else 1000) ** (" kmgt".index(size[2] or " "))
+        if 64 * limits.KIB <= (total := int(float(size[1]) * unit)) < 2**60:
+            return total
+    raise wrong_usage(f"{quoted(text)} is no size of 64KB or more; write it as in 500MB or 10GB")
 
 
 def wait_of(text: str | None) -> float | None:

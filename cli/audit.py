@@ -22,7 +22,7 @@ from ..events.record import encode
 from ..events.replies import JournalEntry, JournalPage
 from ..projections import Checkpoint, VerificationError, Verifier
 from ..projections.export import export_lines
-from .arguments import StreamReplicas
+from .arguments import MaxBytes, StreamReplicas, bytes_of
 from .invocation import FAILED, Failure, Invocation, wrong_usage
 from .output import counted, print_json, progress, say, warn, when
 from .spreadsheet import CHANGE_COLUMNS, TURN_COLUMNS, Sheet
@@ -44,6 +44,9 @@ async def export(
     format: Annotated[
         Format, typer.Option(help="csv is a flat change log for a spreadsheet.")
     ] = Format.jsonl,
+    salvage: Annotated[
+        bool, typer.Option("--salvage", help="Write what is left of a journal that lost records.")
+    ] = False,
 ) -> None:
     """Write every record's stored bytes to standard output, one a line, in journal order."""
     out, corrupt = sys.stdout.buffer, 0
@@ -54,7 +57,7 @@ async def export(
         if format is Format.csv:
             rows.writerow(TURN_COLUMNS if turns else CHANGE_COLUMNS)
         try:
-            async for entry in _entries(steer, "Exporting", turns=turns):
+            async for entry in _entries(steer, "Exporting", turns, salvage):
                 try:
                     if format is Format.csv:
                         rows.writerow(sheet.row(entry))
@@ -131,8 +134,9 @@ async def restore(
     file: Annotated[Path, typer.Argument(help="An export.", show_default=False)],
     checkpoint: CheckpointFile = None,
     stream_replicas: StreamReplicas = 1,
+    max_bytes: MaxBytes = None,
 ) -> None:
-    """Fill an empty journal from an export. Stop the service first, and use its credentials."""
+    """Fill an empty or damaged journal from an export. Stop the service, and use its login."""
     from ..services.restore import restore as fill
     from .running import unfit_as_failure
 
@@ -144,9 +148,13 @@ async def restore(
         raise wrong_usage(f"{file} is read twice, so it must be a file and not a pipe")
     async with Link.open(cli.endpoint) as link:
         with unfit_as_failure(), progress("Restoring") as advance:
-            records = islice((stored for _, stored in _lines(file)), total)
             added = await fill(
-                link, cli.subjects, stream_replicas, records, lambda done: advance(done, total)
+                link,
+                cli.subjects,
+                stream_replicas,
+                bytes_of(max_bytes),
+                lambda: islice((stored for _, stored in _lines(file)), total),
+                lambda done: advance(done, total),
             )
     if cli.json:
         print_json({"ok": True, "records": total, "added": added})
@@ -173,10 +181,13 @@ def failing_check(file: Path | None = None) -> Iterator[None]:
         ) from None
 
 
-async def _entries(steer: Steer, doing: str, *, turns: bool = False) -> AsyncIterator[Entry]:
-    head = (await steer.query((GetTurnJournal if turns else GetJournal)(limit=1), JournalPage)).head
+async def _entries(
+    steer: Steer, doing: str, turns: bool = False, salvage: bool = False
+) -> AsyncIterator[Entry]:
+    first = (GetTurnJournal if turns else GetJournal)(limit=1, salvage=salvage)
+    head = (await steer.query(first, JournalPage)).head
     with progress(doing) as advance:
-        async for entry in steer.journal(turns=turns):
+        async for entry in steer.journal(turns=turns, salvage=salvage):
             yield entry
             if entry.position % 512 == 0:
                 advance(entry.position, head)

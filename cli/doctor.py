@@ -1,36 +1,28 @@
 """`doctor`: checks a deployment, and says how to mend each finding."""
 
-from typing import Literal
+import asyncio
+from contextlib import suppress
 
 import typer
+from msgspec.structs import replace
 
-from ..client import Unavailable
+from ..client import ChangeError, Steer
 from ..client.link import Link
-from ..events.value import Value
+from ..events.queries import GetStatus
+from ..events.replies import Finding, StatusReply
 from ..projections import VerificationError, Verifier
 from .audit import verify_live
 from .invocation import FAILED, Invocation
 from .output import counted, print_json, say, table
 
-
-class Check(Value, frozen=True):
-    check: str
-    result: Literal["ok", "problem", "skipped"]
-    detail: str
+# Seconds. People run it when things are broken, so no check may wait an outage out.
+_SERVICE_WAIT, _CHAINS_WAIT = 4.0, 6.0
 
 
 async def doctor(cli: Invocation) -> None:
-    """Check the server, the streams, the service and the hash chains."""
-    from ..services.diagnosis import StreamsHidden, stream_findings
-    from ..services.setup import server_fault, server_version
-
-    async with Link.open(cli.endpoint, cli.actor or "doctor") as link:
-        checks = [_check("server", server_fault(link), f"nats-server {server_version(link)}")]
-        try:
-            checks += [_check(*finding) async for finding in stream_findings(link, cli.subjects)]
-        except StreamsHidden as why:
-            checks.append(Check("streams", "skipped", str(why)))
-    checks += await _through_the_service(cli)
+    """Check the server, the streams, each replica of the service, and the hash chains."""
+    directly, through_the_service = await asyncio.gather(_nats(cli), _service(cli))
+    checks = [*directly, *through_the_service]
     healthy = all(check.result != "problem" for check in checks)
     if cli.json:
         print_json({"ok": healthy, "checks": checks})
@@ -40,23 +32,42 @@ async def doctor(cli: Invocation) -> None:
         raise typer.Exit(FAILED)
 
 
-async def _through_the_service(cli: Invocation) -> list[Check]:
-    verifier, broken = Verifier(), None
-    try:
-        async with cli.connect() as steer:
-            await verify_live(steer, verifier)
-    except Unavailable as error:
+async def _nats(cli: Invocation) -> list[Finding]:
+    from ..services.diagnosis import finding, stream_findings
+    from ..services.setup import server_fault, server_version
+
+    async with Link.open(cli.endpoint, cli.actor or "doctor") as link:
+        server = finding("server", server_fault(link), f"nats-server {server_version(link)}")
+        return [server, *await stream_findings(link, cli.subjects)]
+
+
+async def _service(cli: Invocation) -> list[Finding]:
+    unread = Finding("chains", "skipped", "they are read through the service")
+    async with cli.connect(timeout=_SERVICE_WAIT) as steer:
+        try:
+            replicas = (await steer.query(GetStatus(), StatusReply)).replicas
+        except ChangeError as error:
+            return [Finding("service", "problem", error.message), unread]
+        serving = sum(replica.serving for replica in replicas)
+        summary = f"{serving} of {counted(len(replicas), 'replica')} can answer"
         return [
-            Check("service", "problem", error.message),
-            Check("chains", "skipped", "they are read through it"),
+            Finding("service", "ok" if serving else "problem", summary),
+            *(replace(f, check=f"{r.name} {f.check}") for r in replicas for f in r.findings),
+            await _chains(steer) if serving else unread,
         ]
+
+
+async def _chains(steer: Steer) -> Finding:
+    verifier, rest = Verifier(), "; `loopsteer verify` checks the rest"
+    try:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CHAINS_WAIT):
+                await verify_live(steer, verifier)
+                rest = ""
     except VerificationError as error:
-        broken = f"{error}; restore a verified export into a new journal"
-    return [
-        Check("service", "ok", "it answers"),
-        _check("chains", broken, f"{counted(verifier.records, 'record')} hold"),
-    ]
-
-
-def _check(name: str, problem: str | None, fine: str) -> Check:
-    return Check(name, "problem" if problem else "ok", problem or fine)
+        return Finding(
+            "chains", "problem", f"{error}; restore a verified export into a new journal"
+        )
+    except ChangeError as error:
+        return Finding("chains", "problem", error.message)
+    return Finding("chains", "ok", f"{counted(verifier.records, 'record')} hold{rest}")

@@ -1,11 +1,11 @@
 """What every command shares: its connection options, and how its end becomes an exit code."""
 
-import asyncio
 import inspect
+import logging
 import os
 import sys
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -13,8 +13,8 @@ import typer
 import uvloop
 
 from ..client import NotAdopted, Steer, connect
-from ..client.endpoint import Endpoint
-from ..events.errors import LoopsteerError, OutcomeUnknown, Problem, Unavailable
+from ..client.endpoint import ConnectionOptions, Endpoint
+from ..events.errors import JOURNAL_DAMAGED, LoopsteerError, OutcomeUnknown, Problem, Unavailable
 from ..events.replies import Refused
 from ..events.subjects import DEFAULT_PREFIX, Subjects
 from .output import print_json, warn
@@ -23,7 +23,7 @@ FAILED, WRONG_USAGE, UNSURE = 1, 2, 3
 
 Action = Callable[..., Coroutine[Any, Any, None]]
 
-_CONNECTION_FIELDS = ("server", "creds", "tls", "actor", "prefix")
+_CONNECTION_FIELDS = ("server", "context", "creds", "nkey", "tls", "js_domain", "actor", "prefix")
 
 
 def _option(*names: str, help: str, metavar: str | None = None) -> Any:
@@ -36,7 +36,11 @@ def _option(*names: str, help: str, metavar: str | None = None) -> Any:
 class Invocation:
     json: Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")] = False
     server: Annotated[
-        str | None, _option(help="Default: NATS_URL, else localhost.", metavar="URL")
+        str | None,
+        _option(help="Default: NATS_URL, else the context's, else localhost.", metavar="URL"),
+    ] = None
+    context: Annotated[
+        str | None, _option(help="Of the nats tool. Default: NATS_CONTEXT, else the selected one.")
     ] = None
     actor: Annotated[
         str | None,
@@ -50,9 +54,21 @@ class Invocation:
     password: Annotated[
         str | None, _option(help="Better in NATS_PASSWORD, which ps does not show.")
     ] = None
-    tls_ca: Annotated[str | None, _option(help="Default: NATS_CA.", metavar="FILE")] = None
-    tls_cert: Annotated[str | None, _option(help="Default: NATS_CERT.", metavar="FILE")] = None
-    tls_key: Annotated[str | None, _option(help="Default: NATS_KEY.", metavar="FILE")] = None
+    token: Annotated[str | None, _option(help="Better in NATS_TOKEN.")] = None
+    nkey: Annotated[str | None, _option(help="A seed. Default: NATS_NKEY.", metavar="FILE")] = None
+    tls_ca: Annotated[
+        str | None, _option("--tls-ca", "--tlsca", help="Default: NATS_CA.", metavar="FILE")
+    ] = None
+    tls_cert: Annotated[
+        str | None, _option("--tls-cert", "--tlscert", help="Default: NATS_CERT.", metavar="FILE")
+    ] = None
+    tls_key: Annotated[
+        str | None, _option("--tls-key", "--tlskey", help="Default: NATS_KEY.", metavar="FILE")
+    ] = None
+    tls_first: Annotated[
+        bool, _option("--tls-first", "--tlsfirst", help="Shake hands before the server's greeting.")
+    ] = False
+    js_domain: Annotated[str | None, _option(help="The JetStream domain.")] = None
 
     @property
     def subjects(self) -> Subjects:
@@ -60,16 +76,22 @@ class Invocation:
 
     @property
     def endpoint(self) -> Endpoint:
-        return Endpoint(**self._endpoint_fields())
+        return Endpoint.find(**self._endpoint_fields())
 
-    def connect(self) -> AbstractAsyncContextManager[Steer]:
+    def connect(self, timeout: float = 15.0) -> AbstractAsyncContextManager[Steer]:
         # A person should hear soon that no service runs at all.
         return connect(
-            **self._endpoint_fields(), actor=self.actor, prefix=self.prefix, no_service_timeout=3
+            **self._endpoint_fields(),
+            actor=self.actor,
+            prefix=self.prefix,
+            timeout=timeout,
+            no_service_timeout=3,
         )
 
     def _endpoint_fields(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Endpoint.__dataclass_fields__}
+        return {
+            name: getattr(self, name) for name in ("server", *ConnectionOptions.__annotations__)
+        }
 
 
 class Failure(Exception):
@@ -87,23 +109,14 @@ def wrong_usage(message: str) -> Failure:
     return Failure(message, kind="bad_request", code=WRONG_USAGE)
 
 
-@asynccontextmanager
-async def telling_of_outages(steer: Steer) -> AsyncIterator[None]:
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
+
+
+def tell_of_outages() -> None:
     """For the commands that wait an outage out, so that silence does not pass for no news."""
-
-    async def tell() -> None:
-        reachable = True
-        while True:
-            await asyncio.sleep(1)
-            if steer.reachable != reachable:
-                reachable = steer.reachable
-                warn("back in touch" if reachable else "out of touch; what you see may be old")
-
-    telling = asyncio.create_task(tell())
-    try:
-        yield
-    finally:
-        telling.cancel()
+    logging.getLogger("loopsteer").addHandler(_Warnings(logging.WARNING))
 
 
 _SHARED = [*inspect.signature(Invocation).parameters.values()]
@@ -115,6 +128,8 @@ def as_command(action: Action) -> Callable[..., None]:
 
     def command(**arguments: Any) -> None:
         cli = Invocation(**{shared.name: arguments.pop(shared.name) for shared in _SHARED})
+        # A command that fails says why itself, so only those that outlast an outage show the log.
+        logging.getLogger("loopsteer").addHandler(logging.NullHandler())
         try:
             uvloop.run(action(cli, **arguments))
             sys.stdout.flush()
@@ -146,7 +161,7 @@ def as_command(action: Action) -> Callable[..., None]:
 def _exit_code(error: LoopsteerError | Failure) -> int:
     if isinstance(error, Failure):
         return error.code
-    if isinstance(error, Unavailable | OutcomeUnknown):
+    if isinstance(error, Unavailable | OutcomeUnknown) and error.cause != JOURNAL_DAMAGED:
         return UNSURE
     return (
         WRONG_USAGE if error.kind == "bad_request" and error.field in _CONNECTION_FIELDS else FAILED

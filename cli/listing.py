@@ -14,7 +14,7 @@ from ..events.queries import ListLoops
 from ..events.replies import LoopsPage, OpenTurns
 from ..projections.history import labels_text, model_text
 from .arguments import Labels, labels_of
-from .invocation import FAILED, Invocation, telling_of_outages
+from .invocation import FAILED, Invocation, tell_of_outages
 from .output import counted, print_json, print_table, shown, warn
 
 _COLUMNS = (
@@ -63,14 +63,14 @@ async def _listing(steer: Steer, query: ListLoops) -> LoopsPage:
 
 
 async def _keep_current(cli: Invocation, steer: Steer, query: ListLoops, shown: LoopsPage) -> None:
-    async with telling_of_outages(steer):
-        while True:
-            began = monotonic()
-            with suppress(Unavailable):
-                if (latest := await _listing(steer, query)) != shown:
-                    _print_listing(cli, shown := latest, redraw=True)
-            # A large fleet is asked less often.
-            await asyncio.sleep(0.5 + min(4 * (monotonic() - began), 1.5))
+    tell_of_outages()
+    while True:
+        began = monotonic()
+        with suppress(Unavailable):
+            if (latest := await _listing(steer, query)) != shown:
+                _print_listing(cli, shown := latest, redraw=True)
+        # A large fleet is asked less often.
+        await asyncio.sleep(0.5 + min(4 * (monotonic() - began), 1.5))
 
 
 def _print_listing(cli: Invocation, listing: LoopsPage, *, redraw: bool) -> None:

@@ -32,9 +32,9 @@ class LoopsteerServer:
 @pytest.fixture
 def loopsteer_server(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[LoopsteerServer]:
     """A loopsteer of this test's own, with an empty journal. `connect()` finds it by NATS_URL."""
-    from ..client.endpoint import LOGIN_VARIABLES
+    from ..client.endpoint import VARIABLES
 
-    for variable in LOGIN_VARIABLES:
+    for variable in VARIABLES.values():
         monkeypatch.delenv(variable, raising=False)
     command = [
         *_LOOPSTEER,

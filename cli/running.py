@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..client import Steer, connect
-from ..client.endpoint import DEFAULT_SERVER, LOGIN_VARIABLES, Endpoint
+from ..client.endpoint import DEFAULT_SERVER, VARIABLES, Endpoint
 from ..client.link import Link
+from ..client.nats_context import selected_context
 from ..events import limits
 from ..events.queries import GetJournal
 from ..events.replies import JournalPage
 from .apply import send
-from .arguments import StreamReplicas, seconds_of
+from .arguments import MaxBytes, StreamReplicas, bytes_of, seconds_of
 from .invocation import Failure, Invocation, wrong_usage
 from .output import print_json, say, warn
 
@@ -57,7 +58,7 @@ async def dev(
     from ..services.replica import Settings
 
     log_as_json(logging.WARNING)
-    for variable in LOGIN_VARIABLES:  # they are meant for another server
+    for variable in VARIABLES.values():  # they are meant for another server
         os.environ.pop(variable, None)
     subjects, stop = cli.subjects, _stop_on_signal()
     with unfit_as_failure():
@@ -84,6 +85,7 @@ async def dev(
 async def serve(
     cli: Invocation,
     stream_replicas: StreamReplicas = 1,
+    max_bytes: MaxBytes = None,
     turn_retention: Annotated[
         str | None,
         typer.Option(metavar="90d|forever", help="Default: as it is; at first, forever."),
@@ -109,6 +111,7 @@ async def serve(
         subjects=cli.subjects,
         stream_replicas=stream_replicas,
         turn_retention=retention,
+        max_bytes=bytes_of(max_bytes),
         http=(http_host, http_port) if http_port else None,
     )
     with unfit_as_failure():
@@ -118,19 +121,19 @@ async def serve(
 async def mirror(
     cli: Invocation,
     stream_replicas: StreamReplicas = 1,
+    max_bytes: MaxBytes = None,
     own_account: Annotated[
         bool,
         typer.Option("--own-account", help="This user is in the mirror's account, as in deploy/."),
     ] = False,
 ) -> None:
     """Create the journal's read-only mirror, for other services' durable consumers."""
-    from ..services.setup import mirror_config, open_stream
+    from ..services.setup import mirror_config, open_stream, sized
 
     async with Link.open(cli.endpoint) as link:
         with unfit_as_failure():
-            stream, _ = await open_stream(
-                link, mirror_config(cli.subjects, stream_replicas, own_account)
-            )
+            config = mirror_config(cli.subjects, stream_replicas, own_account)
+            stream, _ = await open_stream(link, sized(config, bytes_of(max_bytes)))
     if cli.json:
         print_json({"ok": True, "stream": stream.name})
     else:
@@ -198,5 +201,5 @@ def _print_welcome(cli: Invocation, url: str, data: Path, samples: bool) -> None
             if activate.exists()
             else []
         )
-        setup += [f"export NATS_URL={url}"] if url != DEFAULT_SERVER else []
+        setup += [f"export NATS_URL={url}"] if url != DEFAULT_SERVER or selected_context() else []
         say("", "In another terminal, try:", *(f"  {line}" for line in (*setup, *_TO_TRY)))

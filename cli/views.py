@@ -1,5 +1,6 @@
 """The commands that only look."""
 
+import json
 from collections import Counter
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ from ..events.subjects import check_name
 from ..events.value import now
 from ..projections.history import flattened, labels_text, model_text
 from .arguments import At, Loop, moment_of
-from .invocation import Invocation, telling_of_outages
+from .invocation import Invocation, tell_of_outages
 from .output import counted, print_json, say, shown, table, warn, when
 
 
@@ -58,7 +59,8 @@ async def watch(
 ) -> None:
     """Print records as they are journalled, once and in order, through any outage."""
     only = None if loop is None else f"loop.{check_name(loop)}"
-    async with cli.connect() as steer, telling_of_outages(steer):
+    tell_of_outages()
+    async with cli.connect() as steer:
         async for entry in steer.watch(after=after, journal_id=journal_id):
             if only in (None, entry.aggregate):
                 _print_entry(cli, entry)
@@ -151,7 +153,7 @@ def _print_entry(cli: Invocation, entry: Entry) -> None:
         warn(f"{error} [{error.kind}]")
         return
     if cli.json:
-        print_json(place | {"record": record})
+        print_json(place | {"record": json.loads(entry.stored)})
         return
     words = [
         str(entry.position),

@@ -1,6 +1,7 @@
 """Sends commands and queries, and retries them without ever blurring the three outcomes."""
 
 import asyncio
+import logging
 import sys
 from datetime import timedelta
 from time import monotonic
@@ -12,13 +13,23 @@ from msgspec.structs import replace
 
 from ..events import limits
 from ..events.commands import Command
-from ..events.errors import ChangeError, OutcomeUnknown, Problem, Unavailable, error_for
+from ..events.errors import (
+    JOURNAL_DAMAGED,
+    ChangeError,
+    LoopsteerError,
+    OutcomeUnknown,
+    Problem,
+    Unavailable,
+    error_for,
+)
 from ..events.queries import Query
 from ..events.record import encode
 from ..events.replies import Reply
 from ..events.subjects import DEFAULT_PREFIX, Subjects
 from ..events.value import now
 from .link import Link, NoAnswer, NoResponders, NotSent
+
+log = logging.getLogger("loopsteer")
 
 R = TypeVar("R", bound=Reply)
 
@@ -43,7 +54,14 @@ class Caller:
         self.actor = actor
         self.timeout = timeout
         self.reachable = True  # as of the last attempt
+        self._outages = 0
+        self._told = False  # whether this outage is in the log
         self._no_service_timeout = no_service_timeout
+
+    @property
+    def gaps(self) -> int:
+        """How often we were out of touch. The journal can only have been swapped in a gap."""
+        return self._outages + self.link.losses
 
     async def command(self, name: str, command: Command, reply: type[R]) -> R:
         """Resends under one command id until the outcome is known or the time is up."""
@@ -109,16 +127,35 @@ class Caller:
         wait: float,
         headers: dict[str, str] | None = None,
     ) -> R:
+        asked_at = monotonic()
         try:
             answer = await self.link.request(subject, body, wait, headers)
         except (NotSent, NoAnswer) as failure:
-            self.reachable = False
-            raise self._explained(failure) from None
+            error = self._explained(failure)
+            self._out_of_touch(error.message)
+            await self.link.failed(asked_at)
+            raise error from None
+        self.link.worked()
         problem = msgspec.json.decode(answer, type=_Verdict).error
-        self.reachable = problem is None or problem.kind not in ("unavailable", "outcome_unknown")
+        if problem and problem.kind in ("unavailable", "outcome_unknown"):
+            self._out_of_touch(problem.message)
+        elif not self.reachable:
+            self._back_in_touch()
         if problem:
             raise error_for(problem, verb)
         return msgspec.json.decode(answer, type=reply)
+
+    def _out_of_touch(self, why: str) -> None:
+        self._outages += self.reachable
+        self.reachable = False
+        if not self._told and self.link.nats.is_connected:  # else the link has said it
+            self._told = True
+            log.warning("out of touch with loopsteer, so Handles may be old: %s", why)
+
+    def _back_in_touch(self) -> None:
+        if self._told:
+            log.warning("back in touch with loopsteer")
+        self.reachable, self._told = True, False
 
     def _explained(self, failure: Exception) -> Unavailable | OutcomeUnknown:
         address = self.link.endpoint.address
@@ -133,19 +170,22 @@ class Caller:
                 f"{address}; "
                 f"run `loopsteer serve{option}`",
             )
-        state = "closed" if self.link.closed.is_set() else "lost"
-        return Unavailable("unavailable", f"the connection to NATS at {address} is {state}")
+        if self.link.closed.is_set():
+            return Unavailable("unavailable", self.link.why_closed)
+        return Unavailable("unavailable", f"the connection to NATS at {address} is lost")
 
-    def _out_of_time(self, began: float, error: Exception, in_doubt: bool = False) -> bool:
+    def _out_of_time(self, began: float, error: LoopsteerError, in_doubt: bool = False) -> bool:
+        if error.cause == JOURNAL_DAMAGED:
+            return True
         no_service = isinstance(error, _NoService) and not in_doubt
         limit = self._no_service_timeout if no_service else self.timeout
         return monotonic() - began >= limit or self.link.closed.is_set()
 
 
 def _unavailable(failure: Unavailable | OutcomeUnknown) -> Unavailable:
-    return Unavailable(
-        "overloaded" if failure.kind == "overloaded" else "unavailable", failure.message
-    )
+    if failure.kind == "overloaded":
+        return Unavailable("overloaded", failure.message)
+    return Unavailable("unavailable", failure.message, cause=failure.cause)
 
 
 def _rules_out_earlier_attempts(refusal: ChangeError, command: Command) -> bool:

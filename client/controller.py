@@ -16,7 +16,7 @@ from ..events.loop import Handle
 from ..events.queries import GetHandle, ListTurns
 from ..events.replies import HandleReply, LoopDone, TurnsPage
 from .caller import Caller
-from .feeds import Feed
+from .feed import Feed
 from .live_handle import LiveHandle
 from .turn import Turn
 from .turn_keeper import TurnKeeper

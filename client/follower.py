@@ -13,7 +13,7 @@ from time import monotonic
 import nats.errors
 from nats.aio.msg import Msg
 
-from ..events.errors import ChangeError, Unavailable
+from ..events.errors import JOURNAL_DAMAGED, ChangeError, Unavailable
 from ..events.queries import GetJournal
 from .caller import Caller
 from .reading import Entry, journal_page
@@ -39,23 +39,27 @@ async def follow(caller: Caller, after: int | None, journal_id: str | None) -> A
 
     subscription = await caller.link.nats.subscribe(caller.subjects.events(), cb=on_event)
     try:
-        _, page = await journal_page(
-            caller, GetJournal(after=after, limit=1, journal_id=journal_id)
-        )
-        if after is not None and after > page.head:
-            message = f"position {after} is past the journal's last, {page.head}; is it another's?"
-            raise ChangeError("journal_replaced", message, field="after")
+        gaps = caller.gaps
+        _, page = await journal_page(caller, GetJournal(limit=1, journal_id=journal_id))
         cursor, journal_id = page.head if after is None else after, page.journal_id
+        last: Entry | None = None
         while not caller.link.closed.is_set():
             try:
                 entries, page = await journal_page(
                     caller, GetJournal(after=cursor, journal_id=journal_id)
                 )
-            except Unavailable:
+                if last and gaps != (latest := caller.gaps):
+                    await _require_held(caller, last)
+                    gaps = latest
+            except Unavailable as error:
+                if error.cause == JOURNAL_DAMAGED:
+                    await asyncio.sleep(HEAD_CHECK)
                 continue
-            for entry in entries:
-                yield entry
-                cursor = entry.position
+            if cursor > page.head:
+                raise _replaced(f"position {cursor} is past the journal's last, {page.head}")
+            for last in entries:
+                yield last
+                cursor = last.position
             if page.next is not None:
                 continue
 
@@ -68,11 +72,25 @@ async def follow(caller: Caller, after: int | None, journal_id: str | None) -> A
                             await arrived.wait()
                     continue
                 position, event = live.popleft()
-                if position > cursor + 1:
+                if position > cursor + 1 or (last and gaps != caller.gaps):
                     break
                 if position == cursor + 1:
-                    yield Entry(position, journal_id, event.subject.split(".", 2)[2], event.data)
+                    last = Entry(position, journal_id, event.subject.split(".", 2)[2], event.data)
+                    yield last
                     cursor = position
     finally:
         with suppress(nats.errors.Error):
             await subscription.unsubscribe()
+
+
+async def _require_held(caller: Caller, entry: Entry) -> None:
+    """An older copy of the journal has the same id, and may have grown past the cursor since."""
+    query = GetJournal(after=entry.position - 1, limit=1, journal_id=entry.journal_id)
+    if (await journal_page(caller, query))[0] != [entry]:
+        raise _replaced(f"the journal no longer holds the record at position {entry.position}")
+
+
+def _replaced(what: str) -> ChangeError:
+    return ChangeError(
+        "journal_replaced", f"{what}; it is another, or an older copy", field="after"
+    )

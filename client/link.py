@@ -7,6 +7,7 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from itertools import count
+from time import monotonic
 from typing import NamedTuple, Self
 
 import nats.errors
@@ -14,9 +15,19 @@ from nats.aio.msg import Msg
 
 from ..events.errors import ChangeError, Unavailable
 from .endpoint import Endpoint
-from .nats_client import NatsClient
+from .nats_client import NatsClient, enable_websockets
 
 log = logging.getLogger("loopsteer")
+
+# Seconds of failure after which we try the next node; and the same once each has had its try.
+_SUSPECT_AFTER, _ALL_TRIED = 2.0, 20.0
+_HEADERS = 768  # bytes: the most that ours take
+_LIMITS = {
+    "maximum subscriptions": "max_subscriptions",
+    "maximum payload": "max_payload",
+    "maximum account active connections": "max_connections",
+    "maximum connections": "max_connections",
+}
 
 
 class NotSent(Exception):
@@ -40,13 +51,19 @@ class Link:
     def __init__(self, endpoint: Endpoint, identity: str) -> None:
         self.nats = NatsClient()
         self.endpoint = endpoint
+        self.jetstream_api = endpoint.jetstream_api
         self.closed = asyncio.Event()
+        self.losses = 0  # of the connection
         # One token for each identity, so that permissions can keep others from its replies.
-        self._inboxes = f"_INBOX.{identity.replace('.', '~')}"
+        self._inboxes = endpoint.inbox_prefix or f"_INBOX.{identity.replace('.', '~')}"
         self._replies = self.new_inbox()
         self._numbers = count()
         self._pending: dict[str, _Pending] = {}
+        self._gathering: dict[str, list[bytes]] = {}
         self._last_error: Exception | None = None
+        self._worked_at, self._moves = monotonic(), 0
+        self._failing_since: float | None = None
+        self._leaving: str | None = None  # why we are dropping the connection ourselves
 
     @classmethod
     @asynccontextmanager
@@ -63,12 +80,49 @@ class Link:
     def new_inbox(self) -> str:
         return f"{self._inboxes}.{secrets.token_hex(8)}"
 
+    @property
+    def why_closed(self) -> str:
+        """NATS closes a connection for good when it is past a limit of its account."""
+        said = str(self.nats.last_error or "").removeprefix("nats: ")
+        limit = next((f" ({name})" for words, name in _LIMITS.items() if words in said), "")
+        return f"NATS closed the connection: {said}{limit}" if said else "the connection is closed"
+
+    def worked(self) -> None:
+        """Tells that this node reaches what we need."""
+        self._worked_at, self._failing_since, self._moves = monotonic(), None, 0
+
+    async def failed(self, asked_at: float) -> None:
+        """Tells that it did not. If that lasts, the node may be cut off, so we try the next."""
+        if asked_at < self._worked_at or not self.nats.is_connected:
+            return
+        self._failing_since = self._failing_since or asked_at
+        patience = _SUSPECT_AFTER if self._moves < len(self.nats.servers) else _ALL_TRIED
+        if monotonic() - self._failing_since >= patience:
+            self._worked_at, self._failing_since = monotonic(), None
+            self._moves += 1
+            await self._leave("nothing answers through it")
+
+    async def gather(self, subject: str, wait: float) -> list[bytes]:
+        """Every answer to one request that comes within `wait`."""
+        inbox, answers = f"{self._replies}.{next(self._numbers)}", list[bytes]()
+        self._gathering[inbox] = answers
+        try:
+            if self.nats.is_connected:
+                await self.nats.publish(subject, b"", inbox)
+            await asyncio.sleep(wait)
+        finally:
+            del self._gathering[inbox]
+        return [answer for answer in answers if answer]
+
     async def request(
         self, subject: str, body: bytes, timeout: float, headers: dict[str, str] | None = None
     ) -> bytes:
         """Raises NotSent, NoAnswer, or `forbidden` if NATS denies the publish."""
         if not self.nats.is_connected:
             raise NotSent  # nats-py would buffer it, and turn a certain failure into a doubt
+        if len(body) + _HEADERS * bool(headers) > self.nats.max_payload:
+            limit = f"the max_payload of this NATS account, {self.nats.max_payload:,} bytes"
+            raise ChangeError("too_large", f"a message of {len(body):,} bytes is past {limit}")
         loop = asyncio.get_running_loop()
         inbox, answer = f"{self._replies}.{next(self._numbers)}", loop.create_future()
         self._pending[inbox] = _Pending(subject, answer)
@@ -83,7 +137,13 @@ class Link:
             raise NoResponders
         return reply.data
 
+    async def _leave(self, why: str) -> None:
+        if len(self.nats.servers) > 1:
+            self._leaving = why
+            await self.nats.force_reconnect()
+
     async def _close(self) -> None:
+        self._leaving = "closed"
         if self.nats.is_connected:
             with suppress(nats.errors.Error):
                 await self.nats.flush(1)
@@ -94,6 +154,8 @@ class Link:
 
     async def _connect(self, identity: str) -> None:
         options = self.endpoint.connect_options()
+        if self.endpoint.is_websocket:
+            enable_websockets()
         try:
             await self.nats.connect(
                 **options,
@@ -101,6 +163,8 @@ class Link:
                 inbox_prefix=self._inboxes,
                 error_cb=self._on_error,
                 disconnected_cb=self._on_disconnect,
+                reconnected_cb=self._on_reconnect,
+                lame_duck_mode_cb=self._on_lame_duck,
                 closed_cb=self._on_close,
                 max_reconnect_attempts=1,
                 reconnect_time_wait=0.2,  # type: ignore[arg-type]
@@ -108,12 +172,14 @@ class Link:
                 max_outstanding_pings=3,
                 skip_subject_validation=True,  # names are checked where they come in
             )
-            self.nats.options["max_reconnect_attempts"] = -1
+            # From now on the nodes are tried in turn, so the one that we left comes last.
+            self.nats.options |= {"max_reconnect_attempts": -1, "dont_randomize": True}
+            self._node = self._node_name()
             self._last_error = None
             await self.nats.subscribe(f"{self._replies}.*", cb=self._on_reply)
             await self.nats.flush(5)
         except (nats.errors.Error, OSError, ValueError) as error:
-            raise self._cannot_connect(self._last_error or error) from None
+            raise self._cannot_connect(self._last_error or self.nats.last_error or error) from None
         if "permissions violation" in str(self._last_error):
             message = (
                 f"NATS does not let this user read replies on {self._inboxes}.>; "
@@ -123,15 +189,17 @@ class Link:
 
     def _cannot_connect(self, error: Exception) -> ChangeError:
         address = self.endpoint.address
+        if limit := next((v for words, v in _LIMITS.items() if words in str(error).lower()), None):
+            return Unavailable("unavailable", f"NATS at {address} is at its limit {limit}")
         # A server that turns us away may close the socket before we have read why.
         hung_up = isinstance(error, ConnectionResetError | BrokenPipeError | nats.errors.Error)
         if "authorization" in str(error).lower() or (hung_up and self.nats.server_requires("auth")):
-            hint = "check --creds, or --user and NATS_PASSWORD"
+            hint = "check --creds, --nkey, NATS_TOKEN, or --user and NATS_PASSWORD"
             return ChangeError("forbidden", f"NATS at {address} refused the login; {hint}")
         tls = isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError)
         if tls or (hung_up and self.nats.server_requires("tls")):
             why = getattr(error, "reason", None) or "the server does not take our settings"
-            hint = "check --tls-ca, --tls-cert and --tls-key"
+            hint = "check --tls-ca, --tls-cert, --tls-key and --tls-first"
             return Unavailable("unavailable", f"TLS with {address} failed ({why}); {hint}")
         message = (
             f"no NATS server answers at {address}; run `loopsteer dev`, or set --server or NATS_URL"
@@ -142,6 +210,8 @@ class Link:
         pending = self._pending.get(reply.subject)
         if pending and not pending.answer.done():
             pending.answer.set_result(reply)
+        elif reply.subject in self._gathering:
+            self._gathering[reply.subject].append(reply.data)
 
     async def _on_error(self, error: Exception) -> None:
         """A denied publish would look like a timeout: only this callback hears why."""
@@ -162,8 +232,29 @@ class Link:
     async def _on_disconnect(self) -> None:
         for pending in self._pending.values():
             _fail(pending.answer, NoAnswer)
+        self.losses += 1
+        if not self.nats.is_closed:
+            why = self._leaving or "it closed the connection, or stopped answering"
+            self._log_move("lost the NATS node %s: %s", self._node, why)
+
+    async def _on_reconnect(self) -> None:
+        self._node, self._leaving = self._node_name(), None
+        self._log_move("connected to the NATS node %s", self._node)
+
+    async def _on_lame_duck(self) -> None:
+        await self._leave("it is shutting down")
+
+    def _log_move(self, *message: str) -> None:
+        """Trying node after node in one outage is no news."""
+        log.log(logging.DEBUG if self._moves > 1 else logging.WARNING, *message)
+
+    def _node_name(self) -> str:
+        url = self.nats.connected_url
+        return url.netloc.rpartition("@")[2] if url else ""
 
     async def _on_close(self) -> None:
+        if self._leaving != "closed":
+            log.error("%s", self.why_closed)
         self.closed.set()
 
 

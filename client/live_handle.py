@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..events.catalog import Runtime
 from ..events.loop import Handle, Revision, Status
 from ..events.model import Model
 from ..events.record import Record
-from .feeds import Feed
+from .feed import Feed
 
 
 class LiveHandle:
@@ -33,20 +34,26 @@ class LiveHandle:
         return monotonic() - self._feed.confirmed_at
 
     async def updates(self) -> AsyncIterator[Handle]:
-        """The Handle after each later record, once and in order."""
-        handles: asyncio.Queue[Handle] = asyncio.Queue()
-        since = self.version
+        """The Handle after each later record, once and in order.
+
+        Raises `journal_replaced` if the journal loses what this Handle holds.
+        """
+        handles: asyncio.Queue[Handle | None] = asyncio.Queue()
+        feed, since = self._feed, self.version
 
         def listen(_: Record[Any], handle: Handle) -> None:
             if handle.version > since:
                 handles.put_nowait(handle)
 
-        self._feed.listeners.add(listen)
+        feed.listeners.add(listen)
+        feed.on_loss.add(end := partial(handles.put_nowait, None))
         try:
-            while True:
-                yield await handles.get()
+            while not feed.lost and (handle := await handles.get()):
+                yield handle
+            raise feed.loss
         finally:
-            self._feed.listeners.discard(listen)
+            feed.listeners.discard(listen)
+            feed.on_loss.discard(end)
 
     @property
     def id(self) -> str:

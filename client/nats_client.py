@@ -1,15 +1,28 @@
 """nats-py's client, with the faults mended that would cost us a connection or a message."""
 
 import asyncio
+from importlib import import_module
 from typing import Any, Literal
 
+from nats.aio import transport
 from nats.aio.client import PING_PROTO, Client
 from nats.aio.msg import Msg
+
+
+def enable_websockets() -> None:
+    """The command line imports nats-py without aiohttp, which would double its start-up time."""
+    for name in ("aiohttp", "multidict"):
+        setattr(transport, name, import_module(name))
 
 
 class NatsClient(Client):
     def server_requires(self, what: Literal["auth", "tls"]) -> bool:
         return bool(self._server_info.get(f"{what}_required"))
+
+    async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
+        # An account's own limit comes in a later INFO, and a message past it ends the connection.
+        self._max_payload = info.get("max_payload", self._max_payload)
+        await super()._process_info(info, initial_connection)
 
     # An exception in either of the next two ends nats-py's read loop, for good and in silence,
     # and anyone who may publish chooses the bytes that they parse.

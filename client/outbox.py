@@ -27,10 +27,23 @@ class Outbox:
         self._caller = caller
         self._sending: dict[UnrecordedTurn, asyncio.Task[None]] = {}
         self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._store_is_full = False
 
     @property
     def full(self) -> bool:
         return len(self._sending) >= CAPACITY
+
+    @property
+    def flowing(self) -> bool:
+        """Whether what is sent now is likely to be recorded at once."""
+        caller = self._caller
+        return caller.reachable and caller.link.nats.is_connected and not self._store_is_full
+
+    def refused(self, refusal: ChangeError) -> None:
+        """Tells that the store has no room for a turn record."""
+        if not self._store_is_full:
+            log.warning("turns are stale, and wait here to be recorded: %s", refusal)
+        self._store_is_full = True
 
     def send(self, loop: str, command: TurnCommand) -> asyncio.Task[None]:
         """Delivers it after the same turn's earlier commands, for as long as that takes."""
@@ -61,6 +74,9 @@ class Outbox:
                 await asyncio.sleep(_PAUSE)
         if self._sending.get(key) is asyncio.current_task():
             del self._sending[key]
+        if self._store_is_full and not self._sending:
+            self._store_is_full = False
+            log.warning("turns are being recorded again")
 
     async def _settled(self, key: UnrecordedTurn, command: TurnCommand) -> bool:
         try:
@@ -69,6 +85,7 @@ class Outbox:
             return False
         except ChangeError as refusal:
             if refusal.kind == "durable_append_failed":
+                self.refused(refusal)
                 return False
             log.error("turn %s of %s could not be recorded: %s", key.turn, key.loop, refusal)
             self.unrecorded.append(key)

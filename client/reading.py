@@ -59,9 +59,9 @@ async def journal_page(caller: Caller, query: GetJournal) -> tuple[list[Entry], 
     return entries, page
 
 
-async def journal(caller: Caller, stream: type[GetJournal], after: int) -> AsyncIterator[Entry]:
+async def journal(caller: Caller, query: GetJournal) -> AsyncIterator[Entry]:
     """Every entry after a position, up to the head as it was when reading began."""
-    entries, page = await journal_page(caller, stream(after=after, limit=_PAGE))
+    entries, page = await journal_page(caller, replace(query, limit=_PAGE))
     head = page.head
     while True:
         for entry in entries:
@@ -69,7 +69,7 @@ async def journal(caller: Caller, stream: type[GetJournal], after: int) -> Async
                 yield entry
         if page.next is None or page.next >= head:
             return
-        query = stream(after=page.next, limit=_PAGE, journal_id=page.journal_id)
+        query = replace(query, after=page.next, limit=_PAGE, journal_id=page.journal_id)
         entries, page = await journal_page(caller, query)
 
 
@@ -88,9 +88,6 @@ async def history(
 
 
 def _corrupt(loop: str, item: msgspec.Raw) -> ChangeError:
-    try:
-        position = msgspec.json.decode(item, type=JournalEntry).position
-    except msgspec.ValidationError:
-        return ChangeError("journal_corrupt", f"{loop} has a record that needs a newer loopsteer")
+    position = msgspec.json.decode(item, type=JournalEntry).position
     message = f"the history of {loop} ends in a corrupt record at position {position}"
     return ChangeError("journal_corrupt", message, position=position)

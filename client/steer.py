@@ -5,7 +5,6 @@ import getpass
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from datetime import datetime
-from pathlib import Path
 from typing import Any, Unpack, overload
 
 from ..events import commands, queries, replies
@@ -22,7 +21,7 @@ from ..projections.explanation import Explanation
 from . import reading
 from .caller import Caller
 from .controller import Controller, Options
-from .endpoint import Endpoint
+from .endpoint import ConnectionOptions, Endpoint
 from .feeds import Feeds
 from .follower import follow
 from .link import Link
@@ -41,31 +40,20 @@ async def connect(
     *,
     actor: str | None = None,
     prefix: str = DEFAULT_PREFIX,
-    creds: str | Path | None = None,
-    user: str | None = None,
-    password: str | None = None,
-    tls_ca: str | Path | None = None,
-    tls_cert: str | Path | None = None,
-    tls_key: str | Path | None = None,
     timeout: float = 15.0,
     no_service_timeout: float | None = None,
     max_stale: float = 300.0,
+    **options: Unpack[ConnectionOptions],
 ) -> AsyncIterator["Steer"]:
-    """Connects to `server`, else NATS_URL, else localhost. Raises Unavailable if NATS is not there.
+    """Connects to `server`, else NATS_URL, else the selected context of `nats`, else localhost.
+
+    Raises Unavailable if NATS is not there.
 
     `actor` is who the journal names: by default the NATS user, else the login name. A call retries
     for `timeout` seconds, which outlasts a cluster's election, or for `no_service_timeout` while no
     service is listening at all. In an outage, turns start from a Handle up to `max_stale` s old.
     """
-    endpoint = Endpoint(
-        server=server,
-        creds=creds,
-        user=user,
-        password=password,
-        tls_ca=tls_ca,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-    )
+    endpoint = Endpoint.find(server, **options)
     subjects = Subjects(prefix)
     actor = check_actor(actor if actor is not None else endpoint.login or _login_name())
     patience = timeout if no_service_timeout is None else no_service_timeout
@@ -251,11 +239,15 @@ class Steer(Overrides):
                     break
         return explanation
 
-    def journal(self, *, after: int = 0, turns: bool = False) -> AsyncIterator[Entry]:
-        """The journal as it is now, or the turn records, with no more than a page in memory."""
-        return reading.journal(
-            self._caller, queries.GetTurnJournal if turns else queries.GetJournal, after
-        )
+    def journal(
+        self, *, after: int = 0, turns: bool = False, salvage: bool = False
+    ) -> AsyncIterator[Entry]:
+        """The journal as it is now, or the turn records, with no more than a page in memory.
+
+        A journal that has lost records is refused, unless you `salvage` what is left of it.
+        """
+        stream = queries.GetTurnJournal if turns else queries.GetJournal
+        return reading.journal(self._caller, stream(after=after, salvage=salvage))
 
     def watch(
         self, *, after: int | None = None, journal_id: str | None = None

@@ -8,12 +8,13 @@ from time import monotonic
 from uuid import uuid4
 
 from ..events.commands import Stale, TurnEnd, TurnRenew, TurnStart
-from ..events.errors import LoopsteerError, OutcomeUnknown, Unavailable
+from ..events.errors import ChangeError, LoopsteerError, OutcomeUnknown, Unavailable
 from ..events.loop import Handle, require_running
 from ..events.replies import LoopDone, TurnRenewal
 from ..events.value import now
 from .caller import Caller
-from .feeds import Feed, Feeds
+from .feed import Feed, contradicts
+from .feeds import Feeds
 from .outbox import CAPACITY, Outbox
 from .turn import Turn
 from .turn_block import Block
@@ -54,7 +55,7 @@ class TurnKeeper:
             finally:
                 renewing.cancel()
                 recorded = self.outbox.send(handle.id, ending)
-                if self._caller.reachable and self._caller.link.nats.is_connected:
+                if self.outbox.flowing:
                     await asyncio.wait([recorded], timeout=_END_WAIT)
         finally:
             feed.listeners.discard(block.listen)
@@ -68,7 +69,10 @@ class TurnKeeper:
             raise Unavailable("unavailable", message)
         began, grace_until = monotonic(), None if caller.reachable else 0.0
         while True:
-            asked_at, deadline = monotonic(), now() + timedelta(seconds=caller.timeout)
+            if feed.lost:
+                raise feed.loss
+            asked_at, held = monotonic(), feed.handle
+            deadline = now() + timedelta(seconds=caller.timeout)
             start = TurnStart(turn=uuid4().hex, lease=lease, trace_id=trace_id, deadline=deadline)
             wait = _START_WAIT if caller.reachable else _START_WAIT_IN_OUTAGE
             try:
@@ -83,7 +87,16 @@ class TurnKeeper:
                     raise
                 if refusal.kind == "overloaded" and monotonic() - began < caller.timeout:
                     grace_until = None
+            except ChangeError as refusal:
+                if refusal.kind != "durable_append_failed":
+                    raise
+                self.outbox.refused(refusal)
+                grace_until = 0.0
             else:
+                if contradicts(handle, held):
+                    self.outbox.send(loop, TurnEnd(turn=start.turn, outcome="withdrawn"))
+                    self._feeds.lose(feed)
+                    raise feed.loss
                 feed.confirm(handle, asked_at)
                 return start.turn, handle, False
             if grace_until is None:

@@ -35,6 +35,10 @@ CatalogKind = Literal[
 Kind = RequestKind | LoopKind | DefinitionKind | CatalogKind
 
 
+# The `cause` of an `unavailable` that waiting will not mend.
+JOURNAL_DAMAGED = "journal_damaged"
+
+
 class Problem(Value, frozen=True, kw_only=True):
     """The `error` of a reply."""
 

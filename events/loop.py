@@ -110,6 +110,19 @@ class Stopped(Setting, frozen=True, kw_only=True):
     pass
 
 
+class NewerSetting(Setting, frozen=True, kw_only=True):
+    """What we can read of a loop record whose type a later release added. None is unchanged."""
+
+    status: Status | None = None
+    definition: Revision | None = None
+    labels: Mapping[str, str] | None = None
+    modes: tuple[str, ...] | None = None
+    pin: Pin | None = None
+
+    def __post_init__(self) -> None:
+        freeze(self, "overridden", "labels")
+
+
 LoopEvent = (
     Started
     | Redefined

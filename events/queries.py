@@ -102,13 +102,17 @@ class GetHistory(Paged, frozen=True, kw_only=True):
 
 
 class GetJournal(Paged, frozen=True, kw_only=True):
-    """All records after a position. With `journal_id`, a cursor from another journal is refused."""
+    """All records after a position. With `journal_id`, a cursor from another journal is refused.
+
+    `salvage` reads what is left of a journal that has lost records.
+    """
 
     what = "journal"
     named = False
 
     after: Count | None = None
     journal_id: str | None = None
+    salvage: bool = False
 
 
 class GetTurnJournal(GetJournal, frozen=True, kw_only=True):
@@ -145,10 +149,18 @@ class ListOverrides(Paged, frozen=True, kw_only=True):
     after: str | None = None
 
 
+class GetStatus(Query, frozen=True, kw_only=True):
+    """What each replica finds wrong. It is answered even when nothing else can be."""
+
+    what = "status"
+    named = False
+
+
 QUERIES: dict[str, type[Query]] = {
     query.what: query
     for query in (
         *(GetHandle, ListLoops, GetVersions, GetDefinition, GetCatalog, Resolve, ResolveTarget),
         *(GetHistory, GetJournal, GetTurnJournal, ListTurns, GetOverride, ListOverrides),
+        GetStatus,
     )
 }

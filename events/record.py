@@ -1,5 +1,7 @@
 """A record: one event in a CloudEvents envelope, as one line of JSON."""
 
+import re
+from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, Generic, Literal, TypeVar
@@ -37,6 +39,13 @@ TYPES: dict[type[Event], str] = {
 }
 _CLASSES = {name: event for event, name in TYPES.items()}
 _KINDS = {name: name.split(".")[1] for name in _CLASSES}
+_TYPE = re.compile(r"loopsteer\.[a-z_]{1,32}\.[a-z_]{1,64}\.v[1-9][0-9]{0,3}")
+
+CONTENT_TYPE = "application/cloudevents+json"
+
+
+class NewerEvent(Value, frozen=True):
+    """The data of a record whose type a later release added."""
 
 
 class Record(Value, Generic[E_co], frozen=True, kw_only=True):
@@ -59,16 +68,21 @@ class Record(Value, Generic[E_co], frozen=True, kw_only=True):
     @property
     def kind(self) -> str:
         """loop, definition, catalog, override or turn."""
-        return _KINDS[self.type]
+        return _KINDS.get(self.type) or self.type.split(".")[1]
 
     @property
     def aggregate(self) -> str:
-        return f"{_KINDS[self.type]}.{self.subject}"
+        return f"{self.kind}.{self.subject}"
 
     @property
     def action(self) -> str:
         """The type's own word, such as `mode_changed`."""
         return self.type.split(".")[2]
+
+    @property
+    def is_newer(self) -> bool:
+        """Whether a later release added its type, so that we may not know all that it means."""
+        return self.type not in _CLASSES
 
 
 class UnreadableRecord(ValueError):
@@ -80,7 +94,7 @@ _decode_envelope = msgspec.json.Decoder(Record[msgspec.Raw]).decode
 
 
 def decode_record(stored: bytes) -> Record[Any]:
-    """Fields that this release does not know are ignored; a type that it does not know is not."""
+    """Fields that this release does not know are ignored. For such a type, see `is_newer`."""
     if len(stored) > limits.RECORD:
         raise UnreadableRecord("it is larger than any record")
     try:
@@ -99,9 +113,9 @@ def decode_record(stored: bytes) -> Record[Any]:
     return record
 
 
-def _decode_event(type_name: str, data: bytes) -> Event:
+def _decode_event(type_name: str, data: bytes) -> Event | loop.NewerSetting | NewerEvent:
     if type_name not in _CLASSES:
-        raise ValueError(f"its type {quoted(type_name)} is unknown to this release")
+        return _decode_newer(type_name, data)
     event = msgspec.json.decode(data, type=_CLASSES[type_name])
     if isinstance(event, loop.Basis):  # its labels are often its own, but the rest is not
         for field in (
@@ -116,6 +130,15 @@ def _decode_event(type_name: str, data: bytes) -> Event:
         ):
             force_setattr(event, field, _first_equal(getattr(event, field)))
     return event
+
+
+def _decode_newer(type_name: str, data: bytes) -> loop.NewerSetting | NewerEvent:
+    if not _TYPE.fullmatch(type_name):
+        raise ValueError(f"{quoted(type_name)} is no type of loopsteer's")
+    if type_name.startswith("loopsteer.loop."):
+        with suppress(msgspec.ValidationError):
+            return msgspec.json.decode(data, type=loop.NewerSetting)
+    return NewerEvent()
 
 
 # A fleet runs on few settings, so equal events share one object: less to decode, and to hold.

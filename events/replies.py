@@ -1,6 +1,7 @@
 """The bodies of replies."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 import msgspec
 
@@ -10,7 +11,7 @@ from .errors import Problem
 from .loop import Handle
 from .override import LoopRefusal, Move, OverrideReport
 from .turn import TurnReport
-from .value import Value
+from .value import EMPTY, Value
 
 
 class Reply(Value, frozen=True, kw_only=True, omit_defaults=False):
@@ -33,6 +34,7 @@ class Page(Reply, frozen=True, kw_only=True):
 class HandleReply(Reply, frozen=True, kw_only=True):
     handle: Handle
     record_hash: str  # of that version's record: the `prev` of the next
+    journal_id: str = ""
 
 
 class LoopDone(Done, frozen=True, kw_only=True):
@@ -102,6 +104,9 @@ class LoopsPage(Page, frozen=True, kw_only=True):
 
 class VersionsReply(Reply, frozen=True, kw_only=True):
     versions: Mapping[str, int]  # an unknown or corrupt loop is left out
+    record_hashes: Mapping[str, str] = EMPTY  # how the hash of each version's record begins
+    corrupt: tuple[str, ...] = ()
+    journal_id: str = ""
 
 
 class JournalEntry(Value, frozen=True, kw_only=True):
@@ -128,3 +133,21 @@ class JournalPage(Page, frozen=True, kw_only=True):
 class TurnsPage(Page, frozen=True, kw_only=True):
     turns: tuple[TurnReport, ...]
     next: int | None
+
+
+class Finding(Value, frozen=True, omit_defaults=False):
+    """The result of one check of a deployment. `detail` gives the cause and the remedy."""
+
+    check: str
+    result: Literal["ok", "warning", "problem", "skipped"]
+    detail: str
+
+
+class ReplicaStatus(Value, frozen=True, kw_only=True, omit_defaults=False):
+    name: str
+    serving: bool
+    findings: tuple[Finding, ...]
+
+
+class StatusReply(Reply, frozen=True, kw_only=True):
+    replicas: tuple[ReplicaStatus, ...]

@@ -52,6 +52,11 @@ class Subjects:
     def mirror_stream(self) -> str:
         return f"{self.journal_stream}_MIRROR"
 
+    @property
+    def roll_call(self) -> str:
+        """Every replica answers here, to the others."""
+        return f"{self.prefix}.replicas"
+
     def command(self, verb: str, name: str, actor: str) -> str:
         return f"{self.prefix}.cmd.{verb}.{check_name(name)}.{actor}"
 
@@ -68,3 +73,11 @@ class Subjects:
 
     def turns(self, loop: str = ">") -> str:
         return f"{self.prefix}.turns.{loop}"
+
+    def may_reply_to(self, subject: str) -> bool:
+        """A reply outside an inbox could be stored as a record, or taken for a command."""
+        another_journal = subject.split(".", 2)[1:2] in (["journal"], ["turns"])
+        ours = subject.startswith((f"{self.prefix}.", "$"))
+        if ours or (another_journal and not subject.startswith("_")):
+            return False
+        return 0 < len(subject) <= 1024 and subject.isascii()  # more can close our connection

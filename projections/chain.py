@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ..events.loop import Setting, Started
 from ..events.record import Record
 from ..events.subjects import NAME
 
@@ -19,6 +18,11 @@ def break_in_chain(
         return "its id, type and subject do not name this aggregate and version"
     if version == 0 and (record.kind == "turn" or not NAME.fullmatch(record.subject)):
         return "it names no loop, definition, catalog or override"
-    if version == 0 and isinstance(record.data, Setting) and not isinstance(record.data, Started):
+    if (
+        version == 0
+        and record.kind == "loop"
+        and record.action != "started"
+        and not record.is_newer
+    ):
         return "a loop's first record must be `started`"
     return None

@@ -1,13 +1,15 @@
 """Folds a loop's records into its Handle."""
 
-from typing import assert_never
+from typing import Any, assert_never
+
+from msgspec.structs import replace
 
 from ..events import loop
-from ..events.loop import Basis, Handle, LoopEvent, Status
+from ..events.loop import Basis, Handle, LoopEvent, NewerSetting, Revision, Status
 from ..events.record import Record
 
 
-def fold(handle: Handle | None, record: Record[LoopEvent]) -> Handle:
+def fold(handle: Handle | None, record: Record[LoopEvent | NewerSetting]) -> Handle:
     """The Handle after a record.
 
     Every record holds the whole setting, so `handle` may be any earlier one since the loop's last
@@ -16,19 +18,41 @@ def fold(handle: Handle | None, record: Record[LoopEvent]) -> Handle:
     event = record.data
     if isinstance(event, Basis):
         return handle_of(event, record)
+    if isinstance(event, NewerSetting):
+        return _after_newer(handle, record)
     assert handle is not None
     return handle_of(handle, record)
 
 
-def handle_of(fixed: Basis | Handle, record: Record[LoopEvent]) -> Handle:
+def _after_newer(before: Handle | None, record: Record[Any]) -> Handle:
+    event: NewerSetting = record.data
+    fixed: Any = replace(
+        event,
+        **{
+            part: getattr(before, part, None)
+            for part in ("status", "definition", "labels", "modes")
+            if getattr(event, part) is None
+        },
+    )
+    catalog = event.pin.catalog if event.pin else before.catalog if before else None
+    return _handle(record, fixed, catalog, fixed.status or "running")
+
+
+def handle_of(fixed: Basis | Handle, record: Record[Any]) -> Handle:
     """The Handle after a record, given anything that holds the loop's fixed parts at that time."""
+    return _handle(record, fixed, fixed.catalog, status_after(record.data))
+
+
+def _handle(
+    record: Record[Any], fixed: Basis | Handle, catalog: Revision | None, status: Status
+) -> Handle:
     event = record.data
     return Handle(
         id=record.subject,
         version=record.version,
-        status=status_after(event),
+        status=status,
         definition=fixed.definition,
-        catalog=fixed.catalog,
+        catalog=catalog,
         labels=fixed.labels,
         mode=event.mode,
         modes=fixed.modes,

@@ -30,6 +30,7 @@ REPLIES: dict[type, type] = {
     queries.ListTurns: replies.TurnsPage,
     queries.GetOverride: replies.OverridePage,
     queries.ListOverrides: replies.OverridesPage,
+    queries.GetStatus: replies.StatusReply,
 }
 PARAMETERS = {
     "name": {"description": "1 to 128 letters, digits, _ and -"},

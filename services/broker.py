@@ -1,5 +1,6 @@
 """The FastStream broker, on our own connection and in its leanest form."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -16,6 +17,8 @@ from ..client.link import Link
 from ..events import limits
 from ..events.subjects import Subjects
 
+_DRAIN = 3.0
+
 
 class Broker(NatsBroker):
     """Hands each raw request on. FastStream decodes leniently, and sends no reply on error."""
@@ -25,6 +28,7 @@ class Broker(NatsBroker):
     ) -> None:
         super().__init__(logger=None, apply_types=False, serializer=None, decoder=_raw)
         self._link = link
+        self._taking, self._switching = False, asyncio.Lock()
         self._inlets = [
             self.subscriber(
                 f"{subjects.prefix}.{sort}.>",
@@ -39,12 +43,24 @@ class Broker(NatsBroker):
             inlet(accept)
         _parse_subjects_as_the_server_does()
 
-    async def drain(self) -> None:
-        """Takes no more requests, but all that are on their way. `stop` would drop some."""
-        for inlet in self._inlets:
-            if subscription := getattr(inlet, "subscription", None):
-                with suppress(nats.errors.Error):
-                    await subscription.drain()
+    async def take_requests(self) -> None:
+        async with self._switching:
+            if not self._taking:
+                self._taking = True
+                await self.start()
+
+    async def leave_requests(self) -> None:
+        """Takes no more, but all that are on their way. `stop` would drop some."""
+        async with self._switching:
+            self._taking = False
+            for inlet in self._inlets:
+                if subscription := getattr(inlet, "subscription", None):
+                    try:
+                        await asyncio.wait_for(subscription.drain(), _DRAIN)
+                    except (nats.errors.Error, TimeoutError):
+                        with suppress(nats.errors.Error):
+                            await subscription.unsubscribe()
+                    inlet.subscription = None  # type: ignore[attr-defined]
 
     async def _connect(self) -> Client:
         self.config.connect(self._link.nats)

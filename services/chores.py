@@ -9,10 +9,11 @@ from itertools import count
 from ..domain.override import is_due
 from ..events.errors import ChangeError
 from ..events.record import Event
-from ..events.value import now
+from .clock import now
 from .journal import Journal
 from .stamp import Stamp
 from .steward import Steward
+from .stream import StoreFailed
 from .sweeper import Sweeper
 from .trail import Trail
 from .turn_log import TurnLog
@@ -85,6 +86,6 @@ class Chores:
 async def _logging_failure(chore: Awaitable[None]) -> None:
     try:
         await chore
-    except ChangeError as error:
-        log.error("a chore failed", extra={"fields": {"detail": error.message}})
+    except (ChangeError, StoreFailed) as error:
+        log.error("a chore failed", extra={"fields": {"detail": str(error)}})
         await asyncio.sleep(1)

@@ -6,40 +6,37 @@ message against it, and replace the consumer at the first sign of trouble.
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from datetime import datetime
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
-import msgspec
 import nats.errors
 from nats.aio.msg import Msg
 
 from ..client.link import NoAnswer
 from ..events import limits
+from ..events.errors import ChangeError
 from ..events.record import encode
-from .stream import NANOSECONDS, PAUSE, TRANSIENT, WAIT, ApiReply, Stored, Stream
+from ..events.value import EMPTY
+from .stream import NANOSECONDS, PAUSE, TRANSIENT, WAIT, ApiError, ApiReply, Stored, Stream
 
 BATCH, BATCH_BYTES = 4096, 4 * limits.MESSAGE
 _PAGE_BYTES = limits.MESSAGE + 4096  # one message of any size, with its subject and headers
 _FEW = 64
+_IDLE = 10 * NANOSECONDS  # after which NATS removes a consumer that we left behind
 
 Sink = Callable[[int, str, bytes], None]  # position, subject, data
 
 
-class _Sequences(msgspec.Struct):
-    stream_seq: int = 0
-
-
 class _Created(ApiReply):
-    delivered: _Sequences = msgspec.field(default_factory=_Sequences)
+    config: Mapping[str, Any] = EMPTY
 
 
 class Consumer:
     def __init__(self, stream: Stream, sink: Sink) -> None:
         self.name = f"loopsteer-{secrets.token_hex(8)}"
         self.inbox = stream.link.new_inbox()
-        self.starts_after = 0
+        self.largest_pull = BATCH
         self._stream = stream
         self._sink = sink
         self._delivered = self._wanted = 0
@@ -47,10 +44,10 @@ class Consumer:
 
     async def pull(self, count: int, size: int, linger: float) -> int:
         """Feeds the sink up to `count` messages, within `linger` s. Returns how many came."""
-        before = self._delivered
+        before, count = self._delivered, min(count, self.largest_pull)
         self._wanted, self._batch = before + count, asyncio.Future()
         wait = {"expires": int(linger * NANOSECONDS)} if linger else {"no_wait": True}
-        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream.name}.{self.name}"
+        subject = self._stream.api(f"CONSUMER.MSG.NEXT.{{}}.{self.name}")
         if not self._stream.link.nats.is_connected:
             raise NoAnswer
         request = encode({"batch": count, "max_bytes": size, **wait})
@@ -95,35 +92,34 @@ class Consumer:
 
 @asynccontextmanager
 async def consuming(
-    stream: Stream, subject: str, start: int | datetime, sink: Sink
+    stream: Stream, subject: str, after: int, sink: Sink
 ) -> AsyncIterator[Consumer]:
-    """A consumer of `subject` that begins after a position, or at a time."""
+    """A consumer of `subject` that begins after a position."""
     consumer, connection = Consumer(stream, sink), stream.link.nats
-    config: dict[str, Any] = {
+    idle = stream.config.get("consumer_limits", {}).get("inactive_threshold", _IDLE)
+    config = {
         "name": consumer.name,
         "filter_subject": subject,
         "ack_policy": "none",
         "mem_storage": True,
         "num_replicas": 1,
-        "inactive_threshold": 10 * NANOSECONDS,
+        "inactive_threshold": min(idle, _IDLE),
+        "deliver_policy": "by_start_sequence",
+        "opt_start_seq": after + 1,
     }
-    if isinstance(start, int):
-        config |= {"deliver_policy": "by_start_sequence", "opt_start_seq": start + 1}
-    else:
-        config |= {"deliver_policy": "by_start_time", "opt_start_time": start}
     # With a node down, creation often gets no answer; a new name then lands elsewhere.
     request = {"stream_name": stream.name, "config": config}
     created = await stream.call(
         f"CONSUMER.CREATE.{{}}.{consumer.name}", request, _Created, WAIT / 2
     )
-    consumer.starts_after = created.delivered.stream_seq
+    consumer.largest_pull = created.config.get("max_batch", BATCH)
     subscription = await connection.subscribe(consumer.inbox, cb=consumer.on_message)
     try:
         yield consumer
     finally:
         with suppress(nats.errors.Error):
             await subscription.unsubscribe()
-            delete = f"$JS.API.CONSUMER.DELETE.{stream.name}.{consumer.name}"
+            delete = stream.api(f"CONSUMER.DELETE.{{}}.{consumer.name}")
             await connection.publish(delete, b"", consumer.inbox)
 
 
@@ -131,31 +127,56 @@ async def read(
     stream: Stream, subject: str, after: int, until: int, batch: int = BATCH
 ) -> AsyncGenerator[Stored, None]:
     """The messages of `subject` after one position, up to another. Tries until cancelled."""
-    pulled: list[Stored] = []
+    # On a cluster a consumer costs a round of consensus, too much for a few records.
+    use_consumer = min(batch, until - after) > _FEW
     while after < until:
         try:
-            # On a cluster a consumer costs a round of consensus, too much for a few records.
-            if min(batch, until - after) > _FEW:
-                async with consuming(
-                    stream, subject, after, lambda *m: pulled.append(Stored(*m))
-                ) as consumer:
-                    while after < until and await consumer.pull(
-                        min(batch, until - after), _PAGE_BYTES, 0
-                    ):
-                        for stored in pulled:
+            if use_consumer:
+                use_consumer = False  # unless it only went silent
+                with suppress(ApiError, ChangeError):
+                    async with aclosing(_pulled(stream, subject, after, until, batch)) as pulled:
+                        async for stored in pulled:
                             if stored.position > until:
                                 return
-                            if stored.position > after:
-                                yield stored
-                                after = stored.position
-                        pulled.clear()
+                            yield stored
+                            after = stored.position
+                continue
             # The leader has the last word, since a consumer may sit on a replica that lags.
-            if after < until:
-                following = await stream.following(subject, after)
-                if following is None or following.position > until:
-                    return
-                yield following
-                after = following.position
+            following = await stream.following(subject, after)
+            if following is None or following.position > until:
+                return
+            yield following
+            after = following.position
         except TRANSIENT:
-            pulled.clear()
+            use_consumer = min(batch, until - after) > _FEW
             await asyncio.sleep(PAUSE)
+
+
+async def read_at(
+    stream: Stream, subject: str, positions: Sequence[int], batch: int
+) -> AsyncGenerator[Stored, None]:
+    """The messages at these positions. The leader gives any that a consumer's node has lost."""
+    if not positions:
+        return
+    async with aclosing(read(stream, subject, positions[0] - 1, positions[-1], batch)) as found:
+        stored = None
+        for position in positions:
+            if stored is None or stored.position < position:
+                stored = await anext(found, None)
+            yield stored if stored and stored.position == position else await stream.get(position)
+
+
+async def _pulled(
+    stream: Stream, subject: str, after: int, until: int, batch: int
+) -> AsyncGenerator[Stored, None]:
+    pulled: list[Stored] = []
+    async with (
+        stream.readers,
+        consuming(stream, subject, after, lambda *m: pulled.append(Stored(*m))) as consumer,
+    ):
+        while after < until and await consumer.pull(min(batch, until - after), _PAGE_BYTES, 0):
+            for stored in pulled:
+                if stored.position > after:
+                    yield stored
+                    after = stored.position
+            pulled.clear()

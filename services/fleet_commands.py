@@ -15,7 +15,8 @@ from ..events.errors import ChangeError, quoted
 from ..events.override import OverrideSet
 from ..events.record import Event, Record
 from ..events.replies import CatalogDone, DefinitionDone, OverrideDone
-from ..events.value import fields_of, now
+from ..events.value import fields_of
+from .clock import now
 from .journal import Journal
 from .stamp import Stamp
 from .survey import Surveyor

@@ -17,13 +17,15 @@ from ..events import limits
 from ..events.commands import COMMANDS, Command
 from ..events.errors import ChangeError, Problem, quoted
 from ..events.parsing import parse
-from ..events.queries import QUERIES, Query
+from ..events.queries import QUERIES, GetJournal, GetStatus, Query
 from ..events.record import encode
 from ..events.replies import Refused, Reply
 from ..events.subjects import Subjects, check_actor, check_name
+from .condition import Condition
 from .follower import Follower
 from .metrics import Metrics
 from .stamp import Stamp
+from .stream import StoreFailed
 
 log = logging.getLogger("loopsteer")
 
@@ -54,14 +56,16 @@ class Intake:
         link: Link,
         subjects: Subjects,
         follower: Follower,
+        condition: Condition,
         metrics: Metrics,
         commands: CommandHandlers,
         queries: QueryHandlers,
     ) -> None:
         self.in_flight: set[asyncio.Task[None]] = set()
         self._link = link
-        self._own = f"{subjects.prefix}.", "$"
+        self._subjects = subjects
         self._follower = follower
+        self._condition = condition
         self._metrics = metrics
         self._commands = commands
         self._queries = queries
@@ -73,8 +77,7 @@ class Intake:
             await asyncio.sleep(0)  # or a flood would starve the requests that were let in
         _, sort, verb, name, rest, *_ = *message.subject.split(".", 4), None, None
         request = _Request(message, sort or "", verb or "", name, rest, monotonic())
-        if message.reply and not self._may_reply_to(message.reply):
-            # Our reply would be stored as a record or taken for a command, so none can be sent.
+        if message.reply and not self._subjects.may_reply_to(message.reply):
             self._note(
                 request, Problem(kind="bad_request", message="the reply subject is not an inbox")
             )
@@ -95,7 +98,10 @@ class Intake:
             reply = _failed(request, refusal.problem)
         except TimeoutError:
             message = "the journal did not answer in time; check NATS with `loopsteer doctor`"
-            reply = _failed(request, Problem(kind="unavailable", message=message))
+            late = self._condition.obstacle or Problem(kind="unavailable", message=message)
+            reply = _failed(request, late)
+        except StoreFailed as failure:
+            reply = _failed(request, Problem(kind="unavailable", message=str(failure)))
         except Exception:
             log.exception("a request failed")
             reply = _failed(
@@ -113,6 +119,7 @@ class Intake:
         limits.check_size("the body", len(message.data), shape.size_limit)
         command = parse(message.data, shape)
         request.stamp = Stamp.of(command, actor, message.headers)
+        self._require_fit()
         return await self._commands[shape](name, command, request.stamp)
 
     async def _query(self, request: _Request) -> Reply:
@@ -123,8 +130,17 @@ class Intake:
         name = check_name(request.message.subject.split(".", 3)[3]) if shape.named else ""
         limits.check_size("the body", len(body), limits.REQUEST)
         query = parse(body or b"{}", shape)
-        await self._follower.caught_up()
+        salvaging = (
+            isinstance(query, GetJournal) and query.salvage and self._condition.lasting_obstacle
+        )
+        if not (salvaging or shape is GetStatus):
+            self._require_fit()
+            await self._follower.caught_up()
         return await self._queries[shape](name, query)
+
+    def _require_fit(self) -> None:
+        if obstacle := self._condition.obstacle:
+            raise ChangeError.of(obstacle)
 
     async def _answer(self, request: _Request, reply: Reply) -> None:
         if isinstance(reply, Refused):
@@ -140,12 +156,6 @@ class Intake:
                 body = encode(_failed(request, too_large))
             with suppress(nats.errors.Error):  # disconnected: the caller will ask again
                 await self._link.nats.publish(request.message.reply, body)
-
-    def _may_reply_to(self, subject: str) -> bool:
-        another_journal = subject.split(".", 2)[1:2] in (["journal"], ["turns"])
-        if subject.startswith(self._own) or (another_journal and not subject.startswith("_")):
-            return False
-        return len(subject) <= 1024 and subject.isascii()  # more can close our connection
 
     def _note(self, request: _Request, problem: Problem) -> None:
         self._count(request, problem.kind)

@@ -25,10 +25,10 @@ from ..events.loop import (
 )
 from ..events.record import Record, UnreadableRecord, decode_record, digest
 from ..events.subjects import Subjects
-from ..events.value import now
 from ..projections.chain import break_in_chain
 from ..projections.handle import handle_of
-from .follower import Follower
+from .clock import now
+from .damage import JournalFollower
 from .stream import Stream
 from .trail import Trail
 
@@ -43,8 +43,9 @@ class Journal:
     def __init__(self, stream: Stream, subjects: Subjects) -> None:
         self.stream = stream
         self.subjects = subjects
-        self.follower = Follower(stream, subjects.journal(), self._fold)
+        self.follower = JournalFollower(stream, subjects, self._fold)
         self.corrupt: dict[str, ChangeError] = {}  # by aggregate
+        self.newer_type: str | None = None  # of a record that only a later release can fold
         self.fleet = Fleet(self.corrupt)
         self.stopping: set[str] = set()
         self.interrupted: dict[tuple[str, str], datetime] = {}  # by loop and turn
@@ -160,7 +161,7 @@ class Journal:
 
     def _fold(self, position: int, subject: str, stored: bytes) -> None:
         aggregate = subject[self._prefix_length :]
-        if aggregate in self.corrupt:
+        if aggregate in self.corrupt or self.newer_type:
             return
         trail = self.trails.get(aggregate)
         try:
@@ -171,6 +172,10 @@ class Journal:
         version, previous = (len(trail.positions), trail.digest) if trail else (0, None)
         if why := break_in_chain(record, aggregate, version, previous):
             self._stop(aggregate, position, why)
+            return
+        if record.is_newer:
+            self.newer_type = record.type
+            self.follower.halt()
             return
         if trail is None:
             self._list(aggregate)

@@ -13,10 +13,11 @@ from ..events.errors import ChangeError
 from ..events.loop import Setting, Stopped
 from ..events.record import Event, Record
 from ..events.replies import LoopDone
-from ..events.value import now
+from .clock import now
 from .journal import Journal
 from .stamp import Stamp
 from .steward import Steward
+from .stream import StoreFailed
 from .trail import Trail
 from .turn_log import TurnLog
 from .writer import Lane, Writer
@@ -106,7 +107,7 @@ class LoopCommands:
             return done
         last = None
         # `stopping` is committed, so no failure here is a refusal: the chores will finish it.
-        with suppress(TimeoutError, ChangeError):
+        with suppress(TimeoutError, ChangeError, StoreFailed):
             async with asyncio.timeout(_FINISH_WAIT):
                 last = await self._steward.finish_stopping(lane, trail, second)
         if stamp.in_doubt and not last and isinstance(trail.latest.data, Stopped):

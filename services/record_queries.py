@@ -8,7 +8,7 @@ from ..events import limits, queries
 from ..events.errors import ChangeError
 from ..events.record import UnreadableRecord, decode_record, encode
 from ..events.replies import HistoryPage, JournalEntry, JournalPage
-from .consumer import BATCH, read
+from .consumer import BATCH, read, read_at
 from .follower import Follower
 from .journal import Journal
 from .paging import PageBuilder
@@ -31,17 +31,11 @@ class RecordQueries:
         trail = journal.trails.get(aggregate) if corrupt else journal.loop(name)
         positions = trail.positions[after : after + query.limit + 1] if trail else []
         page = PageBuilder[Raw](query.limit)
-        if positions:
-            subject, batch = journal.subjects.journal(aggregate), min(len(positions), BATCH)
-            records = read(journal.stream, subject, positions[0] - 1, positions[-1], batch)
-            async with aclosing(records):
-                for position in positions:
-                    stored = await anext(records, None)
-                    if stored is None or stored.position != position:
-                        message = f"the record at position {position} is gone from the journal"
-                        raise ChangeError("journal_corrupt", message, position=position)
-                    if not page.add(Raw(stored.data)):
-                        break
+        subject, batch = journal.subjects.journal(aggregate), min(len(positions), BATCH)
+        async with aclosing(read_at(journal.stream, subject, positions, batch)) as records:
+            async for stored in records:
+                if not page.add(Raw(stored.data)):
+                    break
         if corrupt and corrupt.position and not page.more:
             data = (await journal.stream.get(corrupt.position)).data
             page.add(
@@ -60,13 +54,16 @@ class RecordQueries:
 
 
 async def _page(follower: Follower, subject: str, query: queries.GetJournal) -> JournalPage:
-    head, after = follower.position, query.after or 0
+    head, after = follower.head if query.salvage else follower.position, query.after or 0
     if query.journal_id not in (None, follower.identity):
         message = "that cursor is from another journal, as after a restore; read this one from 0"
         raise ChangeError("journal_replaced", message, field="journal_id")
-    after = max(after, follower.first - 1)
+    after, batch = max(after, follower.info.state.first_seq - 1), min(query.limit, BATCH)
     page = PageBuilder[JournalEntry](query.limit)
-    records = read(follower.stream, subject, after, head, min(query.limit, BATCH))
+    if follower.is_journal and not query.salvage:
+        records = read_at(follower.stream, subject, range(after + 1, head + 1), batch)
+    else:
+        records = read(follower.stream, subject, after, head, batch)
     async with aclosing(records):
         async for stored in records:
             if not page.add(_entry(stored)) or len(page.items) == query.limit:
@@ -74,7 +71,7 @@ async def _page(follower: Follower, subject: str, query: queries.GetJournal) -> 
     last = page.items[-1].position if page.items else after
     return JournalPage(
         entries=tuple(page.items),
-        next=last if last < head else None,
+        next=last if last < head and (page.more or len(page.items) == query.limit) else None,
         head=head,
         journal_id=follower.identity,
     )

@@ -4,15 +4,15 @@ import asyncio
 import logging
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
-from time import monotonic
 
 from ..client.endpoint import Endpoint
 from ..client.link import Link
 from ..events import commands, queries
 from ..events.subjects import Subjects
-from ..events.value import now
 from .broker import Broker
 from .chores import Chores
+from .clock import now, skew
+from .condition import Condition
 from .fleet_commands import FleetCommands
 from .health import serve_health
 from .intake import BUDGET, Intake
@@ -20,8 +20,10 @@ from .journal import Journal
 from .loop_commands import LoopCommands
 from .metrics import Metrics
 from .record_queries import RecordQueries
+from .roster import Roster
 from .setup import CannotServe, prepare, server_fault
 from .steward import Steward
+from .storage import Storage
 from .stream import Stream
 from .survey import Surveyor
 from .sweeper import Sweeper
@@ -32,8 +34,6 @@ from .writer import Writer
 
 log = logging.getLogger("loopsteer")
 
-_READY_WITHIN = 3.0  # seconds since the view was last known to be fresh
-
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -41,6 +41,7 @@ class Settings:
     subjects: Subjects
     stream_replicas: int = 1
     turn_retention: float | None = None  # seconds; 0 is for good, and None leaves it as it is
+    max_bytes: int | None = None  # for both streams together; None leaves it as it is
     http: tuple[str, int] | None = None
     accept_old_server: bool = False  # for `dev`, whose one node is safe on 2.9
 
@@ -51,9 +52,10 @@ class Replica:
     ) -> None:
         self.metrics = Metrics()
         self._link = link
-        self._serving = False
         self._journal = journal = Journal(journal_stream, subjects)
-        self._turns = turns = TurnLog(turns_stream, subjects)
+        self._turns = turns = TurnLog(turns_stream, subjects, Storage(journal_stream, turns_stream))
+        self.condition = Condition(link, journal, turns)
+        self._roster = Roster(link, subjects, self.condition)
         writer, steward = Writer(journal, self.metrics), Steward(journal, turns)
         surveyor = Surveyor(journal, turns, steward)
         self._sweeper = Sweeper(journal, turns, writer, steward)
@@ -66,6 +68,7 @@ class Replica:
             link,
             subjects,
             journal.follower,
+            self.condition,
             self.metrics,
             commands={
                 commands.Define: on_fleet.define,
@@ -97,6 +100,7 @@ class Replica:
                 queries.GetHistory: records.history,
                 queries.GetJournal: records.journal,
                 queries.GetTurnJournal: records.turn_journal,
+                queries.GetStatus: self._roster.status,
             },
         )
         self._broker = Broker(link, subjects, self._intake.accept)
@@ -112,43 +116,36 @@ class Replica:
                 self._guard(),
             ]
             tasks = [group.create_task(job) for job in work]
+            roster = group.create_task(self._roster.run(self._broker))
             await stop.wait()
-            self._serving = False
+            self.condition.serving = False
+            roster.cancel()
             with suppress(TimeoutError):
                 async with asyncio.timeout(BUDGET + 2):
                     if self._link.nats.is_connected:
-                        await self._broker.drain()
+                        await self._broker.leave_requests()
                     while self._intake.in_flight:
                         await asyncio.wait(self._intake.in_flight)
             for task in tasks:
                 task.cancel()
         log.info("stopped")
 
-    def not_ready(self) -> str | None:
-        if not self._serving:
-            return "starting or stopping"
-        for follower in (self._journal.follower, self._turns.follower):
-            if monotonic() - follower.heard_at > _READY_WITHIN or not self._link.nats.is_connected:
-                return f"the stream {follower.stream.name} cannot be reached"
-            if monotonic() - follower.fresh_at > _READY_WITHIN:
-                return f"catching up with the stream {follower.stream.name}"
-        return None
-
     async def _work(self, ready: asyncio.Event) -> None:
         # Twice, since the first wait can be long, and the journal grows meanwhile.
         for follower in (self._journal.follower, self._turns.follower) * 2:
             await follower.caught_up()
-        await self._broker.start()
+        await self._turns.storage.measure()
+        await self._broker.take_requests()
         with suppress(TimeoutError):
             await self._link.nats.flush()
-        self._serving = True
+        self.condition.serving = True
         log.info("ready", extra={"fields": {"position": self._journal.follower.position}})
         ready.set()
-        await asyncio.gather(self._sweeper.run(), self._chores.run())
+        await asyncio.gather(self._sweeper.run(), self._chores.run(), self._turns.storage.run())
 
     async def _guard(self) -> None:
         await self._link.closed.wait()
-        raise CannotServe("NATS closed the connection for good; check its log and our credentials")
+        raise CannotServe(self._link.why_closed)
 
     def _add_gauges(self) -> None:
         journal, follower, gauge = self._journal, self._journal.follower, self.metrics.gauge
@@ -167,6 +164,11 @@ class Replica:
         gauge(
             "corrupt_aggregates", "Aggregates stopped by a bad record", lambda: len(journal.corrupt)
         )
+        gauge("ready", "1 while /readyz answers 200", lambda: not self.condition.not_ready())
+        storage = self._turns.storage
+        gauge("journal_full_ratio", "At 1, commands are refused", lambda: storage.journal_fullness)
+        gauge("turns_full_ratio", "At 1, turns are stale", lambda: storage.turns_fullness)
+        gauge("clock_skew_seconds", "How far our clock is ahead of NATS's", skew)
         gauge("requests_in_flight", "Requests being worked on", lambda: len(self._intake.in_flight))
 
 
@@ -177,16 +179,24 @@ async def serve(settings: Settings, ready: asyncio.Event, stop: asyncio.Event) -
         if not settings.accept_old_server and (fault := server_fault(link)):
             raise CannotServe(fault)
         streams = await prepare(
-            link, settings.subjects, settings.stream_replicas, settings.turn_retention
+            link,
+            settings.subjects,
+            settings.stream_replicas,
+            settings.turn_retention,
+            settings.max_bytes,
         )
         replica = Replica(link, settings.subjects, *streams)
         if settings.http:
             stack.callback(
-                (await serve_health(*settings.http, replica.not_ready, replica.metrics)).close
+                (
+                    await serve_health(*settings.http, replica.condition.not_ready, replica.metrics)
+                ).close
             )
         try:
             await replica.run(ready, stop)
         except ExceptionGroup as failures:
+            if link.closed.is_set():
+                raise CannotServe(link.why_closed) from None
             if fatal := failures.subgroup(CannotServe):
                 raise _first(fatal) from None
             raise

@@ -1,4 +1,4 @@
-"""Fills an empty journal from an export, record for record."""
+"""Fills an empty journal from an export, record for record, or mends a damaged one."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ from ..events.errors import Unavailable
 from ..events.record import decode_record
 from ..events.subjects import Subjects
 from .consumer import read
+from .damage import has_hole, is_marked
 from .setup import (
     RESTORING,
     CannotServe,
@@ -16,10 +17,11 @@ from .setup import (
     new_identity,
     open_stream,
     server_fault,
+    sized,
     stream_fault,
     update_stream,
 )
-from .stream import Conflict, Stream
+from .stream import ApiReply, Conflict, StoreFailed, Stream
 
 _AT_ONCE = 256
 
@@ -28,29 +30,33 @@ async def restore(
     link: Link,
     subjects: Subjects,
     replicas: int,
-    records: Iterator[bytes],
+    max_bytes: int | None,
+    export: Callable[[], Iterator[bytes]],
     advance: Callable[[int], None],
 ) -> int:
-    """Returns how many records it added. Those already in the journal must be the first ones."""
+    """Returns how many records it added. It drops none that the journal holds."""
     if fault := server_fault(link):
         raise CannotServe(fault)
     await _require_no_service(link, subjects)
-    wanted = journal_config(subjects, replicas)
+    wanted = sized(journal_config(subjects, replicas), max_bytes)
     stream, info = await open_stream(link, wanted)
     if fault := stream_fault(info, wanted):
         raise CannotServe(fault)
 
-    held = 0
+    held, records = 0, export()
     async for stored in read(stream, subjects.journal(), 0, info.state.last_seq):
-        if stored.position != held + 1 or stored.data != next(records, None):
-            break
+        if not (stored.data in records if has_hole(info) else stored.data == next(records, None)):
+            raise CannotServe(
+                f"the journal holds something else than this export, at position "
+                f"{stored.position}; restore into an empty one"
+            )
         held += 1
         advance(held)
-    if held != info.state.last_seq:
-        raise CannotServe(
-            f"the journal holds something else than this export, from position {held + 1}; "
-            "restore into an empty one"
-        )
+    if has_hole(info):
+        # A position is never given twice, so the stream is made anew. The export has all it held.
+        await stream.call("STREAM.DELETE.{}", None, ApiReply, 10.0)
+        stream, info = await open_stream(link, info.config | {"description": RESTORING})
+        held, records = 0, export()
 
     position = held
     for batch in _batches(records):
@@ -60,7 +66,7 @@ async def restore(
         await _append(stream, subjects, position, batch)
         position += len(batch)
         advance(position)
-    if info.config.get("description") == RESTORING:
+    if info.config.get("description") == RESTORING or is_marked(info):
         await update_stream(stream, info, description=new_identity())
     return position - held
 
@@ -98,7 +104,7 @@ async def _append(stream: Stream, subjects: Subjects, after: int, batch: list[by
         for position, stored in enumerate(batch, after)
     )
     for result in await asyncio.gather(*appends, return_exceptions=True):
-        if isinstance(result, Conflict | NoAnswer | NotSent):
+        if isinstance(result, Conflict | NoAnswer | NotSent | StoreFailed):
             raise Unavailable("unavailable", "the restore was interrupted; run it again to go on")
         if isinstance(result, BaseException):
             raise result

@@ -18,6 +18,14 @@ RESTORING = "loopsteer: restore in progress"
 _PATIENCE = 20.0  # for a cluster that is still electing
 NO_JETSTREAM = (10039, 10076)
 _ELECTING = (10008, 10005)
+_JOURNAL_SHARE = 0.25  # of `--max-bytes`; turn records far outnumber the journal's
+_ACCOUNT_LIMITS = {
+    10113: "this account has max_bytes_required; pass --max-bytes, as in --max-bytes 10GB",
+    10122: "its size is past the account's disk_max_stream_bytes; lower --max-bytes",
+    10047: "its size is past the account's max_file or the server's max_file_store; "
+    "lower --max-bytes",
+    10027: "the account is at its max_streams, and loopsteer needs two",
+}
 _IDENTITY = re.compile(r"loopsteer ([0-9a-f]{32})")
 
 # Each setting that must hold, with the value that the server means when it leaves one out.
@@ -26,7 +34,6 @@ _KEEPS_RECORDS: dict[str, tuple[Any, Any]] = {
     "storage": ("file", "file"),
     "max_age": (0, 0),
     "max_msgs": (-1, -1),
-    "max_bytes": (-1, -1),
     "max_msgs_per_subject": (-1, -1),
     "max_msg_size": (-1, -1),
     "deny_delete": (True, False),
@@ -36,6 +43,10 @@ _KEEPS_RECORDS: dict[str, tuple[Any, Any]] = {
     "persist_mode": ("default", "default"),
     "no_ack": (False, False),
     "sealed": (False, False),
+    "allow_msg_counter": (False, False),
+    "allow_msg_schedules": (False, False),
+    "first_seq": (0, 0),
+    "mirror": (None, None),
     "subject_transform": (None, None),
     "sources": (None, None),
 }
@@ -75,6 +86,16 @@ def turns_config(subjects: Subjects, replicas: int) -> dict[str, Any]:
     }
 
 
+def sized(config: dict[str, Any], max_bytes: int | None) -> dict[str, Any]:
+    """With the stream's part of `--max-bytes`. A mirror gets as much as its journal."""
+    if max_bytes is None:
+        return config
+    is_turns = ".turns." in "".join(config.get("subjects", ()))
+    return config | {
+        "max_bytes": int(max_bytes * (1 - _JOURNAL_SHARE if is_turns else _JOURNAL_SHARE))
+    }
+
+
 def mirror_config(subjects: Subjects, replicas: int, across_accounts: bool) -> dict[str, Any]:
     source: dict[str, Any] = {"name": subjects.journal_stream}
     if across_accounts:
@@ -95,7 +116,7 @@ def server_fault(link: Link) -> str | None:
             "upgrade to 2.10.23 or newer"
         )
     if link.nats.max_payload < limits.MESSAGE:
-        return "the server's max_payload is under 1MB, too small for a page; raise it to 1MB"
+        return "the max_payload of the server or the account is under 1MB; raise it to 1MB"
     return None
 
 
@@ -108,6 +129,8 @@ def stream_fault(
         for name, (right, unset) in _KEEPS_RECORDS.items()
         if config.get(name, unset) != right and not (may_expire and name == "max_age")
     }
+    if config["max_bytes"] > 0 and config["discard"] != "new":
+        wrong["discard"] = "new"  # or a full stream would drop its oldest records
     if config.get("subjects") != wanted["subjects"]:
         wrong["subjects"] = wanted["subjects"]
     if config.get("republish") != wanted.get("republish"):
@@ -128,15 +151,18 @@ async def open_stream(link: Link, config: dict[str, Any]) -> tuple[Stream, Strea
             except ApiError as error:
                 if error.code != NOT_FOUND:
                     raise
-            return stream, await stream.call("STREAM.CREATE.{}", config, StreamInfo, 5.0)
+            await stream.call("STREAM.CREATE.{}", config, StreamInfo, 5.0)
+            return stream, await stream.info()
         except TRANSIENT as error:
             code = error.code if isinstance(error, ApiError) else None
             if code in NO_JETSTREAM or (
                 isinstance(error, NoResponders) and monotonic() - began > 1
             ):
                 raise no_jetstream(link) from None
-            if code not in (None, NAME_IN_USE, *_ELECTING):
-                raise CannotServe(f"cannot create the stream {stream.name}: {error}") from None
+            if code not in (None, NAME_IN_USE, NOT_FOUND, *_ELECTING):
+                raise CannotServe(
+                    f"cannot create the stream {stream.name}: {_why(error)}"
+                ) from None
             if monotonic() - began > _PATIENCE:
                 why = str(error) or "no answer"
                 message = (
@@ -150,7 +176,7 @@ async def open_stream(link: Link, config: dict[str, Any]) -> tuple[Stream, Strea
 def no_jetstream(link: Link) -> Unavailable:
     message = (
         f"NATS at {link.endpoint.address} has no JetStream for this user; "
-        "start nats-server with -js"
+        "start nats-server with -js, or check --js-domain"
     )
     return Unavailable("unavailable", message)
 
@@ -159,16 +185,36 @@ async def update_stream(stream: Stream, info: StreamInfo, **changes: Any) -> Str
     try:
         return await stream.call("STREAM.UPDATE.{}", info.config | changes, StreamInfo, 10.0)
     except TRANSIENT as error:
+        raise CannotServe(f"cannot update the stream {stream.name}: {_why(error)}") from None
+
+
+def _why(error: Exception) -> str:
+    limit = _ACCOUNT_LIMITS.get(error.code) if isinstance(error, ApiError) else None
+    return limit or str(error) or "no answer"
+
+
+async def _resize(stream: Stream, info: StreamInfo, wanted: dict[str, Any]) -> StreamInfo:
+    size = wanted.get("max_bytes", info.config["max_bytes"])
+    if size == info.config["max_bytes"]:
+        return info
+    # NATS drops the oldest records to fit a smaller size, and the stream is still growing.
+    if not 0 < info.config["max_bytes"] < size and info.state.bytes > size / 2:
         raise CannotServe(
-            f"cannot update the stream {stream.name}: {str(error) or 'no answer'}"
-        ) from None
+            f"--max-bytes would leave the stream {stream.name} {size:,} bytes, and it holds "
+            f"{info.state.bytes:,}; a limit is lowered only to twice what is stored"
+        )
+    return await update_stream(stream, info, max_bytes=size, discard="new")
 
 
 async def prepare(
-    link: Link, subjects: Subjects, replicas: int, turn_retention: float | None
+    link: Link,
+    subjects: Subjects,
+    replicas: int,
+    turn_retention: float | None,
+    max_bytes: int | None,
 ) -> tuple[Stream, Stream]:
     """The journal and the turns stream, fit to serve from. A retention of 0 is for good."""
-    wanted = journal_config(subjects, replicas)
+    wanted = sized(journal_config(subjects, replicas), max_bytes)
     journal, info = await open_stream(link, wanted)
     if fault := stream_fault(info, wanted) or _too_few_replicas(info, replicas):
         raise CannotServe(fault)
@@ -176,10 +222,12 @@ async def prepare(
         raise CannotServe(
             "a restore into this journal has not finished; run `loopsteer restore` again"
         )
-    wanted = turns_config(subjects, replicas)
+    await _resize(journal, info, wanted)
+    wanted = sized(turns_config(subjects, replicas), max_bytes)
     turns, info = await open_stream(link, wanted)
     if fault := stream_fault(info, wanted, may_expire=True) or _too_few_replicas(info, replicas):
         raise CannotServe(fault)
+    info = await _resize(turns, info, wanted)
     if (
         turn_retention is not None
         and (age := int(turn_retention * NANOSECONDS)) != info.config["max_age"]

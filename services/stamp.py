@@ -15,7 +15,7 @@ from ..client.link import NotSent
 from ..events.commands import Command
 from ..events.errors import ChangeError, quoted
 from ..events.record import TYPES, Event, Record
-from ..events.value import now
+from .clock import now
 from .stream import Conflict
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
@@ -88,7 +88,9 @@ class Stamp:
 
     def check_deadline(self) -> None:
         if self.deadline is not None and now() >= self.deadline:
-            message = "the deadline has passed; if it was only just sent, compare the two clocks"
+            message = (
+                "the deadline has passed; if it was only just sent, compare your clock with NATS's"
+            )
             raise ChangeError("context_done", message, field="deadline")
 
     def record(

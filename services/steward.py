@@ -9,8 +9,8 @@ from ..events.errors import ChangeError
 from ..events.loop import OverrideRemoved, Setting, Stopping
 from ..events.override import Layer
 from ..events.record import Event, Record
-from ..events.value import now
 from ..projections.turns import Turn
+from .clock import now
 from .journal import Journal
 from .stamp import Stamp
 from .trail import Trail

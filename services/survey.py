@@ -25,9 +25,9 @@ from ..events.override import (
 )
 from ..events.record import Record
 from ..events.replies import OverrideDone
-from ..events.value import now
 from ..projections.history import model_text
 from ..projections.turns import Turn
+from .clock import now
 from .journal import Journal
 from .paging import fitting
 from .steward import Steward

@@ -12,9 +12,10 @@ from contextlib import suppress
 from time import monotonic
 
 from ..events.errors import ChangeError
-from ..events.value import now
+from .clock import now
 from .journal import Journal
 from .steward import Steward
+from .stream import StoreFailed
 from .turn_log import TurnLog
 from .writer import Writer
 
@@ -85,6 +86,9 @@ class Sweeper:
                 async with self._writer.lane(f"loop.{name}") as lane:
                     await self._steward.align(lane, trail)
                     await self._steward.interrupt_for_overrides(lane, trail)
+            except StoreFailed:
+                self._journal.unswept.add(name)
+                await asyncio.sleep(1)
             except ChangeError as error:
                 log.error("cannot sweep", extra={"fields": {"loop": name, "detail": error.message}})
                 if error.kind == "durable_append_failed":

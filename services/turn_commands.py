@@ -8,8 +8,8 @@ from ..events.errors import ChangeError, quoted
 from ..events.loop import require_running
 from ..events.replies import Done, LoopDone, TurnRenewal
 from ..events.turn import TurnEnded, TurnRenewed, TurnStarted
-from ..events.value import now
 from ..projections.turns import Turn, state_of
+from .clock import now
 from .journal import Journal
 from .stamp import Stamp
 from .steward import Steward

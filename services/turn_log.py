@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 from contextlib import aclosing, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from ..client.link import NoAnswer, NotSent
 from ..events import limits
@@ -12,26 +12,52 @@ from ..events.errors import ChangeError
 from ..events.record import Record, UnreadableRecord, decode_record, encode
 from ..events.subjects import Subjects
 from ..events.turn import TurnEnded, TurnEvent, TurnStarted
-from ..events.value import now
 from ..projections.turns import Turn, TurnBook, fold_turn
+from .clock import now
 from .consumer import read
 from .follower import Follower
 from .stamp import Stamp
-from .stream import PAUSE, Stored, Stream
+from .storage import Storage
+from .stream import PAUSE, Stored, Stream, StreamInfo
 
 log = logging.getLogger("loopsteer")
 
 # How many of a loop's records a page reads on, for the late end of an abandoned turn.
 _LATE_END_WITHIN = 50_000
+# Every open turn has a record within its lease, so a new replica need read no further back.
+_OPEN_WITHIN = timedelta(seconds=limits.LEASE + 60)
+
+
+class _TurnFollower(Follower):
+    """Turn records expire, and losing some stops nothing: their leases were the clients' word."""
+
+    async def _is_whole(self, info: StreamInfo) -> bool:
+        if not self.position:
+            self._advance(await self._last_before(now() - _OPEN_WITHIN))
+        self._advance(info.state.first_seq - 1)  # what has expired will never come
+        return True
+
+    async def _lost(self, info: StreamInfo, position: int, stored: bytes) -> None:
+        detail = f"{self.stream.name} has lost records that it held, up to position {position}"
+        log.error("turn records lost", extra={"fields": {"detail": detail}})
+        self.position, self._last = 0, (0, b"")
+
+    async def _last_before(self, moment: datetime) -> int:
+        low, high = max(self.info.state.first_seq - 1, 0), self.head
+        while low < high:
+            middle = (low + high + 1) // 2
+            found = await self.stream.following(self._subject, middle - 1)
+            low, high = (middle, high) if found and found.time < moment else (low, middle - 1)
+        return low
 
 
 class TurnLog:
-    def __init__(self, stream: Stream, subjects: Subjects) -> None:
+    def __init__(self, stream: Stream, subjects: Subjects, storage: Storage) -> None:
         self.stream = stream
         self.book = TurnBook()
-        # Every open turn has a record within its lease, so a new replica need read no further back.
-        since = now() - timedelta(seconds=limits.LEASE + 60)
-        self.follower = Follower(stream, subjects.turns(), self._fold, since)
+        self.follower = _TurnFollower(stream, subjects.turns(), self._fold)
+        self.newer_type: str | None = None  # of a record that only a later release can fold
+        self.storage = storage
         self._subjects = subjects
 
     async def append(self, loop: str, event: TurnEvent, stamp: Stamp) -> None:
@@ -49,7 +75,10 @@ class TurnLog:
         )
         stored = encode(record)
         while True:
-            with suppress(NoAnswer, NotSent):
+            with (
+                suppress(NoAnswer, NotSent),
+                self.storage.turn_record(len(stored), _is_first(record)),
+            ):
                 await stamp.attempt(self.stream.append(self._subjects.turns(loop), stored))
                 return
             await asyncio.sleep(PAUSE)
@@ -98,12 +127,18 @@ class TurnLog:
 
     def _fold(self, position: int, subject: str, data: bytes) -> None:
         try:
-            self.book.add(position, _decoded(Stored(position, subject, data)))
+            record = _decoded(Stored(position, subject, data))
         except ChangeError as error:
             log.error(
                 "turn record corrupt",
                 extra={"fields": {"position": position, "detail": error.message}},
             )
+            return
+        if record.is_newer:
+            self.newer_type = record.type
+            self.follower.halt()
+        else:
+            self.book.add(position, record)
 
 
 def _is_first(record: Record[TurnEvent]) -> bool:
@@ -113,7 +148,9 @@ def _is_first(record: Record[TurnEvent]) -> bool:
 def _decoded(stored: Stored) -> Record[TurnEvent]:
     try:
         record = decode_record(stored.data)
-        if record.kind != "turn" or not stored.subject.endswith(f".{record.subject}"):
+        if not stored.subject.endswith(f".{record.subject}") or not (
+            record.kind == "turn" or record.is_newer
+        ):
             raise UnreadableRecord("it is no turn of this loop")
     except UnreadableRecord as error:
         message = f"the turn record at position {stored.position} cannot be read: {error}"

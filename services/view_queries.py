@@ -9,8 +9,8 @@ from ..events import queries, replies
 from ..events.errors import Problem
 from ..events.loop import Handle
 from ..events.override import LoopRefusal, OverrideReport
-from ..events.value import now
 from ..projections.turns import Turn
+from .clock import now
 from .journal import Journal
 from .paging import PageBuilder, fitting
 from .survey import Surveyor, refusals
@@ -39,7 +39,9 @@ class ViewQueries:
             version = await journal.version_at(trail, query.at_time)
         handle = await journal.handle_at(trail, version)
         return replies.HandleReply(
-            handle=handle, record_hash=await journal.digest_at(trail, version)
+            handle=handle,
+            record_hash=await journal.digest_at(trail, version),
+            journal_id=journal.follower.identity,
         )
 
     async def loops(self, _: str, query: queries.ListLoops) -> replies.LoopsPage:
@@ -70,8 +72,14 @@ class ViewQueries:
         )
 
     async def versions(self, _: str, query: queries.GetVersions) -> replies.VersionsReply:
-        trails = ((name, self._journal.sound_loop(name)) for name in query.loops)
-        return replies.VersionsReply(versions={name: t.latest.version for name, t in trails if t})
+        journal = self._journal
+        trails = {name: trail for name in query.loops if (trail := journal.sound_loop(name))}
+        return replies.VersionsReply(
+            versions={name: trail.latest.version for name, trail in trails.items()},
+            record_hashes={name: trail.digest[:16] for name, trail in trails.items()},
+            corrupt=tuple(name for name in query.loops if f"loop.{name}" in journal.corrupt),
+            journal_id=journal.follower.identity,
+        )
 
     async def definition(self, name: str, query: queries.GetDefinition) -> replies.DefinitionReply:
         found, definition = self._journal.fleet.definition(name, query.revision)

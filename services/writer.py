@@ -8,7 +8,7 @@ from ..client.link import NoAnswer, NotSent
 from ..events import limits
 from ..events.loop import Basis
 from ..events.record import Event, Record, encode
-from ..events.value import now
+from .clock import now
 from .journal import Journal
 from .metrics import Metrics
 from .stamp import Stamp
@@ -94,7 +94,7 @@ class Lane:
             source=f"/{self._journal.subjects.prefix}",
             subject=self._aggregate.partition(".")[2],
             version=version,
-            time=max(now(), trail.latest.time) if trail else now(),  # replicas' clocks differ
+            time=max(now(), trail.latest.time) if trail else now(),  # a clock can go back
             prev=trail.digest if trail else None,
         )
         stored = encode(record)

@@ -12,17 +12,22 @@ import uvloop
 from tests.chaos.run import run
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--faults", type=int, default=24)
+parser.add_argument("--faults", type=int, default=60)
 parser.add_argument("--commands", type=int, default=50_000)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--nats", help="the nats-server program")
+parser.add_argument("--only", help="only the faults whose name has this word, as in partition")
 parser.add_argument(
-    "--unsafe", action="store_true", help="take the compare-and-swap out; it must fail"
+    "--unsafe",
+    nargs="?",
+    const="compare-and-swap",
+    choices=["compare-and-swap", "quorum"],
+    help="take this safeguard out; the run must then fail",
 )
 options = parser.parse_args()
 
 with tempfile.TemporaryDirectory() as folder:
     running = run(Path(folder), **vars(options), say=partial(print, flush=True))
-    problems = uvloop.run(asyncio.wait_for(running, 1800))
+    problems = uvloop.run(asyncio.wait_for(running, 600 + 60 * options.faults))
 print(*problems[:20], f"{len(problems)} violations", sep="\n")
 sys.exit(bool(problems))

@@ -1,4 +1,4 @@
-"""Kills and pauses, one at a time, each on a process that this run started."""
+"""The faults, one at a time, each on a process or a route that this run started."""
 
 import asyncio
 import signal
@@ -6,11 +6,31 @@ from contextlib import suppress
 from functools import partial
 
 from loopsteer.services.stream import TRANSIENT, Stream
+from tests.harness.processes import lose_tail, skewed
 from tests.harness.waiting import until
 
-KINDS = [(how, whom) for whom in ("leader", "replica", "follower") for how in ("kill", "pause")]
+KINDS = [
+    ("kill", "leader"),
+    ("silent partition", "leader"),
+    ("kill", "replica"),
+    ("silent partition", "follower"),
+    ("pause", "leader"),
+    ("reset partition", "leader"),
+    ("skew", "replica"),
+    ("lost tail", "follower"),
+    ("outward partition", "leader"),
+    ("pause", "replica"),
+    ("reset partition", "follower"),
+    ("kill", "follower"),
+    ("inward partition", "leader"),
+    ("pause", "follower"),
+    ("outward partition", "follower"),
+    ("lost tail", "leader"),
+    ("inward partition", "follower"),
+]
 DOWN = 2.0
 PAUSED = 9.0  # long enough for an election, so that a deposed leader wakes up
+CUT = 12.0  # a leader that is cut off has a successor by then, and still thinks that it leads
 
 
 async def healthy_leader(link):
@@ -37,12 +57,36 @@ async def inflict(cluster, leader, how, whom, dice):
     else:
         name = leader if whom == "leader" else dice.choice(sorted(cluster.nodes.keys() - {leader}))
         victim, restart = cluster.nodes[name], partial(cluster.start_nodes, name)
-    if how == "kill":
-        victim.kill()
-        await asyncio.sleep(DOWN)
-        await asyncio.to_thread(restart)
-    else:
+    if how == "skew":  # it stays so until the next of its kind
+        await _replace(cluster, 1, program=_skewed(cluster, dice.choice([-3600, -40, 40, 3600])))
+    elif how.endswith("partition"):
+        await _partition(cluster, name, how.split()[0], CUT if whom == "leader" else CUT * 2 / 3)
+    elif how == "pause":
         victim.send(signal.SIGSTOP)
         await asyncio.sleep(PAUSED if whom == "leader" else PAUSED / 2)
         victim.send(signal.SIGCONT)
+    else:
+        victim.kill()
+        if how == "lost tail":
+            lose_tail(cluster.folder / name, size=dice.randint(1, 20_000))
+        await asyncio.sleep(DOWN)
+        await asyncio.to_thread(restart)
     await asyncio.sleep(DOWN)
+
+
+async def _partition(cluster, node, how, seconds):
+    """One replica knows only this node, so it cannot leave, and must see the cut for itself."""
+    await _replace(cluster, 0, url=cluster.urls[node])
+    cluster.isolate(node, {"outward": "out", "inward": "in"}.get(how, "both"), reset=how == "reset")
+    await asyncio.sleep(seconds)
+    cluster.network.heal()
+
+
+def _skewed(cluster, seconds):
+    return skewed(seconds) if "unsafe" not in " ".join(cluster.service) else None
+
+
+async def _replace(cluster, number, **options):
+    cluster.replicas[number].kill()
+    cluster.replicas[number] = cluster.replica(**options)
+    await asyncio.to_thread(cluster.replicas[number].start)

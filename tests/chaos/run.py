@@ -20,12 +20,16 @@ LOOPS, CLIENTS, WRITERS_EACH = 16, 4, 8
 UNSAFE = (sys.executable, "-m", "tests.chaos.unsafe_service")
 
 
-async def run(folder, *, faults, commands, seed=1, nats=None, unsafe=False, say=lambda text: None):
+async def run(
+    folder, *, faults, commands, seed=1, nats=None, only=None, unsafe=None, say=lambda text: None
+):
     """Returns what went wrong."""
     dice = random.Random(seed)
     load = Load(dice)
     async with AsyncExitStack() as stack:
-        cluster = stack.enter_context(Cluster(folder, nats, UNSAFE if unsafe else LOOPSTEER))
+        cluster = stack.enter_context(
+            Cluster(folder, nats, (*UNSAFE, unsafe) if unsafe else LOOPSTEER, cuttable=True)
+        )
         link = await stack.enter_async_context(Link.open(cluster.service_endpoint))
         clients = [
             await stack.enter_async_context(cluster.connect("operator")) for _ in range(CLIENTS)
@@ -37,6 +41,12 @@ async def run(folder, *, faults, commands, seed=1, nats=None, unsafe=False, say=
                 [await client.start(f"l{n}", definition="assistant") for n in range(LOOPS)]
             )
 
+        # These cannot leave their nodes, so both sides of any partition are read.
+        stayers = [
+            await stack.enter_async_context(cluster.connect("auditor", url, timeout=1))
+            for url in cluster.urls.values()
+        ]
+        kinds = [kind for kind in KINDS if (only or "") in " ".join(kind)]
         watched = []
         followers = [
             asyncio.create_task(job)
@@ -44,11 +54,12 @@ async def run(folder, *, faults, commands, seed=1, nats=None, unsafe=False, say=
         ]
         stack.callback(lambda: [follower.cancel() for follower in followers])
         async with asyncio.TaskGroup() as workers:
-            for client, loops in zip(clients, views, strict=True):
-                workers.create_task(load.read(client, loops))
+            for loops in views:
                 for _ in range(WRITERS_EACH):
                     workers.create_task(load.write(loops))
-            for number, (how, whom) in enumerate(islice(cycle(KINDS), faults), 1):
+            for reader in (steer, *stayers):
+                workers.create_task(load.read(reader, views[0]))
+            for number, (how, whom) in enumerate(islice(cycle(kinds), faults), 1):
                 await until(
                     lambda number=number: load.commands >= commands * number / (faults + 1), 600
                 )

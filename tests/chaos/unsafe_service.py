@@ -1,8 +1,15 @@
-"""The service with its compare-and-swap taken out, to show that the checker can fail."""
+"""The service with the safeguard in its first argument taken out, so that the checker must fail."""
+
+import sys
 
 from loopsteer.cli.app import main
+from loopsteer.services import leader
 from loopsteer.services.stream import Stream
 
-safe_append = Stream.append
-Stream.append = lambda stream, subject, data, expect=None: safe_append(stream, subject, data)
+safeguard = sys.argv.pop(1)
+if safeguard == "quorum":
+    leader.quorum_fault = lambda info: None
+else:
+    safe_append = Stream.append
+    Stream.append = lambda stream, subject, data, expect=None: safe_append(stream, subject, data)
 main()

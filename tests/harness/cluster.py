@@ -11,6 +11,7 @@ import yaml
 from loopsteer.client import connect
 from loopsteer.client.endpoint import Endpoint
 from loopsteer.services.local_server import find_program
+from tests.harness.network import Network
 from tests.harness.processes import (
     LOOPSTEER,
     ROOT,
@@ -27,7 +28,8 @@ JOINS_WITHIN = 20.0  # two elections
 
 
 class Cluster:
-    def __init__(self, folder, program=None, service=LOOPSTEER):
+    def __init__(self, folder, program=None, service=LOOPSTEER, cuttable=False):
+        self.folder, self.service = folder, service
         subprocess.run(
             [ROOT / "deploy/make-secrets", folder / ".env"], check=True, capture_output=True
         )
@@ -42,8 +44,16 @@ class Cluster:
         )
         self.nodes, self._monitors = {}, {}
         self.mute_starts = 0
-        for number in range(3):
-            name = f"nats-{number + 1}"
+        names = [f"nats-{number}" for number in (1, 2, 3)]
+        self.urls = dict(zip(names, self.url.split(","), strict=True))
+        listens = dict(zip(names, routes, strict=True))
+        dialled = {
+            (a, b): free_port() if cuttable and a != b else listens[b] for a in names for b in names
+        }
+        self.network = cuttable and Network(
+            [(a, b, port, listens[b]) for (a, b), port in dialled.items() if a != b]
+        )
+        for number, name in enumerate(names):
             declared = COMPOSE["services"][name]
             env = secrets | {
                 "NODE_NAME": name,
@@ -52,19 +62,29 @@ class Cluster:
                 "MONITOR_LISTEN": f'"127.0.0.1:{monitors[number]}"',
                 "STORE_DIR": f'"{folder / name}"',
             }
-            for n, port in enumerate(routes, 1):
+            for n, port in enumerate((dialled[name, other] for other in names), 1):
                 env[f"ROUTE_{n}"] = f'"nats://route:{self.passwords["route"]}@127.0.0.1:{port}"'
             assert env.keys() == declared["environment"].keys()
             source, target, _ = declared["volumes"][0].split(":")
             config = declared["command"][-1].replace(target, str(ROOT / source))
             command = [program or find_program(), "-c", config]
+            if cuttable:  # or the nodes would tell each other the way round our network
+                command += ["--cluster_advertise", f"127.0.0.1:{free_port()}"]
             self.nodes[name] = Process(command, folder / f"{name}.log", "Server is ready", env)
             self._monitors[name] = monitors[number]
-        options = ("--stream-replicas", "3")
-        self.replicas = [
-            Service(folder, self.url, *options, env=self.login("service"), program=service)
-            for _ in range(2)
-        ]
+        self.replicas = [self.replica() for _ in range(2)]
+
+    def replica(self, url=None, program=None):
+        options = url or self.url, "--stream-replicas", "3"
+        return Service(
+            self.folder, *options, env=self.login("service"), program=program or self.service
+        )
+
+    def isolate(self, node, way="both", reset=False):
+        """`way` is both, or in or out for a cut in one direction."""
+        out = [(node, other) for other in self.nodes if other != node]
+        back = [direction[::-1] for direction in out]
+        self.network.cut({"both": out + back, "out": out, "in": back}[way], reset)
 
     def __enter__(self):
         try:
@@ -81,6 +101,8 @@ class Cluster:
     def close(self):
         for process in (*self.replicas, *self.nodes.values()):
             process.kill()
+        if self.network:
+            self.network.close()
 
     def start_nodes(self, *names):
         """Returns once the cluster's leader hears from each of them.
@@ -122,8 +144,8 @@ class Cluster:
     def login(self, user):
         return {"NATS_URL": self.url, "NATS_USER": user, "NATS_PASSWORD": self.passwords[user]}
 
-    def connect(self, user, **options):
-        return connect(self.url, user=user, password=self.passwords[user], **options)
+    def connect(self, user, url=None, **options):
+        return connect(url or self.url, user=user, password=self.passwords[user], **options)
 
     def run(self, user, *arguments):
         return loopsteer(*arguments, env=self.login(user))

@@ -103,16 +103,29 @@ def start_together(processes):
 
 
 class Nats(Process):
-    def __init__(self, folder, extra="", jetstream=True, program=None, sync=False):
+    def __init__(self, folder, extra="", jetstream=True, program=None, sync=False, limits=""):
         folder.mkdir(parents=True, exist_ok=True)
+        self.store = folder
         self.port = free_port()
         self.url = f"nats://127.0.0.1:{self.port}"
-        store = f'jetstream {{ store_dir: "{folder}", {"sync_interval: always" * sync} }}'
+        store = f'jetstream {{ store_dir: "{folder}", {"sync_interval: always" * sync}\n{limits} }}'
         config = folder / "nats.conf"
         config.write_text(f"listen: 127.0.0.1:{self.port}\n{store * jetstream}\n{extra}")
         super().__init__(
             [program or find_program(), "-c", config], folder / "nats.log", "Server is ready"
         )
+
+
+def lose_tail(store, stream="LOOPSTEER", size=700):
+    """Cuts the end off a stopped server's last block of a stream, as a lying disk would."""
+    blocks = store.glob(f"jetstream/*/streams/{stream}/msgs/*.blk")
+    last = max((b for b in blocks if b.stat().st_size), key=lambda block: int(block.stem))
+    os.truncate(last, max(last.stat().st_size - size, 0))
+
+
+def skewed(seconds):
+    """The command line, with its clock off."""
+    return sys.executable, "-m", "tests.harness.skewed", str(seconds)
 
 
 class Service(Process):

@@ -15,7 +15,8 @@ from tests.harness.waiting import collect, refused, until
 @pytest.mark.parametrize(
     "setting",
     [
-        *({"max_age": 10**12}, {"max_msgs": 9}, {"max_bytes": 10**6}, {"max_msgs_per_subject": 9}),
+        *({"max_age": 10**12}, {"max_msgs": 9}, {"max_msgs_per_subject": 9}),
+        *({"discard": "old", "max_bytes": 10**6}, {"first_seq": 5}),
         *(
             {"storage": "memory"},
             {"retention": "interest"},
@@ -101,7 +102,7 @@ async def test_an_override_goes_round_a_loop_whose_revision_is_unreadable(new_si
     await steer.start("b", definition="other")
     lines = [entry.stored for entry in await collect(steer.journal())]
     damaged = await new_site()
-    await damaged.store(lines[0].replace(b".v1", b".v2"), *lines[1:])
+    await damaged.store(lines[0].replace(b'"system"', b'"sistem"'), *lines[1:])
     await damaged.serve()
     steer = await damaged.client()
     assert len((await steer.override("inc", all=True, model="fast", dry_run=True)).moves) == 1

@@ -126,6 +126,7 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
         "turn_journal",
         "turns.a",
         "overrides",
+        "status",
     )
     requests |= {f"query.{subject}": {} for subject in whole}
     assert len(requests) == len(COMMANDS) + len(QUERIES)

@@ -83,7 +83,10 @@ async def test_a_replica_whose_view_lags_gives_no_stale_answer(site, proxy):
     async with site.replica():
         await started(site)
     async with site.replica(proxy.url):
-        proxy.drop = lambda line: line.startswith(b"HMSG") and b".journal." in line.split()[1]
+        proxy.drop = lambda line: (
+            publishes(b".MSG.GET.")(line)
+            or (line.startswith(b"HMSG") and b".journal." in line.split()[1])
+        )
         assert (await site.ask("cmd.set_mode.a.ana", {"mode": "review"}))["ok"]
         asking = site.ask("query.handle.a"), site.ask("cmd.set_mode.a.ana", {"mode": "work"})
         assert [reply["error"]["kind"] for reply in await asyncio.gather(*asking)] == [

@@ -1,0 +1,65 @@
+"""Decides whether this replica takes requests.
+
+One that cannot answer leaves them to the others. If no other can either, it stays, to say why.
+"""
+
+import asyncio
+import logging
+from contextlib import suppress
+from time import monotonic
+
+import msgspec
+import nats.errors
+from nats.aio.msg import Msg
+
+from ..client.link import Link
+from ..events.queries import GetStatus
+from ..events.record import encode
+from ..events.replies import ReplicaStatus, StatusReply
+from ..events.subjects import Subjects
+from .broker import Broker
+from .condition import Condition
+
+log = logging.getLogger("loopsteer")
+
+_TICK = 0.25
+
+
+class Roster:
+    def __init__(self, link: Link, subjects: Subjects, condition: Condition) -> None:
+        self._link = link
+        self._subjects = subjects
+        self._condition = condition
+
+    async def status(self, _: str = "", __: GetStatus | None = None) -> StatusReply:
+        found = {}
+        for answer in await self._link.gather(self._subjects.roll_call, _TICK):
+            with suppress(msgspec.DecodeError):
+                other = msgspec.json.decode(answer, type=ReplicaStatus)
+                found[other.name] = other
+        found[self._condition.name] = self._condition.status()
+        return StatusReply(replicas=tuple(found[name] for name in sorted(found)))
+
+    async def run(self, broker: Broker) -> None:
+        condition, link = self._condition, self._link
+        await link.nats.subscribe(self._subjects.roll_call, cb=self._on_roll_call)
+        while True:
+            began = monotonic()
+            await asyncio.sleep(_TICK)
+            condition.log_changes()
+            if not condition.out_of_touch:
+                link.worked()
+            elif condition.serving:
+                await link.failed(began)
+            if condition.is_fit:
+                await broker.take_requests()
+            elif condition.serving or condition.lasting_obstacle:
+                if any(replica.serving for replica in (await self.status()).replicas):
+                    await broker.leave_requests()
+                else:
+                    await broker.take_requests()
+
+    async def _on_roll_call(self, call: Msg) -> None:
+        if self._subjects.may_reply_to(call.reply):
+            with suppress(nats.errors.Error):
+                await self._link.nats.publish(call.reply, encode(self._condition.status()))
