@@ -55,6 +55,7 @@ class Caller:
         self.timeout = timeout
         self.reachable = True  # as of the last attempt
         self._outages = 0
+        self._answered_at = monotonic()
         self._told = False  # whether this outage is in the log
         self._no_service_timeout = no_service_timeout
 
@@ -139,8 +140,8 @@ class Caller:
         problem = msgspec.json.decode(answer, type=_Verdict).error
         if problem and problem.kind in ("unavailable", "outcome_unknown"):
             self._out_of_touch(problem.message)
-        elif not self.reachable:
-            self._back_in_touch()
+        else:
+            self._in_touch()
         if problem:
             raise error_for(problem, verb)
         return msgspec.json.decode(answer, type=reply)
@@ -148,14 +149,15 @@ class Caller:
     def _out_of_touch(self, why: str) -> None:
         self._outages += self.reachable
         self.reachable = False
-        if not self._told and self.link.nats.is_connected:  # else the link has said it
+        lasting = monotonic() - self._answered_at > _FIRST_WAIT
+        if lasting and not self._told and self.link.nats.is_connected:  # else the link has said it
             self._told = True
             log.warning("out of touch with loopsteer, so Handles may be old: %s", why)
 
-    def _back_in_touch(self) -> None:
+    def _in_touch(self) -> None:
         if self._told:
             log.warning("back in touch with loopsteer")
-        self.reachable, self._told = True, False
+        self.reachable, self._told, self._answered_at = True, False, monotonic()
 
     def _explained(self, failure: Exception) -> Unavailable | OutcomeUnknown:
         address = self.link.endpoint.address

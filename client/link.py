@@ -201,10 +201,10 @@ class Link:
             why = getattr(error, "reason", None) or "the server does not take our settings"
             hint = "check --tls-ca, --tls-cert, --tls-key and --tls-first"
             return Unavailable("unavailable", f"TLS with {address} failed ({why}); {hint}")
-        message = (
-            f"no NATS server answers at {address}; run `loopsteer dev`, or set --server or NATS_URL"
-        )
-        return Unavailable("unavailable", message)
+        hint = "run `loopsteer dev`, or set --server or NATS_URL"
+        if isinstance(error, TimeoutError):
+            hint = "check --server, and pass --tls-first if it sends no greeting without TLS"
+        return Unavailable("unavailable", f"no NATS server answers at {address}; {hint}")
 
     async def _on_reply(self, reply: Msg) -> None:
         pending = self._pending.get(reply.subject)

@@ -60,7 +60,7 @@ class Broker(NatsBroker):
                     except (nats.errors.Error, TimeoutError):
                         with suppress(nats.errors.Error):
                             await subscription.unsubscribe()
-                    inlet.subscription = None  # type: ignore[attr-defined]
+                    inlet.subscription = None
 
     async def _connect(self) -> Client:
         self.config.connect(self._link.nats)

@@ -32,7 +32,7 @@ class Follower(ABC):
         self._halted = False
         self._subject = subject
         self._sink = sink
-        self._last = 0, b""  # the last message folded, and its position
+        self._last = 0, b""  # the last message that we know of, and its position
         self._checked = asyncio.Event()  # that the stream still holds it
         self._missing_since: float | None = None
         self._asking: list[asyncio.Future[None]] = []
@@ -60,6 +60,11 @@ class Follower(ABC):
             self._release_at(position, [ticket])
             await ticket
 
+    def appended(self, position: int, stored: bytes) -> None:
+        """Tells of an acknowledged message, so that its loss is seen even before it is folded."""
+        if position > self._last[0]:
+            self._last = position, stored
+
     def halt(self) -> None:
         """The sink could not take its message in, so the view will never be fresh again."""
         self._halted = True
@@ -81,7 +86,7 @@ class Follower(ABC):
 
     @abstractmethod
     async def _lost(self, info: StreamInfo, position: int, stored: bytes) -> None:
-        """Called for as long as the stream lacks the last message that we folded."""
+        """Called for as long as the stream lacks the last message that we know of."""
 
     async def _follow(self) -> None:
         while True:
@@ -127,7 +132,9 @@ class Follower(ABC):
     def _fold(self, position: int, subject: str, data: bytes) -> None:
         if position > self.position:
             self._sink(position, subject, data)
-            self.position, self._last = position, (position, data)
+            self.position = position
+            if position > self._last[0]:
+                self._last = position, data
             if self._waiting and self._waiting[0][0] <= position:
                 self._advance(position)
 
@@ -168,7 +175,7 @@ class Follower(ABC):
         self._check_identity(info)
         self.info = info
         with suppress(*TRANSIENT):
-            if position > self.head or not await self._holds(at, stored):
+            if max(position, at) > self.head or not await self._holds(at, stored):
                 self._missing_since = self._missing_since or monotonic()
                 if monotonic() - self._missing_since > _LOST_AFTER:
                     await self._lost(info, at, stored)

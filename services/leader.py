@@ -36,11 +36,13 @@ class Leader:
         try:
             info = await self._stream.info()
         except (*TRANSIENT, ChangeError) as error:
-            return await self._distrust(silence_fault(self._stream.name, error), PAUSE)
+            await self._distrust(silence_fault(self._stream.name, error), PAUSE)
+            return None
         answered_at = monotonic()
         if fault := quorum_fault(info):
             self._name = ""
-            return await self._distrust(fault, PAUSE)
+            await self._distrust(fault, PAUSE)
+            return None
         known = info.cluster.leader == self._name and answered_at - self._heard_at < LEASE
         self._name, self._heard_at = info.cluster.leader, asked_at
         if not known and info.config["num_replicas"] > 1:

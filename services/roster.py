@@ -4,7 +4,6 @@ One that cannot answer leaves them to the others. If no other can either, it sta
 """
 
 import asyncio
-import logging
 from contextlib import suppress
 from time import monotonic
 
@@ -20,8 +19,6 @@ from ..events.subjects import Subjects
 from .broker import Broker
 from .condition import Condition
 
-log = logging.getLogger("loopsteer")
-
 _TICK = 0.25
 
 
@@ -31,14 +28,16 @@ class Roster:
         self._subjects = subjects
         self._condition = condition
 
-    async def status(self, _: str = "", __: GetStatus | None = None) -> StatusReply:
-        found = {}
+    async def status(self, _: str, __: GetStatus) -> StatusReply:
+        replicas = [*await self._others(), self._condition.status()]
+        return StatusReply(replicas=tuple(sorted(replicas, key=lambda replica: replica.name)))
+
+    async def _others(self) -> list[ReplicaStatus]:
+        found = []
         for answer in await self._link.gather(self._subjects.roll_call, _TICK):
             with suppress(msgspec.DecodeError):
-                other = msgspec.json.decode(answer, type=ReplicaStatus)
-                found[other.name] = other
-        found[self._condition.name] = self._condition.status()
-        return StatusReply(replicas=tuple(found[name] for name in sorted(found)))
+                found.append(msgspec.json.decode(answer, type=ReplicaStatus))
+        return [replica for replica in found if replica.name != self._condition.name]
 
     async def run(self, broker: Broker) -> None:
         condition, link = self._condition, self._link
@@ -54,7 +53,7 @@ class Roster:
             if condition.is_fit:
                 await broker.take_requests()
             elif condition.serving or condition.lasting_obstacle:
-                if any(replica.serving for replica in (await self.status()).replicas):
+                if any(other.serving for other in await self._others()) and not condition.is_fit:
                     await broker.leave_requests()
                 else:
                     await broker.take_requests()

@@ -119,6 +119,7 @@ class Lane:
                 pass
             else:
                 metrics.appends["stored"] += 1
+                journal.follower.appended(self._appended, stored)
                 return True
             await journal.follower.caught_up()
             if self._aggregate in journal.corrupt or self._last_position() != expected:

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import logging
 import sys
 import tempfile
 from functools import partial
@@ -25,6 +26,7 @@ parser.add_argument(
     help="take this safeguard out; the run must then fail",
 )
 options = parser.parse_args()
+logging.getLogger("loopsteer").setLevel(logging.ERROR)  # every fault is an outage to some client
 
 with tempfile.TemporaryDirectory() as folder:
     running = run(Path(folder), **vars(options), say=partial(print, flush=True))

@@ -1,7 +1,6 @@
 """The faults, one at a time, each on a process or a route that this run started."""
 
 import asyncio
-import signal
 from contextlib import suppress
 from functools import partial
 
@@ -62,9 +61,9 @@ async def inflict(cluster, leader, how, whom, dice):
     elif how.endswith("partition"):
         await _partition(cluster, name, how.split()[0], CUT if whom == "leader" else CUT * 2 / 3)
     elif how == "pause":
-        victim.send(signal.SIGSTOP)
+        victim.pause()
         await asyncio.sleep(PAUSED if whom == "leader" else PAUSED / 2)
-        victim.send(signal.SIGCONT)
+        victim.resume()
     else:
         victim.kill()
         if how == "lost tail":

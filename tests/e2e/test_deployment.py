@@ -185,6 +185,25 @@ async def test_no_role_can_touch_a_record_or_fool_a_live_handle(cluster, raw, ro
     assert await stored(raw) == before
 
 
+async def test_an_auditor_acknowledges_its_own_consumer_in_either_form_of_subject(raw):
+    (auditor, denied), (mirror, _) = await raw("auditor"), await raw("mirror")
+    acks = await mirror.subscribe("$JS.ACK.>")
+    await mirror.flush()
+    for form in (
+        "$JS.ACK.LOOPSTEER_MIRROR.{}.1.2.3.4.5",
+        "$JS.ACK._.a1.LOOPSTEER_MIRROR.{}.1.2.3.4.5",
+    ):
+
+        async def arrives(form=form):
+            await auditor.publish(form.format("auditor"))
+            with suppress(nats.errors.TimeoutError):
+                return (await acks.next_msg(0.2)).subject == form.format("auditor")
+
+        await until(arrives)
+        await auditor.publish(form.format("other"))
+    await until(lambda: len(denied) == 2)
+
+
 def test_doctor_finds_the_cluster_sound(cluster):
     for role, streams in (("service", "3, all current"), ("operator", "skipped")):
         done = cluster.run(role, "doctor")

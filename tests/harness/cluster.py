@@ -137,9 +137,20 @@ class Cluster:
         return heard
 
     def _cluster_as_seen_by(self, name):
+        return self._monitor(name, "/jsz").get("meta_cluster", {})
+
+    def nodes_of(self, user):
+        """The running nodes to which this user is connected."""
+        return [
+            name
+            for name, node in self.nodes.items()
+            if node.running and self._monitor(name, f"/connz?user={user}")["connections"]
+        ]
+
+    def _monitor(self, name, path):
         with closing(http.client.HTTPConnection("127.0.0.1", self._monitors[name], 30)) as monitor:
-            monitor.request("GET", "/jsz")
-            return json.load(monitor.getresponse()).get("meta_cluster", {})
+            monitor.request("GET", path)
+            return json.load(monitor.getresponse())
 
     def login(self, user):
         return {"NATS_URL": self.url, "NATS_USER": user, "NATS_PASSWORD": self.passwords[user]}

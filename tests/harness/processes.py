@@ -40,7 +40,8 @@ def free_port():
 
 
 def clean_environment(**variables):
-    return {k: v for k, v in os.environ.items() if not k.startswith("NATS_")} | variables
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("NATS_")}
+    return inherited | {"XDG_CONFIG_HOME": os.devnull} | variables  # and no context of `nats`
 
 
 class Process:
@@ -85,6 +86,12 @@ class Process:
 
     def send(self, number):
         self.process.send_signal(number)
+
+    def pause(self):
+        self.send(signal.SIGSTOP)
+
+    def resume(self):
+        self.send(signal.SIGCONT)
 
     def stop(self, number=signal.SIGTERM):
         self.send(number)

@@ -11,7 +11,7 @@ import trustme
 
 from loopsteer.cli.running import SAMPLE
 from loopsteer.client import connect
-from tests.harness.processes import Nats, Service, loopsteer
+from tests.harness.processes import Nats, Service, free_port, loopsteer
 from tests.harness.waiting import refused
 
 PASSWORD = "s3cret/p@ss"
@@ -19,7 +19,8 @@ PASSWORD = "s3cret/p@ss"
 
 async def works_with(spawn, folder, url, **login):
     options = [
-        word for name, value in login.items() for word in (f"--{name.replace('_', '-')}", value)
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for name, value in login.items()
     ]
     service = spawn(Service(folder, url, *options))
     assert loopsteer("apply", SAMPLE, *options, url=url).returncode == 0
@@ -55,7 +56,8 @@ def test_no_error_repeats_a_password(spawn, tmp_path, command):
         ) == (code, 1, False), done.stderr
 
 
-async def test_mutual_tls(spawn, tmp_path):
+@pytest.mark.parametrize("first", [{}, {"tls_first": True}], ids=["greeting first", "TLS first"])
+async def test_mutual_tls(spawn, tmp_path, first):
     authority = trustme.CA()
     issued = authority.issue_cert("127.0.0.1")
     ca, cert, key = (tmp_path / f"{name}.pem" for name in ("ca", "cert", "key"))
@@ -68,12 +70,16 @@ async def test_mutual_tls(spawn, tmp_path):
     nats = spawn(
         Nats(
             tmp_path,
-            f'tls {{ cert_file: "{cert}", key_file: "{key}", ca_file: "{ca}", verify: true }}',
+            f'tls {{ cert_file: "{cert}", key_file: "{key}", ca_file: "{ca}", verify: true, '
+            f"handshake_first: {bool(first)} }}",
         )
     )
-    await works_with(spawn, tmp_path, nats.url, tls_ca=ca, tls_cert=cert, tls_key=key)
+    await works_with(spawn, tmp_path, nats.url, tls_ca=ca, tls_cert=cert, tls_key=key, **first)
     untrusted = loopsteer("ls", url=nats.url)
-    assert (untrusted.returncode, "--tls-ca" in untrusted.stderr) == (3, True)
+    assert (untrusted.returncode, ("--tls-first" if first else "--tls-ca") in untrusted.stderr) == (
+        3,
+        True,
+    )
 
 
 def keypair(prefix):
@@ -132,3 +138,53 @@ async def test_a_credentials_file(spawn, tmp_path):
         with refused("bad_request", field="creds") as raised:
             await connect(nats.url, creds=creds).__aenter__()
         assert "s3cret" not in str(raised.value)
+
+
+async def test_a_token_names_nobody(spawn, tmp_path):
+    nats = spawn(Nats(tmp_path, 'authorization { token: "s3cret" }'))
+    assert await works_with(spawn, tmp_path, nats.url, token="s3cret") != "s3cret"
+    assert loopsteer("ls", url=nats.url, env={"NATS_TOKEN": "s3cret"}).returncode == 0
+
+
+async def test_an_nkey(spawn, tmp_path):
+    user = keypair(nkeys.PREFIX_BYTE_USER)
+    (seed := tmp_path / "user.nk").write_bytes(b"# ana's\r\n" + user.seed + b"\r\n")
+    users = f"authorization {{ users: [{{nkey: {user.public_key.decode()}}}] }}"
+    await works_with(spawn, tmp_path, spawn(Nats(tmp_path, users)).url, nkey=seed)
+
+
+async def test_a_websocket(spawn, tmp_path):
+    port = free_port()
+    spawn(Nats(tmp_path, f"websocket {{ listen: 127.0.0.1:{port}, no_tls: true }}"))
+    await works_with(spawn, tmp_path, f"ws://127.0.0.1:{port}")
+    done = loopsteer("ls", url=f"ws://127.0.0.1:{free_port()}")
+    assert (done.returncode, done.stderr.count("\n")) == (3, 1), done.stderr
+
+
+async def test_a_jetstream_domain_is_reached_from_a_leaf_node(spawn, tmp_path):
+    port = free_port()
+    spawn(Nats(tmp_path / "hub", f"leafnodes {{ listen: 127.0.0.1:{port} }}", limits="domain: hub"))
+    remote = f'leafnodes {{ remotes: [{{url: "nats://127.0.0.1:{port}"}}] }}'
+    leaf = spawn(Nats(tmp_path / "leaf", remote, limits="domain: leaf"))
+    leaf.wait_for("JetStream using domains")
+    await works_with(spawn, tmp_path, leaf.url, js_domain="hub")
+    assert [store.parts[-5] for store in tmp_path.glob("*/jetstream/*/streams/LOOPSTEER")] == [
+        "hub"
+    ]
+
+
+def test_a_context_of_the_nats_tool_fills_what_is_not_given(spawn, tmp_path):
+    nats = spawn(Nats(tmp_path, 'authorization { user: ana, password: "s3cret" }'))
+    spawn(Service(tmp_path, nats.url, "--user", "ana", "--password", "s3cret"))
+    (folder := tmp_path / "nats/context").mkdir(parents=True)
+    context = {"description": "", "url": nats.url, "user": "ana", "password": "s3cret", "nsc": ""}
+    (folder / "prod.json").write_text(json.dumps(context))
+    env = {"XDG_CONFIG_HOME": str(tmp_path)}
+
+    def ls(*options, **more):
+        return loopsteer("ls", *options, env=env | more).returncode
+
+    assert (ls("--context", "prod"), ls(NATS_CONTEXT="prod"), ls("--context", "nope")) == (0, 0, 2)
+    assert ls("--context", "prod", "--password", "wrong") == 1
+    (folder.parent / "context.txt").write_text("prod\n")
+    assert (ls(), ls("--server", nats.url)) == (0, 1)  # its password is for no server that we name

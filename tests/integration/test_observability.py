@@ -1,8 +1,5 @@
-import asyncio
 import json
 import logging
-import urllib.error
-import urllib.request
 
 import jsonschema
 import msgspec
@@ -12,21 +9,10 @@ from prometheus_client.parser import text_string_to_metric_families
 from loopsteer.events.commands import COMMANDS
 from loopsteer.events.queries import QUERIES
 from loopsteer.services.logs import JsonFormatter
+from tests.harness.probes import get
 from tests.harness.processes import ROOT, Nats, Service, free_port
 from tests.harness.samples import ASSISTANT, GATEWAY
 from tests.harness.waiting import collect, until
-
-
-async def get(port, path):
-    def fetch():
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        try:
-            with opener.open(f"http://127.0.0.1:{port}{path}", timeout=10) as answer:
-                return answer.status, answer.read().decode()
-        except urllib.error.HTTPError as error:
-            return error.code, error.read().decode()
-
-    return await asyncio.to_thread(fetch)
 
 
 async def test_readiness_follows_the_journal_and_liveness_does_not(spawn, tmp_path):
@@ -140,3 +126,16 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
     check(await site.ask("query.handle.nobody"), "Refused")
     for entry in await collect(steer.journal()) + await collect(steer.journal(turns=True)):
         check(json.loads(entry.stored), type(entry.record.data).__name__)
+
+
+async def test_records_carry_the_content_type_of_cloudevents(site, loop):
+    events = await site.nats.subscribe(site.subjects.events())
+    await site.nats.flush()
+    async with loop.turn():
+        await loop.set_mode("review")
+    stored = [
+        await site.nats.jsm().get_msg(stream, 1)
+        for stream in (site.subjects.journal_stream, site.subjects.turns_stream)
+    ]
+    for message in (*stored, await events.next_msg(10)):
+        assert message.headers["Content-Type"] == "application/cloudevents+json"
