@@ -42,7 +42,7 @@ def _import_nats_without_aiohttp() -> None:
 
 def main() -> None:
     _import_nats_without_aiohttp()
-    from .invocation import as_command
+    from .invocation import StrictCommand, as_command
 
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8
@@ -59,5 +59,5 @@ def main() -> None:
     for name in _COMMANDS.keys() & sys.argv[1:2] or _COMMANDS:
         panel, module, function = _COMMANDS[name]
         action = getattr(import_module(f".{module}", __package__), function)
-        app.command(name, rich_help_panel=panel)(as_command(action))
+        app.command(name, cls=StrictCommand, rich_help_panel=panel)(as_command(action))
     app(prog_name="loopsteer")

@@ -13,7 +13,7 @@ from ..events.catalog import CatalogEntry
 from ..events.definition import BoundDefinition
 from ..events.value import Value
 from ..projections.history import Difference, leaf_differences
-from .arguments import DryRun, Reason
+from .arguments import DryRun, Force, Reason
 from .invocation import FAILED, UNSURE, Invocation
 from .output import counted, print_differences, print_json, say, table
 
@@ -40,6 +40,7 @@ async def apply(
     redefine: Annotated[
         bool, typer.Option("--redefine", help="Move the running loops to these revisions.")
     ] = False,
+    force: Force = False,
     reason: Reason = None,
 ) -> None:
     """Check a whole file, then send what differs. It is safe to run again."""
@@ -58,7 +59,9 @@ async def apply(
         if redefine and behind:
             new = [(a.kind, a.name) for a in applied if a.changed]
             moves = await (
-                rehearse(steer, behind, fleet, new) if dry_run else move(steer, behind, reason)
+                rehearse(steer, behind, fleet, new, force)
+                if dry_run
+                else move(steer, behind, reason, force)
             )
     if cli.json:
         failed = [{"loop": loop, **asdict(error.problem)} for loop, error in moves.failed.items()]

@@ -9,6 +9,7 @@ import typer
 from ..events import limits
 from ..events.errors import quoted
 from ..events.queries import GetHandle
+from ..events.selector import requirements
 from ..events.value import now
 from .invocation import wrong_usage
 
@@ -16,6 +17,19 @@ Loop = Annotated[str, typer.Argument(help="The loop's id.", show_default=False)]
 Labels = Annotated[
     list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="Can be repeated.")
 ]
+Selector = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--label",
+        "--selector",
+        "-l",
+        metavar="SELECTOR",
+        help="As kubectl's: env=prod, team!=pay, 'env in (a,b)', canary, '!canary'. "
+        "Can be repeated.",
+    ),
+]
+BaseMode = Annotated[bool, typer.Option("--base-mode", help="The base mode, in place of --mode.")]
+Force = Annotated[bool, typer.Option("--force", help="Go on past a safety refusal.")]
 At = Annotated[
     str | None, typer.Option(metavar="TIME|VERSION", help="As it was: 7, 2h, '2026-12-31 14:05'.")
 ]
@@ -58,14 +72,26 @@ _TERM = r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*"
 def labels_of(pairs: list[str] | None) -> dict[str, str]:
     labels: dict[str, str] = {}
     for pair in pairs or ():
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
+        key, equals, value = map(str.strip, pair.partition("="))
+        if not (key and equals) or key.endswith("!") or value.startswith("="):
             raise wrong_usage(f"{quoted(pair)} is no label; write it as key=value")
         if re.search(r",\s*[\w./-]+=", value):
             raise wrong_usage(f"{quoted(pair)} looks like several labels; give each its own -l")
         if labels.setdefault(key, value) != value:
             raise wrong_usage(f"the label {quoted(key)} is given twice, with different values")
     return labels
+
+
+def selector_of(parts: list[str] | None) -> str | None:
+    for part in parts or ():
+        requirements(part)  # each by itself, and before any connection
+    return ",".join(parts) if parts else None
+
+
+def mode_of(mode: str | None, base_mode: bool) -> str | None:
+    if base_mode and mode is not None:
+        raise wrong_usage("give --mode or --base-mode, not both")
+    return "" if base_mode else mode
 
 
 def seconds_of(text: str) -> float:

@@ -1,8 +1,10 @@
 """The commands that copy the journal out, prove it whole, and put it back."""
 
 import csv
+import gzip
 import io
 import sys
+import zlib
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -21,8 +23,8 @@ from ..events.queries import GetJournal, GetTurnJournal
 from ..events.record import encode
 from ..events.replies import JournalEntry, JournalPage
 from ..projections import Checkpoint, VerificationError, Verifier
-from ..projections.export import export_lines
-from .arguments import MaxBytes, StreamReplicas, bytes_of
+from ..projections.export import export_lines, verified
+from .arguments import Force, MaxBytes, StreamReplicas, bytes_of
 from .invocation import FAILED, Failure, Invocation, wrong_usage
 from .output import counted, print_json, progress, say, warn, when
 from .spreadsheet import CHANGE_COLUMNS, TURN_COLUMNS, Sheet
@@ -89,16 +91,18 @@ async def checkpoint(cli: Invocation) -> None:
 async def verify(
     cli: Invocation,
     file: Annotated[
-        Path | None, typer.Argument(help="An export. Default: the live journal.")
+        Path | None,
+        typer.Argument(help="An export, which may be a .gz. Default: the live journal."),
     ] = None,
     checkpoint: CheckpointFile = None,
+    force: Force = False,
 ) -> None:
     """Check every version and hash chain, and say what that proves."""
     known = _read_checkpoint(checkpoint)
     verifier = Verifier(known, unit="line" if file else "position")
     with failing_check(file):
         if file:
-            _verify_file(file, verifier)
+            _verify_file(file, verifier, force)
         else:
             async with cli.connect() as steer:
                 await verify_live(steer, verifier)
@@ -133,6 +137,7 @@ async def restore(
     cli: Invocation,
     file: Annotated[Path, typer.Argument(help="An export.", show_default=False)],
     checkpoint: CheckpointFile = None,
+    force: Force = False,
     stream_replicas: StreamReplicas = 1,
     max_bytes: MaxBytes = None,
 ) -> None:
@@ -142,19 +147,18 @@ async def restore(
 
     verifier = Verifier(_read_checkpoint(checkpoint), unit="line")
     with failing_check(file):
-        _verify_file(file, verifier)
+        _verify_file(file, verifier, force)
         total = verifier.finish().records
     if not file.is_file():
         raise wrong_usage(f"{file} is read twice, so it must be a file and not a pipe")
     async with Link.open(cli.endpoint) as link:
-        with unfit_as_failure(), progress("Restoring") as advance:
+        with unfit_as_failure():
             added = await fill(
                 link,
                 cli.subjects,
                 stream_replicas,
                 bytes_of(max_bytes),
-                lambda: islice((stored for _, stored in _lines(file)), total),
-                lambda done: advance(done, total),
+                lambda: islice((stored for _, stored in export_lines(_lines(file))), total),
             )
     if cli.json:
         print_json({"ok": True, "records": total, "added": added})
@@ -177,7 +181,7 @@ def failing_check(file: Path | None = None) -> Iterator[None]:
     except VerificationError as error:
         message = f"{file}: {error}" if file else str(error)
         raise Failure(
-            message, kind="journal_corrupt", position=error.place, field=error.aggregate
+            message, kind=error.kind, position=error.place, field=error.aggregate
         ) from None
 
 
@@ -193,29 +197,31 @@ async def _entries(
                 advance(entry.position, head)
 
 
-def _lines(file: Path) -> Iterator[tuple[int, bytes]]:
-    with file.open("rb") as export:
-        # No record is longer, so a file with no line ends is refused without being held whole.
-        yield from export_lines(iter(partial(export.readline, limits.MESSAGE), b""))
+def _lines(file: Path) -> Iterator[bytes]:
+    size = file.stat().st_size // limits.KIB
+    with file.open("rb") as raw, progress("Reading (KiB)") as advance:
+        export = gzip.GzipFile(fileobj=raw) if file.suffix.lower() == ".gz" else raw
+        try:
+            # No record is longer, so a file with no line ends is refused without being held whole.
+            for number, line in enumerate(iter(partial(export.readline, limits.MESSAGE), b"")):
+                yield line
+                if size and number % 512 == 0:
+                    advance(raw.tell() // limits.KIB, size)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise Failure(f"{file} is no whole gzip file: {error}", kind="bad_request") from None
 
 
-def _verify_file(file: Path, verifier: Verifier) -> None:
-    size, done = file.stat().st_size // limits.KIB, 0
-    with progress("Verifying (KiB)") as advance:
-        for number, stored in _lines(file):
-            verifier.add(number, stored)
-            done += len(stored) + 1
-            if number % 512 == 0:
-                advance(done // limits.KIB, size)
-    if not (verifier.records or verifier.checkpoint):
-        raise Failure(f"{file} has no records; did the export fail?")
+def _verify_file(file: Path, verifier: Verifier, force: bool) -> None:
+    for _ in verified(_lines(file), verifier, force):
+        pass
 
 
 def _read_checkpoint(file: Path | None) -> Checkpoint | None:
     if file is None:
         return None
     try:
-        return msgspec.json.decode(file.read_text(encoding="utf-8-sig"), type=Checkpoint)
+        with file.open(encoding="utf-8-sig") as text:
+            return msgspec.json.decode(text.read(limits.REQUEST), type=Checkpoint)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         message = f"{file} is no checkpoint in UTF-8, as `loopsteer checkpoint` writes one: {error}"
         raise Failure(message, kind="bad_request") from None

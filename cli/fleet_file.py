@@ -3,7 +3,7 @@
 import re
 import tomllib
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from ..domain.binding import check_alias, define
 from ..domain.catalog import RuntimeCatalog
+from ..domain.slips import definition_slips, model_slips
 from ..events import limits
 from ..events.catalog import CatalogEntry
 from ..events.commands import Define, PublishCatalog
@@ -23,6 +24,7 @@ from ..events.record import encode
 from ..events.subjects import check_name
 
 _SECTIONS = ("models", "definitions", "catalogs")
+_NAMES = ("provider", "name", "base_url", "api_format", "tools")
 _COMMAND_FIELDS = 2 * limits.KIB  # room for a reason, an id and a deadline
 
 
@@ -41,6 +43,7 @@ def load(path: Path) -> FleetFile:
             models[alias] = convert(table, Model, f"models.{alias}")
             with _at(f"models.{alias}"):
                 check_alias(alias, models[alias])
+                _refuse(model_slips(models[alias]))
         fleet = FleetFile(
             {
                 name: _definition(name, table, models)
@@ -57,8 +60,13 @@ def load(path: Path) -> FleetFile:
 
 def _sections(path: Path) -> dict[str, dict[str, Any]]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        document = tomllib.loads(text)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(limits.FLEET_FILE + 1)
+        if len(text) > limits.FLEET_FILE:
+            raise ChangeError(
+                "too_large", f"the limit is {limits.FLEET_FILE:,} characters; split it"
+            )
+        document = _trimmed(tomllib.loads(text))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise _bad(f"line {line} is not UTF-8; save the file as UTF-8") from None
@@ -70,6 +78,20 @@ def _sections(path: Path) -> dict[str, dict[str, Any]]:
         if not isinstance(section, dict):
             raise _bad(f"{name} holds named tables, as in [{name}.NAME]")
     return {name: document.get(name, {}) for name in _SECTIONS}
+
+
+def _trimmed(value: Any, key: str = "") -> Any:
+    """A space around a pasted name or URL is never meant."""
+    if isinstance(value, dict):
+        return {name: _trimmed(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_trimmed(item, key) for item in value]
+    return value.strip() if isinstance(value, str) and key in _NAMES else value
+
+
+def _refuse(slips: Iterable[str]) -> None:
+    for slip in slips:
+        raise _bad(slip)
 
 
 def _character_at(text: str, error: str) -> str:
@@ -106,7 +128,10 @@ def _definition(
     definition = replace(definition, models=offered)
     with _at(place):
         _check_size(Define(definition=definition))
-        return definition, define(definition).definition
+        bound = define(definition).definition
+        _refuse(definition_slips(table, bound))
+        _refuse(slip for mode in bound.modes for slip in model_slips(mode.model))
+        return definition, bound
 
 
 def _catalog(name: str, tables: Any, models: Mapping[str, Model]) -> RuntimeCatalog:
@@ -129,6 +154,9 @@ def _catalog(name: str, tables: Any, models: Mapping[str, Model]) -> RuntimeCata
             )
             error.message = error.message.replace(":", named, 1)
             raise
+        _refuse(
+            s for entry in entries for option in entry.models for s in model_slips(option.target)
+        )
         _check_size(PublishCatalog(entries=catalog.entries))
     return catalog
 

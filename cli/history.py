@@ -23,7 +23,7 @@ async def history(
     cli: Invocation,
     loop: Loop,
     by: Annotated[
-        str | None, typer.Option(metavar="ACTOR", help="Only this actor's records.")
+        list[str] | None, typer.Option(metavar="ACTOR", help="Only this actor's records.")
     ] = None,
     type: Annotated[
         list[str] | None, typer.Option(help="Only this type, as in mode_changed.")
@@ -42,7 +42,7 @@ async def history(
             async for record in steer.history(loop):
                 step = fold.add(record)
                 in_time = (earliest or record.time) <= record.time <= (latest or record.time)
-                if in_time and record.action in actions and by in (None, record.actor):
+                if in_time and record.action in actions and (not by or record.actor in by):
                     steps.append(step)
     except ChangeError:
         if steps and not cli.json:
@@ -55,7 +55,7 @@ async def history(
         print_json({"ok": True, "records": records, "since": earliest, "until": latest})
         return
     filters = [f"{word} {when(at)}" for word, at in (("since", earliest), ("until", latest)) if at]
-    filters += [f"by {by}"] if by else []
+    filters += [f"by {' or '.join(by)}"] if by else []
     if filters:
         say(f"Records {' '.join(filters)}:")
     _print_steps(steps)
@@ -129,6 +129,7 @@ def _print_steps(steps: list[Step]) -> None:
         what = f"v{record.version}  {when(record.time, 'microseconds')}  {record.action}"
         if isinstance(record.data, Interrupted):
             what += f" {counted(len(record.data.turns), 'turn')}"
+        what += " with force" * record.force
         say(f"{what} by {record.actor}" + (f": {record.reason}" if record.reason else ""))
         print_differences(differences)
 

@@ -7,10 +7,11 @@ import sys
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 import uvloop
+from typer.core import TyperCommand
 
 from ..client import NotAdopted, Steer, connect
 from ..client.endpoint import ConnectionOptions, Endpoint
@@ -23,7 +24,18 @@ FAILED, WRONG_USAGE, UNSURE = 1, 2, 3
 
 Action = Callable[..., Coroutine[Any, Any, None]]
 
-_CONNECTION_FIELDS = ("server", "context", "creds", "nkey", "tls", "js_domain", "actor", "prefix")
+_USAGE_FIELDS = (
+    "selector",
+    "when_model",
+    "server",
+    "context",
+    "creds",
+    "nkey",
+    "tls",
+    "js_domain",
+    "actor",
+    "prefix",
+)
 
 
 def _option(*names: str, help: str, metavar: str | None = None) -> Any:
@@ -122,6 +134,40 @@ def tell_of_outages() -> None:
 _SHARED = [*inspect.signature(Invocation).parameters.values()]
 
 
+class StrictCommand(TyperCommand):
+    """Refuses two slips of the shell: a variable that was not set, and an option given twice."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, _, order = self.make_parser(ctx).parse_args([*args])
+        for parameter in () if values.get("help") else order:
+            given = values.get(parameter.name or "")
+            name = (
+                max(parameter.opts, key=len)
+                if parameter.param_type_name == "option"
+                else parameter.name
+            )
+            texts = [
+                text
+                for text in (given if isinstance(given, list) else [given])
+                if isinstance(text, str)
+            ]
+            if any(not text.strip() for text in texts):
+                hint = " For the base mode, pass --base-mode" * (name == "--mode")
+                _fail(
+                    wrong_usage(f"{name} is empty; is a variable not set?{hint}"), "json" in values
+                )
+            if order.count(parameter) > 1 and not parameter.multiple:
+                _fail(wrong_usage(f"{name} is given twice; give it once"), "json" in values)
+        return super().parse_args(ctx, args)
+
+
+def _fail(error: LoopsteerError | Failure, json: bool) -> NoReturn:
+    if json:
+        print_json(Refused(error=error.problem))
+    warn(f"{error} [{error.problem.kind}]")
+    raise typer.Exit(_exit_code(error)) from None
+
+
 def as_command(action: Action) -> Callable[..., None]:
     """Makes `async def action(cli: Invocation, ...)` a Typer command with the shared options."""
     own = [*inspect.signature(action).parameters.values()][1:]
@@ -134,10 +180,7 @@ def as_command(action: Action) -> Callable[..., None]:
             uvloop.run(action(cli, **arguments))
             sys.stdout.flush()
         except (LoopsteerError, Failure) as error:
-            if cli.json:
-                print_json(Refused(error=error.problem))
-            warn(f"{error} [{error.problem.kind}]")
-            raise typer.Exit(_exit_code(error)) from None
+            _fail(error, cli.json)
         except NotAdopted as error:
             warn(str(error))
             raise typer.Exit(UNSURE) from None
@@ -163,6 +206,4 @@ def _exit_code(error: LoopsteerError | Failure) -> int:
         return error.code
     if isinstance(error, Unavailable | OutcomeUnknown) and error.cause != JOURNAL_DAMAGED:
         return UNSURE
-    return (
-        WRONG_USAGE if error.kind == "bad_request" and error.field in _CONNECTION_FIELDS else FAILED
-    )
+    return WRONG_USAGE if error.kind == "bad_request" and error.field in _USAGE_FIELDS else FAILED

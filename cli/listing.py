@@ -8,12 +8,13 @@ from time import monotonic
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from ..client import Handle, Steer, Unavailable
 from ..events.queries import ListLoops
 from ..events.replies import LoopsPage, OpenTurns
 from ..projections.history import labels_text, model_text
-from .arguments import Labels, labels_of
+from .arguments import BaseMode, Selector, mode_of, selector_of
 from .invocation import FAILED, Invocation, tell_of_outages
 from .output import counted, print_json, print_table, shown, warn
 
@@ -33,16 +34,22 @@ _COLUMNS = (
 
 async def ls(
     cli: Invocation,
-    label: Labels = None,
+    label: Selector = None,
     definition: Annotated[str | None, typer.Option(help="Only loops of this definition.")] = None,
     mode: Annotated[str | None, typer.Option(help="Only loops in this mode.")] = None,
+    base_mode: BaseMode = False,
     model: Annotated[
         str | None, typer.Option(help="Only loops on this alias or model name.")
     ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Keep the list current.")] = False,
 ) -> None:
     """List loops: what each should run on, and whether its open turns do."""
-    query = ListLoops(labels=labels_of(label), definition=definition, mode=mode, model=model)
+    query = ListLoops(
+        selector=selector_of(label),
+        definition=definition,
+        mode=mode_of(mode, base_mode),
+        model=model,
+    )
     async with cli.connect() as steer:
         listing = await _listing(steer, query)
         _print_listing(cli, listing, redraw=watch)
@@ -75,7 +82,7 @@ async def _keep_current(cli: Invocation, steer: Steer, query: ListLoops, shown: 
 
 def _print_listing(cli: Invocation, listing: LoopsPage, *, redraw: bool) -> None:
     if cli.json:
-        print_json(listing)
+        print_json(replace(listing, ok=not listing.corrupt))
     else:
         if redraw and sys.stdout.isatty():
             from rich.console import Console

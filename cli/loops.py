@@ -13,7 +13,19 @@ from ..events.commands import ChangeItem, Restart, Start
 from ..events.errors import LoopsteerError, listed
 from ..events.replies import LoopDone
 from ..projections.history import differences
-from .arguments import CommandId, DryRun, IfVersion, Labels, Loop, Reason, Wait, labels_of, wait_of
+from .arguments import (
+    BaseMode,
+    CommandId,
+    DryRun,
+    IfVersion,
+    Labels,
+    Loop,
+    Reason,
+    Wait,
+    labels_of,
+    mode_of,
+    wait_of,
+)
 from .invocation import Invocation, wrong_usage
 from .output import print_differences, print_json, say
 
@@ -29,6 +41,7 @@ async def start(
     label: Labels = None,
     revision: Annotated[int | None, typer.Option(min=1, help="Default: the latest.")] = None,
     mode: Annotated[str | None, typer.Option(help="Default: the initial mode.")] = None,
+    base_mode: BaseMode = False,
     restart: Annotated[
         bool, typer.Option("--restart", help="Begin a stopped loop afresh.")
     ] = False,
@@ -59,7 +72,7 @@ async def start(
         definition=definition,
         revision=revision,
         labels=labels_of(label),
-        mode=mode,
+        mode=mode_of(mode, base_mode),
         runtime=runtime,
         reason=reason,
         dry_run=dry_run,
@@ -75,6 +88,7 @@ async def set_(
     cli: Invocation,
     loop: Loop,
     mode: Annotated[str | None, typer.Option(help="Takes the mode's model and effort too.")] = None,
+    base_mode: BaseMode = False,
     model: Annotated[str | None, typer.Option(metavar="ALIAS", help="Keeps the effort.")] = None,
     effort: Annotated[
         str | None, typer.Option(help="none, minimal, low, medium, high, xhigh or max.")
@@ -89,10 +103,10 @@ async def set_(
     command_id: CommandId = None,
 ) -> None:
     """Change a loop's mode, model and effort: all that you give, or none of it."""
-    given = ((ChangeMode, mode), (ChangeModel, model), (ChangeEffort, effort))
+    given = ((ChangeMode, mode_of(mode, base_mode)), (ChangeModel, model), (ChangeEffort, effort))
     batch: list[ChangeItem] = [item(value) for item, value in given if value is not None]
     if not batch:
-        raise wrong_usage("give --mode, --model or --effort")
+        raise wrong_usage("give --mode, --base-mode, --model or --effort")
     seconds = wait_of(wait)
     async with cli.connect() as steer:
         controller = await steer.controller(loop)
@@ -100,7 +114,11 @@ async def set_(
             *batch, reason=reason, if_version=if_version, dry_run=dry_run, command_id=command_id
         )
         report = _Report(cli, dry_run, controller, seconds, interrupt, reason)
-        await report.of(done, await _before(steer, done))
+        before = await _before(steer, done)
+        same = done.changed and before and before.runs_like(done.handle) and not done.hidden_by
+        await report.of(
+            done, before, "it follows its mode again" if same and not (model or effort) else None
+        )
 
 
 async def interrupt(
@@ -164,6 +182,8 @@ class _Report:
 
     async def of(self, done: LoopDone, before: Handle | None, what: str | None = None) -> None:
         handle, changes = done.handle, differences(before, done.handle)
+        old, new = before.model if before else None, handle.model
+        smaller_window = bool(new and new.has_smaller_window_than(old))
         if not self.cli.json:
             verb = "would be" if self.dry_run else "is now"
             state = (
@@ -177,6 +197,12 @@ class _Report:
                 f"{state}{f': {what}' if what else ''}{' (dry run)' if self.dry_run else ''}"
             )
             print_differences(changes)
+            if old and new and smaller_window:
+                sizes = f"{old.limits.window_tokens:,} → {new.limits.window_tokens:,} tokens"
+                say(
+                    f"It has a smaller context window ({sizes}), "
+                    "which a long conversation may not fit."
+                )
             if done.hidden_by:
                 say(
                     "Part of its own selection is hidden by the override "
@@ -193,7 +219,10 @@ class _Report:
                 adopted = True if self.wait is not None else None
         finally:
             if self.cli.json:
-                print_json(asdict(done) | {"changes": changes, "adopted": adopted})
+                print_json(
+                    asdict(done)
+                    | {"changes": changes, "adopted": adopted, "smaller_window": smaller_window}
+                )
         if adopted and not self.cli.json:
             stopped = done.handle.status == "stopped"
             say(

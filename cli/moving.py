@@ -9,7 +9,6 @@ from ..client import ChangeError, Handle, LoopsteerError, Steer, Unavailable
 from ..domain import Fleet, Loop
 from ..events.commands import Redefine
 from ..events.definition import Defined
-from ..events.errors import listed
 from ..events.loop import Basis
 from ..events.queries import ListLoops
 from ..events.record import Record
@@ -25,7 +24,6 @@ Document = tuple[str, str]  # "definition" or "catalog", and its name
 class Behind(NamedTuple):
     loop: str
     revision: int  # of its definition, that it is due
-    overrides: tuple[str, ...]
 
 
 class Moves(NamedTuple):
@@ -42,19 +40,15 @@ async def loops_behind(steer: Steer, latest: Mapping[Document, int]) -> list[Beh
         return revision if newer_catalog or revision > definition.revision else None
 
     return [
-        Behind(handle.id, revision, handle.overrides)
+        Behind(handle.id, revision)
         async for page in steer.loop_pages(ListLoops())
         for handle in page.handles
         if handle.status == "running" and (revision := due(handle))
     ]
 
 
-async def move(steer: Steer, behind: list[Behind], reason: str | None) -> Moves:
+async def move(steer: Steer, behind: list[Behind], reason: str | None, force: bool) -> Moves:
     moves, queue = Moves([], {}), iter(behind)
-
-    async def redefine(item: Behind, dry_run: bool = False) -> Handle:
-        command = Redefine(revision=item.revision, reason=reason, dry_run=dry_run)
-        return (await steer.command(item.loop, command, LoopDone)).handle
 
     async def work(advance: Callable[[int, int], None]) -> None:
         unreachable = None
@@ -62,9 +56,8 @@ async def move(steer: Steer, behind: list[Behind], reason: str | None) -> Moves:
             try:
                 if unreachable:
                     raise unreachable  # spare each of the rest its own long wait
-                if item.overrides:
-                    _require_overrides(item, (await redefine(item, dry_run=True)).overrides)
-                await redefine(item)
+                command = Redefine(revision=item.revision, reason=reason, force=force)
+                await steer.command(item.loop, command, LoopDone)
                 moves.moved.append(item.loop)
             except LoopsteerError as error:
                 moves.failed[item.loop] = error
@@ -77,7 +70,7 @@ async def move(steer: Steer, behind: list[Behind], reason: str | None) -> Moves:
 
 
 async def rehearse(
-    steer: Steer, behind: list[Behind], file: FleetFile, new: Iterable[Document]
+    steer: Steer, behind: list[Behind], file: FleetFile, new: Iterable[Document], force: bool
 ) -> Moves:
     """The service cannot try revisions that it does not have, so we run its rules here."""
     fleet, loops = await _replayed(steer, {f"loop.{item.loop}" for item in behind})
@@ -91,8 +84,7 @@ async def rehearse(
         basis, latest = loops[item.loop]
         loop = Loop.resume(item.loop, latest.version, basis.data, latest.data)
         try:
-            loop.redefine(fleet, item.revision)
-            _require_overrides(item, [layer.name for layer in loop.setting.overrides])
+            loop.redefine(fleet, item.revision, force=force)
             moves.moved.append(item.loop)
         except ChangeError as refusal:
             moves.failed[item.loop] = refusal
@@ -113,13 +105,3 @@ async def _replayed(
             elif entry.aggregate.startswith(("definition.", "catalog.", "override.")):
                 fleet.fold(entry.record)
     return fleet, loops
-
-
-def _require_overrides(item: Behind, kept: Collection[str]) -> None:
-    """Or an edit of the file would end a failover or a lockdown, with nobody having decided so."""
-    if lost := [name for name in item.overrides if name not in kept]:
-        message = (
-            f"it would lose the override {listed(lost)}; "
-            "keep the modes and models that it names in the file until it ends"
-        )
-        raise ChangeError("override_lost", message)

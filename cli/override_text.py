@@ -94,11 +94,14 @@ def _parts_text(parts: Parts) -> str:
 def terms_text(terms: Terms) -> dict[str, str]:
     select = terms.select
     which = [labels_text(select.labels)] if select.labels else []
+    which += [select.selector] if select.selector else []
     which += [f"definition {select.definition}"] if select.definition else []
     return {
         "loops": " ".join(which) or "all",
         "percent": f"{100 if select.percent is None else select.percent:g}",
-        "when model": terms.when_model or "any",
+        "when model": " or ".join([terms.when_model, *terms.or_models])
+        if terms.when_model
+        else "any",
         "set": _parts_text(terms.set),
         "expires": when(terms.expires_at) if terms.expires_at else "never",
         "interrupt": "yes" if terms.interrupt else "no",

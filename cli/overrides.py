@@ -1,7 +1,6 @@
 """The commands that steer many loops at once."""
 
 from collections.abc import Sequence
-from functools import partial
 from time import monotonic
 from typing import Annotated
 
@@ -9,11 +8,24 @@ import typer
 from msgspec.structs import asdict
 
 from ..client import ChangeError, LoopsteerError, NotAdopted, Steer
-from ..events.override import OverrideReport
+from ..events.errors import Problem
+from ..events.override import LoopRefusal, OverrideReport
 from ..events.replies import OverrideDone, OverridePage
 from ..projections.history import Difference
-from .arguments import CommandId, DryRun, Labels, Reason, Wait, labels_of, seconds_of, wait_of
-from .invocation import FAILED, Failure, Invocation, wrong_usage
+from .arguments import (
+    BaseMode,
+    CommandId,
+    DryRun,
+    Force,
+    Reason,
+    Selector,
+    Wait,
+    mode_of,
+    seconds_of,
+    selector_of,
+    wait_of,
+)
+from .invocation import FAILED, Invocation, wrong_usage
 from .output import counted, print_differences, print_json, progress, say
 from .override_text import print_counts, print_moves, print_overrides, print_refusals, terms_text
 
@@ -26,16 +38,17 @@ async def override(
     cli: Invocation,
     name: Name,
     all: Annotated[bool, typer.Option("--all", help="Every running loop.")] = False,
-    label: Labels = None,
+    label: Selector = None,
     definition: Annotated[str | None, typer.Option(help="Only loops of this definition.")] = None,
     percent: Annotated[
         float | None, typer.Option(min=0, max=100, help="A stable share of them.")
     ] = None,
     when_model: Annotated[
-        str | None,
-        typer.Option(metavar="ALIAS", help="Replace the model only where it is this one."),
+        list[str] | None,
+        typer.Option(metavar="ALIAS", help="Replace only this model. Can be repeated."),
     ] = None,
     mode: Annotated[str | None, typer.Option(help="The mode to lay over them.")] = None,
+    base_mode: BaseMode = False,
     model: Annotated[
         str | None, typer.Option(metavar="ALIAS", help="The model to lay over them.")
     ] = None,
@@ -51,40 +64,36 @@ async def override(
     wait: Wait = None,
     reason: Reason = None,
     dry_run: DryRun = False,
+    force: Force = False,
     command_id: CommandId = None,
 ) -> None:
     """Lay a mode, model or effort over many loops, until it is reverted or expires."""
     if not (all or label or definition):
         raise wrong_usage("say which loops: -l key=value, --definition, or --all")
+    mode = mode_of(mode, base_mode)
     if mode is None and model is None and effort is None:
         raise wrong_usage("give --mode, --model or --effort")
-    if when_model is not None and model is None:
-        raise wrong_usage(
-            "--when-model limits only --model; a mode or effort reaches every selected loop"
-        )
-    seconds, labels = wait_of(wait), labels_of(label)
+    seconds, selector = wait_of(wait), selector_of(label)
     expires_in = None if duration is None else seconds_of(duration)
     async with cli.connect() as steer:
-        send = partial(
-            steer.override,
+        before = await _if_active(steer, name)
+        done = await steer.override(
             name,
             all=all,
-            labels=labels,
+            selector=selector,
             definition=definition,
             percent=percent,
             mode=mode,
             model=model,
             effort=effort,
-            when_model=when_model,
+            when_model=when_model[0] if when_model and len(when_model) == 1 else when_model,
             expires_in=expires_in,
             interrupt=interrupt,
             reason=reason,
+            dry_run=dry_run,
+            force=force,
             command_id=command_id,
         )
-        before = await _if_active(steer, name)
-        if before and before.applied and not dry_run:
-            _refuse_a_slip(await send(dry_run=True))
-        done = await send(dry_run=dry_run)
         old, new = terms_text(before) if before else {}, terms_text(done.override)
         changes = [Difference(f, old.get(f), new[f]) for f in new if old.get(f) != new[f]]
         if not cli.json:
@@ -145,13 +154,14 @@ async def _if_active(steer: Steer, name: str) -> OverrideReport | None:
     return report if report.active else None
 
 
-def _refuse_a_slip(preview: OverrideDone) -> None:
-    """New terms that no loop can take would only put the loops back on what they fled."""
-    report = preview.override
-    if preview.refusals and report.refused == report.matched:
-        first = preview.refusals[0]
-        message = f"no loop could take the new terms, so {report.name} keeps its old ones: "
-        raise Failure(message + first.message, kind=first.kind)
+def _why(report: OverrideReport, refusals: Sequence[LoopRefusal]) -> Problem:
+    """Why the command fails, though the override stands."""
+    if not refusals:
+        return Problem(kind="check_failed", message="no running loop matches")
+    first = refusals[0]
+    return Problem(
+        kind=first.kind, message=f"{counted(report.refused, 'loop')} refused: {first.message}"
+    )
 
 
 async def _see_through(
@@ -177,7 +187,9 @@ async def _see_through(
     failed = report.active and (report.refused > 0 or report.matched == 0)
     if cli.json:
         seen = {"override": report, "refusals": refusals, "in_turn": in_turn, "changes": changes}
-        print_json(asdict(done) | seen)
+        print_json(
+            asdict(done) | seen | ({"ok": False, "error": _why(report, refusals)} if failed else {})
+        )
     else:
         if dry_run:
             print_moves(done.moves)

@@ -22,7 +22,8 @@ class LoopsteerServer:
 
     def run(self, *arguments: str | Path) -> Any:
         """Runs a `loopsteer` command and returns its JSON. If it fails, so does the test."""
-        command = [*_LOOPSTEER, *map(str, arguments), "--json", "--server", self.url]
+        words = [word for word in map(str, arguments) if word != "--json"]
+        command = [*_LOOPSTEER, *words, "--json", "--server", self.url]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             pytest.fail(done.stderr or done.stdout, pytrace=False)

@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     reason: str | None
     if_version: int | None
     dry_run: bool
+    force: bool
     command_id: str | None
     deadline: datetime | None
 

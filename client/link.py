@@ -202,7 +202,7 @@ class Link:
             hint = "check --tls-ca, --tls-cert, --tls-key and --tls-first"
             return Unavailable("unavailable", f"TLS with {address} failed ({why}); {hint}")
         hint = "run `loopsteer dev`, or set --server or NATS_URL"
-        if isinstance(error, TimeoutError):
+        if isinstance(error, TimeoutError) or "expecting INFO" in str(error):
             hint = "check --server, and pass --tls-first if it sends no greeting without TLS"
         return Unavailable("unavailable", f"no NATS server answers at {address}; {hint}")
 

@@ -1,7 +1,7 @@
 """The client's commands and queries for overrides."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from time import monotonic
@@ -29,12 +29,13 @@ class Overrides:
         *,
         all: bool = False,
         labels: Mapping[str, str] = EMPTY,
+        selector: str | None = None,
         definition: str | None = None,
         percent: float | None = None,
         mode: str | None = None,
         model: str | None = None,
         effort: str | None = None,
-        when_model: str | None = None,
+        when_model: str | Sequence[str] | None = None,
         expires_at: datetime | None = None,
         expires_in: float | None = None,
         interrupt: bool = False,
@@ -46,9 +47,11 @@ class Overrides:
         With `wait`, returns once every loop that can has adopted it, or raises NotAdopted.
         """
         command = SetOverride(
-            select=Select(all=all, labels=labels, definition=definition, percent=percent),
+            select=Select(
+                all=all, labels=labels, selector=selector, definition=definition, percent=percent
+            ),
             set=Parts(mode=mode, model=model, effort=effort),
-            when_model=when_model,
+            when_model=when_model if isinstance(when_model, str | None) else tuple(when_model),
             expires_at=expires_at,
             expires_in=expires_in,
             interrupt=interrupt,

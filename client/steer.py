@@ -157,13 +157,16 @@ class Steer(Overrides):
         self,
         *,
         labels: Mapping[str, str] = EMPTY,
+        selector: str | None = None,
         definition: str | None = None,
         mode: str | None = None,
         model: str | None = None,
     ) -> AsyncIterator[Handle]:
         """The Handles that match, by id. At the end, raises `journal_corrupt` if any loop is."""
         corrupt = None
-        query = queries.ListLoops(labels=labels, definition=definition, mode=mode, model=model)
+        query = queries.ListLoops(
+            labels=labels, selector=selector, definition=definition, mode=mode, model=model
+        )
         async for page in self.loop_pages(query):
             corrupt = corrupt or page.corrupt
             for handle in page.handles:

@@ -23,8 +23,8 @@ def refusal_of(menu: Menu, layer: Layer) -> ChangeError | None:
             menu.mode(layer.set.mode)
         if layer.set.model is not None:
             menu.model(layer.set.model)
-            if layer.when_model is not None:
-                menu.alias(layer.when_model)
+            for alias in layer.replaces:
+                menu.alias(alias)
         if layer.set.effort is not None:
             menu.check_effort(layer.set.effort)
     except ChangeError as refusal:
@@ -46,7 +46,7 @@ def lay_over(menu: Menu, own: Selection, layers: Sequence[Layer]) -> Layered:
         return Layered(base, overridden)
     for layer in layers:
         if layer.set.model is not None and (
-            layer.when_model is None or menu.alias(layer.when_model).key == model.key
+            not layer.replaces or model.key in [menu.alias(a).key for a in layer.replaces]
         ):
             model, alias = menu.model(layer.set.model)
             overridden["model"] = layer.name

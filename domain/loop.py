@@ -30,7 +30,7 @@ from ..events.override import Layer
 from ..events.value import fields_of
 from .aggregate import Journalled, require_version
 from .fleet import Fleet
-from .layering import lay_over, next_step
+from .layering import lay_over, next_step, refusal_of
 from .menu import Menu
 from .selection import select
 
@@ -69,8 +69,8 @@ class Loop(Journalled):
         self._require(if_version)
         menu = self._menu(fleet)
         own, chosen = select(menu, self.own, self.setting.chosen, batch)
-        if own == self.own:
-            return
+        if own == self.own and {*self.setting.chosen} <= {*chosen}:
+            return  # a mode gives up what was chosen live, even where the values are the same
         setting = _setting(menu, own, chosen, self.setting.overrides)
         if any(isinstance(item, ChangeMode) for item in batch):
             self._record(ModeChanged(**setting, previous_mode=self.setting.mode))
@@ -83,6 +83,7 @@ class Loop(Journalled):
         revision: int | None = None,
         labels: Mapping[str, str] | None = None,
         if_version: int | None = None,
+        force: bool = False,
     ) -> None:
         self._require(if_version)
         old = self.basis
@@ -91,6 +92,8 @@ class Loop(Journalled):
         labels = old.labels if labels is None else labels
         if (definition, pin, labels) != (old.definition, old.pin, old.labels):
             basis = _basis(fleet, self.name, definition, pin, labels, self._choices())
+            if not force:
+                self._require_overrides_kept(fleet, fleet.menu(definition, pin), labels)
             self._record(Redefined(**basis))
 
     def interrupt(self, turns: Sequence[str], if_version: int | None = None) -> None:
@@ -150,6 +153,16 @@ class Loop(Journalled):
     def _require(self, if_version: int | None) -> None:
         require_running(self.name, self.status)
         require_version(self.name, self.version, if_version)
+
+    def _require_overrides_kept(self, fleet: Fleet, menu: Menu, labels: Mapping[str, str]) -> None:
+        """Or an edit of a file would end a failover or a lockdown, which nobody decided."""
+        for layer in fleet.layers(self.name, labels, self._menu(fleet)):
+            if refusal := refusal_of(menu, layer):
+                message = (
+                    f"{self.name} would lose the override {layer.name}: {refusal}. "
+                    "Keep what it names until it ends, or use force"
+                )
+                raise ChangeError("override_lost", message, cause=refusal.kind)
 
     def _menu(self, fleet: Fleet) -> Menu:
         return fleet.menu(self.basis.definition, self.basis.pin)

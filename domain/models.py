@@ -40,8 +40,13 @@ def model_fault(model: Model) -> Fault | None:
     for field in ("max_input_tokens", "max_output_tokens"):
         if 0 < limits.window_tokens < getattr(limits, field):
             return Fault(f"limits.{field}", "exceeds window_tokens")
-    if model.base_url and not is_endpoint(model.base_url):
+    if model.base_url and not is_endpoint(model.base_url, model.plain_http):
         why = "must be https, or http on localhost, with no user, password, query or fragment"
+        if is_endpoint(model.base_url, plain_http=True):
+            why = (
+                "is http beyond localhost, so prompts travel in the clear; use https, "
+                "or add plain_http = true"
+            )
         return Fault("base_url", why)
     if not model.provider:
         return Fault("provider", "is empty")
@@ -52,7 +57,7 @@ def model_fault(model: Model) -> Fault | None:
     return None
 
 
-def is_endpoint(url: str) -> bool:
+def is_endpoint(url: str, plain_http: bool = False) -> bool:
     # urlsplit drops tabs and line ends, and HTTP clients disagree on what a backslash means.
     if not url.isprintable() or url[:1] == " " or any(mark in url for mark in "?#\\"):
         return False
@@ -67,7 +72,7 @@ def is_endpoint(url: str) -> bool:
         or not _AUTHORITY.fullmatch(parts.netloc)
     ):
         return False
-    return parts.scheme == "https" or (parts.scheme == "http" and host in LOOPBACK)
+    return parts.scheme == "https" or (parts.scheme == "http" and (plain_http or host in LOOPBACK))
 
 
 def is_control(character: str) -> bool:

@@ -12,6 +12,7 @@ from .errors import ChangeError
 from .model import Model
 from .override import Parts, Select
 from .record import encode
+from .selector import requirements
 from .subjects import check_name
 from .turn import Ending
 from .value import EMPTY, Count, Instant, Positive, Value, freeze, in_utc
@@ -65,10 +66,11 @@ class Command(Value, frozen=True, kw_only=True):
     if_version: Count | None = None
     deadline: Instant | None = None
     dry_run: bool = False
+    force: bool = False  # go on past a safety refusal, such as `override_lost`
 
     def __post_init__(self) -> None:
         limits.check_text("command_id", self.command_id, limits.WORD)
-        limits.check_text("reason", self.reason, limits.REASON)
+        limits.check_prose("reason", self.reason, limits.REASON)
         self._check()
 
     def _check(self) -> None:
@@ -229,7 +231,7 @@ class SetOverride(Command, frozen=True, kw_only=True):
 
     select: Select
     set: Parts
-    when_model: str | None = None
+    when_model: str | tuple[str, ...] | None = None
     expires_at: Instant | None = None
     # Seconds. Unlike a time that the sender works out, it is the same in a resend.
     expires_in: Annotated[float, Meta(gt=0, le=limits.DURATION)] | None = None
@@ -243,6 +245,8 @@ class SetOverride(Command, frozen=True, kw_only=True):
         limits.check_finite("expires_in", self.expires_in)
         limits.check_finite("select.percent", self.select.percent)
         limits.check_labels(self.select.labels)
+        if self.select.selector is not None:
+            requirements(self.select.selector)
         if self.select.definition is not None:
             check_name(self.select.definition, "select.definition")
 

@@ -1,5 +1,6 @@
 """How large things may be. Sizes are UTF-8 bytes."""
 
+import re
 from collections.abc import Mapping
 from math import isfinite
 
@@ -13,6 +14,8 @@ RECORD = 768 * KIB
 DOCUMENT = 512 * KIB  # a `define` or `catalog` body
 REQUEST = 64 * KIB
 REASON = KIB
+SELECTOR = 8 * KIB
+FLEET_FILE = 4 * MESSAGE  # of TOML
 WORD = 128  # an id, or a label's key or value
 USAGE = 60 * KIB  # so that a turn's end always fits a request
 BATCH = 64
@@ -20,6 +23,8 @@ LABELS = 32
 NESTING = 8  # of free-form JSON, such as a turn's usage
 DURATION = 100 * 365 * 86400  # seconds
 LEASE = 3600  # seconds; also how far back a new replica reads to find the open turns
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 
 
 def check_size(field: str, size: int, limit: int, unit: str = "bytes") -> None:
@@ -31,6 +36,14 @@ def check_size(field: str, size: int, limit: int, unit: str = "bytes") -> None:
 def check_text(field: str, text: str | None, limit: int) -> None:
     if text:
         check_size(field, len(text.encode(errors="replace")), limit)
+
+
+def check_prose(field: str, text: str | None, limit: int) -> None:
+    """Text for people, which other programs will print as it is. It may have several lines."""
+    check_text(field, text, limit)
+    if text and (found := _CONTROL.search(text)):
+        message = f"{field} has the control character U+{ord(found[0]):04X}; take it out"
+        raise ChangeError("bad_request", message, field=field)
 
 
 def check_finite(field: str, number: float | None) -> None:

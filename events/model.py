@@ -13,6 +13,7 @@ from .value import Count, Value, freeze, unset
 NO_EFFORT = "none"
 EFFORTS = (NO_EFFORT, "minimal", "low", "medium", "high", "xhigh", "max")
 LOOPBACK = ("localhost", "127.0.0.1", "::1")  # the hosts that need neither TLS nor a key
+API_FORMATS = ("openai", "openai-chat", "openai-responses", "anthropic")  # that the adapters speak
 
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
@@ -64,6 +65,7 @@ class Model(Value, frozen=True, kw_only=True):
     provider: str = ""
     api_format: str = ""
     base_url: str = ""
+    plain_http: bool = False  # admits http beyond loopback
     name: str = ""
     origin: Literal["custom", "catalog"] = _CUSTOM
     caps: Caps = _NO_CAPS
@@ -91,6 +93,9 @@ class Model(Value, frozen=True, kw_only=True):
         """In ascending order."""
         listed = self.efforts
         return EFFORTS if listed is None else tuple(e for e in EFFORTS if e in listed)
+
+    def has_smaller_window_than(self, other: "Model | None") -> bool:
+        return other is not None and 0 < self.limits.window_tokens < other.limits.window_tokens
 
     def at_effort(self, effort: str) -> Self:
         if effort == self.sampling.effort:

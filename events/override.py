@@ -16,6 +16,7 @@ class Select(Value, frozen=True, kw_only=True):
 
     all: bool = False
     labels: Mapping[str, str] = EMPTY
+    selector: str | None = None
     definition: str | None = None
     percent: Annotated[float, Meta(ge=0, le=100)] | None = None
 
@@ -35,6 +36,7 @@ class Terms(Value, frozen=True, kw_only=True):
     select: Select
     set: Parts
     when_model: str | None = None
+    or_models: tuple[str, ...] = ()  # further aliases that count as `when_model` does
     expires_at: Instant | None = None
     interrupt: bool = False
 
@@ -45,17 +47,27 @@ class Layer(Value, frozen=True, kw_only=True):
     name: str
     set: Parts
     when_model: str | None = None
+    or_models: tuple[str, ...] = ()
     author: str
     reason: str | None = None
 
     @property
-    def effect(self) -> tuple[str, Parts, str | None]:
+    def replaces(self) -> tuple[str, ...]:
+        """The aliases whose models it replaces; with none, it replaces any."""
+        return () if self.when_model is None else (self.when_model, *self.or_models)
+
+    @property
+    def effect(self) -> tuple[object, ...]:
         """Two layers with the same effect need no record to go from one to the other."""
-        return self.name, self.set, self.when_model
+        return self.name, self.set, self.when_model, self.or_models
 
 
 class OverrideSet(Terms, frozen=True, kw_only=True):
     pass
+
+
+class OverrideSetV2(OverrideSet, frozen=True, kw_only=True):
+    """With a `selector` or `or_models`, which a reader of v1 would pass over."""
 
 
 class OverrideReverted(Terms, frozen=True, kw_only=True):

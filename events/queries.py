@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from .errors import ChangeError
+from .selector import requirements
 from .value import EMPTY, Count, Instant, Positive, Value
 
 
@@ -38,10 +39,15 @@ class ListLoops(Paged, frozen=True, kw_only=True):
     named = False
 
     labels: Mapping[str, str] = EMPTY
+    selector: str | None = None
     definition: str | None = None
     mode: str | None = None
     model: str | None = None
     after: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.selector is not None:
+            requirements(self.selector)
 
 
 class GetVersions(Query, frozen=True, kw_only=True):

@@ -31,6 +31,7 @@ TYPES: dict[type[Event], str] = {
     Defined: "loopsteer.definition.defined.v1",
     CatalogPublished: "loopsteer.catalog.published.v1",
     override.OverrideSet: "loopsteer.override.set.v1",
+    override.OverrideSetV2: "loopsteer.override.set.v2",
     override.OverrideReverted: "loopsteer.override.reverted.v1",
     override.OverrideExpired: "loopsteer.override.expired.v1",
     turn.TurnStarted: "loopsteer.turn.started.v1",
@@ -58,6 +59,7 @@ class Record(Value, Generic[E_co], frozen=True, kw_only=True):
     version: int
     actor: str
     reason: str | None = None
+    force: bool = False
     commandid: str
     commandhash: str
     prev: str | None = None  # the digest of the aggregate's record before this one

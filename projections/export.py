@@ -5,19 +5,31 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..events.record import Record
-from .verification import Checkpoint, Verifier
+from .verification import Checkpoint, VerificationError, Verifier
 
 
 def export_lines(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
     """Each record's line number and bytes. Blank lines and CRLF line ends are passed over."""
     for number, line in enumerate(lines, 1):
+        if number == 1 and b"\0" in line:
+            message = "an export must be UTF-8, or that in a file named .gz; this is neither"
+            raise VerificationError(message, kind="bad_request")
         if stored := line.removeprefix(BOM_UTF8).strip():
             yield number, stored
 
 
-def replay(lines: Iterable[bytes], checkpoint: Checkpoint | None = None) -> Iterator[Record[Any]]:
-    """The records of an export opened in binary mode. Raises VerificationError at a fault."""
-    verifier = Verifier(checkpoint, unit="line")
+def verified(lines: Iterable[bytes], verifier: Verifier, force: bool) -> Iterator[Record[Any]]:
+    """An empty file is what a failed export leaves, so it takes a checkpoint or `force`."""
     for number, stored in export_lines(lines):
         yield verifier.add(number, stored)
+    if not (verifier.records or verifier.checkpoint or force):
+        message = "it has no records; did the export fail? If the journal was empty, use force"
+        raise VerificationError(message, kind="empty_export")
     verifier.finish()
+
+
+def replay(
+    lines: Iterable[bytes], checkpoint: Checkpoint | None = None, *, force: bool = False
+) -> Iterator[Record[Any]]:
+    """The records of an export opened in binary mode. Raises VerificationError at a fault."""
+    return verified(lines, Verifier(checkpoint, unit="line"), force)

@@ -25,6 +25,11 @@ class Turn(NamedTuple):
     def withdrawn(self) -> bool:
         return isinstance(self.latest, TurnEnded) and self.latest.outcome == "withdrawn"
 
+    @property
+    def never_ran(self) -> bool:
+        """Whether we know so ourselves: no start was granted. An agent's word is not enough."""
+        return self.withdrawn and self.first.commandhash == self.last.commandhash
+
     def is_open(self, now: datetime) -> bool:
         return not isinstance(self.latest, TurnEnded) and now < self.latest.expires_at
 

@@ -24,9 +24,14 @@ class Checkpoint(Value, frozen=True, kw_only=True):
 
 class VerificationError(Exception):
     def __init__(
-        self, message: str, place: int | None = None, aggregate: str | None = None
+        self,
+        message: str,
+        place: int | None = None,
+        aggregate: str | None = None,
+        kind: str = "journal_corrupt",
     ) -> None:
         super().__init__(message)
+        self.kind = kind
         self.place = place
         self.aggregate = aggregate
 

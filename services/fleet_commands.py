@@ -1,21 +1,16 @@
 """Carries out the commands on definitions, catalogs and overrides."""
 
-from datetime import timedelta
 from typing import Any
-
-from msgspec.structs import replace
 
 from ..domain.aggregate import require_version
 from ..domain.binding import define
 from ..domain.catalog import RuntimeCatalog
 from ..domain.models import is_blank
-from ..domain.override import Override
+from ..domain.override import ActiveOverride, Override, require_loops_kept, terms_of
 from ..events.commands import Define, PublishCatalog, Revert, SetOverride
 from ..events.errors import ChangeError, quoted
-from ..events.override import OverrideSet
 from ..events.record import Event, Record
 from ..events.replies import CatalogDone, DefinitionDone, OverrideDone
-from ..events.value import fields_of
 from .clock import now
 from .journal import Journal
 from .stamp import Stamp
@@ -60,17 +55,18 @@ class FleetCommands:
         return CatalogDone(changed=changed, revision=record.version, digest=record.data.digest)
 
     async def override(self, name: str, command: SetOverride, stamp: Stamp) -> OverrideDone:
-        terms = OverrideSet(**fields_of(command, OverrideSet))
-        if command.expires_in is not None:
-            terms = replace(terms, expires_at=now() + timedelta(seconds=command.expires_in))
+        terms, fleet = terms_of(command, now()), self._journal.fleet
 
         def decide(trail: Trail | None) -> Event | None:
             require_version(name, _version(trail), command.if_version)
             if trail is None:
                 return Override.declare(name, terms, now()).collect()
             override = trail.override()
-            newest = next(reversed(self._journal.fleet.overrides), None) == name
+            newest = next(reversed(fleet.overrides), None) == name
             override.redeclare(terms, now(), newest=newest)
+            if name in fleet.overrides and not command.force:
+                new = ActiveOverride.named(name, terms)
+                require_loops_kept(fleet.overrides[name], new, self._journal.running_loops())
             return override.collect()
 
         return await self._commit_override(name, stamp, decide)

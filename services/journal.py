@@ -3,11 +3,13 @@
 import logging
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
 from ..domain.fleet import Fleet
+from ..domain.menu import Menu
 from ..events import limits
 from ..events.errors import ChangeError
 from ..events.loop import (
@@ -84,6 +86,17 @@ class Journal:
     def sound_loop(self, name: str) -> Trail | None:
         aggregate = f"loop.{name}"
         return None if aggregate in self.corrupt else self.trails.get(aggregate)
+
+    def running_loops(self) -> Iterator[tuple[str, Mapping[str, str], Menu]]:
+        """Each with its labels and its menu, unless a corrupt record hides that."""
+        for name in self._names["loop"]:
+            if (trail := self.sound_loop(name)) and trail.running:
+                with suppress(ChangeError):
+                    yield (
+                        name,
+                        trail.basis.labels,
+                        self.fleet.menu(trail.basis.definition, trail.basis.pin),
+                    )
 
     async def stored_at(self, trail: Trail, version: int) -> bytes:
         position = trail.positions[version - 1]

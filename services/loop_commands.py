@@ -74,7 +74,9 @@ class LoopCommands:
             case commands.Start():
                 loop.start_again(fleet, command)
             case commands.Redefine():
-                loop.redefine(fleet, command.revision, command.labels, command.if_version)
+                loop.redefine(
+                    fleet, command.revision, command.labels, command.if_version, command.force
+                )
             case commands.Stop():
                 loop.stop(fleet, command.if_version)
         return loop.collect()

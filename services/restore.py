@@ -32,7 +32,6 @@ async def restore(
     replicas: int,
     max_bytes: int | None,
     export: Callable[[], Iterator[bytes]],
-    advance: Callable[[int], None],
 ) -> int:
     """Returns how many records it added. It drops none that the journal holds."""
     if fault := server_fault(link):
@@ -51,7 +50,6 @@ async def restore(
                 f"{stored.position}; restore into an empty one"
             )
         held += 1
-        advance(held)
     if has_hole(info):
         # A position is never given twice, so the stream is made anew. The export has all it held.
         await stream.call("STREAM.DELETE.{}", None, ApiReply, 10.0)
@@ -65,7 +63,6 @@ async def restore(
             info = await update_stream(stream, info, description=RESTORING)
         await _append(stream, subjects, position, batch)
         position += len(batch)
-        advance(position)
     if info.config.get("description") == RESTORING or is_marked(info):
         await update_stream(stream, info, description=new_identity())
     return position - held

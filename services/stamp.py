@@ -18,7 +18,9 @@ from ..events.record import TYPES, Event, Record
 from .clock import now
 from .stream import Conflict
 
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_TRACEPARENT = re.compile(
+    r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"
+)
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
@@ -33,6 +35,7 @@ class Stamp:
     tracestate: str | None = None
     deadline: datetime | None = None
     dry_run: bool = False
+    force: bool = False
     in_doubt: bool = False  # an append is out whose fate we do not know
 
     @classmethod
@@ -45,6 +48,7 @@ class Stamp:
             command_hash=sha256(f"{command.verb}\n{actor}\n".encode() + content).hexdigest(),
             deadline=command.deadline,
             dry_run=command.dry_run,
+            force=command.force,
         )
         if headers:
             trace = {name.lower(): value for name, value in headers.items()}
@@ -114,6 +118,7 @@ class Stamp:
             version=version,
             actor=self.actor,
             reason=self.reason,
+            force=self.force,
             commandid=self.command_id,
             commandhash=self.command_hash,
             prev=prev,

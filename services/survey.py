@@ -179,8 +179,8 @@ def _move(
     if not any(layer.name == name for layer in (*due, *before.overrides)):
         return None
     after, _, adjusted = lay_over(menu, before.own or before.selection, due)
-    old, new = (s.model.limits.window_tokens if s.model else 0 for s in (before, after))
-    return _parts(before), _parts(after), adjusted, 0 < new < old
+    smaller = after.model is not None and after.model.has_smaller_window_than(before.model)
+    return _parts(before), _parts(after), adjusted, smaller
 
 
 def _parts(selection: Selection) -> Parts:

@@ -9,6 +9,7 @@ from ..events import queries, replies
 from ..events.errors import Problem
 from ..events.loop import Handle
 from ..events.override import LoopRefusal, OverrideReport
+from ..events.selector import matches
 from ..projections.turns import Turn
 from .clock import now
 from .journal import Journal
@@ -51,7 +52,7 @@ class ViewQueries:
         for name in self._journal.names("loop", query.after):
             item: Handle | LoopRefusal
             if trail := self._journal.sound_loop(name):
-                if not query.labels.items() <= trail.basis.labels.items():
+                if not matches(trail.basis.labels, query.labels, query.selector):
                     continue
                 if not _matches(item := trail.handle, query):
                     continue
@@ -158,7 +159,7 @@ def _matches(handle: Handle, query: queries.ListLoops) -> bool:
 
 
 def _is_wanted(turn: Turn, query: queries.ListTurns, moment: datetime) -> bool:
-    if turn.withdrawn and query.turn is None:
+    if turn.never_ran and query.turn is None:
         return False
     older = query.before_version is None or turn.latest.version < query.before_version
     return older and query.open in (None, turn.is_open(moment))

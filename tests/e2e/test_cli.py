@@ -171,10 +171,12 @@ async def test_override_says_what_it_did_and_fails_if_any_loop_is_left_out(site,
     )
     for options, said in (
         (("--all", "--model", "nope"), "[invalid_model]: a"),
-        (("-l", "env=x", "--mode", ""), "No running loop"),
+        (("-l", "env=x", "--base-mode"), "No running loop"),
     ):
         done = await site.cli("override", "other", *options)
         assert (done.returncode, said in done.stdout) == (1, True)
+        done = await site.cli("override", "other", *options, "--json")
+        assert (done.returncode, json.loads(done.stdout)["ok"]) == (1, False)
     assert "Removed from 1 loop" in (await site.cli("revert", "inc")).stdout
 
 
@@ -214,10 +216,12 @@ async def test_a_terminal_that_is_not_utf_8_is_no_error(site, loop):
 
 async def test_users_text_reaches_the_terminal_as_text(site, steer):
     nasty = "[bold]\x1b[2J\n:smile:"
-    loop = await steer.start("a", definition="assistant", labels={"k": nasty}, reason=nasty)
-    await loop.set_mode("review", reason=nasty)
-    for command in (["ls"], ["show", "a"], ["history", "a"], ["explain", "a"]):
+    loop = await steer.start("a", definition="assistant", labels={"k": nasty})
+    await loop.set_mode("review", reason="[bold]\u202e\n:smile:")
+    for command in (["ls"], ["show", "a"], ["history", "a"]):
         assert r"[bold]\x1b[2J\n:smile:" in (await site.cli(*command)).stdout
+    for command in ("history", "explain"):
+        assert r"[bold]\u202e\n:smile:" in (await site.cli(command, "a")).stdout
 
 
 @pytest.mark.parametrize(

@@ -206,7 +206,7 @@ async def test_random_overrides_on_two_replicas_agree_with_the_plain_model(site,
         if roll < 0.3:
             terms = dict.fromkeys(values) | {
                 part: value,
-                "when_model": dice.choice([None, "balanced"]),
+                "when_model": dice.choice([None, "balanced"]) if part == "model" else None,
             }
             env = dice.choice([None, "prod"])
             await steer.override(

@@ -42,6 +42,7 @@ class Steering(RuleBasedStateMachine):
     @rule(name=LOOPS, batch=st.lists(ITEMS, min_size=1, max_size=3))
     def change(self, name, batch):
         expected = None if name in self.stopped else model.changed(self.own[name], batch)
+        chosen = {*self.world.loops[name].setting.chosen}
         try:
             event = self.world.change(*(WireItem(**{k: v}).item for k, v in batch), name=name)
         except ChangeError:
@@ -49,7 +50,8 @@ class Steering(RuleBasedStateMachine):
             assert self.world.commit(name) is None
         else:
             assert expected is not None
-            assert (event is None) == (expected == self.own[name])
+            gives_up = "mode" in dict(batch) and chosen - dict(batch).keys()
+            assert (event is None) == (expected == self.own[name] and not gives_up)
             self.own[name] = expected
 
     @rule(name=LOOPS, env=ENVS)
@@ -81,6 +83,7 @@ class Steering(RuleBasedStateMachine):
     )
     def override(self, name, env, parts, when_model):
         select = Select(all=True, labels={"env": env} if env else {})
+        when_model = when_model if parts.model else None
         terms = OverrideSet(select=select, set=parts, when_model=when_model)
         self.world.journal(name, Override.declare(name, terms, now()).collect())
         self.active.pop(name, None)

@@ -1,0 +1,71 @@
+"""What a person may write in a file that is valid, yet plainly means something else.
+
+Programs that send a definition keep the harness's rules, in which 0 and `none` mean "inherit".
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+from ..events.definition import BoundDefinition
+from ..events.errors import listed, quoted
+from ..events.model import API_FORMATS, NO_EFFORT, Model
+
+_PROVIDERS = ("openai", "anthropic")  # whose endpoints the adapters know
+_FORMAT_NAMES = {name: name for name in API_FORMATS} | {
+    "responses": "openai-responses",
+    "chat": "openai-chat",
+    "completions": "openai-chat",
+    "chat-completions": "openai-chat",
+    "openai-chat-completions": "openai-chat",
+    "openai-compatible": "openai-chat",
+    "messages": "anthropic",
+    "anthropic-messages": "anthropic",
+}
+
+
+def model_slips(model: Model) -> Iterator[str]:
+    """Other providers and formats are free text, for agents that call their models by hand."""
+    if " " in model.base_url:
+        yield "base_url has a space in it; write %20 if that is meant"
+    if model.api_format not in API_FORMATS and (near := _near(model.api_format, _FORMAT_NAMES)):
+        meant = _FORMAT_NAMES[near]
+        yield (
+            f'api_format is {quoted(model.api_format)}; write "{meant}", '
+            f"one of {listed(API_FORMATS)}"
+        )
+    near = None if model.provider in _PROVIDERS else _near(model.provider, _PROVIDERS)
+    # With its own URL, a provider's name decides nothing but Anthropic's API.
+    if near and (not model.base_url or (near == "anthropic" and not model.api_format)):
+        yield f'provider is {quoted(model.provider)}; write "{near}", as the adapters know it'
+
+
+def definition_slips(table: Mapping[str, Any], bound: BoundDefinition) -> Iterator[str]:
+    """`table` is the definition as it was written, since only there is 0 told from nothing."""
+    for written, mode in zip([table, *table.get("modes", ())], bound.modes, strict=True):
+        where = f"mode {quoted(mode.name)}: " if mode.name else ""
+        for tool in written.get("tools") or ():
+            if any(mark in tool for mark in "*?,"):
+                yield (
+                    f"{where}the tool {quoted(tool)} is taken as one name; "
+                    "list each tool by its own"
+                )
+        for limit, value in written.get("tool_limits", {}).items():
+            if value == 0 and (inherited := getattr(mode.tool_limits, limit)):
+                instead = (
+                    "give a larger one" if limit == "result_bytes" else "write tools = [] for none"
+                )
+                yield (
+                    f"{where}{limit} = 0 would become {inherited}; leave it out for that, "
+                    f"or {instead}"
+                )
+        if written.get("effort") == NO_EFFORT != mode.effort:
+            yield (
+                f'{where}effort = "none" would become the base\'s {mode.effort}; leave it out for '
+                "that, or make none the base's and give the other modes their own"
+            )
+
+
+def _near(text: str, known: Sequence[str] | Mapping[str, str]) -> str | None:
+    plain = text.lower().replace("_", "-").replace(" ", "-")
+    return next(iter(get_close_matches(plain, [*known], 1, cutoff=0.8)), None)

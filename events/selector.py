@@ -1,0 +1,71 @@
+"""Label selectors, as kubectl writes them: `env=prod,team!=pay,tier in (1,2),canary,!legacy`."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from . import limits
+from .errors import ChangeError, quoted
+
+# What these leave out belongs to another syntax, and would match nothing in silence.
+_KEY = r"""[^\s=!(),<>"'*|&~]+"""
+_VALUE = r"""[^=!(),<>"'*|~]*"""
+_REQUIREMENT = re.compile(
+    rf"(?P<absent>!?)\s*(?P<bare>{_KEY})"
+    rf"|(?P<key>{_KEY})\s*(?P<operator>==?|!=)(?P<value>{_VALUE})"
+    rf"|(?P<member>{_KEY})\s+(?P<set>in|notin)\s*\((?P<values>{_VALUE}(?:,{_VALUE})*)\)"
+)
+_COMMA = re.compile(r",(?![^(]*\))")  # outside brackets
+
+
+class Requirement(NamedTuple):
+    key: str
+    values: tuple[str, ...] | None  # None is any
+    negated: bool  # which a loop without the key meets too
+
+    def is_met_by(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        return self.negated != (value is not None if self.values is None else value in self.values)
+
+
+@lru_cache(maxsize=1024)
+def requirements(selector: str) -> tuple[Requirement, ...]:
+    """Raises `bad_request` for the first part that is no requirement."""
+    limits.check_text("selector", selector, limits.SELECTOR)
+    return tuple(_requirement(part.strip()) for part in _COMMA.split(selector))
+
+
+def matches(labels: Mapping[str, str], wanted: Mapping[str, str], selector: str | None) -> bool:
+    """Whether a loop's labels hold all that are wanted, and meet the selector."""
+    return wanted.items() <= labels.items() and (
+        selector is None or all(part.is_met_by(labels) for part in requirements(selector))
+    )
+
+
+def as_labels(selector: str, wanted: Mapping[str, str]) -> dict[str, str] | None:
+    """The two together as plain labels, if they say no more than that."""
+    labels = dict(wanted)
+    for key, values, negated in requirements(selector):
+        if negated or values is None or (labels.setdefault(key, values[0]),) != values:
+            return None
+    return labels
+
+
+def _requirement(text: str) -> Requirement:
+    found = _REQUIREMENT.fullmatch(text)
+    if found and found["bare"] and ":" not in text:
+        return Requirement(found["bare"], None, bool(found["absent"]))
+    if found and found["key"]:
+        value, negated = found["value"].strip(), found["operator"] == "!="
+        if value or not negated:  # `team!=$UNSET` would be the whole fleet
+            return Requirement(found["key"], (value,), negated)
+    if found and found["member"]:
+        values = tuple(value.strip() for value in found["values"].split(","))
+        if all(values):
+            return Requirement(found["member"], values, found["set"] == "notin")
+    message = (
+        f"{quoted(text)} is no selector; write env=prod, team!=pay, env in (prod,staging), "
+        "env notin (dev), canary or !canary, with commas between them"
+    )
+    raise ChangeError("bad_request", message, field="selector")
