@@ -29,7 +29,7 @@ KINDS = [
 ]
 DOWN = 2.0
 PAUSED = 9.0  # long enough for an election, so that a deposed leader wakes up
-CUT = 12.0  # a leader that is cut off has a successor by then, and still thinks that it leads
+CUT = 15.0  # a leader that is cut off has a successor by then, and still thinks that it leads
 
 
 async def healthy_leader(link):
@@ -59,7 +59,7 @@ async def inflict(cluster, leader, how, whom, dice):
     if how == "skew":  # it stays so until the next of its kind
         await _replace(cluster, 1, program=_skewed(cluster, dice.choice([-3600, -40, 40, 3600])))
     elif how.endswith("partition"):
-        await _partition(cluster, name, how.split()[0], CUT if whom == "leader" else CUT * 2 / 3)
+        await _partition(cluster, name, how.split()[0], CUT if whom == "leader" else CUT / 2)
     elif how == "pause":
         victim.pause()
         await asyncio.sleep(PAUSED if whom == "leader" else PAUSED / 2)

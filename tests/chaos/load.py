@@ -53,12 +53,15 @@ class Load:
     async def follow(self, loop):
         """A live Handle takes every version, once and in order."""
         due = loop.version + 1
-        async for handle in loop.updates():
-            if handle.version != due:
-                self.problems.append(
-                    f"the live Handle of {loop.id} went to {handle.version}, not {due}"
-                )
-            due = handle.version + 1
+        try:
+            async for handle in loop.updates():
+                if handle.version != due:
+                    self.problems.append(
+                        f"the live Handle of {loop.id} went to {handle.version}, not {due}"
+                    )
+                due = handle.version + 1
+        except ChangeError as loss:
+            self.problems.append(f"stale: a client was told that {loss}")
 
     async def _settle(self, call, loop, batch, if_version):
         for call.resends in range(RESENDS):
