@@ -1,5 +1,6 @@
 """A turn: one setting, fixed from its start to its end."""
 
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,6 +40,7 @@ class Turn:
         self.tool_limits = mode.tool_limits
         self.budget = ToolBudget(handle.mode, mode.tools, mode.tool_limits)
         self._end = TurnEnd(turn=id, outcome="done")
+        self._recording = threading.Lock()
 
     def __repr__(self) -> str:
         return f"<Turn {self.id} of {self.handle.id} v{self.version}>"
@@ -57,11 +59,14 @@ class Turn:
             "sent_effort": sent_effort,
         }
         # What would be refused is refused now, while the caller can act, and not at the end.
-        self._end = convert(
-            _added(msgspec.to_builtins(self._end), msgspec.to_builtins(given)), TurnEnd
-        )
+        with self._recording:
+            self._end = convert(
+                _added(msgspec.to_builtins(self._end), msgspec.to_builtins(given)), TurnEnd
+            )
 
     def ending(self, outcome: Ending) -> TurnEnd:
+        """Closes the budget, and gives what to record."""
+        self.budget.close()
         return replace(self._end, outcome=outcome, ended_at=now())
 
 
