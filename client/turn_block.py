@@ -1,21 +1,32 @@
 """The user's `async with` block of a turn, which an interrupt cancels."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
+from types import FrameType
 from typing import Any
 
 from ..events.loop import Handle, Interrupted
 from ..events.record import Record
 from ..events.turn import Ending
+from .frames import enclosing_generator, is_fetching
 from .turn import TurnInterrupted
+
+_WATCH_EVERY = 0.02
+
+_running: dict[str, "_Cancellation"] = {}  # by turn
+
+
+def when_interrupted(turn: str, callback: Callable[[], None]) -> None:
+    """Calls back at the interrupt itself, since the block may take long to unwind."""
+    _running[turn].callbacks.append(callback)
 
 
 class Block:
     def __init__(self) -> None:
         self.outcome: Ending = "failed"
         self._interrupted: set[str] = set()
-        self._running: tuple[str, asyncio.Timeout] | None = None
+        self._name = ""
 
     def listen(self, record: Record[Any], _: Handle) -> None:
         if isinstance(record.data, Interrupted):
@@ -23,26 +34,80 @@ class Block:
 
     def interrupt(self, turns: Iterable[str]) -> None:
         self._interrupted.update(turns)
-        if self._running:
-            name, scope = self._running
-            if name in self._interrupted and not scope.expired():
-                scope.reschedule(0)
+        if self._name in self._interrupted and self._name in _running:
+            _running[self._name].request()
 
     @asynccontextmanager
     async def running(self, name: str) -> AsyncIterator[None]:
-        # A timeout scope tells its own cancellation from anyone else's, so we borrow one.
-        scope = asyncio.timeout(None)
+        self._name = name
+        cancellation = _running[name] = _Cancellation()
         try:
-            async with scope:
-                self._running = name, scope
-                self.interrupt([])
-                yield
+            self.interrupt([])
+            yield
             self.outcome = "done"
-        except Exception:
-            if not scope.expired():
+        except BaseException as error:
+            if not cancellation.explains(error):
                 raise
         finally:
-            self._running = None
-        if scope.expired():
-            self.outcome = "interrupted"
+            del _running[name]
+            cancellation.withdraw()
+            if cancellation.began:
+                self.outcome = "interrupted"
+        if cancellation.began:
             raise TurnInterrupted(f"turn {name} was interrupted")
+
+
+class _Cancellation:
+    """Like `asyncio.timeout`, but for a block that a generator may take from task to task."""
+
+    def __init__(self) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        self.began = False
+        self.callbacks: list[Callable[[], None]] = []
+        self._task = task
+        self._generator = enclosing_generator()
+        self._next_step: asyncio.Handle | None = None
+        self._cancelled = False
+        self._earlier_cancels = task.cancelling()
+
+    def request(self) -> None:
+        if self._next_step is None:
+            self._next_step = asyncio.get_running_loop().call_soon(self._begin)
+
+    def explains(self, error: BaseException) -> bool:
+        """Whether the interrupt caused this, and not someone else who cancelled the task."""
+        if isinstance(error, asyncio.CancelledError):
+            return self._cancelled and self._task.cancelling() <= self._earlier_cancels + 1
+        return self.began and isinstance(error, Exception)
+
+    def withdraw(self) -> None:
+        if self._next_step:
+            self._next_step.cancel()
+        if self._cancelled:
+            self._task.uncancel()
+
+    def _begin(self) -> None:
+        self.began = True
+        self._cancel()
+        for callback in self.callbacks:
+            callback()
+
+    def _cancel(self) -> None:
+        if self._generator and not is_fetching(self._task, self._generator):
+            tasks = (task for task in asyncio.all_tasks() if is_fetching(task, self._generator))
+            if (task := next(tasks, None)) is None:
+                # It rests at a `yield`, and its consumer is not ours to cancel.
+                self._cancel_once_moved(self._generator, self._generator.f_lasti)
+                return
+            self._task, self._earlier_cancels = task, task.cancelling()
+        self._cancelled = self._task.cancel()
+
+    def _cancel_once_moved(self, generator: FrameType, resting_at: int) -> None:
+        """Nothing tells when a generator goes on, so we watch its frame."""
+        if generator.f_lasti != resting_at:
+            self._cancel()
+        else:
+            self._next_step = asyncio.get_running_loop().call_later(
+                _WATCH_EVERY, self._cancel_once_moved, generator, resting_at
+            )

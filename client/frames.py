@@ -1,0 +1,68 @@
+"""Finds the async generator that holds a block, and the task that is running it.
+
+A generator has no task and no context of its own: it borrows those of whoever fetches an item.
+Its frame is all that stays the same from one item to the next.
+"""
+
+import asyncio
+import gc
+import inspect
+import sys
+from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator
+from itertools import pairwise
+from types import FrameType
+from typing import Any
+
+_FRAME_AND_AWAITED = (
+    ("cr_frame", "cr_await"),
+    ("ag_frame", "ag_await"),
+    ("gi_frame", "gi_yieldfrom"),
+)
+
+
+def callers() -> list[FrameType]:
+    """The frames that led here, innermost first. Call it with an event loop running."""
+    # While an exception is thrown into a task, Python leaves some awaiting frames off the stack.
+    task = asyncio.current_task()
+    awaiting = [*_awaiting(task)] if task else []
+    stack: list[FrameType] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame not in awaiting:
+        stack.append(frame)
+        frame = frame.f_back
+    return stack + awaiting[::-1]
+
+
+def enclosing_generator() -> FrameType | None:
+    """The nearest async generator that yields items, as opposed to being a context manager."""
+    for frame, caller in pairwise([*callers(), None]):
+        is_generator = frame and frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR
+        if is_generator and not (caller and caller.f_code.co_name == "__aenter__"):
+            return frame
+    return None
+
+
+def is_fetching(task: asyncio.Task[Any], generator: FrameType) -> bool:
+    return not task.done() and generator in _awaiting(task)
+
+
+def _awaiting(task: asyncio.Task[Any]) -> Iterator[FrameType]:
+    """A task's frames, from the outermost to the one that waits."""
+    step: object = task.get_coro()
+    while step is not None:
+        for frame, awaited in _FRAME_AND_AWAITED:
+            if hasattr(step, frame):
+                yield from filter(None, [getattr(step, frame)])
+                step = getattr(step, awaited)
+                break
+        else:
+            # What `anext` returns shows its generator to the garbage collector alone.
+            inner = gc.get_referents(step)
+            step = next(
+                (
+                    each
+                    for each in inner
+                    if isinstance(each, AsyncGenerator | Coroutine | Generator)
+                ),
+                None,
+            )
