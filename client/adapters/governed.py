@@ -1,16 +1,16 @@
 """What both adapters share: one turn, in force for every agent run inside its block."""
 
+import asyncio
 import json
 import re
+import threading
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
-from contextvars import ContextVar
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import httpx2
 
-from ..controller import Controller
-from ..tool_budget import ToolLimitExceeded
+from ..tool_budget import ToolNotAllowed
 from ..turn import Turn
 from .provider import CannotEnforce, Provider
 
@@ -22,25 +22,89 @@ _SERVED = re.compile(rb'"model"\s*:\s*"([^"\\]{1,256})"')
 
 
 class Governed:
-    def __init__(self, turn: Turn, keys: Mapping[str, str]) -> None:
+    """Its runs may be on any thread, each with an event loop of its own."""
+
+    def __init__(self, turn: Turn, keys: Mapping[str, str], *, tracing: bool) -> None:
         self.turn = turn
         self.provider = Provider.of(turn, keys)
-        self.over = False
-        self.on_end: list[Callable[[], None]] = []
-        self.http = httpx2.AsyncClient(
-            timeout=httpx2.Timeout(600, connect=5),
-            follow_redirects=False,  # a redirect would take the key along
-            event_hooks={"request": [self._on_request], "response": [self._on_response]},
-        )
+        self.tracing = tracing
+        self._over = False
+        self._at_end: list[tuple[asyncio.AbstractEventLoop, Callable[[], object]]] = []
+        self._ending = threading.Lock()
+        self._closing: list[asyncio.Task[None]] = []
+        self._event_loop = asyncio.get_running_loop()
+        self._tls = httpx2.create_ssl_context()
+        self._http = self._new_http()
 
     def require_open(self) -> None:
-        if self.over:
+        if self._over:
             raise CannotEnforce(
                 f"turn {self.turn.id} is over; finish each run inside its `steered` block"
             )
 
+    @asynccontextmanager
+    async def admit(self, tool: str) -> AsyncIterator[None]:
+        try:
+            async with self.turn.budget.admit(tool):
+                yield
+        except ToolNotAllowed:
+            self.require_open()
+            raise
+
+    def http(self) -> httpx2.AsyncClient:
+        """A client for one run, on the running event loop."""
+        self.require_open()
+        if asyncio.get_running_loop() is self._event_loop:
+            return self._http
+        # That loop may be gone when the block ends, so no connection outlasts its request.
+        return self._new_http(limits=httpx2.Limits(max_keepalive_connections=0))
+
+    def at_end(self, stop: Callable[[], object]) -> None:
+        """Has `stop` called on the running event loop, if that still runs when the block ends."""
+        with self._ending:
+            if not self._over:
+                self._at_end.append((asyncio.get_running_loop(), stop))
+                return
+        stop()
+
+    def end(self) -> None:
+        """Refuses every further request and tool call, and stops what is under way."""
+        with self._ending:
+            self._over = True
+            stops, self._at_end = self._at_end, []
+        self.turn.budget.close()
+        for event_loop, stop in stops:
+            if event_loop is self._event_loop:
+                stop()
+            elif event_loop.is_running():
+                with suppress(RuntimeError):  # it has closed since
+                    event_loop.call_soon_threadsafe(stop)
+
+    async def aclose(self) -> None:
+        self.end()
+        await asyncio.gather(
+            *(task for task in self._closing if task.get_loop() is self._event_loop)
+        )
+
+    def _new_http(self, **options: Any) -> httpx2.AsyncClient:
+        http = httpx2.AsyncClient(
+            verify=self._tls,
+            timeout=httpx2.Timeout(600, connect=5),
+            follow_redirects=False,  # a redirect would take the key along
+            event_hooks={"request": [self._on_request], "response": [self._on_response]},
+            **options,
+        )
+        self.at_end(lambda: self._closing.append(asyncio.create_task(http.aclose())))
+        return http
+
+    async def _on_progress(self, step: str, _: object) -> None:
+        """The block may have ended while the request was waiting for its connection."""
+        if step.endswith("send_request_headers.started"):
+            self.require_open()
+
     async def _on_request(self, request: httpx2.Request) -> None:
         self.require_open()
+        request.extensions["trace"] = self._on_progress
         provider = self.provider
         if request.method == "POST":
             provider.check(json.loads(request.content))
@@ -67,35 +131,3 @@ class Governed:
                 yield chunk
 
         response.aiter_bytes = noting  # type: ignore[method-assign, assignment]
-
-
-@asynccontextmanager
-async def governing(
-    current: ContextVar[Governed | None],
-    loop: Controller,
-    keys: Mapping[str, str] | None,
-    options: Mapping[str, Any],
-) -> AsyncIterator[Turn]:
-    async with loop.turn(**options) as turn:
-        governed = Governed(turn, keys or {})
-        token = current.set(governed)
-        try:
-            yield turn
-        except Exception as error:
-            if (ours := _our_cause(error)) and ours is not error:
-                raise ours from None
-            raise
-        finally:
-            current.reset(token)
-            governed.over = True
-            for end in governed.on_end:
-                end()
-            await governed.http.aclose()
-
-
-def _our_cause(error: BaseException | None) -> Exception | None:
-    """The frameworks and SDKs wrap what we raise in errors of their own."""
-    if error is None or isinstance(error, CannotEnforce | ToolLimitExceeded):
-        return error
-    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]
-    return next(filter(None, map(_our_cause, inner)), None)

@@ -4,9 +4,7 @@ async with steered(loop):
     result = await Runner.run(agent, "Refund order 7")
 """
 
-from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager
-from contextvars import ContextVar
+from collections.abc import AsyncIterator, Iterable
 from copy import copy
 from dataclasses import replace
 from functools import wraps
@@ -28,22 +26,13 @@ from openai import AsyncOpenAI
 from openai.types.shared import Reasoning
 from pydantic_core import to_json
 
-from ..controller import Controller
-from ..turn import Turn
-from .governed import Governed, governing
+from .belonging import current_block
+from .frameworks import reach_every_run
+from .governed import Governed
 from .provider import CannotEnforce, beyond_reach
+from .steering import steered
 
-_current: ContextVar[Governed | None] = ContextVar("loopsteer_openai_agents", default=None)
-
-
-def steered(
-    loop: Controller, *, keys: Mapping[str, str] | None = None, **turn_options: Any
-) -> AbstractAsyncContextManager[Turn]:
-    """One turn. Every run inside the block obeys it: handoffs, agents as tools, and nested runs.
-
-    `keys` maps a base_url to its key. The other options are those of `loop.turn`.
-    """
-    return governing(_current, loop, keys, turn_options)
+__all__ = ["steered"]
 
 
 class _PinnedModel(Model):
@@ -54,7 +43,9 @@ class _PinnedModel(Model):
                 "the OpenAI Agents SDK does not speak Anthropic's API; "
                 'give the model an OpenAI-compatible base_url and api_format = "openai"'
             )
-        client = AsyncOpenAI(api_key=provider.key, base_url=provider.url, http_client=governed.http)
+        client = AsyncOpenAI(
+            api_key=provider.key, base_url=provider.url, http_client=governed.http()
+        )
         kind = OpenAIResponsesModel if provider.api == "responses" else OpenAIChatCompletionsModel
         self._model: Model = kind(provider.model.name, client)
         self._governed = governed
@@ -141,9 +132,8 @@ class _Limited:
         self._tool = tool
 
     async def __call__(self, context: Any, arguments: str) -> Any:
-        self._governed.require_open()
         budget = self._governed.turn.budget
-        async with budget.admit(self._tool.name):
+        async with self._governed.admit(self._tool.name):
             result = await self._tool.on_invoke_tool(context, arguments)
         if not self._governed.turn.tool_limits.result_bytes:
             return result
@@ -188,22 +178,28 @@ def _govern_every_run() -> None:
 
     @wraps(run)
     async def governed_run(runner: AgentRunner, *args: Any, **options: Any) -> Any:
-        governed = _current.get()
-        return await run(runner, *args, **(_pinned(governed, options) if governed else options))
+        if (governed := current_block()) is None:
+            return await run(runner, *args, **options)
+        options = _pinned(governed, options)
+        try:
+            return await run(runner, *args, **options)
+        except Exception:
+            governed.require_open()  # the SDK would report the block's end as some other fault
+            raise
 
     @wraps(run_streamed)
     def governed_run_streamed(runner: AgentRunner, *args: Any, **options: Any) -> Any:
-        if (governed := _current.get()) is None:
+        if (governed := current_block()) is None:
             return run_streamed(runner, *args, **options)
         result = run_streamed(runner, *args, **_pinned(governed, options))
         # It runs in a task of its own, which an interrupt would not reach.
-        governed.on_end.append(lambda: None if result.is_complete else result.cancel())
+        governed.at_end(lambda: None if result.is_complete else result.cancel())
         return result
 
     @wraps(get_all_tools)
     async def governed_tools(agent: AgentBase[Any], *args: Any, **options: Any) -> list[Tool]:
         tools = await get_all_tools(agent, *args, **options)
-        if (governed := _current.get()) is None:
+        if (governed := current_block()) is None:
             return tools
         return [
             _limited(governed, tool) for tool in tools if governed.turn.budget.allows(tool.name)
@@ -215,3 +211,4 @@ def _govern_every_run() -> None:
 
 
 _govern_every_run()
+reach_every_run()

@@ -4,9 +4,6 @@ async with steered(loop):
     result = await agent.run("Refund order 7")
 """
 
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, cast
@@ -25,25 +22,16 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_core import to_json
 
 from ...events.model import NO_EFFORT
-from ..controller import Controller
 from ..tool_budget import ToolNotAllowed
-from ..turn import Turn
-from .governed import Governed, governing
+from .belonging import current_block
+from .frameworks import reach_every_run
+from .governed import Governed
 from .provider import beyond_reach
+from .steering import steered
 
-_current: ContextVar[Governed | None] = ContextVar("loopsteer_pydantic_ai", default=None)
+__all__ = ["steered"]
 
 _EFFORT_SETTINGS = ("thinking", "openai_reasoning_effort", "anthropic_effort", "anthropic_thinking")
-
-
-def steered(
-    loop: Controller, *, keys: Mapping[str, str] | None = None, **turn_options: Any
-) -> AbstractAsyncContextManager[Turn]:
-    """One turn. Every agent run inside the block obeys it, and so does any agent that a tool runs.
-
-    `keys` maps a base_url to its key. The other options are those of `loop.turn`.
-    """
-    return governing(_current, loop, keys, turn_options)
 
 
 @dataclass
@@ -96,6 +84,12 @@ class _Obey(AbstractCapability[Any]):
             turn.budget.begin_round()
         return response
 
+    async def on_model_request_error(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
+    ) -> ModelResponse:
+        self.governed.require_open()  # the SDKs report the block's end as a lost connection
+        raise error
+
     async def wrap_tool_execute(
         self,
         ctx: RunContext[Any],
@@ -105,10 +99,9 @@ class _Obey(AbstractCapability[Any]):
         args: Any,
         handler: Any,
     ) -> Any:
-        self.governed.require_open()
         budget = self.governed.turn.budget
         try:
-            async with budget.admit(tool_def.name):
+            async with self.governed.admit(tool_def.name):
                 result = await handler(args)
         except (ToolNotAllowed, ModelRetry) as refusal:
             raise ModelRetry(budget.clip(str(refusal))) from None
@@ -160,7 +153,7 @@ def _model(governed: Governed) -> Model:
     client: dict[str, Any] = {
         "api_key": provider.key,
         "base_url": provider.url,
-        "http_client": governed.http,
+        "http_client": governed.http(),
     }
     if provider.api == "anthropic":
         return AnthropicModel(
@@ -176,7 +169,7 @@ def _govern_every_run() -> None:
 
     @wraps(plain)
     def governed_iter(agent: Agent[Any, Any], *args: Any, **options: Any) -> Any:
-        if governed := _current.get():
+        if governed := current_block():
             options["model"] = _model(governed)
             options["capabilities"] = [
                 *(options.get("capabilities") or ()),
@@ -190,3 +183,4 @@ def _govern_every_run() -> None:
 
 
 _govern_every_run()
+reach_every_run()

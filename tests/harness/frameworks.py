@@ -2,6 +2,9 @@
 
 import agents
 import pydantic_ai
+from openai import AsyncOpenAI
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 from loopsteer.client.adapters import openai_agents as openai_adapter
 from loopsteer.client.adapters import pydantic_ai as pydantic_adapter
@@ -17,6 +20,12 @@ class PydanticAi:
 
     def agent(self, *tools, **options):
         return pydantic_ai.Agent(tools=tools, **options)
+
+    def own_model(self, llm):
+        return OpenAIChatModel("own", provider=OpenAIProvider(openai_client=_client(llm)))
+
+    def run_sync(self, agent):
+        return agent.run_sync("go")
 
     def own_choices(self):
         return {
@@ -53,6 +62,12 @@ class OpenAiAgents:
         ]
         return agents.Agent(**{"name": "agent"} | options, tools=tools)
 
+    def own_model(self, llm):
+        return agents.OpenAIChatCompletionsModel("own", _client(llm))
+
+    def run_sync(self, agent):
+        return agents.Runner.run_sync(agent, "go")
+
     def own_choices(self):
         settings = agents.ModelSettings(reasoning={"effort": "minimal"})
         return {"run_config": agents.RunConfig(model="other", model_settings=settings)}
@@ -71,3 +86,7 @@ class OpenAiAgents:
         async for _ in result.stream_events():
             pass
         return result.to_input_list()
+
+
+def _client(llm):
+    return AsyncOpenAI(api_key="own", base_url=f"{llm.url}/own")

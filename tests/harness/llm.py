@@ -29,6 +29,7 @@ class MockLlm:
 
     def __init__(self):
         self.requests, self.script, self.hangs = [], [], False
+        self.busy = False  # if so, it answers 429, which the SDKs retry
         self._ids = count()
 
     async def __aenter__(self):
@@ -47,6 +48,8 @@ class MockLlm:
         if self.hangs:
             await reader.read()
             self.hangs = False
+        elif self.busy:
+            writer.write(b"HTTP/1.1 429 Busy\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
         else:
             calls = [
                 (f"c{next(self._ids)}", name)

@@ -1,0 +1,98 @@
+"""Which `steered` block the running code belongs to.
+
+A context variable answers for most code. It cannot for a block in an async generator: set there,
+it would stay behind with the consumer, and be missing in the task that fetches the next item. Such
+a block is *held* by the generator's frame, and whatever runs under that frame belongs to it.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import Context, ContextVar, copy_context
+from types import FrameType
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+from ..frames import callers, enclosing_generator
+from ..tool_budget import lent_slot
+
+if TYPE_CHECKING:
+    from .governed import Governed
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class _Job(threading.local):
+    """A held block, for a thread's job. The job may enter a context that was copied without it."""
+
+    held: "Governed | None" = None
+
+
+_block: ContextVar["Governed | None"] = ContextVar("loopsteer_block", default=None)
+_generators: dict[FrameType, list["Governed"]] = {}
+_job = _Job()
+
+
+def current_block() -> "Governed | None":
+    """The innermost block that this code was started from, even if that block has ended."""
+    return held_block() or _block.get()
+
+
+def held_block() -> "Governed | None":
+    """The current block, if it is one that the context does not know of."""
+    if asyncio._get_running_loop() is None:
+        return _job.held
+    if not _generators:
+        return None
+    return next((_generators[frame][-1] for frame in callers() if frame in _generators), None)
+
+
+@contextmanager
+def inside(block: "Governed") -> Iterator[None]:
+    if generator := enclosing_generator():
+        held = _generators.setdefault(generator, [])
+        held.append(block)
+        try:
+            yield
+        finally:
+            held.remove(block)
+            if not held:
+                del _generators[generator]
+    else:
+        token = _block.set(block)
+        try:
+            yield
+        finally:
+            with suppress(ValueError):  # an exit stack may be closed by another task
+                _block.reset(token)
+
+
+def context_in(block: "Governed", context: Context | None) -> Context:
+    """The given context, or else the present one, with its code belonging to `block`."""
+    if context is not None and context.get(_block) is block:
+        return context
+    context = copy_context() if context is None else context.copy()
+    context.run(_block.set, block)
+    return context
+
+
+def carried(job: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Makes a job belong where its giver does, be that to no block, whichever thread runs it.
+
+    The rest of the giver's context stays behind, as the program expects.
+    """
+    held, slot = held_block(), lent_slot.get()
+    block = held or _block.get()
+
+    def run(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        held_before, _job.held = _job.held, held
+        block_token, slot_token = _block.set(block), lent_slot.set(slot)
+        try:
+            return job(*args, **kwargs)
+        finally:
+            _job.held = held_before
+            _block.reset(block_token)
+            lent_slot.reset(slot_token)
+
+    return run
