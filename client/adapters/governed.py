@@ -109,14 +109,15 @@ class Governed:
         if request.method == "POST":
             provider.check(json.loads(request.content))
             self.turn.record(sent_effort=provider.effort or "unset")
-        if not provider.is_home:
-            # The SDKs add headers from the environment, and those are meant for their makers.
+        if not provider.takes_environment:
+            # The SDKs add headers from the environment, and those are meant for another endpoint.
             for name in [name for name in request.headers if not _PLAIN_HEADERS.fullmatch(name)]:
                 del request.headers[name]
+        if not (provider.is_home and provider.takes_environment):
             if provider.api == "anthropic":
-                request.headers["x-api-key"] = provider.key
+                request.headers.setdefault("x-api-key", provider.key)
             else:
-                request.headers["authorization"] = f"Bearer {provider.key}"
+                request.headers.setdefault("authorization", f"Bearer {provider.key}")
 
     async def _on_response(self, response: httpx2.Response) -> None:
         """Notes the model that the provider names; frameworks often report the one asked for."""

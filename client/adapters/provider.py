@@ -1,7 +1,6 @@
 """Where a turn's model is, which key may go there, and what its requests must hold."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
@@ -9,6 +8,7 @@ from urllib.parse import urlsplit
 from ...events.errors import listed, quoted
 from ...events.model import LOOPBACK, NO_EFFORT, Model
 from ..turn import Turn
+from .credentials import ANTHROPIC, OPENAI, Environment, same_endpoint
 
 Api = Literal["chat", "responses", "anthropic"]
 
@@ -18,9 +18,9 @@ _APIS: dict[str, Api] = {
     "openai-responses": "responses",
     "anthropic": "anthropic",
 }
-_HOMES: dict[str, tuple[str, str, Api]] = {
-    "openai": ("https://api.openai.com/v1", "OPENAI_API_KEY", "responses"),
-    "anthropic": ("https://api.anthropic.com", "ANTHROPIC_API_KEY", "anthropic"),
+_HOMES: dict[str, tuple[str, Api]] = {
+    "openai": (OPENAI.home, "responses"),
+    "anthropic": (ANTHROPIC.home, "anthropic"),
 }
 # With these a provider runs tools of its own, or swaps in a stored prompt.
 _PROVIDER_SIDE = ("web_search_options", "mcp_servers", "prompt")
@@ -37,6 +37,7 @@ class Provider:
     url: str
     key: str = field(repr=False)
     is_home: bool  # the provider's own endpoint
+    takes_environment: bool  # whether what its SDK reads from the environment is meant for it
     effort: str | None  # None is sent as nothing, to a model that takes no effort
 
     @classmethod
@@ -46,31 +47,25 @@ class Provider:
             raise CannotEnforce(
                 f"the harness manages the model of {turn.handle.id}, so there is none to call"
             )
-        home, variable, home_api = _HOMES.get(model.provider, ("", "", "chat"))
+        home, home_api = _HOMES.get(model.provider, ("", "chat"))
         url = model.base_url or home
         if not url:
             raise CannotEnforce(f"the model {quoted(model.name)} needs a base_url")
-        is_home = url.rstrip("/") == home
-        key = {given.rstrip("/"): key for given, key in keys.items()}.get(url.rstrip("/"))
-        if key is None and is_home:
-            key = os.environ.get(variable)
-        if key is None and urlsplit(url).hostname in LOOPBACK:
-            key = "none"
-        if not key:
-            hint = f"set {variable}" if is_home else f"pass keys={{{url!r}: …}}"
-            raise CannotEnforce(f"there is no key for {url}; {hint}")
         if model.api_format and model.api_format not in _APIS:
             raise CannotEnforce(
                 f"the api_format {quoted(model.api_format)} is none of {listed([*_APIS])}"
             )
+        is_home = same_endpoint(url, home)
         usual: Api = home_api if is_home or home_api == "anthropic" else "chat"
         api = _APIS.get(model.api_format, usual)
+        own, other = (ANTHROPIC, OPENAI) if api == "anthropic" else (OPENAI, ANTHROPIC)
         return cls(
             model=model,
             api=api,
             url=url,
-            key=key,
+            key=_key(url, keys, (own, other)),
             is_home=is_home,
+            takes_environment=own.is_for(url),
             effort=_effort(turn, model, api),
         )
 
@@ -114,6 +109,27 @@ def beyond_reach(tool: str) -> CannotEnforce:
         f"{quoted(tool)} does not run as a function here, so the turn's limits cannot hold for it; "
         "give the agent a function tool instead"
     )
+
+
+def _key(url: str, keys: Mapping[str, str], environments: Sequence[Environment]) -> str:
+    given = [key for endpoint, key in keys.items() if same_endpoint(endpoint, url)]
+    found = [each.key_for(url) for each in environments]
+    if key := next(filter(None, [*given, *found]), None):
+        return key
+    if urlsplit(url).hostname in LOOPBACK:
+        return "none"
+    remedy = f"pass keys={{{url!r}: …}}"
+    for each in environments:
+        if each.is_for(url):
+            raise CannotEnforce(f"there is no key for {url}; set {each.key_variable}, or {remedy}")
+    for each in environments:
+        if not each.is_for(each.home):
+            raise CannotEnforce(
+                f"there is no key for {url}, since {each.url_variable} says that "
+                f'{each.key_variable} is for another endpoint; declare base_url = "{each.url}" '
+                f"on the model, or {remedy}"
+            )
+    raise CannotEnforce(f"there is no key for {url}; {remedy}")
 
 
 def _effort(turn: Turn, model: Model, api: Api) -> str | None:
