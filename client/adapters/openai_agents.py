@@ -4,10 +4,11 @@ async with steered(loop):
     result = await Runner.run(agent, "Refund order 7")
 """
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from copy import copy
 from dataclasses import replace
 from functools import wraps
+from inspect import signature
 from typing import Any
 
 from agents import (
@@ -22,6 +23,7 @@ from agents import (
     Tool,
 )
 from agents.run import DEFAULT_MAX_TURNS, AgentRunner
+from agents.tracing.provider import DefaultTraceProvider
 from openai import AsyncOpenAI
 from openai.types.shared import Reasoning
 from pydantic_core import to_json
@@ -158,7 +160,10 @@ def _pinned(governed: Governed, options: dict[str, Any]) -> dict[str, Any]:
     given = options.get("run_config") or RunConfig()
     config = RunConfig(**given) if isinstance(given, dict) else given
     pinned = replace(
-        config, model=_PinnedModel(governed), tool_not_found_behavior="return_error_to_model"
+        config,
+        model=_PinnedModel(governed),
+        tool_not_found_behavior="return_error_to_model",
+        tracing_disabled=config.tracing_disabled or not governed.tracing,
     )
     # The SDK's default of 10 turns would cut in ahead of `iterations`.
     max_turns = options.get("max_turns")
@@ -210,5 +215,26 @@ def _govern_every_run() -> None:
     AgentBase.get_all_tools = governed_tools  # type: ignore[method-assign, assignment]
 
 
+def _untraced(create: Callable[..., Any]) -> Callable[..., Any]:
+    """For the traces and spans that a program makes by hand, outside any run."""
+    parameters = signature(create)
+
+    @wraps(create)
+    def governed_create(*args: Any, **options: Any) -> Any:
+        if (governed := current_block()) is None or governed.tracing:
+            return create(*args, **options)
+        call = parameters.bind(*args, **options)
+        call.arguments["disabled"] = True
+        return create(*call.args, **call.kwargs)
+
+    return governed_create
+
+
+def _govern_tracing() -> None:
+    for name in ("create_trace", "create_span"):
+        setattr(DefaultTraceProvider, name, _untraced(getattr(DefaultTraceProvider, name)))
+
+
 _govern_every_run()
+_govern_tracing()
 reach_every_run()
