@@ -1,6 +1,7 @@
 """The user's `async with` block of a turn, which an interrupt cancels."""
 
 import asyncio
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from types import FrameType
@@ -65,10 +66,10 @@ class _Cancellation:
         assert task is not None
         self.began = False
         self.callbacks: list[Callable[[], None]] = []
-        self._task = task
+        self._runner = weakref.ref(task)  # a task keeps alive the generator that it fetched from
         self._generator = enclosing_generator()
         self._next_step: asyncio.Handle | None = None
-        self._cancelled = False
+        self._cancelled: asyncio.Task[Any] | None = None
         self._earlier_cancels = task.cancelling()
 
     def request(self) -> None:
@@ -78,14 +79,15 @@ class _Cancellation:
     def explains(self, error: BaseException) -> bool:
         """Whether the interrupt caused this, and not someone else who cancelled the task."""
         if isinstance(error, asyncio.CancelledError):
-            return self._cancelled and self._task.cancelling() <= self._earlier_cancels + 1
+            task = self._cancelled
+            return task is not None and task.cancelling() <= self._earlier_cancels + 1
         return self.began and isinstance(error, Exception)
 
     def withdraw(self) -> None:
         if self._next_step:
             self._next_step.cancel()
         if self._cancelled:
-            self._task.uncancel()
+            self._cancelled.uncancel()
 
     def _begin(self) -> None:
         self.began = True
@@ -94,14 +96,18 @@ class _Cancellation:
             callback()
 
     def _cancel(self) -> None:
-        if self._generator and not is_fetching(self._task, self._generator):
-            tasks = (task for task in asyncio.all_tasks() if is_fetching(task, self._generator))
-            if (task := next(tasks, None)) is None:
+        task, generator = self._runner(), self._generator
+        if generator and not (task and is_fetching(task, generator)):
+            task = next(
+                (each for each in asyncio.all_tasks() if is_fetching(each, generator)), None
+            )
+            if task is None:
                 # It rests at a `yield`, and its consumer is not ours to cancel.
-                self._cancel_once_moved(self._generator, self._generator.f_lasti)
+                self._cancel_once_moved(generator, generator.f_lasti)
                 return
-            self._task, self._earlier_cancels = task, task.cancelling()
-        self._cancelled = self._task.cancel()
+            self._earlier_cancels = task.cancelling()
+        if task and task.cancel():
+            self._cancelled = task
 
     def _cancel_once_moved(self, generator: FrameType, resting_at: int) -> None:
         """Nothing tells when a generator goes on, so we watch its frame."""

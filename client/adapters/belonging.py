@@ -8,7 +8,7 @@ a block is *held* by the generator's frame, and whatever runs under that frame b
 import asyncio
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from types import FrameType
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
@@ -48,24 +48,32 @@ def held_block() -> "Governed | None":
     return next((_generators[frame][-1] for frame in callers() if frame in _generators), None)
 
 
+def inside(block: "Governed") -> AbstractContextManager[None]:
+    """Makes the code of a `steered` block belong to it."""
+    generator = enclosing_generator()
+    return _held_by(generator, block) if generator else known_to_context(block)
+
+
 @contextmanager
-def inside(block: "Governed") -> Iterator[None]:
-    if generator := enclosing_generator():
-        held = _generators.setdefault(generator, [])
-        held.append(block)
-        try:
-            yield
-        finally:
-            held.remove(block)
-            if not held:
-                del _generators[generator]
-    else:
-        token = _block.set(block)
-        try:
-            yield
-        finally:
-            with suppress(ValueError):  # an exit stack may be closed by another task
-                _block.reset(token)
+def _held_by(generator: FrameType, block: "Governed") -> Iterator[None]:
+    held = _generators.setdefault(generator, [])
+    held.append(block)
+    try:
+        yield
+    finally:
+        held.remove(block)
+        if not held:
+            del _generators[generator]
+
+
+@contextmanager
+def known_to_context(block: "Governed") -> Iterator[None]:
+    token = _block.set(block)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # an exit stack may be closed by another task
+            _block.reset(token)
 
 
 def context_in(block: "Governed", context: Context | None) -> Context:

@@ -4,6 +4,8 @@ async with steered(loop):
     result = await agent.run("Refund order 7")
 """
 
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, cast
@@ -23,7 +25,7 @@ from pydantic_core import to_json
 
 from ...events.model import NO_EFFORT
 from ..tool_budget import ToolNotAllowed
-from .belonging import current_block
+from .belonging import current_block, known_to_context
 from .frameworks import reach_every_run
 from .governed import Governed
 from .provider import beyond_reach
@@ -163,21 +165,34 @@ def _model(governed: Governed) -> Model:
     return kind(name, provider=OpenAIProvider(openai_client=AsyncOpenAI(**client)))
 
 
+@asynccontextmanager
+async def _contained(run: AbstractAsyncContextManager[Any], block: Governed) -> AsyncIterator[Any]:
+    """Keeps a generator's block from reaching its consumer.
+
+    As a run starts, the library copies to its caller each variable that differs in its own task.
+    """
+    async with AsyncExitStack() as stack:
+        with known_to_context(block):
+            started = await stack.enter_async_context(run)
+        yield started
+
+
 def _govern_every_run() -> None:
     """A nested agent inherits no capability, and every way to run an agent goes through `iter`."""
     plain = Agent.iter
 
     @wraps(plain)
     def governed_iter(agent: Agent[Any, Any], *args: Any, **options: Any) -> Any:
-        if governed := current_block():
-            options["model"] = _model(governed)
-            options["capabilities"] = [
-                *(options.get("capabilities") or ()),
-                _Obey(governed, options["model"]),
-            ]
-            # The library's default of 50 requests would cut in ahead of a higher `iterations`.
-            options["usage_limits"] = options.get("usage_limits") or UsageLimits(request_limit=None)
-        return plain(agent, *args, **options)
+        if (governed := current_block()) is None:
+            return plain(agent, *args, **options)
+        options["model"] = _model(governed)
+        options["capabilities"] = [
+            *(options.get("capabilities") or ()),
+            _Obey(governed, options["model"]),
+        ]
+        # The library's default of 50 requests would cut in ahead of a higher `iterations`.
+        options["usage_limits"] = options.get("usage_limits") or UsageLimits(request_limit=None)
+        return _contained(plain(agent, *args, **options), governed)
 
     Agent.iter = governed_iter  # type: ignore[method-assign, assignment]
 

@@ -41,6 +41,11 @@ class PydanticAi:
             capabilities=[pydantic_ai.capabilities.NativeTool(pydantic_ai.WebSearchTool())]
         )
 
+    async def events(self, agent):
+        async with agent.run_stream("go") as result:
+            async for text in result.stream_text(debounce_by=None):
+                yield text
+
     async def run(self, agent, history=None, **options):
         if not self.streamed:
             return (await agent.run("go", message_history=history, **options)).all_messages()
@@ -77,6 +82,9 @@ class OpenAiAgents:
 
     def with_web_search(self):
         return agents.Agent(name="agent", tools=[agents.WebSearchTool()])
+
+    def events(self, agent):
+        return agents.Runner.run_streamed(agent, "go").stream_events()
 
     async def run(self, agent, history=None, **options):
         given = [*(history or ()), {"role": "user", "content": "go"}]

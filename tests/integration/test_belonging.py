@@ -13,6 +13,7 @@ import pytest
 import uvloop
 
 from tests.harness.frameworks import OpenAiAgents, PydanticAi
+from tests.harness.waiting import collect, until
 
 pytest_plugins = ["tests.harness.steering"]
 
@@ -165,6 +166,18 @@ async def test_a_generators_runs_obey_and_its_consumers_do_not(steer, start, pro
     await in_own_task(stream)
     assert (await anext(steer.turns("a"))).outcome == "done"
     assert await probe.run() == LEFT_ALONE
+
+
+async def test_a_consumer_is_left_alone_in_the_midst_of_a_streamed_run(start, llm, probe):
+    async def items():
+        async with probe.framework.steered(await start()):
+            async for event in probe.framework.events(probe.framework.agent()):
+                yield event
+
+    await anext(stream := items())
+    await until(lambda: llm.requests)
+    assert await probe.run() == LEFT_ALONE
+    await collect(stream)
 
 
 async def test_threads_born_in_a_block_leave_later_jobs_alone(start, probe):

@@ -49,7 +49,7 @@ async def test_a_waiting_tool_never_starts(
 
     holder = []
     stream = items(holder)
-    turn, run = await anext(stream)
+    turn, run = await asyncio.ensure_future(anext(stream))
     await until(lambda: turn.budget.calls == 2)
     if how.startswith("dropped"):
         holder += [stream] if "cycle" in how else []
