@@ -16,7 +16,7 @@ from nats.aio.client import Client
 from benchmarks.measure import rate
 from loopsteer.client import Steer, connect
 from loopsteer.events.subjects import Subjects
-from loopsteer.services.setup import journal_config
+from loopsteer.services.jetstream.setup import journal_config
 from tests.harness.processes import ROOT, Nats, Process, Service
 from tests.harness.samples import ASSISTANT
 

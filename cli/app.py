@@ -58,6 +58,6 @@ def main() -> None:
     # Loading them all would take longer than most of them run.
     for name in _COMMANDS.keys() & sys.argv[1:2] or _COMMANDS:
         panel, module, function = _COMMANDS[name]
-        action = getattr(import_module(f".{module}", __package__), function)
+        action = getattr(import_module(f".commands.{module}", __package__), function)
         app.command(name, cls=StrictCommand, rich_help_panel=panel)(as_command(action))
     app(prog_name="loopsteer")

@@ -2,6 +2,7 @@
 
 import re
 from datetime import date, datetime, timedelta
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -11,7 +12,7 @@ from ..events.errors import quoted
 from ..events.queries import GetHandle
 from ..events.selector import requirements
 from ..events.value import now
-from .invocation import wrong_usage
+from .invocation import WrongUsage
 
 Loop = Annotated[str, typer.Argument(help="The loop's id.", show_default=False)]
 Labels = Annotated[
@@ -28,6 +29,14 @@ Selector = Annotated[
         "Can be repeated.",
     ),
 ]
+OfDefinition = Annotated[str | None, typer.Option(help="Only loops of this definition.")]
+Interrupt = Annotated[bool, typer.Option("--interrupt", help="Cancel turns on the old setting.")]
+_from_catalog = partial(typer.Option, rich_help_panel="From a catalog")
+Catalog = Annotated[str | None, _from_catalog(help="Take the model from this catalog.")]
+Harness = Annotated[str | None, _from_catalog(help="Default: the agent's default entry's.")]
+Source = Annotated[str | None, _from_catalog(help="gateway or native.")]
+Alias = Annotated[str | None, _from_catalog("--model", "--alias", help="An alias of the entry.")]
+Effort = Annotated[str | None, _from_catalog(help="Default: the model's default.")]
 BaseMode = Annotated[bool, typer.Option("--base-mode", help="The base mode, in place of --mode.")]
 Force = Annotated[bool, typer.Option("--force", help="Go on past a safety refusal.")]
 At = Annotated[
@@ -74,11 +83,11 @@ def labels_of(pairs: list[str] | None) -> dict[str, str]:
     for pair in pairs or ():
         key, equals, value = map(str.strip, pair.partition("="))
         if not (key and equals) or key.endswith("!") or value.startswith("="):
-            raise wrong_usage(f"{quoted(pair)} is no label; write it as key=value")
+            raise WrongUsage(f"{quoted(pair)} is no label; write it as key=value")
         if re.search(r",\s*[\w./-]+=", value):
-            raise wrong_usage(f"{quoted(pair)} looks like several labels; give each its own -l")
+            raise WrongUsage(f"{quoted(pair)} looks like several labels; give each its own -l")
         if labels.setdefault(key, value) != value:
-            raise wrong_usage(f"the label {quoted(key)} is given twice, with different values")
+            raise WrongUsage(f"the label {quoted(key)} is given twice, with different values")
     return labels
 
 
@@ -90,14 +99,14 @@ def selector_of(parts: list[str] | None) -> str | None:
 
 def mode_of(mode: str | None, base_mode: bool) -> str | None:
     if base_mode and mode is not None:
-        raise wrong_usage("give --mode or --base-mode, not both")
+        raise WrongUsage("give --mode or --base-mode, not both")
     return "" if base_mode else mode
 
 
 def seconds_of(text: str) -> float:
     seconds = 0.0 if text.strip() == "0" else _duration(text.strip().lower())
     if seconds is None:
-        raise wrong_usage(
+        raise WrongUsage(
             f"{quoted(text)} is no duration of up to 100 years; "
             "write it with a unit, as in 90s, 15m, 1h30m or 30d"
         )
@@ -113,7 +122,7 @@ def bytes_of(text: str | None) -> int | None:
         unit = (1024 if size[3] else 1000) ** (" kmgt".index(size[2] or " "))
         if 64 * limits.KIB <= (total := int(float(size[1]) * unit)) < 2**60:
             return total
-    raise wrong_usage(f"{quoted(text)} is no size of 64KB or more; write it as in 500MB or 10GB")
+    raise WrongUsage(f"{quoted(text)} is no size of 64KB or more; write it as in 500MB or 10GB")
 
 
 def wait_of(text: str | None) -> float | None:
@@ -147,7 +156,7 @@ def instant_of(text: str) -> datetime:
     try:
         return datetime.fromisoformat(re.sub(r"\s+", "t", iso).upper()).astimezone()
     except (ValueError, OverflowError):
-        raise wrong_usage(
+        raise WrongUsage(
             f"{quoted(text)} is no time; write 2026-12-31, '2026-12-31 14:05', "
             "2026-12-31T14:05+01:00, or 2h for two hours ago"
         ) from None

@@ -3,8 +3,7 @@
 import re
 import tomllib
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from ..events import limits
 from ..events.catalog import CatalogEntry
 from ..events.commands import Define, PublishCatalog
 from ..events.definition import BoundDefinition, Definition
-from ..events.errors import ChangeError, listed, quoted
+from ..events.errors import ChangeError, at_place, listed, quoted
 from ..events.model import Model
 from ..events.parsing import convert
 from ..events.record import encode
@@ -35,13 +34,13 @@ class FleetFile(NamedTuple):
 
 def load(path: Path) -> FleetFile:
     """Raises ChangeError, whose message has the file, the place and the cause."""
-    with _at(str(path)):
+    with at_place(str(path)):
         sections = _sections(path)
         models: dict[str, Model] = {}
         for alias, table in sections["models"].items():
             _check_undotted(alias, table)
             models[alias] = convert(table, Model, f"models.{alias}")
-            with _at(f"models.{alias}"):
+            with at_place(f"models.{alias}"):
                 check_alias(alias, models[alias])
                 _refuse(model_slips(models[alias]))
         fleet = FleetFile(
@@ -113,7 +112,7 @@ def _definition(
     name: str, table: Any, models: Mapping[str, Model]
 ) -> tuple[Definition, BoundDefinition]:
     place = f"definitions.{name}"
-    with _at(place):
+    with at_place(place):
         check_name(name)
         if not isinstance(table, dict):
             raise _bad(f"a definition is one table, [{place}]")
@@ -122,11 +121,11 @@ def _definition(
         if table.get("name", name) != name:
             raise _bad("its name is the table's; leave `name` out")
     wanted = convert(table.get("models", [*models]), list[str], f"{place}.models")
-    with _at(f"{place}.models"):
+    with at_place(f"{place}.models"):
         offered = {alias: _model(alias, models) for alias in wanted}
     definition = convert(table | {"name": name, "models": {}}, Definition, place)
     definition = replace(definition, models=offered)
-    with _at(place):
+    with at_place(place):
         _check_size(Define(definition=definition))
         bound = define(definition).definition
         _refuse(definition_slips(table, bound))
@@ -136,15 +135,15 @@ def _definition(
 
 def _catalog(name: str, tables: Any, models: Mapping[str, Model]) -> RuntimeCatalog:
     place = f"catalogs.{name}"
-    with _at(place):
+    with at_place(place):
         check_name(name)
         if not isinstance(tables, list):
             raise _bad(f"each entry is a table with double brackets, [[{place}]]")
     entries = []
     for number, table in enumerate(tables, 1):
-        with _at(f"{place}: entry {number}"):
+        with at_place(f"{place}: entry {number}"):
             entries.append(convert(_with_targets(table, models), CatalogEntry))
-    with _at(place):
+    with at_place(place):
         try:
             catalog = RuntimeCatalog(entries)
         except ChangeError as error:
@@ -183,12 +182,3 @@ def _check_size(command: Define | PublishCatalog) -> None:
 
 def _bad(message: str) -> ChangeError:
     return ChangeError("bad_request", message)
-
-
-@contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except ChangeError as error:
-        error.message = f"{place}: {error.message}"
-        raise

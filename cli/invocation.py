@@ -14,28 +14,18 @@ import uvloop
 from typer.core import TyperCommand
 
 from ..client import NotAdopted, Steer, connect
-from ..client.endpoint import ConnectionOptions, Endpoint
-from ..events.errors import JOURNAL_DAMAGED, LoopsteerError, OutcomeUnknown, Problem, Unavailable
+from ..events.errors import JOURNAL_DAMAGED, LoopsteerError, OutcomeUnknown, Unavailable
 from ..events.replies import Refused
 from ..events.subjects import DEFAULT_PREFIX, Subjects
-from .output import print_json, warn
+from ..transport.endpoint import ConnectionOptions, Endpoint
+from .render.output import print_json, warn
 
 FAILED, WRONG_USAGE, UNSURE = 1, 2, 3
 
 Action = Callable[..., Coroutine[Any, Any, None]]
 
-_USAGE_FIELDS = (
-    "selector",
-    "when_model",
-    "server",
-    "context",
-    "creds",
-    "nkey",
-    "tls",
-    "js_domain",
-    "actor",
-    "prefix",
-)
+_USAGE_FIELDS = {"selector", "when_model", "server", "tls", "actor", "prefix"}
+_USAGE_FIELDS |= ConnectionOptions.__annotations__.keys()
 
 
 def _option(*names: str, help: str, metavar: str | None = None) -> Any:
@@ -106,19 +96,9 @@ class Invocation:
         }
 
 
-class Failure(Exception):
-    """Ends a command with one line."""
-
-    def __init__(
-        self, message: str, *, kind: str = "check_failed", code: int = FAILED, **details: Any
-    ) -> None:
-        super().__init__(message)
-        self.problem = Problem(kind=kind, message=message, **details)
-        self.code = code
-
-
-def wrong_usage(message: str) -> Failure:
-    return Failure(message, kind="bad_request", code=WRONG_USAGE)
+class WrongUsage(LoopsteerError):
+    def __init__(self, message: str) -> None:
+        super().__init__("bad_request", message)
 
 
 class _Warnings(logging.Handler):
@@ -154,18 +134,21 @@ class StrictCommand(TyperCommand):
             if any(not text.strip() for text in texts):
                 hint = " For the base mode, pass --base-mode" * (name == "--mode")
                 _fail(
-                    wrong_usage(f"{name} is empty; is a variable not set?{hint}"), "json" in values
+                    WrongUsage(f"{name} is empty; is a variable not set?{hint}"), "json" in values
                 )
             if order.count(parameter) > 1 and not parameter.multiple:
-                _fail(wrong_usage(f"{name} is given twice; give it once"), "json" in values)
+                _fail(WrongUsage(f"{name} is given twice; give it once"), "json" in values)
         return super().parse_args(ctx, args)
 
 
-def _fail(error: LoopsteerError | Failure, json: bool) -> NoReturn:
+def _fail(error: LoopsteerError, json: bool) -> NoReturn:
     if json:
         print_json(Refused(error=error.problem))
-    warn(f"{error} [{error.problem.kind}]")
-    raise typer.Exit(_exit_code(error)) from None
+    warn(f"{error} [{error.kind}]")
+    if isinstance(error, Unavailable | OutcomeUnknown) and error.cause != JOURNAL_DAMAGED:
+        raise typer.Exit(UNSURE)
+    misused = error.kind == "bad_request" and error.field in _USAGE_FIELDS
+    raise typer.Exit(WRONG_USAGE if misused or isinstance(error, WrongUsage) else FAILED)
 
 
 def as_command(action: Action) -> Callable[..., None]:
@@ -179,7 +162,7 @@ def as_command(action: Action) -> Callable[..., None]:
         try:
             uvloop.run(action(cli, **arguments))
             sys.stdout.flush()
-        except (LoopsteerError, Failure) as error:
+        except LoopsteerError as error:
             _fail(error, cli.json)
         except NotAdopted as error:
             warn(str(error))
@@ -187,11 +170,10 @@ def as_command(action: Action) -> Callable[..., None]:
         except BrokenPipeError:  # as under `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except OSError as error:
-            message = f"{error.filename or 'error'}: {error.strerror}"
-            if cli.json and error.filename:
-                print_json(Refused(error=Problem(kind="bad_request", message=message)))
-            warn(message)
-            raise typer.Exit(WRONG_USAGE if error.filename else FAILED) from None
+            if error.filename:
+                _fail(WrongUsage(f"{error.filename}: {error.strerror}"), cli.json)
+            warn(f"error: {error.strerror}")
+            raise typer.Exit(FAILED) from None
 
     command.__doc__ = action.__doc__
     command.__signature__ = inspect.Signature([*own, *_SHARED])  # type: ignore[attr-defined]
@@ -199,11 +181,3 @@ def as_command(action: Action) -> Callable[..., None]:
         parameter.name: parameter.annotation for parameter in (*own, *_SHARED)
     }
     return command
-
-
-def _exit_code(error: LoopsteerError | Failure) -> int:
-    if isinstance(error, Failure):
-        return error.code
-    if isinstance(error, Unavailable | OutcomeUnknown) and error.cause != JOURNAL_DAMAGED:
-        return UNSURE
-    return WRONG_USAGE if error.kind == "bad_request" and error.field in _USAGE_FIELDS else FAILED

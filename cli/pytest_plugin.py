@@ -33,7 +33,7 @@ class LoopsteerServer:
 @pytest.fixture
 def loopsteer_server(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[LoopsteerServer]:
     """A loopsteer of this test's own, with an empty journal. `connect()` finds it by NATS_URL."""
-    from ..client.endpoint import VARIABLES
+    from ..transport.endpoint import VARIABLES
 
     for variable in VARIABLES.values():
         monkeypatch.delenv(variable, raising=False)

@@ -1,28 +1,25 @@
 """The Python client. Start at `connect`."""
 
-from ..events import (
-    ChangeEffort,
+from ..events.catalog import RuntimeChoice
+from ..events.commands import ChangeEffort, ChangeMode, ChangeModel
+from ..events.definition import Definition, Mode, ToolLimits
+from ..events.errors import (
     ChangeError,
-    ChangeMode,
-    ChangeModel,
-    Definition,
     DefinitionError,
-    Handle,
     LoopsteerError,
-    Mode,
-    Model,
     OutcomeUnknown,
     RuntimeCatalogError,
-    RuntimeChoice,
-    ToolLimits,
     Unavailable,
 )
-from .controller import Controller, NotAdopted
+from ..events.loop import Handle
+from ..events.model import Model
+from .adoption import NotAdopted
+from .controller import Controller
 from .live_handle import LiveHandle
-from .reading import Entry
+from .records.reading import Entry
 from .steer import Steer, connect
-from .tool_budget import ToolBudget, ToolLimitExceeded, ToolNotAllowed
-from .turn import Turn, TurnInterrupted
+from .turns.budget import ToolBudget, ToolLimitExceeded, ToolNotAllowed
+from .turns.turn import Turn, TurnInterrupted
 
 __all__ = [
     "ChangeEffort",

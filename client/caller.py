@@ -1,6 +1,5 @@
 """Sends commands and queries, and retries them without ever blurring the three outcomes."""
 
-import asyncio
 import logging
 import sys
 from datetime import timedelta
@@ -27,14 +26,16 @@ from ..events.record import encode
 from ..events.replies import Reply
 from ..events.subjects import DEFAULT_PREFIX, Subjects
 from ..events.value import now
-from .link import Link, NoAnswer, NoResponders, NotSent
+from ..transport.link import Link, NoAnswer, NoResponders, NotSent
+from ..transport.retry import retry
 
 log = logging.getLogger("loopsteer")
 
 R = TypeVar("R", bound=Reply)
 
 _FIRST_WAIT, _LATER_WAIT = 2.0, 4.0  # for one attempt's answer
-_PAUSE = 0.1
+
+UNANSWERED: tuple[type[LoopsteerError], ...] = (Unavailable, OutcomeUnknown)
 
 
 class _Verdict(msgspec.Struct):
@@ -71,26 +72,29 @@ class Caller:
             command_id=command.command_id or uuid4().hex,
             deadline=command.deadline or now() + timedelta(seconds=self.timeout),
         )
-        began, wait, in_doubt = monotonic(), _FIRST_WAIT, False
-        failure: Unavailable | OutcomeUnknown | None = None
-        while failure is None or not self._out_of_time(began, failure, in_doubt):
-            if failure:
-                await asyncio.sleep(_PAUSE)
-            try:
-                return await self.attempt(name, command, reply, min(wait, self.timeout))
-            except OutcomeUnknown as error:
-                failure, in_doubt, wait = error, not command.dry_run, _LATER_WAIT
-            except Unavailable as error:
-                failure = error
-            except ChangeError as refusal:
-                if failure and refusal.kind == "context_done":
-                    break  # the retries used up the time, and `failure` says why
-                if not in_doubt or _rules_out_earlier_attempts(refusal, command):
+        began, in_doubt = monotonic(), False
+        failure: LoopsteerError | None = None
+
+        async def attempt() -> R:
+            return await self.attempt(name, command, reply, self._wait_after(in_doubt))
+
+        def give_up(error: LoopsteerError) -> bool:
+            nonlocal failure, in_doubt
+            failure = error
+            in_doubt = in_doubt or (isinstance(error, OutcomeUnknown) and not command.dry_run)
+            return self._out_of_time(began, error, in_doubt)
+
+        try:
+            return await retry(attempt, UNANSWERED, give_up)
+        except LoopsteerError as error:
+            # `context_done` only says that the retries used up the time, and `failure` says why.
+            if error is not failure and not (failure and error.kind == "context_done"):
+                if not in_doubt or _rules_out_earlier_attempts(error, command):
                     raise
                 # A refusal speaks only for its own attempt: an unanswered one may still land.
-                why = f"a resend was refused ({refusal.kind}), but an earlier attempt may yet land"
+                why = f"a resend was refused ({error.kind}), but an earlier attempt may yet land"
                 failure = OutcomeUnknown("outcome_unknown", why)
-                break
+        assert failure is not None
         if not in_doubt:
             raise _unavailable(failure)
         unknown = OutcomeUnknown(
@@ -109,15 +113,19 @@ class Caller:
 
     async def query(self, query: Query, reply: type[R], name: str | None = None) -> R:
         subject, body = self.subjects.query(query.what, name), _body(query, limits.REQUEST)
-        began, wait = monotonic(), _FIRST_WAIT
-        while True:
-            try:
-                return await self._ask(subject, body, query.what, reply, min(wait, self.timeout))
-            except (Unavailable, OutcomeUnknown) as error:
-                if self._out_of_time(began, error):
-                    raise _unavailable(error) from None
-                wait = _LATER_WAIT if isinstance(error, OutcomeUnknown) else wait
-            await asyncio.sleep(_PAUSE)
+        began = monotonic()
+
+        async def attempt() -> R:
+            wait = self._wait_after(monotonic() - began >= _FIRST_WAIT)
+            return await self._ask(subject, body, query.what, reply, wait)
+
+        try:
+            return await retry(attempt, UNANSWERED, lambda error: self._out_of_time(began, error))
+        except UNANSWERED as error:
+            raise _unavailable(error) from None
+
+    def _wait_after(self, silence: bool) -> float:
+        return min(_LATER_WAIT if silence else _FIRST_WAIT, self.timeout)
 
     async def _ask(
         self,
@@ -184,13 +192,13 @@ class Caller:
         return monotonic() - began >= limit or self.link.closed.is_set()
 
 
-def _unavailable(failure: Unavailable | OutcomeUnknown) -> Unavailable:
+def _unavailable(failure: LoopsteerError) -> Unavailable:
     if failure.kind == "overloaded":
         return Unavailable("overloaded", failure.message)
     return Unavailable("unavailable", failure.message, cause=failure.cause)
 
 
-def _rules_out_earlier_attempts(refusal: ChangeError, command: Command) -> bool:
+def _rules_out_earlier_attempts(refusal: LoopsteerError, command: Command) -> bool:
     """The loop has passed `if_version` without this command, so no attempt of it can land."""
     if refusal.kind != "version_conflict" or command.if_version is None:
         return False

@@ -1,25 +1,25 @@
 """The live view of a loop, with the commands that steer it."""
 
-import asyncio
 from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from datetime import datetime
-from time import monotonic
+from functools import partial
 from typing import TypedDict, Unpack
 
 from msgspec.structs import asdict, replace
 
 from ..events import commands
 from ..events.commands import DEFAULT_LEASE, ChangeItem, Command, WireItem
-from ..events.errors import ChangeError, LoopsteerError, Unavailable
+from ..events.errors import ChangeError, LoopsteerError
 from ..events.loop import Handle
 from ..events.queries import GetHandle, ListTurns
 from ..events.replies import HandleReply, LoopDone, TurnsPage
+from .adoption import NotAdopted, ask_until, check_wait
 from .caller import Caller
-from .feed import Feed
 from .live_handle import LiveHandle
-from .turn import Turn
-from .turn_keeper import TurnKeeper
+from .records.feed import Feed
+from .turns.keeper import TurnKeeper
+from .turns.turn import Turn
 
 
 class Options(TypedDict, total=False):
@@ -31,20 +31,6 @@ class Options(TypedDict, total=False):
     force: bool
     command_id: str | None
     deadline: datetime | None
-
-
-class NotAdopted(TimeoutError):
-    """Committed, not yet adopted: the change stands, but turns from before it may still run."""
-
-    def __init__(self, what: str, still_running: tuple[str, ...]) -> None:
-        super().__init__(f"committed, not yet adopted: {what}")
-        self.still_running = still_running  # turn ids for a loop, loop ids for an override
-
-
-def check_wait(wait: object) -> None:
-    """Before the command goes out: an error afterwards would pass for its failure."""
-    if not isinstance(wait, int | float | None):
-        raise ChangeError("bad_request", "wait is a number of seconds", field="wait")
 
 
 class Controller(LiveHandle):
@@ -129,45 +115,35 @@ class Controller(LiveHandle):
             if wait is not None:
                 await self._adopted(done.handle.version, wait)
                 if done.handle.status == "stopping":
-                    return replace(done, handle=await self._stopped(done.handle))
+                    return replace(done, handle=await self._stopped())
         except LoopsteerError as error:
             what = f"{self.id} is at version {done.handle.version}, but then {error}"
             raise NotAdopted(what, ()) from error
         return done
 
-    async def _stopped(self, stopping: Handle) -> Handle:
+    async def _stopped(self) -> Handle:
         """Once no turn is open, the service needs only a moment to say so."""
-        handle, give_up = stopping, monotonic() + self._caller.timeout
-        with suppress(Unavailable):
-            while handle.status == "stopping" and monotonic() < give_up:
-                await asyncio.sleep(0.05)
-                handle = (await self._caller.query(GetHandle(), HandleReply, self.id)).handle
-        self._feed.learn(handle)
-        if handle.status == "stopping":
+        ask = partial(self._caller.query, GetHandle(), HandleReply, self.id)
+        reply = await ask_until(ask, lambda r: r.handle.status != "stopping", self._caller.timeout)
+        if reply is None or reply.handle.status == "stopping":
             raise NotAdopted(f"{self.id} is still stopping", ())
-        return handle
+        self._feed.learn(reply.handle)
+        return reply.handle
 
     async def _adopted(self, version: int, wait: float) -> None:
         """Returns once no turn that pinned an earlier version is open."""
-        query, pause = ListTurns(open=True, before_version=version), 0.02
-        turns: tuple[str, ...] = ()
-        # Even with no time to wait, there is time to ask once.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(max(wait, 1.0)) as scope:
-                give_up = asyncio.get_running_loop().time() + wait
-                while True:
-                    with suppress(Unavailable):
-                        page = await self._caller.query(query, TurnsPage, self.id)
-                        if not page.turns:
-                            return
-                        turns = tuple(turn.turn for turn in page.turns)
-                    scope.reschedule(give_up)
-                    await asyncio.sleep(pause)
-                    pause = min(pause * 2, 0.2)
-        state = (
-            f"has {len(turns)} open from before" if turns else "could not be asked about its turns"
+        ask = partial(
+            self._caller.query, ListTurns(open=True, before_version=version), TurnsPage, self.id
         )
-        raise NotAdopted(f"{self.id} is at version {version}, and {state}", turns)
+        page = await ask_until(ask, lambda page: not page.turns, wait)
+        if page is None:
+            raise NotAdopted(
+                f"{self.id} is at version {version}, and could not be asked about its turns", ()
+            )
+        if turns := tuple(turn.turn for turn in page.turns):
+            raise NotAdopted(
+                f"{self.id} is at version {version}, and has {len(turns)} open from before", turns
+            )
 
     async def _send(
         self, command: Command, wait: float | None, interrupt: bool = False

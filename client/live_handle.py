@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
 from functools import partial
+from operator import attrgetter
 from time import monotonic
 from typing import Any
 
@@ -11,11 +12,31 @@ from ..events.catalog import Runtime
 from ..events.loop import Handle, Revision, Status
 from ..events.model import Model
 from ..events.record import Record
-from .feed import Feed
+from .records.feed import Feed
+
+
+def _field(name: str) -> Any:
+    return property(attrgetter(f"_feed.handle.{name}"))
 
 
 class LiveHandle:
     """A Handle that keeps itself current. Reading it does no I/O, and it never goes backwards."""
+
+    id: str = _field("id")
+    version: int = _field("version")
+    status: Status = _field("status")
+    definition: Revision = _field("definition")
+    catalog: Revision | None = _field("catalog")
+    labels: Mapping[str, str] = _field("labels")
+    mode: str = _field("mode")
+    modes: tuple[str, ...] = _field("modes")
+    model: Model | None = _field("model")
+    model_alias: str | None = _field("model_alias")
+    effort: str = _field("effort")
+    runtime: Runtime | None = _field("runtime")
+    overrides: tuple[str, ...] = _field("overrides")
+    updated_at: datetime = _field("updated_at")
+    updated_by: str = _field("updated_by")
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
@@ -54,63 +75,3 @@ class LiveHandle:
         finally:
             feed.listeners.discard(listen)
             feed.on_loss.discard(end)
-
-    @property
-    def id(self) -> str:
-        return self._feed.handle.id
-
-    @property
-    def version(self) -> int:
-        return self._feed.handle.version
-
-    @property
-    def status(self) -> Status:
-        return self._feed.handle.status
-
-    @property
-    def definition(self) -> Revision:
-        return self._feed.handle.definition
-
-    @property
-    def catalog(self) -> Revision | None:
-        return self._feed.handle.catalog
-
-    @property
-    def labels(self) -> Mapping[str, str]:
-        return self._feed.handle.labels
-
-    @property
-    def mode(self) -> str:
-        return self._feed.handle.mode
-
-    @property
-    def modes(self) -> tuple[str, ...]:
-        return self._feed.handle.modes
-
-    @property
-    def model(self) -> Model | None:
-        return self._feed.handle.model
-
-    @property
-    def model_alias(self) -> str | None:
-        return self._feed.handle.model_alias
-
-    @property
-    def effort(self) -> str:
-        return self._feed.handle.effort
-
-    @property
-    def runtime(self) -> Runtime | None:
-        return self._feed.handle.runtime
-
-    @property
-    def overrides(self) -> tuple[str, ...]:
-        return self._feed.handle.overrides
-
-    @property
-    def updated_at(self) -> datetime:
-        return self._feed.handle.updated_at
-
-    @property
-    def updated_by(self) -> str:
-        return self._feed.handle.updated_by

@@ -1,10 +1,9 @@
 """The client's commands and queries for overrides."""
 
-import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from time import monotonic
+from math import inf
 from typing import Unpack
 
 from msgspec.structs import replace
@@ -15,9 +14,10 @@ from ..events.override import LoopRefusal, OverrideReport, Parts, Select
 from ..events.queries import GetOverride, ListOverrides
 from ..events.replies import OverrideDone, OverridePage, OverridesPage
 from ..events.value import EMPTY
+from .adoption import NotAdopted, ask_until, check_wait
 from .caller import Caller
-from .controller import NotAdopted, Options, check_wait
-from .reading import pages
+from .controller import Options
+from .records.reading import pages
 
 
 class Overrides:
@@ -68,21 +68,21 @@ class Overrides:
     async def override_status(self, name: str) -> OverridePage:
         return await self._caller.query(GetOverride(), OverridePage, name)
 
+    async def await_override(
+        self,
+        name: str,
+        wait: float = inf,
+        done: Callable[[OverrideReport], bool] = lambda r: r.settled,
+    ) -> OverridePage | None:
+        """Its status once no loop is left to move and no old turn is open, or after `wait`."""
+        return await ask_until(
+            lambda: self.override_status(name), lambda page: done(page.override), wait
+        )
+
     async def override_refusals(self, name: str) -> AsyncIterator[LoopRefusal]:
         async for page in pages(self._caller, GetOverride(), OverridePage, name):
             for refusal in page.refusals:
                 yield refusal
-
-    async def override_progress(self, name: str) -> AsyncIterator[OverridePage]:
-        """Its status again and again, until no loop is left to move and no old turn is open."""
-        while True:
-            asked_at = monotonic()
-            page = await self.override_status(name)
-            yield page
-            if page.override.settled:
-                return
-            # Counting a large fleet takes the service's time from the sweep itself.
-            await asyncio.sleep(min(0.05 + 4 * (monotonic() - asked_at), 0.5))
 
     async def overrides(self) -> AsyncIterator[OverrideReport]:
         """By name. At the end, raises `journal_corrupt` if any override is."""
@@ -101,12 +101,11 @@ class Overrides:
         done = await self._caller.command(name, command, OverrideDone)
         if wait is None or command.dry_run:
             return done
-        give_up, in_turn = monotonic() + wait, tuple[str, ...]()
+        page = None
         with suppress(LoopsteerError):  # it is committed, so nothing here is its refusal
-            async for page in self.override_progress(name):
-                report, in_turn = page.override, page.in_turn
-                if report.settled:
-                    return replace(done, override=report)
-                if monotonic() >= give_up:
-                    break
-        raise NotAdopted(f"{name} has not reached every loop and turn", in_turn)
+            page = await self.await_override(name, wait)
+        if page and page.override.settled:
+            return replace(done, override=page.override)
+        raise NotAdopted(
+            f"{name} has not reached every loop and turn", page.in_turn if page else ()
+        )

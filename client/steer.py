@@ -18,18 +18,18 @@ from ..events.subjects import DEFAULT_PREFIX, Subjects, check_actor
 from ..events.turn import TurnReport
 from ..events.value import EMPTY
 from ..projections.explanation import Explanation
-from . import reading
+from ..transport.endpoint import ConnectionOptions, Endpoint
+from ..transport.link import Link
 from .caller import Caller
 from .controller import Controller, Options
-from .endpoint import ConnectionOptions, Endpoint
-from .feeds import Feeds
-from .follower import follow
-from .link import Link
 from .live_handle import LiveHandle
-from .outbox import UnrecordedTurn
 from .overrides import Overrides
-from .reading import Entry
-from .turn_keeper import TurnKeeper
+from .records import reading
+from .records.feeds import Feeds
+from .records.reading import Entry
+from .records.watch import follow
+from .turns.keeper import TurnKeeper
+from .turns.outbox import UnrecordedTurn
 
 _FLUSH = 5.0  # seconds that closing waits for turns to be recorded
 
@@ -185,34 +185,16 @@ class Steer(Overrides):
     async def catalog(self, name: str, revision: int | None = None) -> replies.CatalogReply:
         return await self.query(queries.GetCatalog(revision=revision), replies.CatalogReply, name)
 
-    async def resolve(
-        self,
-        catalog: str,
-        agent: str,
-        *,
-        harness: str | None = None,
-        source: str | None = None,
-        alias: str | None = None,
-        effort: str | None = None,
-    ) -> Runtime:
-        query = queries.Resolve(
-            agent=agent, harness=harness, source=source, alias=alias, effort=effort
-        )
+    async def resolve(self, catalog: str, agent: str, **choice: str | None) -> Runtime:
+        """Takes a `harness`, a `source`, an `alias` and an `effort`, each with a default."""
+        query = convert(choice | {"agent": agent}, queries.Resolve)
         return (await self.query(query, replies.RuntimeReply, catalog)).runtime
 
     async def resolve_target(
-        self,
-        catalog: str,
-        agent: str,
-        *,
-        effort: str,
-        harness: str | None = None,
-        source: str | None = None,
-        target_alias: str | None = None,
+        self, catalog: str, agent: str, *, effort: str, **choice: str | None
     ) -> Runtime:
-        query = queries.ResolveTarget(
-            agent=agent, effort=effort, harness=harness, source=source, target_alias=target_alias
-        )
+        """Takes a `harness`, a `source` and a `target_alias`."""
+        query = convert(choice | {"agent": agent, "effort": effort}, queries.ResolveTarget)
         return (await self.query(query, replies.RuntimeReply, catalog)).runtime
 
     async def history(self, loop: str, *, after: int = 0) -> AsyncIterator[Record[Any]]:

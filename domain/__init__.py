@@ -1,26 +1,12 @@
-"""The rules, with no I/O: they work in a plain script as well as in the service."""
+"""The rules, with no I/O. What is named here loads no eventsourcing, which the aggregates do."""
 
-from ..events import (
-    Caps,
-    CatalogEntry,
-    ChangeError,
-    Definition,
-    DefinitionError,
-    Limits,
-    Mode,
-    Model,
-    ModelOption,
-    RuntimeCatalogError,
-    Sampling,
-    ToolLimits,
-    Transport,
-)
+from ..events.catalog import CatalogEntry, ModelOption
+from ..events.definition import Definition, Mode, ToolLimits
+from ..events.errors import ChangeError, DefinitionError, RuntimeCatalogError
+from ..events.model import Caps, Limits, Model, Sampling, Transport
 from .binding import bind
 from .catalog import ResolvedRuntime, RuntimeCatalog
 from .digests import RuntimeIdentity
-from .fleet import Fleet
-from .loop import Loop
-from .override import Override
 
 __all__ = [
     "Caps",
@@ -28,13 +14,10 @@ __all__ = [
     "ChangeError",
     "Definition",
     "DefinitionError",
-    "Fleet",
     "Limits",
-    "Loop",
     "Mode",
     "Model",
     "ModelOption",
-    "Override",
     "ResolvedRuntime",
     "RuntimeCatalog",
     "RuntimeCatalogError",

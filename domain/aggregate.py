@@ -1,88 +1,73 @@
-"""Joins the public events to the eventsourcing library.
+"""The base of our aggregates, on the eventsourcing library.
 
-The library creates, triggers, collects and replays events, and checks their versions. Its events
-are only envelopes around the public Structs, so each event is defined once, and no class path is
-stored.
+The library creates aggregates, triggers and applies their events, and checks versions. Each of its
+events here is a public Struct with the library's own fields added, so no class path is stored.
 """
 
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, Self, cast
-from uuid import NAMESPACE_URL, UUID, uuid5
+from datetime import datetime
+from typing import Any, Self
 
-from eventsourcing.domain import Aggregate
+from eventsourcing.domain import BaseAggregate, CanInitAggregate, CanMutateAggregate
 from eventsourcing.utils import get_topic
+from msgspec import defstruct
+from msgspec.structs import asdict
 
 from ..events.errors import ChangeError
 from ..events.record import Event, Record
-from ..events.value import now
+from ..events.value import Value, fields_of
+
+_ORIGIN = [("originator_id", str), ("originator_version", int), ("timestamp", datetime)]
+_EVENTS: dict[tuple[type, bool], Any] = {}  # by public Struct, and whether it creates
 
 
-class Journalled(Aggregate):
-    """An aggregate whose state is the fold of its records.
+class Creates(CanInitAggregate[str]):
+    def _as_dict(self: Any) -> dict[str, Any]:
+        return asdict(self)
 
-    Attributes are annotated where they are set: the library would make class-level ones into
-    fields of the first event.
-    """
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+def event(public: type[Value], base: type[CanMutateAggregate[str]], creates: bool = False) -> Any:
+    """The aggregate's event for a public Struct. `base` says how it is applied."""
+    _EVENTS[public, creates] = made = defstruct(
+        public.__name__,
+        [*_ORIGIN, *[("originator_topic", str)] * creates],
+        bases=(public, *[Creates] * creates, base),
+        namespace={"public": public},
+        module=base.__module__,
+        frozen=True,
+        kw_only=True,
+        gc=True,
+    )
+    return made
 
-    @dataclass(frozen=True)
-    class Begun(Aggregate.Created):
-        name: str
-        events: tuple[Event, ...]
 
-        def apply(self, aggregate: Any) -> None:
-            for event in self.events:
-                aggregate._fold(event)
-
-    @dataclass(frozen=True)
-    class Happened(Aggregate.Event):
-        events: tuple[Event, ...]
-
-        def apply(self, aggregate: Any) -> None:
-            aggregate._fold(*self.events)
-
-    @classmethod
-    def resume(cls, name: str, version: int, *events: Event) -> Self:
-        """The aggregate at a version, from the few events that its state there depends on."""
-        snapshot = cls.Begun(
-            originator_id=_id(name),
-            originator_version=version,
-            originator_topic=get_topic(cls),
-            timestamp=now(),
-            name=name,
-            events=events,
-        )
-        return cast(Self, snapshot.mutate(None))
+class Aggregate(BaseAggregate[str]):
+    """Its id is its name. Attributes are annotated where they are set, as the library requires."""
 
     @classmethod
-    def replay(cls, first: Record[Any], *later: Record[Any]) -> Self:
-        """The aggregate after all of its records. The library refuses a gap in their versions."""
-        aggregate = cls.resume(first.subject, first.version, first.data)
-        for record in later:
-            cls.Happened(_id(record.subject), record.version, record.time, (record.data,)).mutate(
-                aggregate
-            )
-        return aggregate
+    def replay(cls, before: Self | None, record: Record[Any]) -> Self:
+        """Applies an aggregate's next record. Old records are never judged by today's rules."""
+        fields = asdict(record.data)
+        if before is None:
+            fields["originator_topic"] = get_topic(cls)
+        replayed: Self = _EVENTS[type(record.data), before is None](
+            **fields,
+            originator_id=record.subject,
+            originator_version=record.version,
+            timestamp=record.time,
+        ).mutate(before)
+        return replayed
 
-    def collect(self) -> Event | None:
-        """What a decision said happened. One decision makes one event at most."""
-        pending = cast("list[Journalled.Happened]", self.collect_events())
-        assert len(pending) <= 1
-        return pending[0].events[0] if pending else None
+    def decided(self) -> Event | None:
+        """What a decision said happened, as it is stored. One decision makes one event at most."""
+        happened = next(iter(self.collect_events()), None)
+        public = getattr(happened, "public", None)
+        return public and public(**fields_of(happened, public))
 
-    @classmethod
-    def _begin(cls, name: str, event: Event) -> Self:
-        return cls._create(cls.Begun, id=_id(name), name=name, events=(event,))
-
-    def _record(self, event: Event) -> None:
-        self.trigger_event(self.Happened, events=(event,))
-
-    def _fold(self, event: Any) -> None:
-        """Takes the event in. It never validates: old records are not judged by new rules."""
-        raise NotImplementedError
+    def __copy__(self) -> Self:
+        """To decide on, since the original must change only once the journal has the record."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__ | {"_pending_events": []}
+        return twin
 
 
 def require_version(name: str, version: int, expected: int | None) -> None:
@@ -90,8 +75,3 @@ def require_version(name: str, version: int, expected: int | None) -> None:
     if expected is not None and expected != version:
         message = f"{name} is at version {version}, not {expected}"
         raise ChangeError("version_conflict", message, field="if_version", version=version)
-
-
-@lru_cache(maxsize=4096)
-def _id(name: str) -> UUID:
-    return uuid5(NAMESPACE_URL, f"/loopsteer/{name}")

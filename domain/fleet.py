@@ -1,33 +1,30 @@
 """All that a loop's decisions read beyond the loop itself: definitions, catalogs and overrides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import copy
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
 from ..events.catalog import HARNESS_MANAGED, CatalogPublished, Runtime, RuntimeChoice
 from ..events.definition import BoundDefinition, Defined
 from ..events.errors import ChangeError, Kind, listed
-from ..events.loop import Pin, Revision
-from ..events.override import Layer, OverrideSet
+from ..events.loop import FromCatalog, Revision
+from ..events.override import CarriedOverride, OverrideSet
 from ..events.record import Record
 from ..events.value import EMPTY
+from .active_override import ActiveOverride
 from .catalog import RuntimeCatalog
-from .layering import refusal_of
+from .effective import refusal_of
 from .menu import CatalogMenu, ManagedMenu, Menu
-from .override import ActiveOverride
-
-T = TypeVar("T")
 
 
 class Fleet:
     def __init__(self, corrupt: Mapping[str, ChangeError] = EMPTY) -> None:
         self.overrides: dict[str, ActiveOverride] = {}  # oldest first
         self._corrupt = corrupt  # by aggregate: those whose latest revision cannot be known
-        self._definitions: dict[str, list[BoundDefinition]] = {}
-        self._published: dict[str, list[CatalogPublished]] = {}
-        self._menus: dict[tuple[Revision, Pin | None], Menu] = {}
+        self._revisions: dict[str, dict[str, list[Any]]] = {"definition": {}, "catalog": {}}
+        self._menus: dict[tuple[Revision, FromCatalog | None], Menu] = {}
 
     def fold(self, record: Record[Any]) -> None:
         """Takes in a record of a definition, a catalog or an override."""
@@ -37,13 +34,14 @@ class Fleet:
         else:
             self.overrides.pop(name, None)
             if isinstance(event, OverrideSet):
-                self.overrides[name] = ActiveOverride.of(record)
+                active = ActiveOverride.named(name, event, record.actor, record.reason)
+                self.overrides[name] = active
 
     def add_revision(self, name: str, event: Defined | CatalogPublished) -> None:
-        if isinstance(event, Defined):
-            self._definitions.setdefault(name, []).append(event.definition)
-        else:
-            self._published.setdefault(name, []).append(event)
+        kind, revision = (
+            ("definition", event.definition) if isinstance(event, Defined) else ("catalog", event)
+        )
+        self._revisions[kind].setdefault(name, []).append(revision)
 
     def supposing(self, override: Record[Any]) -> "Fleet":
         """The fleet as it would be after an override's record, for a dry run."""
@@ -55,18 +53,18 @@ class Fleet:
     def definition(
         self, name: str, revision: int | None = None
     ) -> tuple[Revision, BoundDefinition]:
-        return self._find(self._definitions, "definition", "unknown_definition", name, revision)
+        return self._find("definition", "unknown_definition", name, revision)
 
     def published(
         self, name: str, revision: int | None = None
     ) -> tuple[Revision, CatalogPublished]:
-        return self._find(self._published, "catalog", "unknown_catalog", name, revision)
+        return self._find("catalog", "unknown_catalog", name, revision)
 
     def catalog(self, name: str, revision: int | None = None) -> tuple[Revision, RuntimeCatalog]:
         found, published = self.published(name, revision)
         return found, RuntimeCatalog.stored(published)
 
-    def pin(self, agent: str, choice: RuntimeChoice) -> Pin:
+    def resolve(self, agent: str, choice: RuntimeChoice) -> FromCatalog:
         """Resolves a choice in its catalog's latest revision."""
         revision, catalog = self.catalog(choice.catalog)
         runtime = catalog.resolve(
@@ -85,21 +83,21 @@ class Fleet:
             alias=choice.alias,
             effort=choice.effort,
         )
-        return Pin(
+        return FromCatalog(
             catalog=revision,
             choice=again,
             entry_source=runtime.entry.source,
             runtime=runtime.as_tuple(),
         )
 
-    def pin_again(self, old: Runtime, choice: RuntimeChoice) -> Pin:
+    def resolve_again(self, old: Runtime, choice: RuntimeChoice) -> FromCatalog:
         """A running agent cannot change its credentials, so it gets its source or nothing."""
-        pin = self.pin(old.agent_type, choice)
+        pin = self.resolve(old.agent_type, choice)
         if pin.runtime.source == old.source:
             return pin
-        return self.pin(old.agent_type, replace(choice, source=old.source))
+        return self.resolve(old.agent_type, replace(choice, source=old.source))
 
-    def menu(self, revision: Revision, pin: Pin | None) -> Menu:
+    def menu(self, revision: Revision, pin: FromCatalog | None) -> Menu:
         menu = self._menus.get((revision, pin))
         if menu is None:
             _, definition = self.definition(revision.name, revision.revision)
@@ -113,23 +111,19 @@ class Fleet:
             self._menus[revision, pin] = menu
         return menu
 
-    def layers(self, loop: str, labels: Mapping[str, str], menu: Menu) -> tuple[Layer, ...]:
-        """The overrides that a running loop should carry, oldest first."""
-        return tuple(
-            override.layer
-            for override in self.overrides.values()
-            if override.selects(loop, menu.definition.name, labels)
-            and refusal_of(menu, override.layer) is None
-        )
+    def selecting(
+        self, loop: str, definition: str, labels: Mapping[str, str]
+    ) -> list[CarriedOverride]:
+        """The overrides that are for a running loop, oldest first, even those that it refuses."""
+        return [o.carried for o in self.overrides.values() if o.selects(loop, definition, labels)]
 
-    def _find(
-        self,
-        shelf: Mapping[str, Sequence[T]],
-        what: str,
-        kind: Kind,
-        name: str,
-        revision: int | None,
-    ) -> tuple[Revision, T]:
+    def due(self, loop: str, labels: Mapping[str, str], menu: Menu) -> tuple[CarriedOverride, ...]:
+        """Those of them that it should carry."""
+        selecting = self.selecting(loop, menu.definition.name, labels)
+        return tuple(override for override in selecting if refusal_of(menu, override) is None)
+
+    def _find(self, what: str, kind: Kind, name: str, revision: int | None) -> tuple[Revision, Any]:
+        shelf = self._revisions[what]
         revisions = shelf.get(name, ())
         if revision is not None and 1 <= revision <= len(revisions):
             return Revision(name=name, revision=revision), revisions[revision - 1]

@@ -1,46 +1,55 @@
-"""The Loop aggregate. A decision validates and says what happened; the fold only takes it in."""
+"""The Loop aggregate. A decision validates and says what happened; `apply` only takes it in."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
+from eventsourcing.domain import CanMutateAggregate
 from msgspec.structs import replace
 
+from ..events import loop as public
 from ..events.commands import ChangeEffort, ChangeItem, ChangeMode, ChangeModel, Start
 from ..events.errors import ChangeError, RuntimeCatalogError
-from ..events.loop import (
-    Basis,
-    InferenceChanged,
-    Interrupted,
-    LoopEvent,
-    ModeChanged,
-    OverrideApplied,
-    OverrideRemoved,
-    Pin,
-    Redefined,
-    Revision,
-    Selection,
-    Setting,
-    Started,
-    Status,
-    Stopped,
-    Stopping,
-    require_running,
-)
-from ..events.override import Layer
+from ..events.loop import Basis, FromCatalog, Revision, Selection, Setting, Status, require_running
+from ..events.override import CarriedOverride
 from ..events.value import fields_of
-from .aggregate import Journalled, require_version
+from .aggregate import Aggregate, event, require_version
+from .effective import effective_selection, refusal_of
 from .fleet import Fleet
-from .layering import lay_over, next_step, refusal_of
 from .menu import Menu
 from .selection import select
+from .sweep import Step, steps
 
 
-class Loop(Journalled):
+class Loop(Aggregate):
+    class Event(CanMutateAggregate[str]):
+        def apply(self: Any, loop: "Loop") -> None:
+            """Every event holds the whole setting."""
+            loop.setting, loop.status = self, public.status_after(self)
+            if isinstance(self, Basis):
+                loop.basis = self
+
+    Started = event(public.Started, Event, creates=True)
+    Restarted = event(public.Started, Event)
+    Redefined = event(public.Redefined, Event)
+    ModeChanged = event(public.ModeChanged, Event)
+    InferenceChanged = event(public.InferenceChanged, Event)
+    Interrupted = event(public.Interrupted, Event)
+    OverrideApplied = event(public.OverrideApplied, Event)
+    OverrideRemoved = event(public.OverrideRemoved, Event)
+    Stopping = event(public.Stopping, Event)
+    Stopped = event(public.Stopped, Event)
+
+    def __init__(self) -> None:
+        self.basis: Basis  # its last start or redefinition
+        self.setting: Setting
+        self.status: Status
+
     @classmethod
     def start(cls, fleet: Fleet, name: str, command: Start) -> Self:
         started = _started(fleet, name, command)
         require_version(name, 0, command.if_version)
-        return cls._begin(name, started)
+        return cls._create(cls.Started, id=name, **started)
 
     def start_again(self, fleet: Fleet, command: Start) -> None:
         """An agent sends `start` whenever it boots, so that must never reset its loop."""
@@ -48,17 +57,17 @@ class Loop(Journalled):
         if self.status == "running" and command.definition == definition:
             return
         fleet.definition(command.definition, command.revision)
-        require_running(self.name, self.status)
-        message = f"{self.name} already runs on {definition}; stop it, then restart it"
+        require_running(self.id, self.status)
+        message = f"{self.id} already runs on {definition}; stop it, then restart it"
         raise ChangeError("loop_exists", message, field="definition")
 
     def restart(self, fleet: Fleet, command: Start) -> None:
         if self.status == "running":
-            raise ChangeError("loop_exists", f"{self.name} is running; stop it before a restart")
+            raise ChangeError("loop_exists", f"{self.id} is running; stop it before a restart")
         if self.status == "stopping":
-            require_running(self.name, self.status)
-        require_version(self.name, self.version, command.if_version)
-        self._record(_started(fleet, self.name, command))
+            require_running(self.id, self.status)
+        require_version(self.id, self.version, command.if_version)
+        self.trigger_event(self.Restarted, **_started(fleet, self.id, command))
 
     def change(
         self, fleet: Fleet, batch: Sequence[ChangeItem], if_version: int | None = None
@@ -67,15 +76,15 @@ class Loop(Journalled):
             message = "the batch is empty; give a mode, a model or an effort"
             raise ChangeError("no_changes", message, field="changes")
         self._require(if_version)
-        menu = self._menu(fleet)
+        menu = self.menu(fleet)
         own, chosen = select(menu, self.own, self.setting.chosen, batch)
         if own == self.own and {*self.setting.chosen} <= {*chosen}:
             return  # a mode gives up what was chosen live, even where the values are the same
         setting = _setting(menu, own, chosen, self.setting.overrides)
         if any(isinstance(item, ChangeMode) for item in batch):
-            self._record(ModeChanged(**setting, previous_mode=self.setting.mode))
+            self.trigger_event(self.ModeChanged, **setting, previous_mode=self.setting.mode)
         else:
-            self._record(InferenceChanged(**setting))
+            self.trigger_event(self.InferenceChanged, **setting)
 
     def redefine(
         self,
@@ -88,100 +97,87 @@ class Loop(Journalled):
         self._require(if_version)
         old = self.basis
         definition, _ = fleet.definition(old.definition.name, revision)
-        pin = old.pin and self._pin_again(fleet, old.pin)
+        pin = old.pin and self._resolve_again(fleet, old.pin)
         labels = old.labels if labels is None else labels
         if (definition, pin, labels) != (old.definition, old.pin, old.labels):
-            basis = _basis(fleet, self.name, definition, pin, labels, self._choices())
+            basis = _basis(fleet, self.id, definition, pin, labels, self._choices())
             if not force:
                 self._require_overrides_kept(fleet, fleet.menu(definition, pin), labels)
-            self._record(Redefined(**basis))
+            self.trigger_event(self.Redefined, **basis)
 
     def interrupt(self, turns: Sequence[str], if_version: int | None = None) -> None:
         if self.status == "stopped":
-            require_running(self.name, self.status)
-        require_version(self.name, self.version, if_version)
+            require_running(self.id, self.status)
+        require_version(self.id, self.version, if_version)
         if turns:
-            self._record(Interrupted(**self._unchanged(), turns=tuple(turns), status=self.status))
+            self.trigger_event(
+                self.Interrupted, **self._unchanged(), turns=tuple(turns), status=self.status
+            )
 
     def stop(self, fleet: Fleet, if_version: int | None = None) -> None:
         """Overrides are for running loops, so a loop sheds them here and no revert revisits it."""
         if self.status == "running":
-            require_version(self.name, self.version, if_version)
-            if self.setting.overrides:
-                self._record(Stopping(**self._under(fleet, ())))
-            else:
-                self._record(Stopping(**self._unchanged()))
+            require_version(self.id, self.version, if_version)
+            setting = self._under(fleet, ()) if self.setting.overrides else self._unchanged()
+            self.trigger_event(self.Stopping, **setting)
 
     def finish_stopping(self, open_turns: int) -> None:
         if self.status == "stopping" and not open_turns:
-            self._record(Stopped(**self._unchanged()))
+            self.trigger_event(self.Stopped, **self._unchanged())
 
-    def align(self, fleet: Fleet) -> None:
-        """Takes one step towards the overrides that it should carry."""
-        if self.status != "running":
-            return
+    def next_step(self, fleet: Fleet) -> Step | None:
+        """What it must take on or shed next. A loop whose revision is corrupt cannot be moved."""
         carried = self.setting.overrides
-        step = next_step(carried, fleet.layers(self.name, self.basis.labels, self._menu(fleet)))
-        if step is None:
-            return
-        layer, applied = step
-        others = tuple(other for other in carried if other.name != layer.name)
-        if applied:
-            self._record(
-                OverrideApplied(**self._under(fleet, (*others, layer)), override=layer.name)
-            )
-        else:
-            self._record(OverrideRemoved(**self._under(fleet, others), override=layer.name))
+        if (fleet.overrides or carried) and self.status == "running":
+            with suppress(ChangeError):
+                return next(
+                    steps(carried, fleet.due(self.id, self.basis.labels, self.menu(fleet))), None
+                )
+        return None
+
+    def sweep(self, fleet: Fleet, step: Step) -> None:
+        """Takes the step, if it is still the next."""
+        if step == self.next_step(fleet):
+            setting = self._under(fleet, step.taken(self.setting.overrides))
+            happened = self.OverrideApplied if step.applies else self.OverrideRemoved
+            self.trigger_event(happened, **setting, override=step.override.name)
 
     @property
     def own(self) -> Selection:
         return self.setting.own or self.setting.selection
 
-    def _fold(self, event: LoopEvent) -> None:
-        self.setting: Setting = event
-        match event:
-            case Basis():
-                self.basis: Basis = event
-                self.status: Status = "running"
-            case Interrupted():
-                self.status = event.status
-            case Stopping():
-                self.status = "stopping"
-            case Stopped():
-                self.status = "stopped"
-
     def _require(self, if_version: int | None) -> None:
-        require_running(self.name, self.status)
-        require_version(self.name, self.version, if_version)
+        require_running(self.id, self.status)
+        require_version(self.id, self.version, if_version)
 
     def _require_overrides_kept(self, fleet: Fleet, menu: Menu, labels: Mapping[str, str]) -> None:
         """Or an edit of a file would end a failover or a lockdown, which nobody decided."""
-        for layer in fleet.layers(self.name, labels, self._menu(fleet)):
-            if refusal := refusal_of(menu, layer):
+        for override in fleet.due(self.id, labels, self.menu(fleet)):
+            if refusal := refusal_of(menu, override):
                 message = (
-                    f"{self.name} would lose the override {layer.name}: {refusal}. "
+                    f"{self.id} would lose the override {override.name}: {refusal}. "
                     "Keep what it names until it ends, or use force"
                 )
                 raise ChangeError("override_lost", message, cause=refusal.kind)
 
-    def _menu(self, fleet: Fleet) -> Menu:
+    def menu(self, fleet: Fleet) -> Menu:
         return fleet.menu(self.basis.definition, self.basis.pin)
 
-    def _under(self, fleet: Fleet, layers: tuple[Layer, ...]) -> dict[str, Any]:
-        return _setting(self._menu(fleet), self.own, self.setting.chosen, layers)
+    def _under(self, fleet: Fleet, overrides: tuple[CarriedOverride, ...]) -> dict[str, Any]:
+        return _setting(self.menu(fleet), self.own, self.setting.chosen, overrides)
 
     def _unchanged(self) -> dict[str, Any]:
         return fields_of(self.setting, Setting)
 
-    def _pin_again(self, fleet: Fleet, old: Pin) -> Pin:
+    def _resolve_again(self, fleet: Fleet, old: FromCatalog) -> FromCatalog:
         """What its parent chose may be retired, once a live change has moved the loop off it."""
         choice, chosen = old.choice, self.setting.chosen
         try:
-            return fleet.pin_again(old.runtime, choice)
+            return fleet.resolve_again(old.runtime, choice)
         except RuntimeCatalogError:
             alias = self.own.model_alias if "model" in chosen else choice.alias
             effort = None if "effort" in chosen else choice.effort
-            return fleet.pin_again(old.runtime, replace(choice, alias=alias, effort=effort))
+            return fleet.resolve_again(old.runtime, replace(choice, alias=alias, effort=effort))
 
     def _choices(self) -> list[ChangeItem]:
         """The batch that would make its own selection again: the mode, and what was chosen live."""
@@ -194,18 +190,18 @@ class Loop(Journalled):
         return batch
 
 
-def _started(fleet: Fleet, name: str, command: Start) -> Started:
+def _started(fleet: Fleet, name: str, command: Start) -> dict[str, Any]:
     revision, definition = fleet.definition(command.definition, command.revision)
-    pin = fleet.pin(definition.name, command.runtime) if command.runtime else None
+    pin = fleet.resolve(definition.name, command.runtime) if command.runtime else None
     mode = definition.initial_mode if command.mode is None else command.mode
-    return Started(**_basis(fleet, name, revision, pin, command.labels, [ChangeMode(mode)]))
+    return _basis(fleet, name, revision, pin, command.labels, [ChangeMode(mode)])
 
 
 def _basis(
     fleet: Fleet,
     name: str,
     definition: Revision,
-    pin: Pin | None,
+    pin: FromCatalog | None,
     labels: Mapping[str, str],
     batch: Sequence[ChangeItem],
 ) -> dict[str, Any]:
@@ -215,7 +211,7 @@ def _basis(
     except ChangeError as refusal:
         refusal.index = None  # the caller sent no batch
         raise
-    setting = _setting(menu, own, chosen, fleet.layers(name, labels, menu))
+    setting = _setting(menu, own, chosen, fleet.due(name, labels, menu))
     return setting | {
         "definition": definition,
         "labels": labels,
@@ -225,9 +221,9 @@ def _basis(
 
 
 def _setting(
-    menu: Menu, own: Selection, chosen: tuple[str, ...], layers: tuple[Layer, ...]
+    menu: Menu, own: Selection, chosen: tuple[str, ...], overrides: tuple[CarriedOverride, ...]
 ) -> dict[str, Any]:
-    effective, overridden, _ = lay_over(menu, own, layers)
+    effective, overridden, _ = effective_selection(menu, own, overrides)
     return {
         "mode": effective.mode,
         "model": effective.model,
@@ -236,6 +232,6 @@ def _setting(
         "runtime": menu.runtime(effective),
         "own": None if own == effective else own,
         "chosen": chosen,
-        "overrides": layers,
+        "overrides": overrides,
         "overridden": overridden,
     }

@@ -6,7 +6,7 @@ from functools import cached_property
 from ..events.catalog import Runtime
 from ..events.definition import BoundDefinition
 from ..events.errors import ChangeError, listed, quoted
-from ..events.loop import Pin, Selection
+from ..events.loop import FromCatalog, Selection
 from ..events.model import EFFORTS, NO_EFFORT, Model
 from .catalog import RuntimeCatalog
 from .models import KNOWN_EFFORTS, model_fault
@@ -96,7 +96,9 @@ class Menu:
 class CatalogMenu(Menu):
     """The choices of a loop selected from a catalog: the aliases of its entry and source."""
 
-    def __init__(self, definition: BoundDefinition, catalog: RuntimeCatalog, pin: Pin) -> None:
+    def __init__(
+        self, definition: BoundDefinition, catalog: RuntimeCatalog, pin: FromCatalog
+    ) -> None:
         super().__init__(definition)
         pinned = pin.runtime
         assert pinned.target is not None
@@ -143,7 +145,7 @@ class CatalogMenu(Menu):
 class ManagedMenu(Menu):
     """The choices of a loop whose harness picks the model: only modes."""
 
-    def __init__(self, definition: BoundDefinition, pin: Pin) -> None:
+    def __init__(self, definition: BoundDefinition, pin: FromCatalog) -> None:
         super().__init__(definition)
         self._runtime = pin.runtime
         self.models = {}

@@ -1,18 +1,16 @@
-"""The Override aggregate: a named layer over many loops, until it is reverted or expires."""
+"""The Override aggregate: a mode, model or effort for many loops, until it ends."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime, timedelta
-from hashlib import sha256
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
+from eventsourcing.domain import CanMutateAggregate
 from msgspec.structs import asdict, astuple, replace
 
 from ..events.commands import SetOverride
 from ..events.errors import ChangeError, quoted
 from ..events.model import EFFORTS
 from ..events.override import (
-    Layer,
-    OverrideEvent,
     OverrideExpired,
     OverrideReverted,
     OverrideSet,
@@ -20,70 +18,58 @@ from ..events.override import (
     Parts,
     Terms,
 )
-from ..events.record import Record
-from ..events.selector import as_labels, matches
-from .aggregate import Journalled
-from .layering import refusal_of
-from .menu import Menu
+from ..events.selector import as_labels
+from ..events.value import fields_of
+from .active_override import ActiveOverride, RunningLoop, require_loops_kept
+from .aggregate import Aggregate, event
+from .fleet import Fleet
 from .models import KNOWN_EFFORTS
 
 
-class Override(Journalled):
+class Override(Aggregate):
+    class Event(CanMutateAggregate[str]):
+        def apply(self, override: "Override") -> None:
+            override.terms = self  # type: ignore[assignment]
+
+    Declared = event(OverrideSet, Event, creates=True)
+    DeclaredV2 = event(OverrideSetV2, Event, creates=True)
+    Redeclared = event(OverrideSet, Event)
+    RedeclaredV2 = event(OverrideSetV2, Event)
+    Reverted = event(OverrideReverted, Event)
+    Expired = event(OverrideExpired, Event)
+
+    def __init__(self) -> None:
+        self.terms: Terms
+
     @classmethod
     def declare(cls, name: str, terms: OverrideSet, now: datetime) -> Self:
         _check(terms, now)
-        return cls._begin(name, terms)
+        happened = cls.DeclaredV2 if isinstance(terms, OverrideSetV2) else cls.Declared
+        return cls._create(happened, id=name, **asdict(terms))
 
-    def redeclare(self, terms: OverrideSet, now: datetime, *, newest: bool) -> None:
+    def redeclare(
+        self, fleet: Fleet, terms: OverrideSet, now: datetime, loops: Iterable[RunningLoop]
+    ) -> None:
         """Replaces the terms and makes it the newest, so the same terms can be a change too."""
         _check(terms, now)
-        if not (newest and terms == self.latest):
-            self._record(terms)
+        if self.id in fleet.overrides:
+            require_loops_kept(
+                fleet.overrides[self.id], ActiveOverride.named(self.id, terms), loops
+            )
+        if next(reversed(fleet.overrides), None) != self.id or asdict(terms) != self._terms():
+            happened = self.RedeclaredV2 if isinstance(terms, OverrideSetV2) else self.Redeclared
+            self.trigger_event(happened, **asdict(terms))
 
     def revert(self) -> None:
-        if isinstance(self.latest, OverrideSet):
-            self._record(OverrideReverted(**asdict(self.latest)))
+        if isinstance(self.terms, OverrideSet):
+            self.trigger_event(self.Reverted, **self._terms())
 
     def expire(self, now: datetime) -> None:
-        if isinstance(self.latest, OverrideSet) and is_due(self.latest, now):
-            self._record(OverrideExpired(**asdict(self.latest)))
+        if isinstance(self.terms, OverrideSet) and is_due(self.terms, now):
+            self.trigger_event(self.Expired, **self._terms())
 
-    def _fold(self, event: OverrideEvent) -> None:
-        self.latest: OverrideEvent = event
-
-
-class ActiveOverride(NamedTuple):
-    terms: Terms
-    layer: Layer
-
-    @classmethod
-    def of(cls, record: Record[Any]) -> Self:
-        return cls.named(record.subject, record.data, record.actor, record.reason)
-
-    @classmethod
-    def named(cls, name: str, terms: Terms, author: str = "", reason: str | None = None) -> Self:
-        layer = Layer(
-            name=name,
-            set=terms.set,
-            when_model=terms.when_model,
-            or_models=terms.or_models,
-            author=author,
-            reason=reason,
-        )
-        return cls(terms, layer)
-
-    def selects(self, loop: str, definition: str, labels: Mapping[str, str]) -> bool:
-        percent = self.terms.select.percent
-        return self.is_about(definition, labels) and (
-            percent is None or _share(self.layer.name, loop) < percent
-        )
-
-    def is_about(self, definition: str, labels: Mapping[str, str]) -> bool:
-        """Whether it would select such a loop at 100 percent."""
-        select = self.terms.select
-        return select.definition in (None, definition) and matches(
-            labels, select.labels, select.selector
-        )
+    def _terms(self) -> dict[str, Any]:
+        return fields_of(self.terms, Terms)
 
 
 def terms_of(command: SetOverride, now: datetime) -> OverrideSet:
@@ -105,46 +91,8 @@ def terms_of(command: SetOverride, now: datetime) -> OverrideSet:
     )
 
 
-def require_loops_kept(
-    old: ActiveOverride, new: ActiveOverride, loops: Iterable[tuple[str, Mapping[str, str], Menu]]
-) -> None:
-    """A slip in new terms must not put loops back on what the old ones took them off.
-
-    `loops` are the running ones, each with its labels. Selecting fewer of them is no slip.
-    """
-    if new.layer.effect == old.layer.effect and replace(new.terms.select, percent=None) == replace(
-        old.terms.select, percent=None
-    ):
-        return
-    in_force, any_can, why = False, False, "they select no running loop"
-    for loop, labels, menu in loops:
-        name = menu.definition.name
-        carries = old.selects(loop, name, labels) and not refusal_of(menu, old.layer)
-        in_force = in_force or carries
-        if new.is_about(name, labels):
-            refusal = refusal_of(menu, new.layer)
-            if refusal and carries and new.selects(loop, name, labels):
-                raise _lost(old, f"{loop} could not take them: {refusal}", refusal.kind)
-            any_can, why = any_can or not refusal, str(refusal)
-    if in_force and not any_can:
-        raise _lost(old, why)
-
-
-def _lost(old: ActiveOverride, why: str, cause: str | None = None) -> ChangeError:
-    message = (
-        f"loops would lose the override {old.layer.name} by its new terms, since {why}. "
-        "It keeps its old terms; mend the new ones, or use force"
-    )
-    return ChangeError("override_lost", message, cause=cause)
-
-
 def is_due(terms: Terms, now: datetime) -> bool:
     return terms.expires_at is not None and terms.expires_at <= now
-
-
-def _share(override: str, loop: str) -> float:
-    """Where a loop stands in an override's rollout, from 0 up to 100. It never moves."""
-    return int.from_bytes(sha256(f"{override}/{loop}".encode()).digest()[:4]) / 2**32 * 100
 
 
 def _check(terms: Terms, now: datetime) -> None:

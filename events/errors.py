@@ -1,7 +1,8 @@
 """What can go wrong, as it travels in a reply and as it is raised."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal, Self, get_args
 
 from msgspec.structs import asdict
@@ -12,7 +13,7 @@ from .value import Value, fields_of
 RequestKind = Literal[
     "bad_request", "too_large", "overloaded", "unavailable", "forbidden", "journal_corrupt",
     "journal_replaced", "outcome_unknown", "command_id_reused", "context_done", "version_conflict",
-    "durable_append_failed",
+    "durable_append_failed", "cannot_serve", "check_failed", "empty_export",
 ]
 LoopKind = Literal[
     "unknown_loop", "unknown_definition", "unknown_catalog", "unknown_version", "unknown_turn",
@@ -124,6 +125,16 @@ def error_for(problem: Problem, verb: str) -> LoopsteerError:
         if verb == "catalog" or problem.kind in get_args(CatalogKind):
             return RuntimeCatalogError.of(problem)
     return ChangeError.of(problem)
+
+
+@contextmanager
+def at_place(place: str) -> Iterator[None]:
+    """Puts a file's name, or a place in one, before the message of any error."""
+    try:
+        yield
+    except LoopsteerError as error:
+        error.message = f"{place}: {error.message}"
+        raise
 
 
 def quoted(text: str) -> str:

@@ -1,12 +1,12 @@
 """The events of a loop, and the Handle that they fold into."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, assert_never
 
 from .catalog import Runtime, RuntimeChoice
 from .errors import ChangeError
 from .model import Model
-from .override import Layer
+from .override import CarriedOverride
 from .value import EMPTY, Instant, Value, freeze
 
 Status = Literal["running", "stopping", "stopped"]
@@ -22,7 +22,7 @@ class Revision(Value, frozen=True, kw_only=True):
         return f"{self.name}@{self.revision}"
 
 
-class Pin(Value, frozen=True, kw_only=True):
+class FromCatalog(Value, frozen=True, kw_only=True):
     """Ties a loop to one entry of a catalog."""
 
     catalog: Revision
@@ -44,7 +44,7 @@ class Setting(Selection, frozen=True, kw_only=True):
     runtime: Runtime | None = None
     own: Selection | None = None  # only where overrides make it differ
     chosen: tuple[str, ...] = ()  # "model", "effort": the parts that a live change picked
-    overrides: tuple[Layer, ...] = ()  # oldest first
+    overrides: tuple[CarriedOverride, ...] = ()  # oldest first
     overridden: Mapping[str, str] = EMPTY  # a part, and the override that decides it
 
     def __post_init__(self) -> None:
@@ -63,7 +63,7 @@ class Basis(Setting, frozen=True, kw_only=True):
     definition: Revision
     labels: Mapping[str, str]
     modes: tuple[str, ...]
-    pin: Pin | None = None
+    pin: FromCatalog | None = None
 
     def __post_init__(self) -> None:
         freeze(self, "overridden", "labels")
@@ -117,7 +117,7 @@ class NewerSetting(Setting, frozen=True, kw_only=True):
     definition: Revision | None = None
     labels: Mapping[str, str] | None = None
     modes: tuple[str, ...] | None = None
-    pin: Pin | None = None
+    pin: FromCatalog | None = None
 
     def __post_init__(self) -> None:
         freeze(self, "overridden", "labels")
@@ -171,3 +171,24 @@ def require_running(name: str, status: Status) -> None:
         raise ChangeError("loop_exited", f"{name} is stopped; `start --restart` begins it afresh")
     if status == "stopping":
         raise ChangeError("loop_shutting_down", f"{name} is stopping, once its open turns end")
+
+
+def status_after(event: LoopEvent) -> Status:
+    match event:
+        case (
+            InferenceChanged()
+            | ModeChanged()
+            | Started()
+            | Redefined()
+            | OverrideApplied()
+            | OverrideRemoved()
+        ):
+            return "running"
+        case Interrupted():
+            return event.status
+        case Stopping():
+            return "stopping"
+        case Stopped():
+            return "stopped"
+        case _:
+            assert_never(event)

@@ -41,7 +41,7 @@ class Terms(Value, frozen=True, kw_only=True):
     interrupt: bool = False
 
 
-class Layer(Value, frozen=True, kw_only=True):
+class CarriedOverride(Value, frozen=True, kw_only=True):
     """An override as a loop carries it."""
 
     name: str
@@ -58,7 +58,7 @@ class Layer(Value, frozen=True, kw_only=True):
 
     @property
     def effect(self) -> tuple[object, ...]:
-        """Two layers with the same effect need no record to go from one to the other."""
+        """Two overrides with the same effect need no record to go from one to the other."""
         return self.name, self.set, self.when_model, self.or_models
 
 

@@ -42,6 +42,8 @@ _CLASSES = {name: event for event, name in TYPES.items()}
 _KINDS = {name: name.split(".")[1] for name in _CLASSES}
 _TYPE = re.compile(r"loopsteer\.[a-z_]{1,32}\.[a-z_]{1,64}\.v[1-9][0-9]{0,3}")
 
+_SHARED_FIELDS = "mode", "model", "effort", "model_alias", "runtime", "definition", "modes", "pin"
+
 CONTENT_TYPE = "application/cloudevents+json"
 
 
@@ -120,16 +122,7 @@ def _decode_event(type_name: str, data: bytes) -> Event | loop.NewerSetting | Ne
         return _decode_newer(type_name, data)
     event = msgspec.json.decode(data, type=_CLASSES[type_name])
     if isinstance(event, loop.Basis):  # its labels are often its own, but the rest is not
-        for field in (
-            "mode",
-            "model",
-            "effort",
-            "model_alias",
-            "runtime",
-            "definition",
-            "modes",
-            "pin",
-        ):
+        for field in _SHARED_FIELDS:
             force_setattr(event, field, _first_equal(getattr(event, field)))
     return event
 

@@ -5,6 +5,8 @@ from typing import Any
 from ..events.record import Record
 from ..events.subjects import NAME
 
+_FIRST = ("started", "set", "defined", "published")
+
 
 def break_in_chain(
     record: Record[Any], aggregate: str, version: int, digest: str | None
@@ -18,11 +20,6 @@ def break_in_chain(
         return "its id, type and subject do not name this aggregate and version"
     if version == 0 and (record.kind == "turn" or not NAME.fullmatch(record.subject)):
         return "it names no loop, definition, catalog or override"
-    if (
-        version == 0
-        and record.kind == "loop"
-        and record.action != "started"
-        and not record.is_newer
-    ):
-        return "a loop's first record must be `started`"
+    if version == 0 and not (record.action in _FIRST or record.is_newer):
+        return f"`{record.action}` cannot be the first record of a {record.kind}"
     return None

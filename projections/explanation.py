@@ -5,7 +5,7 @@ from typing import Any
 from ..events.definition import BoundDefinition
 from ..events.loop import Handle, Selection, Setting, Started
 from ..events.model import NO_EFFORT
-from ..events.override import Layer
+from ..events.override import CarriedOverride
 from ..events.record import Record
 from ..events.value import Instant, Value
 from .handle import fold
@@ -24,7 +24,7 @@ class Decision(Value, frozen=True, kw_only=True):
 class Cause(Value, frozen=True, kw_only=True):
     value: Any
     set_by: Decision
-    override: Layer | None = None  # the override that decides it
+    override: CarriedOverride | None = None  # the override that decides it
     chosen_by: Decision | None = None  # if `set_by` only lifted an override: who chose the value
 
 
@@ -54,10 +54,10 @@ class Explanation:
         for part, value in _parts(event.own or event, definition).items():
             if part not in self._own or self._own[part].value != value:
                 self._own[part] = Cause(value=value, set_by=decision)
-        layers = {layer.name: layer for layer in event.overrides}
+        overrides = {override.name: override for override in event.overrides}
         for part, value in _parts(event, definition).items():
             deciding = event.overridden.get(part if part in ("model", "effort") else "mode")
-            override, known = layers.get(deciding or ""), self.causes.get(part)
+            override, known = overrides.get(deciding or ""), self.causes.get(part)
             if known is None or (known.value, known.override) != (value, override):
                 own = self._own[part].set_by
                 chosen_by = own if override is None and own != decision else None

@@ -13,7 +13,7 @@ def export_lines(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
     for number, line in enumerate(lines, 1):
         if number == 1 and b"\0" in line:
             message = "an export must be UTF-8, or that in a file named .gz; this is neither"
-            raise VerificationError(message, kind="bad_request")
+            raise VerificationError("bad_request", message)
         if stored := line.removeprefix(BOM_UTF8).strip():
             yield number, stored
 
@@ -24,7 +24,7 @@ def verified(lines: Iterable[bytes], verifier: Verifier, force: bool) -> Iterato
         yield verifier.add(number, stored)
     if not (verifier.records or verifier.checkpoint or force):
         message = "it has no records; did the export fail? If the journal was empty, use force"
-        raise VerificationError(message, kind="empty_export")
+        raise VerificationError("empty_export", message)
     verifier.finish()
 
 

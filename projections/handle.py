@@ -1,11 +1,10 @@
 """Folds a loop's records into its Handle."""
 
-from typing import Any, assert_never
+from typing import Any
 
 from msgspec.structs import replace
 
-from ..events import loop
-from ..events.loop import Basis, Handle, LoopEvent, NewerSetting, Revision, Status
+from ..events.loop import Basis, Handle, LoopEvent, NewerSetting, Revision, Status, status_after
 from ..events.record import Record
 
 
@@ -19,23 +18,16 @@ def fold(handle: Handle | None, record: Record[LoopEvent | NewerSetting]) -> Han
     if isinstance(event, Basis):
         return handle_of(event, record)
     if isinstance(event, NewerSetting):
-        return _after_newer(handle, record)
-    assert handle is not None
-    return handle_of(handle, record)
-
-
-def _after_newer(before: Handle | None, record: Record[Any]) -> Handle:
-    event: NewerSetting = record.data
-    fixed: Any = replace(
-        event,
-        **{
-            part: getattr(before, part, None)
+        kept = (
+            part
             for part in ("status", "definition", "labels", "modes")
             if getattr(event, part) is None
-        },
-    )
-    catalog = event.pin.catalog if event.pin else before.catalog if before else None
-    return _handle(record, fixed, catalog, fixed.status or "running")
+        )
+        fixed: Any = replace(event, **{part: getattr(handle, part, None) for part in kept})
+        catalog = event.pin.catalog if event.pin else handle.catalog if handle else None
+        return _handle(record, fixed, catalog, fixed.status or "running")
+    assert handle is not None
+    return handle_of(handle, record)
 
 
 def handle_of(fixed: Basis | Handle, record: Record[Any]) -> Handle:
@@ -60,28 +52,7 @@ def _handle(
         model_alias=event.model_alias,
         effort=event.effort,
         runtime=event.runtime,
-        overrides=tuple([layer.name for layer in event.overrides]),
+        overrides=tuple([override.name for override in event.overrides]),
         updated_at=record.time,
         updated_by=record.actor,
     )
-
-
-def status_after(event: LoopEvent) -> Status:
-    match event:
-        case (
-            loop.InferenceChanged()
-            | loop.ModeChanged()
-            | loop.Started()
-            | loop.Redefined()
-            | loop.OverrideApplied()
-            | loop.OverrideRemoved()
-        ):
-            return "running"
-        case loop.Interrupted():
-            return event.status
-        case loop.Stopping():
-            return "stopping"
-        case loop.Stopped():
-            return "stopped"
-        case _:
-            assert_never(event)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from ..events.errors import LoopsteerError
 from ..events.record import Record, UnreadableRecord, decode_record, digest
 from ..events.value import Count, Instant, Value, now
 from .chain import break_in_chain
@@ -22,18 +23,14 @@ class Checkpoint(Value, frozen=True, kw_only=True):
     taken_at: Instant
 
 
-class VerificationError(Exception):
-    def __init__(
-        self,
-        message: str,
-        place: int | None = None,
-        aggregate: str | None = None,
-        kind: str = "journal_corrupt",
-    ) -> None:
-        super().__init__(message)
-        self.kind = kind
-        self.place = place
-        self.aggregate = aggregate
+class VerificationError(LoopsteerError):
+    """`position` is the place of the first fault, and `field` its aggregate, if known."""
+
+
+def _corrupt(
+    message: str, place: int | None = None, aggregate: str | None = None
+) -> VerificationError:
+    return VerificationError("journal_corrupt", message, position=place, field=aggregate)
 
 
 class Verifier:
@@ -60,17 +57,17 @@ class Verifier:
                 aggregate = named[1].decode()
             of = f" ({aggregate})" if aggregate else ""
             message = f"{where}{of} is cut off, or is no loopsteer record in UTF-8: {error}"
-            raise VerificationError(message, place, aggregate) from None
+            raise _corrupt(message, place, aggregate) from None
         if record.kind == "turn":
             message = (
                 f"{where} is a turn record; those have no chain, and are not part of the journal"
             )
-            raise VerificationError(message, place)
+            raise _corrupt(message, place)
         aggregate = aggregate or record.aggregate
         version, previous, previous_place = self._last.get(aggregate, (0, None, 0))
         if why := break_in_chain(record, aggregate, version, previous):
             before = f" (version {version} is at {self._unit} {previous_place})" if version else ""
-            raise VerificationError(f"{where}, {aggregate}: {why}{before}", place, aggregate)
+            raise _corrupt(f"{where}, {aggregate}: {why}{before}", place, aggregate)
         self._last[aggregate] = record.version, digest(stored), place
         self._running.update(stored + b"\n")
         self.records += 1
@@ -82,7 +79,7 @@ class Verifier:
     def finish(self) -> Checkpoint:
         """Checks that the checkpoint was reached, and returns one for all that was added."""
         if self.checkpoint and self.records < self.checkpoint.records:
-            raise VerificationError(
+            raise _corrupt(
                 f"there are {self.records:,} records, but the checkpoint covers "
                 f"{self.checkpoint.records:,}: the end was cut, or records were removed"
             )
@@ -95,7 +92,7 @@ class Verifier:
 
     def _compare(self, checkpoint: Checkpoint, where: str) -> None:
         if checkpoint.digest != self._running.hexdigest():
-            raise VerificationError(
+            raise _corrupt(
                 f"the {self.records:,} records up to {where} are not the ones in the "
                 "checkpoint. Their "
                 "chains hold, so an aggregate's last record was changed, or an aggregate was "

@@ -4,33 +4,35 @@ import asyncio
 import logging
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from typing import get_args
 
-from ..client.endpoint import Endpoint
-from ..client.link import Link
 from ..events import commands, queries
 from ..events.subjects import Subjects
-from .broker import Broker
-from .chores import Chores
-from .clock import now, skew
-from .condition import Condition
-from .fleet_commands import FleetCommands
-from .health import serve_health
-from .intake import BUDGET, Intake
-from .journal import Journal
-from .loop_commands import LoopCommands
-from .metrics import Metrics
-from .record_queries import RecordQueries
-from .roster import Roster
-from .setup import CannotServe, prepare, server_fault
-from .steward import Steward
-from .storage import Storage
-from .stream import Stream
-from .survey import Surveyor
-from .sweeper import Sweeper
-from .turn_commands import TurnCommands
-from .turn_log import TurnLog
-from .view_queries import ViewQueries
-from .writer import Writer
+from ..transport.endpoint import Endpoint
+from ..transport.link import Link
+from .api.broker import Broker
+from .api.condition import Condition
+from .api.health import serving_health
+from .api.intake import BUDGET, Intake
+from .api.roster import Roster
+from .background.sweeper import Sweeper
+from .background.timers import Timers
+from .commands.fleet import FleetCommands
+from .commands.loops import LoopCommand, LoopCommands
+from .commands.turns import TurnCommands
+from .jetstream.clock import skew
+from .jetstream.setup import CannotServe, prepare, server_fault
+from .jetstream.storage import Storage
+from .jetstream.stream import Stream
+from .queries.records import RecordQueries
+from .queries.views import ViewQueries
+from .state.journal_view import JournalView
+from .state.override_progress import OverrideProgress
+from .state.turns_view import TurnsView
+from .telemetry.metrics import Metrics
+from .writing.follow_ups import FollowUps
+from .writing.turn_writer import TurnWriter
+from .writing.writer import Writer
 
 log = logging.getLogger("loopsteer")
 
@@ -52,22 +54,24 @@ class Replica:
     ) -> None:
         self.metrics = Metrics()
         self._link = link
-        self._journal = journal = Journal(journal_stream, subjects)
-        self._turns = turns = TurnLog(turns_stream, subjects, Storage(journal_stream, turns_stream))
+        self._journal = journal = JournalView(journal_stream, subjects)
+        self._turns = turns = TurnsView(
+            turns_stream, subjects, Storage(journal_stream, turns_stream)
+        )
         self.condition = Condition(link, journal, turns)
         self._roster = Roster(link, subjects, self.condition)
-        writer, steward = Writer(journal, self.metrics), Steward(journal, turns)
-        surveyor = Surveyor(journal, turns, steward)
-        self._sweeper = Sweeper(journal, turns, writer, steward)
-        self._chores = Chores(journal, turns, writer, steward, self._sweeper)
-        on_loops = LoopCommands(journal, turns, writer, steward)
-        on_turns = TurnCommands(journal, turns, writer, steward)
-        on_fleet = FleetCommands(journal, writer, self._sweeper, surveyor)
-        views, records = ViewQueries(journal, turns, surveyor), RecordQueries(journal, turns)
+        writer, follow_ups = Writer(journal, self.metrics), FollowUps(journal, turns)
+        progress = OverrideProgress(journal, turns)
+        self._sweeper = Sweeper(journal, turns, progress, writer, follow_ups)
+        self._timers = Timers(journal, turns, writer, follow_ups)
+        on_loops = LoopCommands(journal, turns, writer, follow_ups)
+        on_turns = TurnCommands(journal, turns, writer, follow_ups, TurnWriter(turns, subjects))
+        on_fleet = FleetCommands(journal, writer, progress)
+        views, records = ViewQueries(journal, turns, progress), RecordQueries(journal, turns)
         self._intake = Intake(
             link,
             subjects,
-            journal.follower,
+            journal.tail,
             self.condition,
             self.metrics,
             commands={
@@ -75,13 +79,7 @@ class Replica:
                 commands.PublishCatalog: on_fleet.publish_catalog,
                 commands.SetOverride: on_fleet.override,
                 commands.Revert: on_fleet.revert,
-                commands.Start: on_loops.carry_out,
-                commands.Restart: on_loops.carry_out,
-                commands.SetMode: on_loops.carry_out,
-                commands.Change: on_loops.carry_out,
-                commands.Redefine: on_loops.carry_out,
-                commands.Stop: on_loops.carry_out,
-                commands.Interrupt: on_loops.carry_out,
+                **dict.fromkeys(get_args(LoopCommand), on_loops.carry_out),
                 commands.TurnStart: on_turns.start,
                 commands.TurnRenew: on_turns.renew,
                 commands.TurnEnd: on_turns.end,
@@ -94,12 +92,12 @@ class Replica:
                 queries.GetCatalog: views.catalog,
                 queries.Resolve: views.resolve,
                 queries.ResolveTarget: views.resolve_target,
-                queries.ListTurns: views.turns,
+                queries.ListTurns: views.list_turns,
                 queries.GetOverride: views.override,
                 queries.ListOverrides: views.overrides,
                 queries.GetHistory: records.history,
-                queries.GetJournal: records.journal,
-                queries.GetTurnJournal: records.turn_journal,
+                queries.GetJournal: records.all_records,
+                queries.GetTurnJournal: records.turn_records,
                 queries.GetStatus: self._roster.status,
             },
         )
@@ -110,8 +108,8 @@ class Replica:
         """Serves until `stop` is set, and then answers all that it has received."""
         async with asyncio.TaskGroup() as group:
             work = [
-                self._journal.follower.run(),
-                self._turns.follower.run(),
+                self._journal.tail.run(),
+                self._turns.tail.run(),
                 self._work(ready),
                 self._guard(),
             ]
@@ -132,38 +130,28 @@ class Replica:
 
     async def _work(self, ready: asyncio.Event) -> None:
         # Twice, since the first wait can be long, and the journal grows meanwhile.
-        for follower in (self._journal.follower, self._turns.follower) * 2:
-            await follower.caught_up()
+        for tail in (self._journal.tail, self._turns.tail) * 2:
+            await tail.caught_up()
         await self._turns.storage.measure()
         await self._broker.take_requests()
         with suppress(TimeoutError):
             await self._link.nats.flush()
         self.condition.serving = True
-        log.info("ready", extra={"fields": {"position": self._journal.follower.position}})
+        log.info("ready", extra={"fields": {"position": self._journal.tail.position}})
         ready.set()
-        await asyncio.gather(self._sweeper.run(), self._chores.run(), self._turns.storage.run())
+        await asyncio.gather(self._sweeper.run(), self._timers.run(), self._turns.storage.run())
 
     async def _guard(self) -> None:
         await self._link.closed.wait()
         raise CannotServe(self._link.why_closed)
 
     def _add_gauges(self) -> None:
-        journal, follower, gauge = self._journal, self._journal.follower, self.metrics.gauge
-        gauge(
-            "projection_lag_records",
-            "Records in the journal that this replica has not folded yet",
-            lambda: max(follower.head - follower.position, 0),
-        )
-        gauge(
-            "open_turns",
-            "Turns whose lease has not lapsed",
-            lambda: sum(len(turns) for _, turns in self._turns.book.all_open(now())),
-        )
-        gauge("journal_position", "The last record folded", lambda: follower.position)
+        journal, tail, gauge = self._journal, self._journal.tail, self.metrics.gauge
+        gauge("projection_lag_records", "Not folded yet", lambda: max(tail.head - tail.position, 0))
+        gauge("open_turns", "Turns whose lease has not lapsed", lambda: len(self._turns.book))
+        gauge("journal_position", "The last record folded", lambda: tail.position)
         gauge("active_overrides", "Overrides in force", lambda: len(journal.fleet.overrides))
-        gauge(
-            "corrupt_aggregates", "Aggregates stopped by a bad record", lambda: len(journal.corrupt)
-        )
+        gauge("corrupt_aggregates", "Stopped by a bad record", lambda: len(journal.corrupt))
         gauge("ready", "1 while /readyz answers 200", lambda: not self.condition.not_ready())
         storage = self._turns.storage
         gauge("journal_full_ratio", "At 1, commands are refused", lambda: storage.journal_fullness)
@@ -187,19 +175,15 @@ async def serve(settings: Settings, ready: asyncio.Event, stop: asyncio.Event) -
         )
         replica = Replica(link, settings.subjects, *streams)
         if settings.http:
-            stack.callback(
-                (
-                    await serve_health(*settings.http, replica.condition.not_ready, replica.metrics)
-                ).close
+            await stack.enter_async_context(
+                serving_health(*settings.http, replica.condition, replica.metrics)
             )
         try:
             await replica.run(ready, stop)
         except ExceptionGroup as failures:
-            if link.closed.is_set():
-                raise CannotServe(link.why_closed) from None
-            if fatal := failures.subgroup(CannotServe):
-                raise _first(fatal) from None
-            raise
+            raise (
+                CannotServe(link.why_closed) if link.closed.is_set() else _first(failures)
+            ) from None
 
 
 def _first(error: BaseException) -> BaseException:

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from loopsteer.client import connect
-from loopsteer.client.endpoint import Endpoint
 from loopsteer.events.subjects import Subjects
+from loopsteer.services.jetstream.setup import journal_config
 from loopsteer.services.replica import Settings, serve
-from loopsteer.services.setup import journal_config
+from loopsteer.transport.endpoint import Endpoint
 from tests.harness.processes import Nats, loopsteer
 from tests.harness.samples import ASSISTANT
 

@@ -13,8 +13,8 @@ from contextvars import Context, ContextVar, copy_context
 from types import FrameType
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
-from ..frames import callers, enclosing_generator
-from ..tool_budget import lent_slot
+from ..turns.budget import lent_slot
+from ..turns.frames import callers, enclosing_generator
 
 if TYPE_CHECKING:
     from .governed import Governed

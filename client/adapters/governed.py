@@ -10,8 +10,8 @@ from typing import Any
 
 import httpx2
 
-from ..tool_budget import ToolNotAllowed
-from ..turn import Turn
+from ..turns.budget import ToolNotAllowed
+from ..turns.turn import Turn
 from .provider import CannotEnforce, Provider
 
 _PLAIN_HEADERS = re.compile(

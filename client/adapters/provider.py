@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from ...events.errors import listed, quoted
 from ...events.model import LOOPBACK, NO_EFFORT, Model
-from ..turn import Turn
+from ..turns.turn import Turn
 from .credentials import ANTHROPIC, OPENAI, Environment, same_endpoint
 
 Api = Literal["chat", "responses", "anthropic"]
@@ -92,12 +92,8 @@ class Provider:
         if self.api == "anthropic":
             thinking = (body.get("thinking") or {}).get("type")
             effort = (body.get("output_config") or {}).get("effort")
-            found = (
-                effort
-                if thinking == "adaptive"
-                else NO_EFFORT
-                if thinking == "disabled"
-                else thinking or effort
+            found = {"adaptive": effort, "disabled": NO_EFFORT}.get(
+                thinking or "", thinking or effort
             )
         else:
             found = body.get("reasoning_effort") or (body.get("reasoning") or {}).get("effort")

@@ -24,7 +24,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_core import to_json
 
 from ...events.model import NO_EFFORT
-from ..tool_budget import ToolNotAllowed
+from ..turns.budget import ToolNotAllowed
 from .belonging import current_block, known_to_context
 from .frameworks import reach_every_run
 from .governed import Governed

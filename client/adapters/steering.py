@@ -5,9 +5,9 @@ from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanage
 from typing import Any, ClassVar
 
 from ..controller import Controller
-from ..tool_budget import ToolLimitExceeded
-from ..turn import Turn
-from ..turn_block import when_interrupted
+from ..turns.block import when_interrupted
+from ..turns.budget import ToolLimitExceeded
+from ..turns.turn import Turn
 from .belonging import inside
 from .governed import Governed
 from .provider import CannotEnforce

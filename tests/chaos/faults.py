@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from functools import partial
 
-from loopsteer.services.stream import TRANSIENT, Stream
+from loopsteer.services.jetstream.stream import TRANSIENT, Stream
 from tests.harness.processes import lose_tail, skewed
 from tests.harness.waiting import until
 

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import AsyncExitStack, suppress
 from itertools import cycle, islice
 
-from loopsteer.client.link import Link
+from loopsteer.transport.link import Link
 from tests.chaos.faults import KINDS, healthy_leader, inflict
 from tests.chaos.history import violations
 from tests.chaos.load import Load

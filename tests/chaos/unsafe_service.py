@@ -3,8 +3,8 @@
 import sys
 
 from loopsteer.cli.app import main
-from loopsteer.services import leader
-from loopsteer.services.stream import Stream
+from loopsteer.services.jetstream import leader
+from loopsteer.services.jetstream.stream import Stream
 
 safeguard = sys.argv.pop(1)
 if safeguard == "quorum":

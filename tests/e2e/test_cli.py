@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from loopsteer.cli.running import SAMPLE
+from loopsteer.cli.commands.running import SAMPLE
 from tests.harness.processes import LOOPSTEER, ROOT, Nats, Process, free_port, loopsteer
 from tests.harness.waiting import stuck, until
 
@@ -276,7 +276,8 @@ def test_a_table_keeps_within_a_narrow_terminal(loopsteer_server):
 
 def test_looking_at_a_loop_imports_neither_the_rules_nor_the_service():
     check = (
-        "import sys, loopsteer.cli.app, loopsteer.cli.views; sys.exit(bool({'eventsourcing', "
+        "import sys, loopsteer.cli.app, loopsteer.cli.commands.views; "
+        "sys.exit(bool({'eventsourcing', "
         "'faststream'} & {*sys.modules}))"
     )
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0

@@ -9,11 +9,11 @@ import nats
 import nats.errors
 import pytest
 
-from loopsteer.cli.running import SAMPLE
+from loopsteer.cli.commands.running import SAMPLE
 from loopsteer.client import ChangeModel, Unavailable
-from loopsteer.client.link import Link
 from loopsteer.events.subjects import Subjects
-from loopsteer.services import setup
+from loopsteer.services.jetstream import setup
+from loopsteer.transport.link import Link
 from tests.harness.cluster import COMPOSE, Cluster
 from tests.harness.processes import ROOT, clean_environment, start_together
 from tests.harness.waiting import collect, refused, until

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from examples.outage.switch import switch
-from loopsteer.cli.running import SAMPLE
+from loopsteer.cli.commands.running import SAMPLE
 from tests.harness.processes import ROOT, Process, free_port
 from tests.harness.waiting import until
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from loopsteer.services.local_server import find_program
+from loopsteer.services.admin.local_server import find_program
 from tests.harness.processes import ROOT, Process, clean_environment, free_port
 
 

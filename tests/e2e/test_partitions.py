@@ -9,7 +9,7 @@ import nats
 import nats.errors
 import pytest
 
-from loopsteer.client.link import Link
+from loopsteer.transport.link import Link
 from tests.chaos.faults import healthy_leader
 from tests.harness.cluster import Cluster
 from tests.harness.probes import doctor_says, logged

@@ -221,7 +221,7 @@ async def test_an_override_reaches_10_000_loops_once_each_through_a_kill(nats, r
     await sweep.aclose()
     for replica in replicas:
         await asyncio.to_thread(replica.start)
-    await collect(steer.override_progress("inc"))
+    await steer.await_override("inc")
     untouched = {("dev", "balanced", "medium", 1): 2000}
     assert await state() == untouched | {("prod", "backup", "low", 2): 8000}
 

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
+from loopsteer.cli.commands.running import SAMPLE
 from loopsteer.cli.fleet_file import load
-from loopsteer.cli.running import SAMPLE
 from loopsteer.client import ChangeError
 from loopsteer.events import limits
 from tests.harness.processes import ROOT, loopsteer

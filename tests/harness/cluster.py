@@ -9,8 +9,8 @@ from contextlib import closing
 import yaml
 
 from loopsteer.client import connect
-from loopsteer.client.endpoint import Endpoint
-from loopsteer.services.local_server import find_program
+from loopsteer.services.admin.local_server import find_program
+from loopsteer.transport.endpoint import Endpoint
 from tests.harness.network import Network
 from tests.harness.processes import (
     LOOPSTEER,

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from loopsteer.services.local_server import find_program
+from loopsteer.services.admin.local_server import find_program
 
 ROOT = Path(__file__).parents[2]
 LOOPSTEER = (sys.executable, "-m", "loopsteer.cli")

@@ -1,15 +1,23 @@
 """The rules without a server: decisions go through the JSON codec, as in the journal."""
 
 from collections import defaultdict
+from functools import reduce
 
-from loopsteer.domain import Fleet, Loop, RuntimeCatalog
+from loopsteer.domain import RuntimeCatalog
 from loopsteer.domain.binding import define
+from loopsteer.domain.fleet import Fleet
+from loopsteer.domain.loop import Loop
 from loopsteer.events import decode_record
 from loopsteer.events.commands import Start
 from loopsteer.events.record import TYPES, digest, encode
+from loopsteer.events.subjects import Subjects
 from loopsteer.events.value import now
 from loopsteer.projections import fold
-from loopsteer.services.stamp import Stamp
+from loopsteer.services.writing.command_context import CommandContext
+
+
+def replayed(kind, records):
+    return reduce(kind.replay, records, None)
 
 
 class World:
@@ -27,16 +35,11 @@ class World:
         kind = TYPES[type(event)].split(".")[1]
         aggregate = f"{kind}.{name}"
         version = len(self.records[aggregate]) + 1
-        stamp = Stamp(
+        context = CommandContext(
             actor="ana", reason="because", command_id=str(len(self.lines)), command_hash="0"
         )
-        place = {
-            "id": f"{aggregate}.{version}",
-            "source": "/loopsteer",
-            "subject": name,
-            "version": version,
-        }
-        stored = encode(stamp.record(event, **place, time=now(), prev=self._digests.get(aggregate)))
+        id, prev = f"{aggregate}.{version}", self._digests.get(aggregate)
+        stored = encode(context.record(event, Subjects(), id, version, now(), prev))
         self._digests[aggregate] = digest(stored)
         self.lines.append(stored)
         self.records[aggregate].append(record := decode_record(stored))
@@ -58,7 +61,7 @@ class World:
         return self.handles[name]
 
     def commit(self, name):
-        event = self.loops[name].collect()
+        event = self.loops[name].decided()
         return event and self.journal(name, event)
 
     def change(self, *batch, name="a"):
@@ -71,6 +74,6 @@ class World:
 
     def sweep(self):
         for name, loop in self.loops.items():
-            loop.align(self.fleet)
-            while self.commit(name):
-                loop.align(self.fleet)
+            while step := loop.next_step(self.fleet):
+                loop.sweep(self.fleet, step)
+                self.commit(name)

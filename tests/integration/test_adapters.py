@@ -6,12 +6,7 @@ import json
 import agents
 import pytest
 
-from loopsteer.client import (
-    ChangeEffort,
-    ChangeModel,
-    ToolLimitExceeded,
-    TurnInterrupted,
-)
+from loopsteer.client import ChangeEffort, ChangeModel, ToolLimitExceeded, TurnInterrupted
 from loopsteer.client.adapters import CannotEnforce
 from loopsteer.client.adapters.provider import Provider
 from loopsteer.events import EFFORTS

@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from loopsteer.client import ChangeEffort, ChangeModel
-from loopsteer.services.setup import RESTORING, CannotServe
+from loopsteer.services.jetstream.setup import RESTORING, CannotServe
 from tests.harness.processes import Nats
 from tests.harness.samples import ASSISTANT, numbered
 from tests.harness.waiting import collect, in_parallel, refused

@@ -7,7 +7,7 @@ import pytest
 from loopsteer.client import ChangeModel, Definition, Mode
 from loopsteer.domain import Sampling
 from loopsteer.events.value import now
-from loopsteer.services import intake
+from loopsteer.services.api import intake
 from tests.harness.samples import FAST
 from tests.harness.waiting import refused, until
 

@@ -1,7 +1,7 @@
-from loopsteer.client.endpoint import Endpoint
-from loopsteer.client.link import Link
-from loopsteer.services import consumer
-from loopsteer.services.stream import Stream
+from loopsteer.services.jetstream import consumer
+from loopsteer.services.jetstream.stream import Stream
+from loopsteer.transport.endpoint import Endpoint
+from loopsteer.transport.link import Link
 from tests.harness.waiting import until
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from loopsteer.cli.running import SAMPLE
+from loopsteer.cli.commands.running import SAMPLE
 from loopsteer.client import ChangeError, ChangeModel
 from loopsteer.projections import VerificationError, replay
 from tests.harness.processes import loopsteer
@@ -125,7 +125,7 @@ async def test_force_passes_a_guard_and_is_recorded(interfaces, interface, case)
     (steer, all_three), (verb, options, _) = interfaces, case
     error = await getattr(all_three[interface], verb)(**options, force=True)
     assert error is None or error["kind"] == "invalid_model"  # the command line's word on the loop
-    await collect(steer.override_progress("inc"))
+    await steer.await_override("inc")
     assert (await steer.handle("a")).model_alias == "balanced"
     assert sum(entry.record.force for entry in await collect(steer.journal())) == 1
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from loopsteer.events.value import now
-from loopsteer.services.setup import CannotServe
+from loopsteer.services.jetstream.setup import CannotServe
 from tests.harness.proxy import Proxy
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect, refused, until

@@ -9,7 +9,7 @@ import nkeys
 import pytest
 import trustme
 
-from loopsteer.cli.running import SAMPLE
+from loopsteer.cli.commands.running import SAMPLE
 from loopsteer.client import connect
 from tests.harness.processes import Nats, Service, free_port, loopsteer
 from tests.harness.waiting import refused

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from loopsteer.events.commands import COMMANDS
 from loopsteer.events.queries import QUERIES
-from loopsteer.services.logs import JsonFormatter
+from loopsteer.services.telemetry.logs import JsonFormatter
 from tests.harness.probes import get
 from tests.harness.processes import ROOT, Nats, Service, free_port
 from tests.harness.samples import ASSISTANT, GATEWAY

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from loopsteer.client import ChangeEffort, ChangeModel, NotAdopted, RuntimeChoice, TurnInterrupted
 from loopsteer.events.value import now
-from loopsteer.services.sweeper import Sweeper
+from loopsteer.services.background.sweeper import Sweeper
 from tests.harness import override_model as model
 from tests.harness.proxy import Proxy
 from tests.harness.samples import ASSISTANT, BALANCED, GATEWAY, MANAGED, WORKER
@@ -165,9 +165,7 @@ async def test_a_resend_waits_for_and_interrupts_the_turns_that_it_outdates(stee
         await steer.override("cheap", all=True, model="fast", wait=30)
     turn, terms = await stuck(loop), {"all": True, "model": "backup", **resent}
     await steer.override("inc", **terms)
-    async for page in steer.override_progress("inc"):
-        if not page.override.sweeping:
-            break
+    page = await steer.await_override("inc", done=lambda report: not report.sweeping)
     assert (page.in_turn, page.override.adopted) == (("a",), 0)
     await steer.override("inc", **terms, interrupt=True, wait=30)
     with pytest.raises(TurnInterrupted):

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from loopsteer.client import TurnInterrupted
-from loopsteer.client.turn_block import when_interrupted
+from loopsteer.client.turns.block import when_interrupted
 
 fetchers = pytest.mark.parametrize(
     "fetch",

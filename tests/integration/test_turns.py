@@ -3,15 +3,9 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from loopsteer.client import (
-    ChangeEffort,
-    ChangeError,
-    NotAdopted,
-    TurnInterrupted,
-    Unavailable,
-    outbox,
-)
-from loopsteer.projections import turns as book
+from loopsteer.client import ChangeEffort, ChangeError, NotAdopted, TurnInterrupted, Unavailable
+from loopsteer.client.turns import outbox
+from loopsteer.domain import turn_book as book
 from tests.harness.proxy import Proxy
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect, refused, stuck, until

@@ -1,6 +1,7 @@
 """The rules that are loopsteer's own, the differences from the looprig harness among them."""
 
 import pickle
+from copy import copy
 
 import pytest
 from msgspec.structs import replace
@@ -9,7 +10,6 @@ from loopsteer.client import ChangeEffort, ChangeMode, ChangeModel
 from loopsteer.domain import (
     Caps,
     Definition,
-    Loop,
     Mode,
     Model,
     RuntimeCatalog,
@@ -18,12 +18,13 @@ from loopsteer.domain import (
     bind,
 )
 from loopsteer.domain.binding import define
+from loopsteer.domain.loop import Loop
 from loopsteer.events import ModeChanged
 from loopsteer.events.commands import Start
 from loopsteer.events.record import encode
 from tests.harness.samples import ASSISTANT, BACKUP, BALANCED, FAST, GATEWAY
 from tests.harness.waiting import refused
-from tests.harness.world import World
+from tests.harness.world import World, replayed
 
 
 @pytest.fixture
@@ -144,7 +145,7 @@ def test_a_replay_restores_every_field_of_a_changed_model(world):
         provider="acme", name="x", origin="catalog", caps=Caps(tools=True), sampling=sampling
     )
     world.change(ChangeModel(model))
-    assert Loop.replay(*world.records["loop.a"]).own.model == model
+    assert replayed(Loop, world.records["loop.a"]).own.model == model
 
 
 def test_a_replay_refuses_a_gap(world):
@@ -152,14 +153,21 @@ def test_a_replay_refuses_a_gap(world):
     world.change(ChangeEffort("high"))
     first, _, third = world.records["loop.a"]
     with pytest.raises(Exception, match=r"\(3, 2\)"):
-        Loop.replay(first, third)
+        replayed(Loop, [first, third])
+
+
+def test_a_decision_on_a_copy_leaves_the_replayed_loop_as_it_was(world):
+    loop = replayed(Loop, world.records["loop.a"])
+    (deciding := copy(loop)).change(world.fleet, [ChangeEffort("low")])
+    assert [type(event) for event in deciding.pending_events] == [Loop.InferenceChanged]
+    assert (loop.version, loop.setting.effort, loop.pending_events) == (1, "medium", [])
 
 
 def test_start_never_resets_a_running_loop(world):
     world.define(Definition(name="other", model=FAST))
     loop = world.loops["a"]
     loop.start_again(world.fleet, Start(definition="assistant", mode="nope", revision=9))
-    assert loop.collect() is None
+    assert loop.decided() is None
     with refused("loop_exists"):
         loop.start_again(world.fleet, Start(definition="other"))
     with refused("loop_exists"):

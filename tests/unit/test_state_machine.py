@@ -5,16 +5,17 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from loopsteer.client import ChangeError
-from loopsteer.domain import Loop, Override
+from loopsteer.domain.loop import Loop
+from loopsteer.domain.override import Override
 from loopsteer.events import EFFORTS, OverrideSet
 from loopsteer.events.commands import Start, WireItem
-from loopsteer.events.loop import Basis
+from loopsteer.events.loop import Basis, Setting
 from loopsteer.events.override import Parts, Select
-from loopsteer.events.value import now
+from loopsteer.events.value import fields_of, now
 from loopsteer.projections import Verifier
 from tests.harness import override_model as model
 from tests.harness.samples import ASSISTANT
-from tests.harness.world import World
+from tests.harness.world import World, replayed
 
 LOOPS, OVERRIDES, ENVS = (
     st.sampled_from("ab"),
@@ -28,6 +29,10 @@ ITEMS = st.one_of(
     st.tuples(st.just("effort"), st.sampled_from(EFFORTS)),
 )
 FIRST = ("work", "balanced", "medium")
+
+
+def state_of(loop):
+    return loop.version, loop.status, fields_of(loop.basis, Basis), fields_of(loop.setting, Setting)
 
 
 class Steering(RuleBasedStateMachine):
@@ -85,7 +90,7 @@ class Steering(RuleBasedStateMachine):
         select = Select(all=True, labels={"env": env} if env else {})
         when_model = when_model if parts.model else None
         terms = OverrideSet(select=select, set=parts, when_model=when_model)
-        self.world.journal(name, Override.declare(name, terms, now()).collect())
+        self.world.journal(name, Override.declare(name, terms, now()).decided())
         self.active.pop(name, None)
         self.active[name] = {
             "env": env,
@@ -99,26 +104,16 @@ class Steering(RuleBasedStateMachine):
     @rule(name=OVERRIDES)
     def revert(self, name):
         if self.active.pop(name, None):
-            override = Override.replay(*self.world.records[f"override.{name}"])
+            override = replayed(Override, self.world.records[f"override.{name}"])
             override.revert()
-            self.world.journal(name, override.collect())
+            self.world.journal(name, override.decided())
             self.world.sweep()
 
     @invariant()
     def all_agree(self):
         for name, loop in self.world.loops.items():
             records, handle = self.world.records[f"loop.{name}"], self.world.handles[name]
-            basis = [record.data for record in records if isinstance(record.data, Basis)][-1]
-            for other in (
-                Loop.replay(*records),
-                Loop.resume(name, len(records), basis, records[-1].data),
-            ):
-                assert (other.version, other.status, other.basis, other.setting) == (
-                    loop.version,
-                    loop.status,
-                    loop.basis,
-                    loop.setting,
-                )
+            assert state_of(replayed(Loop, records)) == state_of(loop)
             assert (handle.version, handle.status, handle.model) == (
                 loop.version,
                 loop.status,

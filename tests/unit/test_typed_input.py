@@ -9,11 +9,11 @@ import pytest
 from msgspec import json, to_builtins
 
 from loopsteer.cli.arguments import instant_of, labels_of, seconds_of
+from loopsteer.cli.commands.running import SAMPLE
 from loopsteer.cli.fleet_file import load
-from loopsteer.cli.invocation import Failure
-from loopsteer.cli.output import safe
-from loopsteer.cli.running import SAMPLE
-from loopsteer.cli.spreadsheet import as_text
+from loopsteer.cli.invocation import WrongUsage
+from loopsteer.cli.render.output import safe
+from loopsteer.cli.render.spreadsheet import as_text
 from loopsteer.client import ChangeError
 from tests.harness.cases import load as load_cases
 from tests.harness.waiting import refused
@@ -56,7 +56,7 @@ def test_times_ago(typed):
 
 @pytest.mark.parametrize("typed", ["01/02/2026", "2026-13-01", "soon", "", "2x", "999999999w"])
 def test_what_is_no_time_says_what_would_be(typed):
-    with pytest.raises(Failure, match="write 2026-12-31"):
+    with pytest.raises(WrongUsage, match="write 2026-12-31"):
         instant_of(typed)
 
 
@@ -74,7 +74,7 @@ def test_durations_and_labels():
         lambda: labels_of(["a=1,b=2"]),
         lambda: labels_of(["a=1", "a=2"]),
     ):
-        with pytest.raises(Failure):
+        with pytest.raises(WrongUsage):
             bad()
 
 

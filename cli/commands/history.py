@@ -1,0 +1,109 @@
+"""The commands that say who decided what."""
+
+from typing import Annotated
+
+import msgspec
+import typer
+
+from ...events.errors import ChangeError, listed, quoted
+from ...events.record import TYPES
+from ...events.replies import HandleReply
+from ...projections import History
+from ..arguments import At, Loop, instant_of, moment_of
+from ..invocation import Invocation, WrongUsage
+from ..render.history import print_explanation, print_steps, print_turns
+from ..render.output import print_json, say, when
+
+_ACTIONS = [name.split(".")[2] for name in TYPES.values() if name.startswith("loopsteer.loop.")]
+
+
+async def history(
+    cli: Invocation,
+    loop: Loop,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="ACTOR", help="Only this actor's records.")
+    ] = None,
+    type: Annotated[
+        list[str] | None, typer.Option(help="Only this type, as in mode_changed.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="As in 2h, or 2026-12-31.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to this instant.")] = None,
+) -> None:
+    """Show what each of a loop's records changed, by whom and why."""
+    actions = {_action(name) for name in type or ()} or {*_ACTIONS}
+    earliest, latest = (None if text is None else instant_of(text) for text in (since, until))
+    steps, fold = [], History()
+    try:
+        async with cli.connect() as steer:
+            async for record in steer.history(loop):
+                step = fold.add(record)
+                in_time = (earliest or record.time) <= record.time <= (latest or record.time)
+                if in_time and record.action in actions and (not by or record.actor in by):
+                    steps.append(step)
+    except ChangeError:
+        if steps and not cli.json:
+            print_steps(steps)  # all that came before a corrupt record
+        raise
+    if cli.json:
+        records = [
+            msgspec.to_builtins(step.record) | {"changes": step.differences} for step in steps
+        ]
+        print_json({"ok": True, "records": records, "since": earliest, "until": latest})
+        return
+    filters = [f"{word} {when(at)}" for word, at in (("since", earliest), ("until", latest)) if at]
+    filters += [f"by {' or '.join(by)}"] if by else []
+    if filters:
+        say(f"Records {' '.join(filters)}:")
+    print_steps(steps)
+
+
+async def explain(
+    cli: Invocation,
+    loop: Loop,
+    turn: Annotated[
+        str | None, typer.Option(metavar="ID", help="What this turn ran under.")
+    ] = None,
+    at: At = None,
+) -> None:
+    """Show each part of a loop's setting, and the record that set it."""
+    if turn is not None and at is not None:
+        raise WrongUsage("give --turn or --at, not both")
+    query = moment_of(at)
+    async with cli.connect() as steer:
+        report = None
+        if turn is not None:
+            report = await anext(steer.turns(loop, turn=turn), None)
+            if report is None:
+                message = f"{loop} has no turn {quoted(turn)}; `loopsteer turns {loop}` lists them"
+                raise ChangeError("unknown_turn", message, field="turn")
+        then = report or (await steer.query(query, HandleReply, loop)).handle
+        explanation = await steer.explain(loop, at_version=then.version)
+    handle = explanation.handle
+    if cli.json:
+        print_json({"ok": True, "handle": handle, "turn": report, "causes": explanation.causes})
+        return
+    print_explanation(explanation, report, query.at_time)
+
+
+async def turns(
+    cli: Invocation,
+    loop: Loop,
+    open: Annotated[bool, typer.Option("--open", help="Only those that are running.")] = False,
+) -> None:
+    """List a loop's turns, and the version that each pinned."""
+    async with cli.connect() as steer:
+        reports = [report async for report in steer.turns(loop, open=open or None)]
+    reports.sort(key=lambda report: report.started_at)  # stale turns are recorded late
+    if cli.json:
+        print_json({"ok": True, "turns": reports})
+        return
+    print_turns(reports)
+
+
+def _action(name: str) -> str:
+    action = name.removeprefix("loopsteer.loop.").removesuffix(".v1")
+    if action not in _ACTIONS:
+        raise WrongUsage(f"{quoted(name)} is no type of record; the types are {listed(_ACTIONS)}")
+    return action

@@ -1,0 +1,63 @@
+"""`ls`: the fleet at a glance."""
+
+import asyncio
+from contextlib import suppress
+from time import monotonic
+from typing import Annotated
+
+import typer
+
+from ...client import Steer, Unavailable
+from ...events.queries import ListLoops
+from ...events.replies import LoopsPage
+from ..arguments import BaseMode, OfDefinition, Selector, mode_of, selector_of
+from ..invocation import FAILED, Invocation, tell_of_outages
+from ..render.loops import print_listing
+
+
+async def ls(
+    cli: Invocation,
+    label: Selector = None,
+    definition: OfDefinition = None,
+    mode: Annotated[str | None, typer.Option(help="Only loops in this mode.")] = None,
+    base_mode: BaseMode = False,
+    model: Annotated[
+        str | None, typer.Option(help="Only loops on this alias or model name.")
+    ] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the list current.")] = False,
+) -> None:
+    """List loops: what each should run on, and whether its open turns do."""
+    query = ListLoops(
+        selector=selector_of(label),
+        definition=definition,
+        mode=mode_of(mode, base_mode),
+        model=model,
+    )
+    async with cli.connect() as steer:
+        listing = await _listing(steer, query)
+        print_listing(cli.json, listing, redraw=watch)
+        if watch:
+            await _keep_current(cli, steer, query, listing)
+    if listing.corrupt:
+        raise typer.Exit(FAILED)
+
+
+async def _listing(steer: Steer, query: ListLoops) -> LoopsPage:
+    pages = [page async for page in steer.loop_pages(query)]
+    return LoopsPage(
+        handles=tuple(handle for page in pages for handle in page.handles),
+        open_turns={loop: turns for page in pages for loop, turns in page.open_turns.items()},
+        corrupt=tuple(loop for page in pages for loop in page.corrupt),
+        next=None,
+    )
+
+
+async def _keep_current(cli: Invocation, steer: Steer, query: ListLoops, shown: LoopsPage) -> None:
+    tell_of_outages()
+    while True:
+        began = monotonic()
+        with suppress(Unavailable):
+            if (latest := await _listing(steer, query)) != shown:
+                print_listing(cli.json, shown := latest, redraw=True)
+        # A large fleet is asked less often.
+        await asyncio.sleep(0.5 + min(4 * (monotonic() - began), 1.5))

@@ -1,0 +1,154 @@
+"""The commands that change one loop. Each prints every field that changed, from and to."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+from msgspec.structs import asdict
+
+from ...events.catalog import RuntimeChoice
+from ...events.commands import Change, Command, Interrupt, Restart, Start, Stop, WireItem
+from ...events.errors import LoopsteerError
+from ...events.parsing import convert
+from ...events.replies import LoopDone
+from ...projections.history import differences
+from .. import arguments
+from ..arguments import labels_of, mode_of, wait_of
+from ..invocation import Invocation, WrongUsage
+from ..render.loops import print_adoption, print_change, smaller_window
+from ..render.output import print_json
+
+
+async def start(
+    cli: Invocation,
+    loop: arguments.Loop,
+    definition: Annotated[str, typer.Option(help="What it runs on.", show_default=False)],
+    label: arguments.Labels = None,
+    revision: Annotated[int | None, typer.Option(min=1, help="Default: the latest.")] = None,
+    mode: Annotated[str | None, typer.Option(help="Default: the initial mode.")] = None,
+    base_mode: arguments.BaseMode = False,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Begin a stopped loop afresh.")
+    ] = False,
+    catalog: arguments.Catalog = None,
+    harness: arguments.Harness = None,
+    source: arguments.Source = None,
+    model: arguments.Alias = None,
+    effort: arguments.Effort = None,
+    reason: arguments.Reason = None,
+    dry_run: arguments.DryRun = False,
+    command_id: arguments.CommandId = None,
+) -> None:
+    """Start a loop. One that already runs on this definition is left as it is."""
+    runtime = None
+    if catalog is not None:
+        runtime = RuntimeChoice(
+            catalog=catalog, harness=harness, source=source, alias=model, effort=effort
+        )
+    elif (harness, source, model, effort) != (None,) * 4:
+        raise WrongUsage(
+            "--harness, --source, --model and --effort need --catalog; or use `set` afterwards"
+        )
+    command = (Restart if restart else Start)(
+        definition=definition,
+        revision=revision,
+        labels=labels_of(label),
+        mode=mode_of(mode, base_mode),
+        runtime=runtime,
+        reason=reason,
+        dry_run=dry_run,
+        command_id=command_id,
+    )
+    await _carry_out(cli, loop, command)
+
+
+async def set_(
+    cli: Invocation,
+    loop: arguments.Loop,
+    mode: Annotated[str | None, typer.Option(help="Takes the mode's model and effort too.")] = None,
+    base_mode: arguments.BaseMode = False,
+    model: Annotated[str | None, typer.Option(metavar="ALIAS", help="Keeps the effort.")] = None,
+    effort: Annotated[
+        str | None, typer.Option(help="none, minimal, low, medium, high, xhigh or max.")
+    ] = None,
+    reason: arguments.Reason = None,
+    if_version: arguments.IfVersion = None,
+    dry_run: arguments.DryRun = False,
+    wait: arguments.Wait = None,
+    interrupt: arguments.Interrupt = False,
+    command_id: arguments.CommandId = None,
+) -> None:
+    """Change a loop's mode, model and effort: all that you give, or none of it."""
+    given = {"mode": mode_of(mode, base_mode), "model": model, "effort": effort}
+    changes = [
+        convert({part: value}, WireItem) for part, value in given.items() if value is not None
+    ]
+    if not changes:
+        raise WrongUsage("give --mode, --base-mode, --model or --effort")
+    command = Change(
+        changes=changes,
+        reason=reason,
+        if_version=if_version,
+        dry_run=dry_run,
+        command_id=command_id,
+    )
+    await _carry_out(cli, loop, command, wait, interrupt)
+
+
+async def interrupt(
+    cli: Invocation,
+    loop: arguments.Loop,
+    reason: arguments.Reason = None,
+    dry_run: arguments.DryRun = False,
+    wait: arguments.Wait = None,
+    command_id: arguments.CommandId = None,
+) -> None:
+    """Cancel a loop's open turns, and leave its setting alone."""
+    command = Interrupt(reason=reason, dry_run=dry_run, command_id=command_id)
+    await _carry_out(cli, loop, command, wait)
+
+
+async def stop(
+    cli: Invocation,
+    loop: arguments.Loop,
+    reason: arguments.Reason = None,
+    if_version: arguments.IfVersion = None,
+    dry_run: arguments.DryRun = False,
+    wait: arguments.Wait = None,
+    command_id: arguments.CommandId = None,
+) -> None:
+    """Refuse new turns, and stop the loop once its open ones have ended."""
+    command = Stop(reason=reason, if_version=if_version, dry_run=dry_run, command_id=command_id)
+    await _carry_out(cli, loop, command, wait)
+
+
+async def _carry_out(
+    cli: Invocation, loop: str, command: Command, wait: str | None = None, interrupt: bool = False
+) -> None:
+    """Sends a command and says what it did; then sees it through to adoption, if asked."""
+    seconds = None if command.dry_run else wait_of(wait)
+    async with cli.connect() as steer:
+        controller = None if isinstance(command, Start) else await steer.controller(loop)
+        before = controller.current if controller else None
+        done = await steer.command(loop, command, LoopDone)
+        if not done.changed:
+            before = done.handle
+        elif not isinstance(command, Stop):  # which makes two records
+            with suppress(LoopsteerError):  # a first start has none before it
+                before = await steer.handle(loop, at_version=done.handle.version - 1)
+        if not cli.json:
+            print_change(command, done, before)
+        adopted, changes = None if seconds is None else False, differences(before, done.handle)
+        try:
+            if controller and not command.dry_run:
+                done = await controller.see_through(done, seconds, interrupt, command.reason)
+                adopted = None if seconds is None else True
+        finally:
+            if cli.json:
+                smaller = smaller_window(before, done.handle) is not None
+                print_json(
+                    asdict(done)
+                    | {"changes": changes, "adopted": adopted, "smaller_window": smaller}
+                )
+    if adopted and not cli.json:
+        print_adoption(done)

@@ -1,0 +1,185 @@
+"""The commands that run the service."""
+
+import asyncio
+import logging
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ...client import Steer, Unavailable, connect
+from ...events import limits
+from ...events.queries import GetJournal
+from ...events.replies import JournalPage
+from ...transport.endpoint import DEFAULT_SERVER, VARIABLES, Endpoint
+from ...transport.link import Link
+from ...transport.nats_context import selected_context
+from ..arguments import MaxBytes, StreamReplicas, bytes_of, seconds_of
+from ..fleet_file import load
+from ..invocation import Invocation, WrongUsage
+from ..render.output import print_json, say, warn
+from .apply import send
+
+if TYPE_CHECKING:
+    from ...services.replica import Settings
+
+SAMPLE = Path(__file__).parents[1] / "sample.toml"
+_SAMPLE_LOOPS = {
+    "billing-7": {"env": "prod", "team": "billing"},
+    "billing-8": {"env": "prod", "team": "billing"},
+    "support-1": {"env": "staging", "team": "support"},
+}
+_TO_TRY = (
+    "loopsteer ls",
+    'loopsteer set billing-7 --mode review --model backup --reason "odd refunds"',
+    "loopsteer set billing-7 --model fast --effort max --reason 'to be refused'",
+    "loopsteer history billing-7",
+)
+
+
+async def dev(
+    cli: Invocation,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="For NATS, on loopback; 0 is any.")
+    ] = 4222,
+    data: Annotated[Path, typer.Option(metavar="DIR", help="Kept between runs.")] = Path(
+        ".loopsteer"
+    ),
+    samples: Annotated[bool, typer.Option(help="Fill an empty journal with sample loops.")] = True,
+) -> None:
+    """Run NATS and the service on this machine, with sample loops on first use."""
+    from ...services.admin.local_server import local_server
+    from ...services.replica import Settings
+    from ...services.telemetry.logs import log_as_json
+
+    log_as_json(logging.WARNING)
+    for variable in VARIABLES.values():  # they are meant for another server
+        os.environ.pop(variable, None)
+    subjects, stop = cli.subjects, _stop_on_signal()
+    async with local_server(port, data) as server:
+        if server.warning:
+            warn(server.warning)
+
+        async def welcome() -> None:
+            if samples:
+                async with connect(server.url, actor="dev", prefix=cli.prefix) as steer:
+                    await _add_samples(steer)
+            _print_welcome(cli, server.url, data, samples)
+            await server.process.wait()
+            raise Unavailable("unavailable", f"nats-server has stopped; see {data / 'nats.log'}")
+
+        settings = Settings(
+            endpoint=Endpoint(server=server.url), subjects=subjects, accept_old_server=True
+        )
+        await _serve(settings, stop, welcome)
+
+
+async def serve(
+    cli: Invocation,
+    stream_replicas: StreamReplicas = 1,
+    max_bytes: MaxBytes = None,
+    turn_retention: Annotated[
+        str | None,
+        typer.Option(metavar="90d|forever", help="Default: as it is; at first, forever."),
+    ] = None,
+    http_port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, help="Serve /healthz, /readyz and /metrics here."),
+    ] = None,
+    http_host: Annotated[str, typer.Option(help="The address for --http-port.")] = "127.0.0.1",
+) -> None:
+    """Run one replica of the service, against an existing NATS."""
+    from ...services.replica import Settings
+    from ...services.telemetry.logs import log_as_json
+
+    retention = None
+    if turn_retention is not None:
+        retention = 0 if turn_retention == "forever" else seconds_of(turn_retention)
+        if turn_retention != "forever" and retention < limits.LEASE:
+            raise WrongUsage("--turn-retention is at least 1h, the longest lease, or forever")
+    log_as_json(logging.INFO)
+    settings = Settings(
+        endpoint=cli.endpoint,
+        subjects=cli.subjects,
+        stream_replicas=stream_replicas,
+        turn_retention=retention,
+        max_bytes=bytes_of(max_bytes),
+        http=(http_host, http_port) if http_port else None,
+    )
+    await _serve(settings, _stop_on_signal(), asyncio.Event().wait)
+
+
+async def mirror(
+    cli: Invocation,
+    stream_replicas: StreamReplicas = 1,
+    max_bytes: MaxBytes = None,
+    own_account: Annotated[
+        bool,
+        typer.Option("--own-account", help="This user is in the mirror's account, as in deploy/."),
+    ] = False,
+) -> None:
+    """Create the journal's read-only mirror, for other services' durable consumers."""
+    from ...services.jetstream.setup import mirror_config, open_stream, sized
+
+    async with Link.open(cli.endpoint) as link:
+        config = mirror_config(cli.subjects, stream_replicas, own_account)
+        stream, _ = await open_stream(link, sized(config, bytes_of(max_bytes)))
+    if cli.json:
+        print_json({"ok": True, "stream": stream.name})
+    else:
+        say(f"{stream.name} mirrors {cli.subjects.journal_stream}.")
+
+
+def _stop_on_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+async def _serve(
+    settings: "Settings", stop: asyncio.Event, once_ready: Callable[[], Awaitable[object]]
+) -> None:
+    """Until the service ends, or `once_ready` fails."""
+    from ...services.replica import serve
+
+    ready = asyncio.Event()
+
+    async def beside() -> None:
+        await ready.wait()
+        await once_ready()
+
+    tasks = [asyncio.create_task(serve(settings, ready, stop)), asyncio.create_task(beside())]
+    done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in pending:
+        task.cancel()
+    await asyncio.gather(*pending, return_exceptions=True)
+    for task in done:
+        task.result()
+
+
+async def _add_samples(steer: Steer) -> None:
+    if (await steer.query(GetJournal(limit=1), JournalPage)).head == 0:
+        async for _ in send(steer, load(SAMPLE), "sample", dry_run=False):
+            pass
+        for loop, labels in _SAMPLE_LOOPS.items():
+            await steer.start(loop, definition="assistant", labels=labels, reason="sample")
+
+
+def _print_welcome(cli: Invocation, url: str, data: Path, samples: bool) -> None:
+    if cli.json:
+        print_json({"ok": True, "url": url, "data": str(data.resolve())})
+        return
+    say(f"loopsteer is ready at {url}, with its data in {data}. Ctrl-C stops it.")
+    if samples:
+        activate = Path(sys.executable).with_name("activate")
+        shortest = min(str(activate), os.path.relpath(activate), key=len)
+        setup = [f". {shlex.quote(shortest)}"] if activate.exists() else []
+        setup += [f"export NATS_URL={url}"] if url != DEFAULT_SERVER or selected_context() else []
+        say("", "In another terminal, try:", *(f"  {line}" for line in (*setup, *_TO_TRY)))

@@ -1,0 +1,1 @@
+"""Puts replies into words, tables and CSV."""

@@ -1,0 +1,61 @@
+"""Records as rows of a flat change log."""
+
+import re
+from collections.abc import Sequence
+
+from ...client import Entry
+from ...events.loop import Setting
+from ...events.override import Terms
+from ...events.record import encode
+from ...events.turn import TurnEnded, TurnState
+from ...projections import History
+from ...projections.history import model_text
+from .output import arrow, safe, when
+
+_SHARED = ("position", "time", "kind", "name", "version", "type", "actor", "reason", "command_id")
+CHANGE_COLUMNS = (*_SHARED, "status", "mode", "model", "effort", "changes")
+TURN_COLUMNS = (*_SHARED, "turn", "stale", "outcome", "served_model", "usage")
+
+# What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
+_NOT_TEXT = re.compile(
+    r"\s*[=+\-@'\uff1d\uff0b\uff0d\uff20]|[\s$(.]*\d[\d\s.,:/%)eE+-]*\Z|(?i:true|false)\Z"
+)
+# Where the list separator is a semicolon, what follows one begins a cell.
+_AFTER_SEPARATOR = re.compile(r"([;\t\r\n][\s\"]*)(?=[=+\-@])")
+
+
+class Sheet:
+    def __init__(self) -> None:
+        self._history = History()
+
+    def row(self, entry: Entry) -> Sequence[object]:
+        record = entry.record
+        event, details = record.data, ["", "", "", "", ""]
+        if isinstance(event, Setting):
+            _, handle, differences = self._history.add(record)
+            changes = "; ".join(
+                f"{difference.field}: {arrow(difference)}" for difference in differences
+            )
+            details = [handle.status, handle.mode, model_text(handle), handle.effort, changes]
+        elif isinstance(event, Terms):
+            details[-1] = encode(event).decode()
+        elif isinstance(event, TurnState):
+            details[:2] = event.turn, "yes" if event.stale else "no"
+            if isinstance(event, TurnEnded):
+                details[2:] = (
+                    event.outcome,
+                    event.served_model or "",
+                    encode(event.usage or {}).decode(),
+                )
+        texts = record.action, record.actor, record.reason or "", record.commandid, *details
+        return (
+            *(entry.position, when(record.time, "microseconds"), record.kind),
+            *(as_text(record.subject), record.version, *map(as_text, texts)),
+        )
+
+
+def as_text(cell: str) -> str:
+    """A leading apostrophe keeps a cell text. Tabs and line ends stay; other controls do not."""
+    cell = safe(cell, keep="\t\r\n")
+    guarded = _AFTER_SEPARATOR.sub(r"\1'", cell)
+    return f"'{guarded}" if _NOT_TEXT.match(cell) or cell.startswith(("\t", "\r")) else guarded

@@ -1,0 +1,46 @@
+"""Waits for what follows a committed command: the sweep, and the end of older turns."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from math import inf
+from time import monotonic
+from typing import TypeVar
+
+from ..events.errors import ChangeError, Unavailable
+
+T = TypeVar("T")
+
+_FIRST_ANSWER = 2.0  # even with no time to wait, there are these seconds to ask once
+
+
+class NotAdopted(TimeoutError):
+    """Committed, not yet adopted: the change stands, but turns from before it may still run."""
+
+    def __init__(self, what: str, still_running: tuple[str, ...]) -> None:
+        super().__init__(f"committed, not yet adopted: {what}")
+        self.still_running = still_running  # turn ids for a loop, loop ids for an override
+
+
+def check_wait(wait: object) -> None:
+    """Before the command goes out: an error afterwards would pass for its failure."""
+    if not isinstance(wait, int | float | None):
+        raise ChangeError("bad_request", "wait is a number of seconds", field="wait")
+
+
+async def ask_until(
+    ask: Callable[[], Awaitable[T]], done: Callable[[T], bool], wait: float
+) -> T | None:
+    """The answer that is `done`; else, once `wait` is over, the last one that came."""
+    answer, pause, give_up = None, 0.02, monotonic() + wait
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None if wait == inf else max(wait, _FIRST_ANSWER)):
+            while True:
+                try:
+                    if done(answer := await ask()) or monotonic() >= give_up:
+                        break
+                except Unavailable:
+                    if wait == inf:
+                        raise
+                await asyncio.sleep(pause := min(pause * 1.5, 0.25))
+    return answer

@@ -1,0 +1,1 @@
+"""Follows the journal: live Handles, `watch`, and pages of records."""

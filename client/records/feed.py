@@ -1,0 +1,66 @@
+"""One loop as a client holds it."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from ...events.errors import ChangeError
+from ...events.loop import Handle, Setting
+from ...events.record import Record, digest
+from ...projections.handle import fold
+
+log = logging.getLogger("loopsteer")
+
+Listener = Callable[[Record[Any], Handle], None]
+
+
+class Feed:
+    """Listeners get every record once and in order; `handle` may be ahead of them."""
+
+    def __init__(self, handle: Handle, record_hash: str, asked_at: float) -> None:
+        self.handle = self.folded = handle
+        self.digest = record_hash  # of the last record folded
+        self.confirmed_at = asked_at
+        self.listeners: set[Listener] = set()
+        self.lost = False  # whether the journal lacks what we hold
+        self.on_loss: set[Callable[[], None]] = set()
+
+    def learn(self, handle: Handle) -> None:
+        if handle.version > self.handle.version and not self.lost:
+            self.handle = handle
+
+    def confirm(self, handle: Handle, asked_at: float) -> None:
+        """Takes in a Handle that the service gave as the latest."""
+        self.learn(handle)
+        if not self.lost:
+            self.confirmed_at = max(self.confirmed_at, asked_at)
+
+    def take(self, record: Record[Any], stored: bytes) -> None:
+        """Takes the record in if it is the next, and holds a setting that we can read."""
+        if record.prev == self.digest and isinstance(record.data, Setting):
+            self.lost = False
+            self.folded, self.digest = fold(self.folded, record), digest(stored)
+            self.learn(self.folded)
+            for listener in [*self.listeners]:
+                listener(record, self.folded)
+
+    def lose(self) -> None:
+        if not self.lost:
+            self.lost = True
+            log.error("%s", self.loss)
+            for tell in [*self.on_loss]:
+                tell()
+
+    @property
+    def loss(self) -> ChangeError:
+        name, version = self.handle.id, self.handle.version
+        message = (
+            f"the journal no longer holds version {version} of {name}: it was replaced, or went "
+            "back to an older copy. Check the loop's setting, then start or open it again"
+        )
+        return ChangeError("journal_replaced", message, version=version)
+
+
+def contradicts(latest: Handle, held: Handle) -> bool:
+    """Whether the service's answer cannot follow what we `held` when we asked."""
+    return latest.version <= held.version and latest.updated_at != held.updated_at

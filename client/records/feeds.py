@@ -1,0 +1,177 @@
+"""Keeps the Handles that a client holds current, record by record."""
+
+import asyncio
+import logging
+from collections import Counter
+from contextlib import suppress
+from time import monotonic
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import nats.errors
+from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
+
+from ...events.definition import BoundDefinition
+from ...events.errors import LoopsteerError
+from ...events.loop import Revision
+from ...events.queries import GetDefinition, GetHandle, GetVersions
+from ...events.record import UnreadableRecord, decode_record
+from ...events.replies import DefinitionReply, HandleReply, VersionsReply
+from ...events.subjects import check_name
+from ..caller import Caller
+from .feed import Feed, contradicts
+from .reading import history
+from .watch import HEAD_CHECK, position_of
+
+log = logging.getLogger("loopsteer")
+
+_CHECKED_AT_ONCE = 400  # loop ids that always fit one request
+# An account limits subscriptions. Past this many loops, one for all of them takes their place.
+_SUBSCRIPTIONS, _ALL = 32, "*"
+
+
+class _Held(NamedTuple):
+    """A feed as it was before a question, since events may overtake the answer."""
+
+    feed: Feed
+    newest: int
+    folded: int
+    digest: str
+
+
+class Feeds:
+    """A feed lives for as long as something holds it."""
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._feeds: WeakValueDictionary[str, Feed] = WeakValueDictionary()
+        self._subscriptions: dict[str, Subscription] = {}
+        self._subscribing = asyncio.Lock()
+        self._definitions: dict[Revision, BoundDefinition] = {}  # immutable within one journal
+        self._journal_id = ""
+        self._opening: Counter[str] = Counter()
+        self._behind = asyncio.Event()
+
+    async def open(self, loop: str) -> Feed:
+        """Whoever opens a loop again takes it as the journal has it, whatever we held before."""
+        self._opening[check_name(loop)] += 1
+        try:
+            await self._subscribe(loop)
+            asked_at, held = monotonic(), (old := self._feeds.get(loop)) and old.handle
+            reply = await self._caller.query(GetHandle(), HandleReply, loop)
+        finally:
+            self._opening[loop] -= 1
+            if not self._opening[loop]:
+                del self._opening[loop]
+        self._note_journal(reply.journal_id)
+        if old and held and contradicts(reply.handle, held):
+            self.lose(old)
+        feed = self._feeds.get(loop)
+        if feed is None or feed.lost:
+            feed = self._feeds[loop] = Feed(reply.handle, reply.record_hash, asked_at)
+        feed.confirm(reply.handle, asked_at)
+        return feed
+
+    def lose(self, feed: Feed) -> None:
+        if not feed.lost:
+            self._definitions.clear()
+            feed.lose()
+
+    async def definition(self, revision: Revision) -> BoundDefinition:
+        if revision not in self._definitions:
+            query = GetDefinition(revision=revision.revision)
+            reply = await self._caller.query(query, DefinitionReply, revision.name)
+            self._definitions[revision] = reply.definition
+        return self._definitions[revision]
+
+    async def run(self) -> None:
+        """Checks every second, and after any gap, that no record was missed."""
+        while not self._caller.link.closed.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(HEAD_CHECK):
+                    await self._behind.wait()
+            self._behind.clear()
+            loops = [*self._feeds]
+            if wanted := {*loops, *self._opening}:
+                wanted.add(_ALL)
+            await self._unsubscribe(self._subscriptions.keys() - wanted)
+            with suppress(LoopsteerError):
+                for start in range(0, len(loops), _CHECKED_AT_ONCE):
+                    await self._check(loops[start : start + _CHECKED_AT_ONCE])
+
+    async def _subscribe(self, loop: str) -> None:
+        async with self._subscribing:
+            if loop in self._subscriptions or _ALL in self._subscriptions:
+                return
+            replaced = (
+                {*self._subscriptions} if len(self._subscriptions) >= _SUBSCRIPTIONS else set()
+            )
+            name = _ALL if replaced else loop
+            with suppress(nats.errors.Error):  # closed, which the query will explain
+                self._subscriptions[name] = await self._caller.link.nats.subscribe(
+                    self._caller.subjects.events(f"loop.{name}"), cb=self._on_event
+                )
+            await self._unsubscribe(replaced)
+
+    async def _unsubscribe(self, loops: set[str]) -> None:
+        for subscription in [self._subscriptions.pop(loop) for loop in loops]:
+            with suppress(nats.errors.Error):
+                await subscription.unsubscribe()
+
+    def _note_journal(self, journal_id: str) -> None:
+        if journal_id != self._journal_id:
+            self._definitions.clear()
+            self._journal_id = journal_id
+
+    async def _check(self, loops: list[str]) -> None:
+        asked_at, feeds = monotonic(), filter(None, map(self._feeds.get, loops))
+        held = {f.handle.id: _Held(f, f.handle.version, f.folded.version, f.digest) for f in feeds}
+        reply = await self._caller.query(GetVersions(loops=tuple(held)), VersionsReply)
+        self._note_journal(reply.journal_id)
+        behind = []
+        for loop, (feed, newest, folded, digest) in held.items():
+            version = reply.versions.get(loop, 0)
+            same = digest.startswith(reply.record_hashes.get(loop, ""))
+            if loop in reply.corrupt:
+                continue  # the service has stopped it, and its Handle here grows old
+            if version < newest or (version == folded and not same):
+                self.lose(feed)
+            elif version > feed.folded.version or feed.handle.definition not in self._definitions:
+                behind.append(self._catch_up(feed, asked_at))
+            else:
+                feed.lost = False
+                feed.confirm(feed.folded, asked_at)
+        await asyncio.gather(*behind)
+
+    async def _catch_up(self, feed: Feed, asked_at: float) -> None:
+        try:
+            async for record, stored in history(self._caller, feed.handle.id, feed.folded.version):
+                if record.version == feed.folded.version + 1 and record.prev != feed.digest:
+                    return self.lose(feed)
+                feed.take(record, stored)
+                if record.version > feed.folded.version:
+                    return None  # it needs a newer client, and its Handle here grows old
+            await self.definition(feed.handle.definition)  # a turn in an outage will need it
+        except LoopsteerError as error:
+            return log.debug("cannot catch up with %s: %s", feed.handle.id, error)
+        feed.lost = False
+        return feed.confirm(feed.folded, asked_at)
+
+    async def _on_event(self, event: Msg) -> None:
+        loop = event.subject.rpartition(".")[2]
+        if (feed := self._feeds.get(loop)) is None:
+            if loop in self._opening:
+                self._behind.set()  # it may be newer than the Handle that `open` is waiting for
+            return
+        if position_of(event) is None:
+            return
+        try:
+            record = decode_record(event.data)
+        except UnreadableRecord:
+            return  # the service stops the loop, and its Handle here grows old
+        # The chain proves that it is the loop's next record. If it cannot, the service decides.
+        if record.id == f"loop.{loop}.{feed.folded.version + 1}":
+            feed.take(record, event.data)
+        if record.version > feed.folded.version:
+            self._behind.set()

@@ -1,0 +1,93 @@
+"""Reads records page by page."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from ...events.errors import ChangeError
+from ...events.queries import GetHistory, GetJournal, Paged
+from ...events.record import Record, UnreadableRecord, decode_record
+from ...events.replies import HistoryPage, JournalEntry, JournalPage, Page
+from ..caller import Caller
+
+P = TypeVar("P", bound=Page)
+
+_PAGE = 5000
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A record at its place in a journal. To resume, keep `position` and `journal_id`."""
+
+    position: int
+    journal_id: str
+    aggregate: str  # such as "loop.billing-7"
+    stored: bytes
+
+    @property
+    def record(self) -> Record[Any]:
+        """Raises `journal_corrupt` if the stored bytes are no record."""
+        try:
+            return decode_record(self.stored)
+        except UnreadableRecord as error:
+            message = (
+                f"the record of {self.aggregate} at position {self.position} is corrupt: {error}"
+            )
+            raise ChangeError("journal_corrupt", message, position=self.position) from None
+
+
+async def pages(
+    caller: Caller, query: Paged, reply: type[P], name: str | None = None
+) -> AsyncIterator[P]:
+    while True:
+        page = await caller.query(query, reply, name)
+        yield page
+        if page.next is None:
+            return
+        query = replace(query, after=page.next)
+
+
+async def journal_page(caller: Caller, query: GetJournal) -> tuple[list[Entry], JournalPage]:
+    page = await caller.query(query, JournalPage)
+    entries = [
+        Entry(e.position, page.journal_id, e.aggregate or "", bytes(e.record or e.corrupt or b""))
+        for e in page.entries
+    ]
+    return entries, page
+
+
+async def journal(caller: Caller, query: GetJournal) -> AsyncIterator[Entry]:
+    """Every entry after a position, up to the head as it was when reading began."""
+    entries, page = await journal_page(caller, replace(query, limit=_PAGE))
+    head = page.head
+    while True:
+        for entry in entries:
+            if entry.position <= head:
+                yield entry
+        if page.next is None or page.next >= head:
+            return
+        query = replace(query, after=page.next, limit=_PAGE, journal_id=page.journal_id)
+        entries, page = await journal_page(caller, query)
+
+
+async def history(
+    caller: Caller, loop: str, after: int
+) -> AsyncGenerator[tuple[Record[Any], bytes], None]:
+    """A loop's records after a version, each with its stored bytes."""
+    async for page in pages(caller, GetHistory(after=after, limit=_PAGE), HistoryPage, loop):
+        for item in page.records:
+            stored = bytes(item)
+            try:
+                record = decode_record(stored)
+            except UnreadableRecord:
+                raise _corrupt(loop, item) from None
+            yield record, stored
+
+
+def _corrupt(loop: str, item: msgspec.Raw) -> ChangeError:
+    position = msgspec.json.decode(item, type=JournalEntry).position
+    message = f"the history of {loop} ends in a corrupt record at position {position}"
+    return ChangeError("journal_corrupt", message, position=position)

@@ -1,0 +1,96 @@
+"""Follows the whole journal from a cursor: no gap and no repeat.
+
+Live events are quick but at-most-once. So one is taken only if it is the very next, anything
+missing is read in pages, and the head is checked every second in case the last one was lost.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from time import monotonic
+
+import nats.errors
+from nats.aio.msg import Msg
+
+from ...events.errors import JOURNAL_DAMAGED, ChangeError, Unavailable
+from ...events.queries import GetJournal
+from ..caller import Caller
+from .reading import Entry, journal_page
+
+HEAD_CHECK = 1.0
+_BUFFER = 256  # live events; a reader that falls further behind goes back to pages
+
+
+def position_of(event: Msg) -> int | None:
+    """Only the server sets this header. Others can put a message here through a reply subject."""
+    position = event.headers.get("Nats-Sequence", "") if event.headers else ""
+    return int(position) if position.isdecimal() and len(position) < 20 else None
+
+
+async def follow(caller: Caller, after: int | None, journal_id: str | None) -> AsyncIterator[Entry]:
+    live: deque[tuple[int, Msg]] = deque(maxlen=_BUFFER)
+    arrived = asyncio.Event()
+
+    async def on_event(event: Msg) -> None:
+        if position := position_of(event):
+            live.append((position, event))
+            arrived.set()
+
+    subscription = await caller.link.nats.subscribe(caller.subjects.events(), cb=on_event)
+    try:
+        gaps = caller.gaps
+        _, page = await journal_page(caller, GetJournal(limit=1, journal_id=journal_id))
+        cursor, journal_id = page.head if after is None else after, page.journal_id
+        last: Entry | None = None
+        while not caller.link.closed.is_set():
+            try:
+                entries, page = await journal_page(
+                    caller, GetJournal(after=cursor, journal_id=journal_id)
+                )
+                if last and gaps != (latest := caller.gaps):
+                    await _require_held(caller, last)
+                    gaps = latest
+            except Unavailable as error:
+                if error.cause == JOURNAL_DAMAGED:
+                    await asyncio.sleep(HEAD_CHECK)
+                continue
+            if cursor > page.head:
+                raise _replaced(f"position {cursor} is past the journal's last, {page.head}")
+            for last in entries:
+                yield last
+                cursor = last.position
+            if page.next is not None:
+                continue
+
+            check_at = monotonic() + HEAD_CHECK
+            while (left := check_at - monotonic()) > 0:
+                if not live:
+                    arrived.clear()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(left):
+                            await arrived.wait()
+                    continue
+                position, event = live.popleft()
+                if position > cursor + 1 or (last and gaps != caller.gaps):
+                    break
+                if position == cursor + 1:
+                    last = Entry(position, journal_id, event.subject.split(".", 2)[2], event.data)
+                    yield last
+                    cursor = position
+    finally:
+        with suppress(nats.errors.Error):
+            await subscription.unsubscribe()
+
+
+async def _require_held(caller: Caller, entry: Entry) -> None:
+    """An older copy of the journal has the same id, and may have grown past the cursor since."""
+    query = GetJournal(after=entry.position - 1, limit=1, journal_id=entry.journal_id)
+    if (await journal_page(caller, query))[0] != [entry]:
+        raise _replaced(f"the journal no longer holds the record at position {entry.position}")
+
+
+def _replaced(what: str) -> ChangeError:
+    return ChangeError(
+        "journal_replaced", f"{what}; it is another, or an older copy", field="after"
+    )

@@ -1,0 +1,119 @@
+"""The user's `async with` block of a turn, which an interrupt cancels."""
+
+import asyncio
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from types import FrameType
+from typing import Any
+
+from ...events.loop import Handle, Interrupted
+from ...events.record import Record
+from ...events.turn import Ending
+from .frames import enclosing_generator, is_fetching
+from .turn import TurnInterrupted
+
+_WATCH_EVERY = 0.02
+
+_running: dict[str, "_Cancellation"] = {}  # by turn
+
+
+def when_interrupted(turn: str, callback: Callable[[], None]) -> None:
+    """Calls back at the interrupt itself, since the block may take long to unwind."""
+    _running[turn].callbacks.append(callback)
+
+
+class Block:
+    def __init__(self) -> None:
+        self.outcome: Ending = "failed"
+        self._interrupted: set[str] = set()
+        self._name = ""
+
+    def listen(self, record: Record[Any], _: Handle) -> None:
+        if isinstance(record.data, Interrupted):
+            self.interrupt(record.data.turns)
+
+    def interrupt(self, turns: Iterable[str]) -> None:
+        self._interrupted.update(turns)
+        if self._name in self._interrupted and self._name in _running:
+            _running[self._name].request()
+
+    @asynccontextmanager
+    async def running(self, name: str) -> AsyncIterator[None]:
+        self._name = name
+        cancellation = _running[name] = _Cancellation()
+        try:
+            self.interrupt([])
+            yield
+            self.outcome = "done"
+        except BaseException as error:
+            if not cancellation.explains(error):
+                raise
+        finally:
+            del _running[name]
+            cancellation.withdraw()
+            if cancellation.began:
+                self.outcome = "interrupted"
+        if cancellation.began:
+            raise TurnInterrupted(f"turn {name} was interrupted")
+
+
+class _Cancellation:
+    """Like `asyncio.timeout`, but for a block that a generator may take from task to task."""
+
+    def __init__(self) -> None:
+        task = asyncio.current_task()
+        assert task is not None
+        self.began = False
+        self.callbacks: list[Callable[[], None]] = []
+        self._runner = weakref.ref(task)  # a task keeps alive the generator that it fetched from
+        self._generator = enclosing_generator()
+        self._next_step: asyncio.Handle | None = None
+        self._cancelled: asyncio.Task[Any] | None = None
+        self._earlier_cancels = task.cancelling()
+
+    def request(self) -> None:
+        if self._next_step is None:
+            self._next_step = asyncio.get_running_loop().call_soon(self._begin)
+
+    def explains(self, error: BaseException) -> bool:
+        """Whether the interrupt caused this, and not someone else who cancelled the task."""
+        if isinstance(error, asyncio.CancelledError):
+            task = self._cancelled
+            return task is not None and task.cancelling() <= self._earlier_cancels + 1
+        return self.began and isinstance(error, Exception)
+
+    def withdraw(self) -> None:
+        if self._next_step:
+            self._next_step.cancel()
+        if self._cancelled:
+            self._cancelled.uncancel()
+
+    def _begin(self) -> None:
+        self.began = True
+        self._cancel()
+        for callback in self.callbacks:
+            callback()
+
+    def _cancel(self) -> None:
+        task, generator = self._runner(), self._generator
+        if generator and not (task and is_fetching(task, generator)):
+            task = next(
+                (each for each in asyncio.all_tasks() if is_fetching(each, generator)), None
+            )
+            if task is None:
+                # It rests at a `yield`, and its consumer is not ours to cancel.
+                self._cancel_once_moved(generator, generator.f_lasti)
+                return
+            self._earlier_cancels = task.cancelling()
+        if task and task.cancel():
+            self._cancelled = task
+
+    def _cancel_once_moved(self, generator: FrameType, resting_at: int) -> None:
+        """Nothing tells when a generator goes on, so we watch its frame."""
+        if generator.f_lasti != resting_at:
+            self._cancel()
+        else:
+            self._next_step = asyncio.get_running_loop().call_later(
+                _WATCH_EVERY, self._cancel_once_moved, generator, resting_at
+            )

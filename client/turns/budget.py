@@ -1,0 +1,98 @@
+"""Enforces a turn's tools and limits, for the adapters and for hand-written loops alike."""
+
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+
+from ...events.definition import ToolLimits
+from ...events.errors import listed, quoted
+from .slots import Slots
+
+_CLIPPED = "\n[clipped]"
+
+# Inside a tool, the slot that it lends to the calls that it makes.
+lent_slot: ContextVar[tuple["ToolBudget", Slots] | None] = ContextVar(
+    "loopsteer_lent_slot", default=None
+)
+
+
+class ToolNotAllowed(Exception):
+    """The turn's mode does not have this tool, or the turn is over, so it was not run."""
+
+
+class ToolLimitExceeded(Exception):
+    """The turn has used up its `iterations` or `calls`, so the tool was not run."""
+
+    def __init__(self, limit: str, allowed: int) -> None:
+        super().__init__(f"the turn has reached its limit of {allowed} tool {limit}")
+        self.limit = limit
+
+
+class ToolBudget:
+    """One for each turn, shared with its sub-agents on whatever thread they run."""
+
+    def __init__(self, mode: str, tools: Sequence[str], limits: ToolLimits) -> None:
+        self.iterations = 0
+        self.calls = 0
+        self._mode = mode
+        self._tools = tools
+        self._limits = limits
+        self._slots = Slots(limits.parallel)
+        self._counting = threading.Lock()
+        self._closed = False
+
+    def allows(self, tool: str) -> bool:
+        return tool in self._tools
+
+    def begin_round(self) -> None:
+        """Call it for each model response that asks for tools, before running any of them."""
+        with self._counting:
+            if self.iterations >= self._limits.iterations:
+                raise ToolLimitExceeded("iterations", self._limits.iterations)
+            self.iterations += 1
+
+    async def run(self, tool: str, call: Callable[[], Awaitable[str]]) -> str:
+        """Runs one tool call within the limits, and clips its result."""
+        async with self.admit(tool):
+            return self.clip(await call())
+
+    @asynccontextmanager
+    async def admit(self, tool: str) -> AsyncIterator[None]:
+        """Counts one call, and holds one of the `parallel` slots for it."""
+        self._count(tool)
+        # A tool that runs a sub-agent lends its slot to that agent's tools, one at a time.
+        # If they waited for slots of their own, `parallel` such tools would wait for ever.
+        lent = lent_slot.get()
+        async with lent[1] if lent and lent[0] is self else self._slots:
+            self._require_open(tool)
+            token = lent_slot.set((self, Slots(1)))
+            try:
+                yield
+            finally:
+                lent_slot.reset(token)
+
+    def close(self) -> None:
+        """No call starts from now on, not even one that is waiting for a slot."""
+        self._closed = True
+
+    def _require_open(self, tool: str) -> None:
+        if self._closed:
+            raise ToolNotAllowed(f"the turn is over, so {quoted(tool)} was not run")
+
+    def _count(self, tool: str) -> None:
+        self._require_open(tool)
+        if not self.allows(tool):
+            message = f"{quoted(tool)} is not available in mode {quoted(self._mode)}"
+            raise ToolNotAllowed(f"{message}; its tools are {listed(self._tools)}")
+        with self._counting:
+            if self.calls >= self._limits.calls:
+                raise ToolLimitExceeded("calls", self._limits.calls)
+            self.calls += 1
+
+    def clip(self, result: str) -> str:
+        """At most `result_bytes` of UTF-8, the mark that says so included."""
+        data = result.encode(errors="replace")
+        if not 0 < self._limits.result_bytes < len(data):
+            return result
+        return data[: self._limits.result_bytes - len(_CLIPPED)].decode(errors="ignore") + _CLIPPED

@@ -1,0 +1,90 @@
+"""Turn records on their way to the service. Through an outage they wait here, within a bound."""
+
+import asyncio
+import logging
+from functools import partial
+from typing import NamedTuple
+
+from ...events.commands import TurnCommand
+from ...events.errors import LoopsteerError
+from ...events.replies import Reply
+from ...transport.retry import retry
+from ..caller import UNANSWERED, Caller
+
+log = logging.getLogger("loopsteer")
+
+CAPACITY = 10_000  # turns
+_AT_ONCE = 64
+_WAIT = 6.0
+
+
+class UnrecordedTurn(NamedTuple):
+    loop: str
+    turn: str
+
+
+class Outbox:
+    def __init__(self, caller: Caller) -> None:
+        self.unrecorded: list[UnrecordedTurn] = []
+        self._caller = caller
+        self._sending: dict[UnrecordedTurn, asyncio.Task[None]] = {}
+        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._store_is_full = False
+
+    @property
+    def full(self) -> bool:
+        return len(self._sending) >= CAPACITY
+
+    @property
+    def flowing(self) -> bool:
+        """Whether what is sent now is likely to be recorded at once."""
+        caller = self._caller
+        return caller.reachable and caller.link.nats.is_connected and not self._store_is_full
+
+    def refused(self, refusal: LoopsteerError) -> None:
+        """Tells that the store has no room for a turn record."""
+        if not self._store_is_full:
+            log.warning("turns are stale, and wait here to be recorded: %s", refusal)
+        self._store_is_full = True
+
+    def send(self, loop: str, command: TurnCommand) -> asyncio.Task[None]:
+        """Delivers it after the same turn's earlier commands, for as long as that takes."""
+        key = UnrecordedTurn(loop, command.turn)
+        task = asyncio.create_task(self._deliver(key, command, self._sending.get(key)))
+        self._sending[key] = task
+        return task
+
+    async def close(self, timeout: float) -> None:
+        if self._sending:
+            await asyncio.wait(self._sending.values(), timeout=timeout)
+        left, self._sending = self._sending, {}
+        for task in left.values():
+            task.cancel()
+        await asyncio.gather(*left.values(), return_exceptions=True)
+        if left:
+            self.unrecorded += left
+            turns = ", ".join(f"{loop}/{turn}" for loop, turn in left)
+            log.error("closed with %d turns that could not be recorded: %s", len(left), turns)
+
+    async def _deliver(
+        self, key: UnrecordedTurn, command: TurnCommand, earlier: asyncio.Task[None] | None
+    ) -> None:
+        if earlier:
+            await earlier
+        send = partial(self._caller.attempt, key.loop, command, Reply, _WAIT)
+        try:
+            async with self._slots:
+                await retry(send, LoopsteerError, self._is_final)
+        except LoopsteerError as refusal:
+            log.error("turn %s of %s could not be recorded: %s", key.turn, key.loop, refusal)
+            self.unrecorded.append(key)
+        if self._sending.get(key) is asyncio.current_task():
+            del self._sending[key]
+        if self._store_is_full and not self._sending:
+            self._store_is_full = False
+            log.warning("turns are being recorded again")
+
+    def _is_final(self, error: LoopsteerError) -> bool:
+        if error.kind == "durable_append_failed":
+            self.refused(error)
+        return not (isinstance(error, UNANSWERED) or error.kind == "durable_append_failed")

@@ -1,0 +1,83 @@
+"""An override in force: which loops it selects, and what new terms must not undo."""
+
+from collections.abc import Iterable, Mapping
+from hashlib import sha256
+from typing import NamedTuple, Self
+
+from msgspec.structs import replace
+
+from ..events.errors import ChangeError
+from ..events.override import CarriedOverride, Terms
+from ..events.selector import matches
+from .effective import refusal_of
+from .menu import Menu
+
+RunningLoop = tuple[str, Mapping[str, str], Menu]  # its name, its labels and its menu
+
+
+class ActiveOverride(NamedTuple):
+    terms: Terms
+    carried: CarriedOverride
+
+    @classmethod
+    def named(cls, name: str, terms: Terms, author: str = "", reason: str | None = None) -> Self:
+        override = CarriedOverride(
+            name=name,
+            set=terms.set,
+            when_model=terms.when_model,
+            or_models=terms.or_models,
+            author=author,
+            reason=reason,
+        )
+        return cls(terms, override)
+
+    def selects(self, loop: str, definition: str, labels: Mapping[str, str]) -> bool:
+        percent = self.terms.select.percent
+        return self.is_about(definition, labels) and (
+            percent is None or _share(self.carried.name, loop) < percent
+        )
+
+    def is_about(self, definition: str, labels: Mapping[str, str]) -> bool:
+        """Whether it would select such a loop at 100 percent."""
+        select = self.terms.select
+        return select.definition in (None, definition) and matches(
+            labels, select.labels, select.selector
+        )
+
+
+def require_loops_kept(
+    old: ActiveOverride, new: ActiveOverride, loops: Iterable[RunningLoop]
+) -> None:
+    """A slip in new terms must not put loops back on what the old ones took them off.
+
+    Selecting fewer loops is no slip.
+    """
+    if new.carried.effect == old.carried.effect and replace(
+        new.terms.select, percent=None
+    ) == replace(old.terms.select, percent=None):
+        return
+    in_force, any_can, why = False, False, "they select no running loop"
+    for loop, labels, menu in loops:
+        name = menu.definition.name
+        carries = old.selects(loop, name, labels) and not refusal_of(menu, old.carried)
+        in_force = in_force or carries
+        if new.is_about(name, labels):
+            refusal = refusal_of(menu, new.carried)
+            if refusal and carries and new.selects(loop, name, labels):
+                raise _lost(old, f"{loop} could not take them: {refusal}", refusal.kind)
+            any_can, why = any_can or not refusal, str(refusal)
+    if in_force and not any_can:
+        raise _lost(old, why)
+
+
+def _lost(old: ActiveOverride, why: str, cause: str | None = None) -> ChangeError:
+    message = (
+        f"loops would lose the override {old.carried.name} by its new terms, since {why}. "
+        "It keeps its old terms; mend the new ones, or use force"
+    )
+    return ChangeError("override_lost", message, cause=cause)
+
+
+def _share(override: str, loop: str) -> float:
+    """Where a loop stands in an override's rollout, from 0 up to 100. It never moves."""
+    return int.from_bytes(sha256(f"{override}/{loop}".encode()).digest()[:4]) / 2**32 * 100

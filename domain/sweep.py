@@ -1,0 +1,79 @@
+"""The sweep, which takes each loop step by step to the overrides that it should carry."""
+
+from collections.abc import Collection, Iterator, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ..events.override import CarriedOverride
+
+Overrides = Sequence[CarriedOverride]  # oldest first
+
+
+class Step(NamedTuple):
+    override: CarriedOverride
+    applies: bool  # else it removes
+
+    def taken(self, carried: Overrides) -> tuple[CarriedOverride, ...]:
+        others = [other for other in carried if other.name != self.override.name]
+        return (*others, self.override) if self.applies else tuple(others)
+
+
+class Mark(Enum):
+    """Where a loop stands towards one override. A report counts the loops with each mark."""
+
+    MATCHED = auto()
+    REFUSED = auto()
+    CARRIED = auto()
+    MOVING = auto()  # a step is left to take
+    APPLIED = auto()
+    IN_TURN = auto()  # a turn from before its last step is open
+    ADOPTED = auto()
+
+
+def steps(carried: Overrides, due: Overrides) -> Iterator[Step]:
+    """Applying comes first, so that between two failovers a loop never has the failing model."""
+    remaining = (override.effect for override in carried)
+    for place, override in enumerate(due):
+        if override.effect not in remaining:  # consumes the iterator, so order counts too
+            yield from (Step(later, True) for later in due[place:])
+            break
+    names = {override.name for override in due}
+    yield from (Step(override, False) for override in carried if override.name not in names)
+
+
+def has_moved(name: str, then: Overrides, now: Overrides) -> bool:
+    """Whether an override has come, gone, changed or been put on top of another meanwhile."""
+
+    def place(overrides: Overrides) -> tuple[object, set[str], set[str]]:
+        names = [override.name for override in overrides]
+        if name not in names:
+            return None, set(), set()
+        at = names.index(name)
+        return overrides[at].effect, set(names[:at]), set(names[at + 1 :])
+
+    (old, _, was_above), (new, is_below, _) = place(then), place(now)
+    return old != new or not was_above.isdisjoint(is_below)
+
+
+def marks(
+    selecting: Overrides, due: Overrides, carried: Overrides, pinned: Collection[Overrides]
+) -> frozenset[tuple[str, Mark]]:
+    """`selecting` includes those that the loop refuses; `pinned` are its open turns' overrides."""
+    matched, takes, has = ({o.name for o in overrides} for overrides in (selecting, due, carried))
+    moving = {step.override.name for step in steps(carried, due)}
+    in_turn = {
+        name
+        for then in pinned
+        for name in has.union(override.name for override in then)
+        if has_moved(name, then, carried)
+    }
+    named = {
+        Mark.MATCHED: matched,
+        Mark.REFUSED: matched - takes,
+        Mark.CARRIED: has,
+        Mark.MOVING: moving,
+        Mark.APPLIED: takes - moving,
+        Mark.IN_TURN: in_turn,
+        Mark.ADOPTED: takes - moving - in_turn,
+    }
+    return frozenset((name, mark) for mark, names in named.items() for name in names)

@@ -1,0 +1,1 @@
+"""What `dev`, `doctor` and `restore` do to NATS directly."""

@@ -1,0 +1,107 @@
+"""Fills an empty journal from an export, record for record, or mends a damaged one."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+
+from ...events import limits
+from ...events.errors import Unavailable
+from ...events.record import decode_record
+from ...events.subjects import Subjects
+from ...transport.link import Link, NoAnswer, NotSent
+from ..jetstream.consumer import read
+from ..jetstream.journal_tail import has_hole, is_marked
+from ..jetstream.setup import (
+    RESTORING,
+    CannotServe,
+    journal_config,
+    new_identity,
+    open_stream,
+    server_fault,
+    sized,
+    stream_fault,
+    update_stream,
+)
+from ..jetstream.stream import ApiReply, Conflict, StoreFailed, Stream
+
+_AT_ONCE = 256
+
+
+async def restore(
+    link: Link,
+    subjects: Subjects,
+    replicas: int,
+    max_bytes: int | None,
+    export: Callable[[], Iterator[bytes]],
+) -> int:
+    """Returns how many records it added. It drops none that the journal holds."""
+    if fault := server_fault(link):
+        raise CannotServe(fault)
+    await _require_no_service(link, subjects)
+    wanted = sized(journal_config(subjects, replicas), max_bytes)
+    stream, info = await open_stream(link, wanted)
+    if fault := stream_fault(info, wanted, restoring=True):
+        raise CannotServe(fault)
+
+    held, records = 0, export()
+    async for stored in read(stream, subjects.journal(), 0, info.state.last_seq):
+        if not (stored.data in records if has_hole(info) else stored.data == next(records, None)):
+            raise CannotServe(
+                f"the journal holds something else than this export, at position "
+                f"{stored.position}; restore into an empty one"
+            )
+        held += 1
+    if has_hole(info):
+        # A position is never given twice, so the stream is made anew. The export has all it held.
+        await stream.call("STREAM.DELETE.{}", None, ApiReply, 10.0)
+        stream, info = await open_stream(link, info.config | {"description": RESTORING})
+        held, records = 0, export()
+
+    position = held
+    for batch in _batches(records):
+        if info.config.get("description") != RESTORING:
+            # The service refuses to start on half a journal.
+            info = await update_stream(stream, info, description=RESTORING)
+        await _append(stream, subjects, position, batch)
+        position += len(batch)
+    if info.config.get("description") == RESTORING or is_marked(info):
+        await update_stream(stream, info, description=new_identity())
+    return position - held
+
+
+async def _require_no_service(link: Link, subjects: Subjects) -> None:
+    try:
+        await link.request(subjects.query("versions"), b'{"loops":[]}', 1.0)
+    except NotSent:
+        return
+    except NoAnswer:
+        pass
+    raise CannotServe("a loopsteer service is running on this journal; stop every replica first")
+
+
+def _batches(records: Iterator[bytes]) -> Iterator[list[bytes]]:
+    batch, size = [], 0
+    for stored in records:
+        batch.append(stored)
+        size += len(stored)
+        if len(batch) == _AT_ONCE or size >= 4 * limits.MESSAGE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+async def _append(stream: Stream, subjects: Subjects, after: int, batch: list[bytes]) -> None:
+    """Each names the position before it, so if one fails none after it is stored."""
+    appends = (
+        stream.append(
+            subjects.journal(decode_record(stored).aggregate),
+            stored,
+            {"Nats-Expected-Last-Sequence": str(position)},
+        )
+        for position, stored in enumerate(batch, after)
+    )
+    for result in await asyncio.gather(*appends, return_exceptions=True):
+        if isinstance(result, Conflict | NoAnswer | NotSent | StoreFailed):
+            raise Unavailable("unavailable", "the restore was interrupted; run it again to go on")
+        if isinstance(result, BaseException):
+            raise result

@@ -1,0 +1,71 @@
+"""The FastStream broker, on our own connection and in its leanest form."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import nats.errors
+from faststream import AckPolicy
+from faststream.nats import NatsBroker
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from ...events import limits
+from ...events.subjects import Subjects
+from ...transport.link import Link
+from ...transport.nats_internals import parse_subjects_as_the_server_does
+
+_DRAIN = 3.0
+
+
+class Broker(NatsBroker):
+    """Hands each raw request on. FastStream decodes leniently, and sends no reply on error."""
+
+    def __init__(
+        self, link: Link, subjects: Subjects, accept: Callable[[Msg], Awaitable[None]]
+    ) -> None:
+        super().__init__(logger=None, apply_types=False, serializer=None, decoder=_raw)
+        self._link = link
+        self._taking, self._switching = False, asyncio.Lock()
+        self._inlets = [
+            self.subscriber(
+                f"{subjects.prefix}.{sort}.>",
+                queue=subjects.prefix,
+                no_reply=True,
+                ack_policy=AckPolicy.MANUAL,
+                pending_bytes_limit=64 * limits.MESSAGE,
+            )
+            for sort in ("cmd", "query")
+        ]
+        for inlet in self._inlets:
+            inlet(accept)
+        parse_subjects_as_the_server_does()
+
+    async def take_requests(self) -> None:
+        async with self._switching:
+            if not self._taking:
+                self._taking = True
+                await self.start()
+
+    async def leave_requests(self) -> None:
+        """Takes no more, but all that are on their way. `stop` would drop some."""
+        async with self._switching:
+            self._taking = False
+            for inlet in self._inlets:
+                if subscription := getattr(inlet, "subscription", None):
+                    try:
+                        await asyncio.wait_for(subscription.drain(), _DRAIN)
+                    except (nats.errors.Error, TimeoutError):
+                        with suppress(nats.errors.Error):
+                            await subscription.unsubscribe()
+                    inlet.subscription = None
+
+    async def _connect(self) -> Client:
+        self.config.connect(self._link.nats)
+        return self._link.nats
+
+
+async def _raw(message: Any) -> Msg:
+    raw: Msg = message.raw_message
+    return raw

@@ -1,0 +1,198 @@
+"""The service's front door: every request is checked, carried out, and answered."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from time import monotonic
+from typing import Any, TypeVar
+
+import nats.errors
+from nats.aio.msg import Msg
+
+from ...events import limits
+from ...events.commands import COMMANDS, Command
+from ...events.errors import ChangeError, Problem, quoted
+from ...events.parsing import parse
+from ...events.queries import QUERIES, GetJournal, GetStatus, Query
+from ...events.record import encode
+from ...events.replies import Refused, Reply
+from ...events.subjects import Subjects, check_actor, check_name
+from ...transport.link import Link
+from ..jetstream.stream import StoreFailed
+from ..jetstream.tail import Tail
+from ..telemetry.metrics import Metrics
+from ..writing.command_context import CommandContext
+from .condition import Condition
+
+log = logging.getLogger("loopsteer")
+
+T = TypeVar("T")
+
+MOST_IN_FLIGHT, MOST_BYTES = 4096, 32 * limits.MESSAGE
+_BURST = 64
+BUDGET = 5.0  # seconds for one request, after which it is answered with what is known
+
+CommandHandlers = Mapping[type[Command], Callable[[str, Any, CommandContext], Awaitable[Reply]]]
+QueryHandlers = Mapping[type[Query], Callable[[str, Any], Awaitable[Reply]]]
+
+
+@dataclass(slots=True)
+class _Request:
+    message: Msg
+    sort: str  # cmd or query
+    verb: str
+    name: str | None
+    rest: str | None  # a command's actor
+    began: float
+    context: CommandContext | None = None
+
+
+class Intake:
+    def __init__(
+        self,
+        link: Link,
+        subjects: Subjects,
+        tail: Tail,
+        condition: Condition,
+        metrics: Metrics,
+        commands: CommandHandlers,
+        queries: QueryHandlers,
+    ) -> None:
+        self.in_flight: set[asyncio.Task[None]] = set()
+        self._link = link
+        self._subjects = subjects
+        self._tail = tail
+        self._condition = condition
+        self._metrics = metrics
+        self._commands = commands
+        self._queries = queries
+        self._bytes = 0
+        self._accepted = count(1)
+
+    async def accept(self, message: Msg) -> None:
+        if next(self._accepted) % _BURST == 0:
+            await asyncio.sleep(0)  # or a flood would starve the requests that were let in
+        _, sort, verb, name, rest, *_ = *message.subject.split(".", 4), None, None
+        request = _Request(message, sort or "", verb or "", name, rest, monotonic())
+        if message.reply and not self._subjects.may_reply_to(message.reply):
+            self._note(
+                request, Problem(kind="bad_request", message="the reply subject is not an inbox")
+            )
+        elif len(self.in_flight) >= MOST_IN_FLIGHT or self._bytes >= MOST_BYTES:
+            busy = Problem(kind="overloaded", message="the service is busy; try again shortly")
+            await self._answer(request, Refused(error=busy))
+        else:
+            self._bytes += len(message.data)
+            task = asyncio.create_task(self._serve(request))
+            self.in_flight.add(task)
+            task.add_done_callback(self.in_flight.discard)
+
+    async def _serve(self, request: _Request) -> None:
+        try:
+            async with asyncio.timeout(BUDGET):
+                reply = await (self._command if request.sort == "cmd" else self._query)(request)
+        except ChangeError as refusal:
+            reply = _failed(request, refusal.problem)
+        except TimeoutError:
+            message = "the journal did not answer in time; check NATS with `loopsteer doctor`"
+            late = self._condition.obstacle or Problem(kind="unavailable", message=message)
+            reply = _failed(request, late)
+        except StoreFailed as failure:
+            reply = _failed(request, Problem(kind="unavailable", message=str(failure)))
+        except Exception:
+            log.exception("a request failed")
+            reply = _failed(
+                request, Problem(kind="unavailable", message="the service failed; see its log")
+            )
+        self._bytes -= len(request.message.data)
+        await self._answer(request, reply)
+
+    async def _command(self, request: _Request) -> Reply:
+        message, shape = request.message, _known(COMMANDS, request.verb, "verb")
+        if request.name is None or request.rest is None:
+            why = "a command's subject ends in .<verb>.<name>.<actor>"
+            raise ChangeError("bad_request", why, field="actor" if request.name else "name")
+        name, actor = check_name(request.name), check_actor(request.rest)
+        limits.check_size("the body", len(message.data), shape.size_limit)
+        command = parse(message.data, shape)
+        request.context = CommandContext.of(command, actor, message.headers)
+        self._require_fit()
+        return await self._commands[shape](name, command, request.context)
+
+    async def _query(self, request: _Request) -> Reply:
+        body, shape = request.message.data, _known(QUERIES, request.verb, "query")
+        if shape.named != (request.name is not None):
+            why = f"the query {shape.what} takes {'a' if shape.named else 'no'} name in its subject"
+            raise ChangeError("bad_request", why, field="name")
+        name = check_name(request.message.subject.split(".", 3)[3]) if shape.named else ""
+        limits.check_size("the body", len(body), limits.REQUEST)
+        query = parse(body or b"{}", shape)
+        salvaging = (
+            isinstance(query, GetJournal) and query.salvage and self._condition.lasting_obstacle
+        )
+        if not (salvaging or shape is GetStatus):
+            self._require_fit()
+            await self._tail.caught_up()
+        return await self._queries[shape](name, query)
+
+    def _require_fit(self) -> None:
+        if obstacle := self._condition.obstacle:
+            raise ChangeError.of(obstacle)
+
+    async def _answer(self, request: _Request, reply: Reply) -> None:
+        if isinstance(reply, Refused):
+            self._note(request, reply.error)
+        else:
+            changed = getattr(reply, "changed", None)
+            outcome = "ok" if changed is None else "applied" if changed else "unchanged"
+            self._count(
+                request, "dry_run" if request.context and request.context.dry_run else outcome
+            )
+        if request.message.reply:
+            body = encode(reply)
+            if len(body) > limits.MESSAGE:
+                too_large = Problem(kind="too_large", message="the reply would not fit one message")
+                body = encode(_failed(request, too_large))
+            with suppress(nats.errors.Error):  # disconnected: the caller will ask again
+                await self._link.nats.publish(request.message.reply, body)
+
+    def _note(self, request: _Request, problem: Problem) -> None:
+        self._count(request, problem.kind)
+        fields = {
+            "type": request.sort,
+            "verb": request.verb[:128],
+            "name": request.name and request.name[:128],
+            "actor": request.rest[:128] if request.rest and request.sort == "cmd" else None,
+            "command_id": request.context and request.context.command_id,
+            "kind": problem.kind,
+            "detail": problem.message,
+        }
+        log.info(
+            "outcome unknown" if problem.kind == "outcome_unknown" else "refused",
+            extra={"fields": fields},
+        )
+
+    def _count(self, request: _Request, outcome: str) -> None:
+        known = request.verb in (COMMANDS if request.sort == "cmd" else QUERIES)
+        verb = request.verb if known else "unknown"
+        self._metrics.answered(request.sort, verb, outcome, monotonic() - request.began)
+
+
+def _known(shapes: Mapping[str, T], verb: str, what: str) -> T:
+    if verb not in shapes:
+        message = f"{quoted(verb)} is no {what}; use one of {', '.join(shapes)}"
+        raise ChangeError("bad_request", message, field="verb", allowed=[*shapes])
+    return shapes[verb]
+
+
+def _failed(request: _Request, problem: Problem) -> Refused:
+    """Once an append is out, no failure is a refusal."""
+    if request.context and request.context.in_doubt:
+        message = (
+            f"the command may be applied ({problem.message}); resend it with the same command_id"
+        )
+        return Refused(error=Problem(kind="outcome_unknown", message=message))
+    return Refused(error=problem)

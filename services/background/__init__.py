@@ -1,0 +1,1 @@
+"""What a replica does with nobody asking."""

@@ -1,0 +1,82 @@
+"""Brings loops into line with the active overrides.
+
+The work to do is read from the journal, so it survives any crash. The replica that accepted an
+override sweeps at once; the others stand by, and take over when the records stop coming.
+"""
+
+import asyncio
+import logging
+import random
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+
+from ...events.errors import ChangeError
+from ..jetstream.clock import now
+from ..jetstream.stream import StoreFailed
+from ..state.journal_view import JournalView
+from ..state.override_progress import OverrideProgress
+from ..state.turns_view import TurnsView
+from ..writing.follow_ups import FollowUps
+from ..writing.writer import Writer
+
+log = logging.getLogger("loopsteer")
+
+_TICK = 0.1
+_SILENCE = 1.0, 1.5  # a range, so that two replicas do not take over at the same instant
+_BUSY = 5  # records a tick. Fewer may be only loops that their own commands brought into line.
+_WORKERS = 64
+
+
+@dataclass
+class Sweeper:
+    journal: JournalView
+    turns: TurnsView
+    progress: OverrideProgress
+    writer: Writer
+    follow_ups: FollowUps
+
+    async def run(self) -> None:
+        journal, ours = self.journal, self.writer.override_written
+        noticed, swept, quiet_at = journal.override_records, 0, 0.0
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_TICK):
+                    await ours.wait()
+            if journal.override_records != noticed or journal.sweep_records - swept >= _BUSY:
+                quiet_at = monotonic() + random.uniform(*_SILENCE)
+            noticed, swept = journal.override_records, journal.sweep_records
+            if ours.is_set() or monotonic() >= quiet_at:
+                ours.clear()
+                await self.progress.recount()
+                await self._sweep()
+                swept, quiet_at = journal.sweep_records, 0.0
+
+    async def _sweep(self) -> None:
+        loops, self.progress.behind = self.progress.behind, set()
+        if loops:
+            await self.journal.tail.caught_up()
+            # Agents in a turn go first. A set's order differs from replica to replica, which
+            # keeps two that sweep at once out of each other's way.
+            moment = now()
+            queue = iter(sorted(loops, key=lambda loop: not self.turns.book.open(loop, moment)))
+            await asyncio.gather(*(self._work(queue) for _ in range(_WORKERS)))
+
+    async def _work(self, queue: Iterator[str]) -> None:
+        for number, name in enumerate(queue, 1):
+            if self.writer.override_written.is_set():  # begin again, with those in a turn
+                return self.progress.behind.update([name], queue)
+            if number % 10 == 0:
+                await asyncio.sleep(0)  # let single commands through
+            try:
+                if loop := self.journal.sound_loop(name):
+                    async with self.writer.lane(f"loop.{name}") as lane:
+                        await self.follow_ups.sweep(lane, loop)
+                        await self.follow_ups.interrupt_for_overrides(lane, loop)
+            except (ChangeError, StoreFailed) as error:
+                log.error("cannot sweep", extra={"fields": {"loop": name, "detail": str(error)}})
+                if getattr(error, "kind", None) != "too_large":
+                    self.progress.behind.add(name)
+                    await asyncio.sleep(1)
+        return None

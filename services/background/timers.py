@@ -1,0 +1,87 @@
+"""What time alone brings about. Every replica looks; compare-and-swap lets one of them act."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import count
+
+from ...domain.loop import Loop
+from ...domain.override import Override, is_due
+from ...events.errors import ChangeError
+from ..jetstream.clock import now
+from ..jetstream.stream import StoreFailed
+from ..state.journal_view import JournalView
+from ..state.replayed import Replayed
+from ..state.turns_view import TurnsView
+from ..writing.command_context import CommandContext
+from ..writing.follow_ups import FollowUps
+from ..writing.writer import Writer
+
+log = logging.getLogger("loopsteer")
+
+_TICK = 0.1
+_LEFT_TO_ITS_COMMAND = timedelta(seconds=0.5)  # `stop` finishes an idle loop itself
+
+
+@dataclass
+class Timers:
+    journal: JournalView
+    turns: TurnsView
+    writer: Writer
+    follow_ups: FollowUps
+
+    async def run(self) -> None:
+        journal = self.journal
+        for tick in count():
+            await asyncio.sleep(_TICK)
+            moment = now()
+            due = [
+                name
+                for name, active in journal.fleet.overrides.items()
+                if is_due(active.terms, moment)
+            ]
+            drained = [
+                self._finish_stopping(replayed)
+                for name in journal.stopping
+                if (replayed := journal.sound_loop(name))
+                and replayed.latest.time < moment - _LEFT_TO_ITS_COMMAND
+                and not self.turns.book.open(name, moment)
+            ]
+            await asyncio.gather(*map(_logging_failure, [*map(self._expire, due), *drained]))
+            if tick % 5 == 0:
+                self.turns.uncounted.update(self.turns.book.close_lapsed(moment))
+            if tick % 50 == 0:
+                journal.forget_old_interrupts()
+
+    async def _expire(self, name: str) -> None:
+        if f"override.{name}" in self.journal.corrupt:
+            self.journal.expire_corrupt_override(name)
+            return
+        replayed = self.journal.override(name)
+        cause = replayed.latest
+
+        def decide(override: Override) -> None:
+            if override.version == cause.version:  # else the next tick looks at its new terms
+                override.expire(now())
+
+        context = CommandContext.following(cause)
+        context.reason = f"expired: {cause.reason}" if cause.reason else "expired"
+        async with self.writer.lane(f"override.{name}") as lane:
+            if await lane.commit(context, decide):
+                await lane.settled()
+                self.writer.override_written.set()
+
+    async def _finish_stopping(self, replayed: Replayed[Loop]) -> None:
+        async with self.writer.lane(f"loop.{replayed.latest.subject}") as lane:
+            await self.follow_ups.finish_stopping(lane, replayed)
+            await lane.settled()
+
+
+async def _logging_failure(job: Awaitable[None]) -> None:
+    try:
+        await job
+    except (ChangeError, StoreFailed) as error:
+        log.error("a timer failed", extra={"fields": {"detail": str(error)}})
+        await asyncio.sleep(1)

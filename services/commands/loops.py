@@ -1,0 +1,128 @@
+"""Carries out the commands on loops."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from ...domain.loop import Loop
+from ...events.commands import (
+    Change,
+    ChangeMode,
+    Interrupt,
+    Redefine,
+    Restart,
+    SetMode,
+    Start,
+    Stop,
+)
+from ...events.errors import ChangeError
+from ...events.loop import Setting, Stopped
+from ...events.record import Record
+from ...events.replies import LoopDone
+from ..jetstream.clock import now
+from ..jetstream.stream import StoreFailed
+from ..state.journal_view import JournalView
+from ..state.replayed import Replayed
+from ..state.turns_view import TurnsView
+from ..writing.command_context import CommandContext
+from ..writing.follow_ups import FollowUps
+from ..writing.writer import Lane, Writer
+
+LoopCommand = Start | Restart | SetMode | Change | Redefine | Stop | Interrupt
+
+_FINISH_WAIT = 2.0
+
+
+@dataclass
+class LoopCommands:
+    journal: JournalView
+    turns: TurnsView
+    writer: Writer
+    follow_ups: FollowUps
+
+    async def carry_out(self, name: str, command: LoopCommand, context: CommandContext) -> LoopDone:
+        fresh = self.journal.tail.caught_up()
+        async with self.writer.lane(f"loop.{name}") as lane:
+            await fresh
+            await lane.settled()
+            creates = type(command) is Start
+            loop = self.journal.find(f"loop.{name}") if creates else self.journal.loop(name)
+            if loop:
+                await self.follow_ups.sweep(lane, loop)  # the sweep may not have come by yet
+            if loop and isinstance(command, Stop):
+                return await self._stop(lane, loop, command, context)
+            if loop and isinstance(command, Interrupt):
+                record = await self._interrupt(lane, loop, command, context)
+            else:
+                start = partial(Loop.start, self.journal.fleet, name, cast(Start, command))
+                record = await lane.commit(context, partial(self._decide, command), start)
+            return await self._reply(record or self.journal.loop(name).latest, record is not None)
+
+    def _decide(self, command: LoopCommand, loop: Loop) -> None:
+        fleet = self.journal.fleet
+        match command:
+            case Change():
+                loop.change(fleet, [item.item for item in command.changes], command.if_version)
+            case SetMode():
+                loop.change(fleet, [ChangeMode(command.mode)], command.if_version)
+            case Restart():
+                loop.restart(fleet, command)
+            case Start():
+                loop.start_again(fleet, command)
+            case Redefine():
+                loop.redefine(
+                    fleet, command.revision, command.labels, command.if_version, command.force
+                )
+            case Stop():
+                loop.stop(fleet, command.if_version)
+
+    async def _interrupt(
+        self, lane: Lane, loop: Replayed[Loop], command: Interrupt, context: CommandContext
+    ) -> Record[Any] | None:
+        await self.turns.tail.caught_up()
+        follow_ups, name = self.follow_ups, loop.latest.subject
+        turns = (
+            await follow_ups.outdated(loop) if command.outdated else follow_ups.interruptible(name)
+        )
+        return await follow_ups.interrupt(lane, context, turns)
+
+    async def _stop(
+        self, lane: Lane, replayed: Replayed[Loop], command: Stop, context: CommandContext
+    ) -> LoopDone:
+        version = replayed.latest.version
+        stopping = await lane.commit(context, partial(self._decide, command))
+        # An id made from the first lets a resend find `stopped` too, and give the same reply.
+        second = (
+            CommandContext.following(stopping, f"{stopping.commandid}/stopped")
+            if stopping
+            else None
+        )
+        if stopping and second and stopping.version <= version:
+            return await self._reply(await lane.first_attempt(replayed, second) or stopping, True)
+        if context.dry_run:
+            await self.turns.tail.caught_up()
+            done = await self._reply(stopping or replayed.latest, stopping is not None)
+            if stopping and not self.turns.book.open(stopping.subject, now()):
+                stopped = replace(done.handle, status="stopped", version=stopping.version + 1)
+                return replace(done, handle=stopped)
+            return done
+        last = None
+        # `stopping` is committed, so no failure here is a refusal: a timer will finish it.
+        with suppress(TimeoutError, ChangeError, StoreFailed):
+            async with asyncio.timeout(_FINISH_WAIT):
+                last = await self.follow_ups.finish_stopping(lane, replayed, second)
+        if context.in_doubt and not last and isinstance(replayed.latest.data, Stopped):
+            last = replayed.latest  # another replica's timer was quicker
+        return await self._reply(last or stopping or replayed.latest, stopping is not None)
+
+    async def _reply(self, record: Record[Any], changed: bool) -> LoopDone:
+        setting: Setting = record.data
+        hidden_by = tuple(dict.fromkeys(setting.overridden.values())) if setting.own else ()
+        handle = await self.journal.past.handle_after(
+            self.journal.replayed.get(record.aggregate), record
+        )
+        return LoopDone(changed=changed, handle=handle, hidden_by=hidden_by)

@@ -1,0 +1,1 @@
+"""The streams: creating, appending to and tailing them."""

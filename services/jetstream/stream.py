@@ -1,0 +1,196 @@
+"""One JetStream stream, in the few verbs that we need of it."""
+
+import asyncio
+from datetime import datetime
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+
+from ...events.errors import ChangeError
+from ...events.record import CONTENT_TYPE, encode
+from ...transport.link import Link, NoAnswer, NoResponders, NotSent
+from ...transport.retry import retry
+
+T = TypeVar("T", bound="ApiReply")
+
+NOT_FOUND = 10059
+NAME_IN_USE = 10058
+_NO_MESSAGE = 10037
+_CONFLICTS = (10071, 10164)
+# Sealed, too large, or past the account's limit: checked before a leader passes a record on.
+_REJECTIONS = (10002, 10054, 10097, 10109)
+_SERVER_FULL, _STORE_FAILED = 10023, 10077
+
+WAIT = 1.0  # for an answer from JetStream, before asking again
+PAUSE = 0.05
+NANOSECONDS = 1_000_000_000  # in a second; the API gives durations in them
+_APPEND_WAIT = 2.0
+_HEADERS = {"Content-Type": CONTENT_TYPE}
+_READERS = 8  # each takes a subscription and a consumer, and an account limits both
+
+
+class Conflict(Exception):
+    """The stream or the subject was not at the expected sequence, so nothing was stored."""
+
+
+class StoreFailed(Exception):
+    """The leader could not store the record. Its followers may have, so it can still count."""
+
+
+class ApiError(Exception):
+    def __init__(self, code: int, description: str) -> None:
+        super().__init__(description)
+        self.code = code
+
+
+TRANSIENT = (NotSent, NoAnswer, ApiError)
+
+
+def code_of(error: Exception) -> int | None:
+    return error.code if isinstance(error, ApiError) else None
+
+
+class _Error(msgspec.Struct):
+    err_code: int = 0
+    description: str = ""
+
+
+class ApiReply(msgspec.Struct):
+    error: _Error | None = None
+
+
+class _Ack(ApiReply):
+    seq: int = 0
+
+
+class Stored(msgspec.Struct):
+    position: int = msgspec.field(default=0, name="seq")
+    subject: str = ""
+    data: bytes = b""
+    time: datetime = datetime.min
+
+
+class _Got(ApiReply):
+    message: Stored = msgspec.field(default_factory=Stored)
+
+
+class State(msgspec.Struct):
+    messages: int = 0
+    bytes: int = 0
+    first_seq: int = 0
+    last_seq: int = 0
+
+
+class Peer(msgspec.Struct):
+    name: str
+    offline: bool = False
+    active: int = 0  # nanoseconds since the leader heard from it
+    lag: int = 0
+
+    def was_heard_within(self, seconds: float) -> bool:
+        return not self.offline and 0 < self.active < seconds * NANOSECONDS
+
+    @property
+    def is_down(self) -> bool:
+        """Under load a healthy replica is always a little behind, so "current" says nothing."""
+        return not self.was_heard_within(3) or self.lag > 10_000
+
+
+class Cluster(msgspec.Struct):
+    name: str = ""
+    leader: str = ""
+    replicas: tuple[Peer, ...] = ()
+
+
+class StreamInfo(ApiReply):
+    config: dict[str, Any] = {}
+    created: str = ""
+    ts: datetime | None = None  # the server's clock; 2.9 does not give it
+    state: State = msgspec.field(default_factory=State)
+    cluster: Cluster = msgspec.field(default_factory=Cluster)
+
+
+class Stream:
+    def __init__(self, link: Link, name: str) -> None:
+        self.link = link
+        self.name = name
+        self.config: dict[str, Any] = {}  # as of the last `info`
+        self.bytes = 0
+        self.failure: str | None = None  # why the last append was not stored, if it is the store
+        self.readers = asyncio.Semaphore(_READERS)
+
+    def api(self, endpoint: str) -> str:
+        """`{}` in `endpoint` stands for the stream's name."""
+        return f"{self.link.jetstream_api}.{endpoint.format(self.name)}"
+
+    async def call(self, api: str, request: object, reply: type[T], wait: float = WAIT) -> T:
+        """One request to the JetStream API."""
+        body = b"" if request is None else encode(request)
+        answer = await self.link.request(self.api(api), body, wait)
+        decoded = msgspec.json.decode(answer, type=reply)
+        if decoded.error:
+            raise ApiError(decoded.error.err_code, decoded.error.description)
+        return decoded
+
+    async def info(self) -> StreamInfo:
+        """From the leader. Direct gets and replicas can be stale."""
+        info = await self.call("STREAM.INFO.{}", None, StreamInfo)
+        if info.state.bytes < self.bytes or info.config != self.config:
+            self.failure = None  # there may be room again
+        self.config, self.bytes = info.config, info.state.bytes
+        return info
+
+    async def get(self, position: int) -> Stored:
+        """Tries until it is cancelled."""
+        get = partial(self.call, "STREAM.MSG.GET.{}", {"seq": position}, _Got)
+        try:
+            return (await retry(get, TRANSIENT, lambda e: code_of(e) == _NO_MESSAGE)).message
+        except ApiError:
+            message = f"the leader of {self.name} has no record at position {position}"
+            raise ChangeError("unavailable", message, position=position) from None
+
+    async def following(self, subject: str, after: int) -> Stored | None:
+        """The subject's first message after a position, as the leader has it."""
+        try:
+            request = {"seq": after + 1, "next_by_subj": subject}
+            return (await self.call("STREAM.MSG.GET.{}", request, _Got)).message
+        except ApiError as error:
+            if error.code == _NO_MESSAGE:
+                return None
+            raise
+
+    async def append(self, subject: str, data: bytes, expect: dict[str, str] | None = None) -> int:
+        """The new position. After NoAnswer or StoreFailed the record may be stored, now or later.
+
+        Conflict, NotSent and `durable_append_failed` are certain. There is no Nats-Msg-Id: on a
+        replicated stream a refused publish can poison its id, and the retry is lost.
+        """
+        headers = _HEADERS | expect if expect else _HEADERS
+        try:
+            answer = await self.link.request(subject, data, _APPEND_WAIT, headers)
+        except NoResponders:
+            raise NoAnswer from None  # during an election this proves nothing
+        ack = msgspec.json.decode(answer, type=_Ack)
+        if ack.error is None:
+            self.failure = None
+            return ack.seq
+        if ack.error.err_code in _CONFLICTS:
+            raise Conflict
+        if ack.error.err_code not in (*_REJECTIONS, _SERVER_FULL, _STORE_FAILED):
+            raise NoAnswer
+        why = "the server's store is full" if ack.error.err_code == _SERVER_FULL else None
+        self.failure = (
+            f"the stream {self.name} did not take a record: {why or ack.error.description}"
+        )
+        if self._is_certain(ack.error):
+            raise ChangeError("durable_append_failed", self.failure)
+        raise StoreFailed(self.failure)
+
+    def _is_certain(self, error: _Error) -> bool:
+        if error.err_code == _SERVER_FULL:
+            return self.config.get("num_replicas") == 1  # else other nodes may have room
+        if error.err_code == _STORE_FAILED:
+            # The stream's own limits hold on every node alike. After a disk error, nobody knows.
+            return error.description.startswith("maximum ")
+        return True

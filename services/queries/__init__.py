@@ -1,0 +1,1 @@
+"""Answers each query from the replica's `state`."""

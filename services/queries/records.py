@@ -1,0 +1,89 @@
+"""Answers the queries for records, which go out as their stored bytes."""
+
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from msgspec import Raw
+
+from ...events import limits, queries
+from ...events.errors import ChangeError
+from ...events.record import UnreadableRecord, decode_record, encode
+from ...events.replies import HistoryPage, JournalEntry, JournalPage
+from ..jetstream.consumer import BATCH, read, read_at
+from ..jetstream.stream import Stored
+from ..jetstream.tail import Tail
+from ..state.journal_view import JournalView
+from ..state.paging import PageBuilder
+from ..state.turns_view import TurnsView
+
+_CORRUPT_SHOWN = 720 * limits.KIB  # as much as fits a page in base64
+
+
+@dataclass
+class RecordQueries:
+    """Each is called once the journal's view has caught up."""
+
+    journal: JournalView
+    turns: TurnsView
+
+    async def history(self, name: str, query: queries.GetHistory) -> HistoryPage:
+        journal, aggregate, after = self.journal, f"loop.{name}", query.after or 0
+        corrupt = journal.corrupt.get(aggregate)
+        replayed = journal.replayed.get(aggregate) if corrupt else journal.loop(name)
+        positions = replayed.positions[after : after + query.limit + 1] if replayed else []
+        page = PageBuilder[Raw](query.limit)
+        subject, batch = journal.subjects.journal(aggregate), min(len(positions), BATCH)
+        async with aclosing(read_at(journal.stream, subject, positions, batch)) as records:
+            async for stored in records:
+                if not page.add(Raw(stored.data)):
+                    break
+        if corrupt and corrupt.position and not page.more:
+            data = (await journal.stream.get(corrupt.position)).data
+            page.add(
+                Raw(encode(JournalEntry(position=corrupt.position, corrupt=data[:_CORRUPT_SHOWN])))
+            )
+        return HistoryPage(
+            records=tuple(page.items), next=after + len(page.items) if page.more else None
+        )
+
+    async def all_records(self, _: str, query: queries.GetJournal) -> JournalPage:
+        return await _page(self.journal.tail, self.journal.subjects.journal(), query)
+
+    async def turn_records(self, _: str, query: queries.GetTurnJournal) -> JournalPage:
+        await self.turns.tail.caught_up()
+        return await _page(self.turns.tail, self.journal.subjects.turns(), query)
+
+
+async def _page(tail: Tail, subject: str, query: queries.GetJournal) -> JournalPage:
+    head, after = tail.head if query.salvage else tail.position, query.after or 0
+    if query.journal_id not in (None, tail.identity):
+        message = "that cursor is from another journal, as after a restore; read this one from 0"
+        raise ChangeError("journal_replaced", message, field="journal_id")
+    after, batch = max(after, tail.info.state.first_seq - 1), min(query.limit, BATCH)
+    page = PageBuilder[JournalEntry](query.limit)
+    if tail.is_journal and not query.salvage:
+        records = read_at(tail.stream, subject, range(after + 1, head + 1), batch)
+    else:
+        records = read(tail.stream, subject, after, head, batch)
+    async with aclosing(records):
+        async for stored in records:
+            if not page.add(_entry(stored)) or len(page.items) == query.limit:
+                break
+    last = page.items[-1].position if page.items else after
+    return JournalPage(
+        entries=tuple(page.items),
+        next=last if last < head and (page.more or len(page.items) == query.limit) else None,
+        head=head,
+        journal_id=tail.identity,
+    )
+
+
+def _entry(stored: Stored) -> JournalEntry:
+    aggregate = stored.subject.split(".", 2)[2][:300]
+    try:
+        decode_record(stored.data)
+    except UnreadableRecord:
+        return JournalEntry(
+            position=stored.position, aggregate=aggregate, corrupt=stored.data[:_CORRUPT_SHOWN]
+        )
+    return JournalEntry(position=stored.position, aggregate=aggregate, record=Raw(stored.data))

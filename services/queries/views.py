@@ -1,0 +1,174 @@
+"""Answers the queries about what is: loops, definitions, catalogs, turns and overrides."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+from operator import attrgetter
+
+from msgspec.structs import asdict
+
+from ...domain.sweep import Mark
+from ...domain.turn import Turn
+from ...events import queries, replies
+from ...events.errors import Problem
+from ...events.loop import Handle
+from ...events.override import LoopRefusal, OverrideReport
+from ...events.selector import matches
+from ..jetstream.clock import now
+from ..state.journal_view import JournalView
+from ..state.override_progress import OverrideProgress, refusal_by
+from ..state.paging import PageBuilder, fitting
+from ..state.turns_view import TurnsView
+
+_LOOPS_NAMED = 1000
+_MOST_TURNS = 2000  # more than fit a page
+
+
+@dataclass
+class ViewQueries:
+    """Each is called once the journal's view has caught up."""
+
+    journal: JournalView
+    turns: TurnsView
+    progress: OverrideProgress
+
+    async def handle(self, name: str, query: queries.GetHandle) -> replies.HandleReply:
+        journal = self.journal
+        replayed = journal.replayed.get(f"loop.{name}")
+        # What came before a corrupt record can still be looked at.
+        if (
+            replayed is None
+            or query.at_version is None
+            or query.at_version > replayed.latest.version
+        ):
+            replayed = journal.loop(name)
+        version = replayed.latest.version if query.at_version is None else query.at_version
+        if query.at_time is not None:
+            version = await journal.past.version_at(replayed, query.at_time)
+        handle = await journal.past.handle_at(replayed, version)
+        return replies.HandleReply(
+            handle=handle,
+            record_hash=await journal.past.digest_at(replayed, version),
+            journal_id=journal.tail.identity,
+        )
+
+    async def loops(self, _: str, query: queries.ListLoops) -> replies.LoopsPage:
+        await self.turns.tail.caught_up()
+        page = PageBuilder[Handle | LoopRefusal](query.limit)
+        last, moment, open_turns = None, now(), {}
+        for name in self.journal.names("loop", query.after):
+            item: Handle | LoopRefusal
+            if replayed := self.journal.sound_loop(name):
+                if not matches(replayed.aggregate.basis.labels, query.labels, query.selector):
+                    continue
+                if not _matches(item := replayed.handle, query):
+                    continue
+            else:
+                item = refusal_by(name, self.journal.corrupt[f"loop.{name}"])
+            turns = self.turns.book.open(name, moment)
+            if not page.add(item, extra=len(name) + 64 if turns else 0):
+                break
+            last = name
+            if turns:
+                oldest = min(turn.latest.version for turn in turns)
+                open_turns[name] = replies.OpenTurns(count=len(turns), oldest_version=oldest)
+        return replies.LoopsPage(
+            handles=tuple(item for item in page.items if isinstance(item, Handle)),
+            corrupt=tuple(item for item in page.items if isinstance(item, LoopRefusal)),
+            open_turns=open_turns,
+            next=last if page.more else None,
+        )
+
+    async def versions(self, _: str, query: queries.GetVersions) -> replies.VersionsReply:
+        journal = self.journal
+        replayed = {
+            name: replayed for name in query.loops if (replayed := journal.sound_loop(name))
+        }
+        return replies.VersionsReply(
+            versions={name: replayed.latest.version for name, replayed in replayed.items()},
+            record_hashes={name: replayed.digest[:16] for name, replayed in replayed.items()},
+            corrupt=tuple(name for name in query.loops if f"loop.{name}" in journal.corrupt),
+            journal_id=journal.tail.identity,
+        )
+
+    async def definition(self, name: str, query: queries.GetDefinition) -> replies.DefinitionReply:
+        found, definition = self.journal.fleet.definition(name, query.revision)
+        return replies.DefinitionReply(revision=found.revision, definition=definition)
+
+    async def catalog(self, name: str, query: queries.GetCatalog) -> replies.CatalogReply:
+        found, catalog = self.journal.fleet.published(name, query.revision)
+        return replies.CatalogReply(
+            revision=found.revision, digest=catalog.digest, entries=catalog.entries
+        )
+
+    async def resolve(self, name: str, query: queries.Resolve) -> replies.RuntimeReply:
+        _, catalog = self.journal.fleet.catalog(name)
+        return replies.RuntimeReply(runtime=catalog.resolve(**asdict(query)).as_tuple())
+
+    async def resolve_target(self, name: str, query: queries.ResolveTarget) -> replies.RuntimeReply:
+        _, catalog = self.journal.fleet.catalog(name)
+        return replies.RuntimeReply(runtime=catalog.resolve_target(**asdict(query)).as_tuple())
+
+    async def list_turns(self, name: str, query: queries.ListTurns) -> replies.TurnsPage:
+        self.journal.loop(name)
+        await self.turns.tail.caught_up()
+        after, more = query.after or 0, False
+        if query.turn is not None:
+            found = [turn] if (turn := await self.turns.find(name, query.turn)) else []
+        elif query.open:
+            found = sorted(self.turns.book.open(name, now()), key=attrgetter("position"))
+        else:
+            found, more = await self.turns.page(name, after, min(query.limit, _MOST_TURNS))
+        moment = now()
+        wanted = [
+            turn for turn in found if turn.position > after and _is_wanted(turn, query, moment)
+        ]
+        reports, cut = fitting((turn.report(moment) for turn in wanted), query.limit)
+        last = wanted[len(reports) - 1] if cut else found[-1] if more else None
+        return replies.TurnsPage(turns=reports, next=last.position if last else None)
+
+    async def override(self, name: str, query: queries.GetOverride) -> replies.OverridePage:
+        progress, record = self.progress, self.journal.override(name).latest
+        report = progress.report(record, await progress.settled())
+        refusals = progress.refusals(self.journal.fleet, progress.tally, name, query.after or "")
+        page, more = fitting(refusals, query.limit, share=0.7)
+        return replies.OverridePage(
+            override=report,
+            refusals=page,
+            in_turn=tuple(sorted(islice(progress.tally.loops(name, Mark.IN_TURN), _LOOPS_NAMED))),
+            next=page[-1].loop if more else None,
+        )
+
+    async def overrides(self, _: str, query: queries.ListOverrides) -> replies.OverridesPage:
+        journal, moving = self.journal, await self.progress.settled()
+
+        def item(name: str) -> OverrideReport | Problem:
+            corrupt = journal.corrupt.get(f"override.{name}")
+            return (
+                corrupt.problem
+                if corrupt
+                else self.progress.report(journal.override(name).latest, moving)
+            )
+
+        names = journal.names("override", query.after)
+        page, more = fitting(map(item, names), query.limit)
+        return replies.OverridesPage(
+            overrides=tuple(item for item in page if isinstance(item, OverrideReport)),
+            corrupt=tuple(item for item in page if isinstance(item, Problem)),
+            next=names[len(page) - 1] if more else None,
+        )
+
+
+def _matches(handle: Handle, query: queries.ListLoops) -> bool:
+    return (
+        query.definition in (None, handle.definition.name)
+        and query.mode in (None, handle.mode)
+        and query.model in (None, handle.model_alias, handle.model and handle.model.name)
+    )
+
+
+def _is_wanted(turn: Turn, query: queries.ListTurns, moment: datetime) -> bool:
+    if turn.never_ran and query.turn is None:
+        return False
+    older = query.before_version is None or turn.latest.version < query.before_version
+    return older and query.open in (None, turn.is_open(moment))

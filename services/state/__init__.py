@@ -1,0 +1,1 @@
+"""A replica's views of the two streams, rebuilt from their records alone."""

@@ -1,0 +1,155 @@
+"""A replica's view of the journal. Records reach it through its tail alone."""
+
+import logging
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+from ...domain.active_override import RunningLoop
+from ...domain.aggregate import Aggregate
+from ...domain.fleet import Fleet
+from ...domain.loop import Loop
+from ...domain.override import Override
+from ...domain.revisions import Revised
+from ...events import limits, loop
+from ...events.errors import ChangeError
+from ...events.record import Record, UnreadableRecord, decode_record, digest
+from ...events.subjects import Subjects
+from ...projections.chain import break_in_chain
+from ..jetstream.clock import now
+from ..jetstream.journal_tail import JournalTail
+from ..jetstream.stream import Stream
+from .past import Past
+from .replayed import Replayed
+
+log = logging.getLogger("loopsteer")
+
+_AGGREGATES: dict[str, type[Aggregate]] = {
+    "loop": Loop,
+    "override": Override,
+    "definition": Revised,
+    "catalog": Revised,
+}
+_SWEPT = {loop.OverrideApplied, loop.OverrideRemoved}
+_PLAIN = {loop.ModeChanged, loop.InferenceChanged}  # most records, and they need no index
+
+
+class JournalView:
+    def __init__(self, stream: Stream, subjects: Subjects) -> None:
+        self.stream = stream
+        self.subjects = subjects
+        self.tail = JournalTail(stream, subjects, self._fold)
+        self.past = Past(stream)
+        self.replayed: dict[str, Replayed[Any]] = {}  # by aggregate, such as "loop.billing-7"
+        self.corrupt: dict[str, ChangeError] = {}  # likewise
+        self.newer_type: str | None = None  # of a record that only a later release can fold
+        self.fleet = Fleet(self.corrupt)
+        self.stopping: set[str] = set()
+        self.interrupted: dict[tuple[str, str], datetime] = {}  # by loop and turn
+        # What an override's progress is counted from.
+        self.override_records = self.sweep_records = 0
+        self.uncounted: set[str] = set()
+        self._names: dict[str, list[str]] = {"loop": [], "override": []}
+        self._prefix_length = len(subjects.journal(""))
+
+    def find(self, aggregate: str) -> Replayed[Any] | None:
+        if aggregate in self.corrupt:
+            raise ChangeError.of(self.corrupt[aggregate].problem)
+        return self.replayed.get(aggregate)
+
+    def loop(self, name: str) -> Replayed[Loop]:
+        if (replayed := self.find(f"loop.{name}")) is None:
+            raise ChangeError("unknown_loop", f"there is no loop {name}; start it first")
+        return replayed
+
+    def override(self, name: str) -> Replayed[Override]:
+        if (replayed := self.find(f"override.{name}")) is None:
+            raise ChangeError("unknown_override", f"there is no override {name}")
+        return replayed
+
+    def names(self, kind: str, after: str | None = None) -> list[str]:
+        """The loops or overrides, sorted, the corrupt ones included."""
+        names = self._names[kind]
+        names.sort()  # nearly sorted already, so this is one pass
+        return names[bisect_right(names, after) :] if after else names[:]
+
+    def sound_loop(self, name: str) -> Replayed[Loop] | None:
+        aggregate = f"loop.{name}"
+        return None if aggregate in self.corrupt else self.replayed.get(aggregate)
+
+    def running_loops(self) -> Iterator[RunningLoop]:
+        for name in self._names["loop"]:
+            if (found := self.sound_loop(name)) and found.aggregate.status == "running":
+                with suppress(ChangeError):  # its revision is corrupt
+                    yield name, found.aggregate.basis.labels, found.aggregate.menu(self.fleet)
+
+    def expire_corrupt_override(self, name: str) -> None:
+        """It can take no record, but its last sound terms still end on time."""
+        del self.fleet.overrides[name]
+        self.override_records += 1
+
+    def forget_old_interrupts(self) -> None:
+        """An interrupted turn's lease is not renewed, so none outlives the longest lease."""
+        oldest = now() - timedelta(seconds=2 * limits.LEASE)
+        self.interrupted = {turn: at for turn, at in self.interrupted.items() if at > oldest}
+
+    def _fold(self, position: int, subject: str, stored: bytes) -> None:
+        aggregate = subject[self._prefix_length :]
+        if aggregate in self.corrupt or self.newer_type:
+            return
+        replayed = self.replayed.get(aggregate)
+        try:
+            record = decode_record(stored)
+        except UnreadableRecord as error:
+            self._stop(aggregate, position, f"it cannot be read: {error}")
+            return
+        version, previous = (len(replayed.positions), replayed.digest) if replayed else (0, None)
+        if why := break_in_chain(record, aggregate, version, previous):
+            self._stop(aggregate, position, why)
+            return
+        if record.is_newer:
+            self.newer_type = record.type
+            self.tail.halt()
+            return
+        before = replayed.aggregate if replayed else None
+        if replayed is None:
+            self._list(aggregate)
+            replayed = self.replayed[aggregate] = Replayed()
+        replayed.aggregate = _AGGREGATES[record.kind].replay(before, record)
+        replayed.latest, replayed.digest = record, digest(stored)
+        replayed.positions.append(position)
+        if type(record.data) not in _SWEPT:  # no sweep may push a user's id out
+            replayed.remember(record.commandid, record.version)
+        if type(record.data) not in _PLAIN:
+            self._index(replayed, record, len(stored))
+
+    def _index(self, replayed: Replayed[Any], record: Record[Any], size: int) -> None:
+        name, event = record.subject, record.data
+        if record.kind != "loop":
+            self.fleet.fold(record)
+            self.override_records += record.kind == "override"
+            return
+        if self.override_records:
+            self.uncounted.add(name)
+        self.sweep_records += type(event) in _SWEPT
+        (self.stopping.add if replayed.aggregate.status == "stopping" else self.stopping.discard)(
+            name
+        )
+        if isinstance(event, loop.Basis):
+            replayed.basis_size = size
+            replayed.basis_versions += (record.version,)
+        elif isinstance(event, loop.Interrupted):
+            self.interrupted.update({(name, turn): record.time for turn in event.turns})
+
+    def _list(self, aggregate: str) -> None:
+        kind, _, name = aggregate.partition(".")
+        if kind in self._names and aggregate not in self.replayed:
+            self._names[kind].append(name)
+
+    def _stop(self, aggregate: str, position: int, why: str) -> None:
+        message = f"{aggregate[:300]} is stopped by its record at position {position}: {why[:300]}"
+        self._list(aggregate)
+        self.corrupt[aggregate] = ChangeError("journal_corrupt", message, position=position)
+        log.error("journal corrupt", extra={"fields": {"position": position, "detail": message}})

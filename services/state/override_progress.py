@@ -1,0 +1,156 @@
+"""How far each override has come. A loop is looked at again only when something happened to it."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from ...domain.effective import refusal_of
+from ...domain.fleet import Fleet
+from ...domain.sweep import Mark, Overrides, marks
+from ...events.errors import ChangeError
+from ...events.override import LoopRefusal, OverrideExpired, OverrideReport, OverrideSet
+from ...events.record import Record
+from ..jetstream.clock import now
+from .journal_view import JournalView
+from .turns_view import TurnsView
+
+Marks = frozenset[tuple[str, Mark]]
+
+_COUNT_WAIT = 1.0  # seconds, after which a report says `applying` with what is counted so far
+_shared = lru_cache(maxsize=4096)(lambda marks: marks)  # most loops stand alike
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.counts: Counter[tuple[str, Mark]] = Counter()
+        self._marks: dict[str, Marks] = {}  # by loop
+
+    def put(self, loop: str, marks: Marks) -> None:
+        self.counts.subtract(self._marks.pop(loop, ()))
+        if marks:
+            self.counts.update(marks)
+            self._marks[loop] = _shared(marks)
+
+    def loops(self, name: str, mark: Mark) -> Iterator[str]:
+        marked = self._marks.items() if self.counts[name, mark] else ()
+        return (loop for loop, marks in marked if (name, mark) in marks)
+
+    def report(self, record: Record[Any], complete: bool = True) -> OverrideReport:
+        name, terms = record.subject, record.data
+        count = {mark: self.counts[name, mark] for mark in Mark}
+        moving = count[Mark.MOVING] or not complete
+        if isinstance(terms, OverrideSet):
+            status = "applying" if moving else "active"
+            counts = {
+                m.name.lower(): count[m]
+                for m in (Mark.MATCHED, Mark.APPLIED, Mark.ADOPTED, Mark.REFUSED)
+            }
+        else:
+            ended = "expired" if isinstance(terms, OverrideExpired) else "reverted"
+            status, counts = "reverting" if moving else ended, {"applied": count[Mark.CARRIED]}
+        fields: dict[str, Any] = asdict(terms) | counts | {"status": status}
+        return OverrideReport(
+            **fields,
+            name=name,
+            version=record.version,
+            updated_at=record.time,
+            updated_by=record.actor,
+            reason=record.reason,
+            in_turn=count[Mark.IN_TURN],
+        )
+
+
+class OverrideProgress:
+    def __init__(self, journal: JournalView, turns: TurnsView) -> None:
+        self.tally = Tally()
+        self.behind: set[str] = set()  # loops that the sweep should look at
+        self._journal = journal
+        self._turns = turns
+        self._counted = 0  # of the journal's override records
+        self._counting: asyncio.Task[None] | None = None
+
+    async def recount(self) -> None:
+        """Takes in all that the views hold now."""
+        if self._counting:
+            await asyncio.shield(self._counting)  # it began before this call
+        if self._counting is None or self._counting.done():
+            self._counting = asyncio.create_task(self._recount())
+        await asyncio.shield(self._counting)
+
+    async def settled(self) -> set[str] | None:
+        """Recounts for a report. Returns the overrides that were still moving, or None if late.
+
+        The turns are read after the loops, so that no turn that raced the sweep is missed.
+        """
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_COUNT_WAIT):
+                await self.recount()
+                moving = {name for name, mark in +self.tally.counts if mark is Mark.MOVING}
+                await self._turns.tail.caught_up()
+                await self.recount()
+                return moving
+        return None
+
+    def report(self, record: Record[Any], moving: set[str] | None) -> OverrideReport:
+        return self.tally.report(record, moving is not None and record.subject not in moving)
+
+    async def marks_of(self, fleet: Fleet, name: str) -> Marks:
+        if (replayed := self._journal.sound_loop(name)) is None:
+            return frozenset()
+        pinned = [
+            (await self._journal.past.record_at(replayed, version)).data.overrides
+            for version in {turn.latest.version for turn in self._turns.book.open(name, now())}
+            if version < replayed.latest.version
+        ]
+        loop = replayed.aggregate
+        if loop.status != "running":  # it has shed its overrides, and only their end concerns it
+            return frozenset(m for m in marks((), (), (), pinned) if m[0] not in fleet.overrides)
+        selecting = fleet.selecting(name, loop.basis.definition.name, loop.basis.labels)
+        due: Overrides = [o for o in selecting if self._refusal(fleet, name, o.name) is None]
+        return marks(selecting, due, loop.setting.overrides, pinned)
+
+    def refusals(
+        self, fleet: Fleet, tally: Tally, name: str, after: str = ""
+    ) -> Iterator[LoopRefusal]:
+        for loop in sorted(tally.loops(name, Mark.REFUSED)):
+            if (
+                loop > after
+                and name in fleet.overrides
+                and (why := self._refusal(fleet, loop, name))
+            ):
+                yield refusal_by(loop, why)
+
+    def _refusal(self, fleet: Fleet, loop: str, name: str) -> ChangeError | None:
+        try:
+            menu = self._journal.loop(loop).aggregate.menu(fleet)
+        except ChangeError as corrupt:
+            return corrupt
+        return refusal_of(menu, fleet.overrides[name].carried)
+
+    async def _recount(self) -> None:
+        journal = self._journal
+        loops = journal.uncounted | self._turns.uncounted
+        journal.uncounted, self._turns.uncounted = set(), set()
+        if not journal.override_records:
+            return
+        if self._counted != journal.override_records:
+            self._counted, loops = journal.override_records, {*journal.names("loop")}
+        for number, name in enumerate(loops, 1):
+            if number % 200 == 0:
+                await asyncio.sleep(0)  # let single commands through
+            try:
+                self.tally.put(name, found := await self.marks_of(journal.fleet, name))
+            except ChangeError:  # the leader cannot give a record just now
+                journal.uncounted.add(name)
+                continue
+            if any(mark in (Mark.MOVING, Mark.IN_TURN) for _, mark in found):
+                self.behind.add(name)
+
+
+def refusal_by(loop: str, error: ChangeError) -> LoopRefusal:
+    return LoopRefusal(loop=loop, **asdict(replace(error.problem, allowed=None)))

@@ -1,0 +1,80 @@
+"""Looks up a loop as it was. A view holds only its latest record, so this reads the stream."""
+
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from ...domain.loop import Loop
+from ...events import limits
+from ...events.errors import ChangeError
+from ...events.loop import Basis, Handle
+from ...events.record import Record, decode_record, digest
+from ...projections.handle import handle_of
+from ..jetstream.stream import Stream
+from .replayed import Replayed
+
+_RECORDS_CACHED = 1024
+
+
+class Past:
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._cache: OrderedDict[int, bytes] = OrderedDict()
+
+    async def record_at(self, replayed: Replayed[Any], version: int) -> Record[Any]:
+        latest = replayed.latest
+        if version == latest.version:
+            return latest
+        if not 1 <= version < latest.version:
+            message = f"{latest.subject} has the versions 1 to {latest.version}, not {version}"
+            raise ChangeError("unknown_version", message, version=latest.version)
+        return decode_record(await self._stored_at(replayed, version))
+
+    async def digest_at(self, loop: Replayed[Loop], version: int) -> str:
+        latest = version == loop.latest.version
+        return loop.digest if latest else digest(await self._stored_at(loop, version))
+
+    async def handle_at(self, loop: Replayed[Loop], version: int) -> Handle:
+        return await self.handle_after(loop, await self.record_at(loop, version))
+
+    async def handle_after(self, loop: Replayed[Loop] | None, record: Record[Any]) -> Handle:
+        """For any record of a loop, or the one that is next."""
+        if loop is None or isinstance(record.data, Basis):
+            return handle_of(record.data, record)
+        if record.version > loop.basis_versions[-1]:
+            return handle_of(loop.aggregate.basis, record)
+        version = loop.basis_versions[bisect_right(loop.basis_versions, record.version) - 1]
+        return handle_of((await self.record_at(loop, version)).data, record)
+
+    async def last_version(
+        self, loop: Replayed[Loop], low: int, high: int, holds: Callable[[Record[Any]], bool]
+    ) -> int:
+        """Bisects for the last version, up to `high`, that `holds`. Gives `low` if none past it."""
+        while low < high:
+            middle = (low + high + 1) // 2
+            low, high = (
+                (middle, high) if holds(await self.record_at(loop, middle)) else (low, middle - 1)
+            )
+        return low
+
+    async def version_at(self, loop: Replayed[Loop], moment: datetime) -> int:
+        """An aggregate's times never go backwards."""
+        if version := await self.last_version(
+            loop, 0, loop.latest.version, lambda r: r.time <= moment
+        ):
+            return version
+        first = await self.record_at(loop, 1)
+        message = f"{first.subject} did not exist then; it was started at {first.time.isoformat()}"
+        raise ChangeError("unknown_version", message, field="at_time")
+
+    async def _stored_at(self, replayed: Replayed[Any], version: int) -> bytes:
+        position = replayed.positions[version - 1]
+        if (stored := self._cache.get(position)) is None:
+            stored = (await self._stream.get(position)).data
+            if len(stored) < 16 * limits.KIB:
+                self._cache[position] = stored
+                if len(self._cache) > _RECORDS_CACHED:
+                    self._cache.popitem(last=False)
+        return stored

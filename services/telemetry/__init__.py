@@ -1,0 +1,1 @@
+"""A replica's log and metrics."""

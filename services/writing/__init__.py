@@ -1,0 +1,1 @@
+"""Turns a decision into a record, and appends it exactly once."""

@@ -1,0 +1,130 @@
+"""Who decided, why, and under which command: what a record's envelope adds to its event."""
+
+import re
+import secrets
+from collections.abc import Awaitable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from hashlib import sha256
+from typing import Any, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from ...events.commands import Command
+from ...events.errors import ChangeError, quoted
+from ...events.record import TYPES, Event, Record
+from ...events.subjects import Subjects
+from ...transport.link import NotSent
+from ..jetstream.clock import now
+from ..jetstream.stream import Conflict
+
+_TRACEPARENT = re.compile(
+    r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"
+)
+_TRACESTATE = re.compile(r"[ -~]{1,512}")
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+@dataclass(slots=True, kw_only=True)
+class CommandContext:
+    actor: str
+    reason: str | None
+    command_id: str
+    command_hash: str
+    traceparent: str | None = None
+    tracestate: str | None = None
+    deadline: datetime | None = None
+    dry_run: bool = False
+    force: bool = False
+    if_version: int | None = None
+    in_doubt: bool = False  # an append is out whose fate we do not know
+
+    @classmethod
+    def of(cls, command: Command, actor: str, headers: Mapping[str, str] | None) -> Self:
+        content = _canonical(replace(command, command_id=None, deadline=None, dry_run=False))
+        context = cls(
+            actor=actor,
+            reason=command.reason,
+            command_id=command.command_id or secrets.token_hex(16),
+            command_hash=sha256(f"{command.verb}\n{actor}\n".encode() + content).hexdigest(),
+            deadline=command.deadline,
+            dry_run=command.dry_run,
+            force=command.force,
+            if_version=command.if_version,
+        )
+        if headers:
+            trace = {name.lower(): value for name, value in headers.items()}
+            if _TRACEPARENT.fullmatch(trace.get("traceparent", "")):
+                context.traceparent = trace["traceparent"]
+                if _TRACESTATE.fullmatch(trace.get("tracestate", "")):
+                    context.tracestate = trace["tracestate"]
+        return context
+
+    @classmethod
+    def following(cls, cause: Record[Any], command_id: str | None = None) -> Self:
+        """For a record that the service adds to carry out `cause`, in the name of its author."""
+        return cls(
+            actor=cause.actor,
+            reason=cause.reason,
+            command_id=command_id or secrets.token_hex(16),
+            command_hash=cause.commandhash,
+            traceparent=cause.traceparent,
+            tracestate=cause.tracestate,
+        )
+
+    async def attempt(self, append: Awaitable[int]) -> int:
+        """In doubt from the moment that it is sent, unless it certainly fails."""
+        before, self.in_doubt = self.in_doubt, True
+        try:
+            return await append
+        except (Conflict, NotSent, ChangeError):
+            self.in_doubt = before
+            raise
+
+    def is_resend_of(self, record: Record[Any]) -> bool:
+        if record.commandid != self.command_id:
+            return False
+        if record.commandhash != self.command_hash:
+            self.in_doubt = False
+            message = (
+                f"the id {quoted(self.command_id)} was used for another command; use a new one"
+            )
+            raise ChangeError("command_id_reused", message, field="command_id")
+        return True
+
+    def check_deadline(self) -> None:
+        if self.deadline is not None and now() >= self.deadline:
+            message = (
+                "the deadline has passed; if it was only just sent, compare your clock with NATS's"
+            )
+            raise ChangeError("context_done", message, field="deadline")
+
+    def record(
+        self,
+        event: Event,
+        subjects: Subjects,
+        id: str,
+        version: int,
+        time: datetime,
+        prev: str | None,
+    ) -> Record[Any]:
+        """`id` begins with the kind and the name, as in `loop.billing-7.2`."""
+        return Record(
+            specversion="1.0",
+            id=id,
+            source=f"/{subjects.prefix}",
+            type=TYPES[type(event)],
+            subject=id.split(".")[1],
+            time=time,
+            version=version,
+            actor=self.actor,
+            reason=self.reason,
+            force=self.force,
+            commandid=self.command_id,
+            commandhash=self.command_hash,
+            prev=prev,
+            traceparent=self.traceparent,
+            tracestate=self.tracestate,
+            data=event,
+        )

@@ -1,0 +1,106 @@
+"""The records that the service adds to a loop by itself, in the name of whoever caused them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ...domain.loop import Loop
+from ...domain.sweep import has_moved
+from ...domain.turn import Turn
+from ...events.loop import OverrideRemoved, Stopping
+from ...events.record import Record
+from ..jetstream.clock import now
+from ..state.journal_view import JournalView
+from ..state.replayed import Replayed
+from ..state.turns_view import TurnsView
+from .command_context import CommandContext
+from .writer import Lane
+
+
+@dataclass
+class FollowUps:
+    journal: JournalView
+    turns: TurnsView
+
+    async def sweep(self, lane: Lane, loop: Replayed[Loop]) -> None:
+        """Brings a loop into line, with one record for each override that it takes or sheds."""
+        fleet = self.journal.fleet
+        await lane.settled()
+        while step := loop.aggregate.next_step(fleet):
+            if (cause := self.journal.replayed.get(f"override.{step.override.name}")) is None:
+                return  # it is corrupt from its first record, so there is nobody to act for
+            await lane.commit(
+                CommandContext.following(cause.latest), partial(Loop.sweep, fleet=fleet, step=step)
+            )
+            await lane.settled()
+
+    def interruptible(self, loop: str) -> list[Turn]:
+        """The open turns that nobody has interrupted yet."""
+        marked = self.journal.interrupted
+        return [t for t in self.turns.book.open(loop, now()) if (loop, t.latest.turn) not in marked]
+
+    async def outdated(self, loop: Replayed[Loop]) -> list[Turn]:
+        """Those of them that run on another setting than the loop's."""
+        current = loop.handle
+        return [
+            turn
+            for turn in self.interruptible(current.id)
+            if turn.latest.version < current.version
+            and not current.runs_like(await self.journal.past.handle_at(loop, turn.latest.version))
+        ]
+
+    async def interrupt(
+        self, lane: Lane, context: CommandContext, turns: Sequence[Turn]
+    ) -> Record[Any] | None:
+        def decide(loop: Loop) -> None:
+            still = {turn.latest.turn for turn in self.interruptible(loop.id)}
+            loop.interrupt(
+                [t.latest.turn for t in turns if t.latest.turn in still], context.if_version
+            )
+
+        return await lane.commit(context, decide)
+
+    async def interrupt_for_overrides(self, lane: Lane, loop: Replayed[Loop]) -> None:
+        """Cancels the turns that an interrupting override has left on an old setting."""
+        names = [name for name, o in self.journal.fleet.overrides.items() if o.terms.interrupt]
+        outdated = await self.outdated(loop) if names else []
+        for name in names:
+            if turns := [turn for turn in outdated if await self._left_by(name, loop, turn)]:
+                cause = self.journal.replayed[f"override.{name}"].latest
+                await self.interrupt(lane, CommandContext.following(cause), turns)
+                await lane.settled()
+
+    async def _left_by(self, name: str, loop: Replayed[Loop], turn: Turn) -> bool:
+        """Judged by the record in which the override moved: later changes are someone else's."""
+        past, pinned = (
+            self.journal.past,
+            await self.journal.past.record_at(loop, turn.latest.version),
+        )
+
+        def unmoved(record: Record[Any]) -> bool:
+            return not has_moved(name, pinned.data.overrides, record.data.overrides)
+
+        if unmoved(loop.latest):
+            return False
+        before = await past.last_version(loop, pinned.version, loop.latest.version - 1, unmoved)
+        moved = await past.handle_after(loop, record := await past.record_at(loop, before + 1))
+        if name not in moved.overrides and not isinstance(record.data, OverrideRemoved):
+            return False  # the loop left the override, by a stop or by new labels
+        return not moved.runs_like(await past.handle_after(loop, pinned))
+
+    async def finish_stopping(
+        self, lane: Lane, loop: Replayed[Loop], context: CommandContext | None = None
+    ) -> Record[Any] | None:
+        """The turns are read after `stopping` is committed, so one that raced it is seen."""
+        await lane.settled()
+        stopping = loop.latest
+        while not isinstance(stopping.data, Stopping) and loop.aggregate.status == "stopping":
+            stopping = await self.journal.past.record_at(loop, stopping.version - 1)
+        await self.turns.tail.caught_up()
+
+        def decide(now_is: Loop) -> None:
+            if loop.basis_versions[-1] < stopping.version:  # not restarted meanwhile
+                now_is.finish_stopping(len(self.turns.book.open(now_is.id, now())))
+
+        return await lane.commit(context or CommandContext.following(stopping), decide)

@@ -1,0 +1,153 @@
+"""Decides and appends: different aggregates at once, one aggregate in order."""
+
+import asyncio
+from collections.abc import Callable
+from copy import copy
+from typing import Any, Self
+
+from ...domain.aggregate import Aggregate
+from ...events import limits
+from ...events.loop import Basis
+from ...events.record import Event, Record, encode
+from ...transport.link import NoAnswer, NotSent
+from ..jetstream.clock import now
+from ..jetstream.stream import PAUSE, Conflict
+from ..state.journal_view import JournalView
+from ..state.replayed import Replayed
+from ..telemetry.metrics import Metrics
+from .command_context import CommandContext
+
+
+class Writer:
+    def __init__(self, journal: JournalView, metrics: Metrics) -> None:
+        self.journal = journal
+        self.metrics = metrics
+        self.lanes: dict[str, Lane] = {}
+        self.override_written = asyncio.Event()  # by this replica, which therefore sweeps at once
+
+    def lane(self, aggregate: str) -> "Lane":
+        """Enter it at once, with `async with`."""
+        if aggregate not in self.lanes:
+            self.lanes[aggregate] = Lane(self, aggregate)
+        return self.lanes[aggregate]
+
+
+class Lane:
+    """The right to write to one aggregate on this replica. Compare-and-swap stops others."""
+
+    def __init__(self, writer: Writer, aggregate: str) -> None:
+        self._writer = writer
+        self._journal = writer.journal
+        self._aggregate = aggregate
+        self._lock = asyncio.Lock()
+        self._users = 0
+        self._appended = 0  # the position of our last record, which the view may not have yet
+
+    async def __aenter__(self) -> Self:
+        self._users += 1
+        try:
+            await self._lock.acquire()
+        except BaseException:
+            self._leave()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._lock.release()
+        self._leave()
+
+    async def settled(self) -> None:
+        """Waits until the view holds this lane's own records."""
+        await self._journal.tail.reached(self._appended)
+
+    async def commit(
+        self,
+        context: CommandContext,
+        decide: Callable[[Any], None],
+        create: Callable[[], Aggregate] | None = None,
+    ) -> Record[Any] | None:
+        """The command's record, be it from an earlier attempt; None if nothing is to change.
+
+        `decide` gets a copy of the aggregate as it was replayed. If none was, `create` makes one.
+        """
+        while True:
+            await self.settled()
+            replayed = self._journal.find(self._aggregate)
+            if replayed and (first := await self.first_attempt(replayed, context)):
+                return first
+            context.in_doubt = False  # any append of ours has lost its place to another record
+            context.check_deadline()
+            if replayed:
+                decide(aggregate := copy(replayed.aggregate))
+            else:
+                assert create is not None
+                aggregate = create()
+            if (event := aggregate.decided()) is None:
+                return None
+            record, stored = self._record(replayed, context, event)
+            if context.dry_run or await self._append(context, stored, self._last_position()):
+                return record
+
+    async def first_attempt(
+        self, replayed: Replayed[Any], context: CommandContext
+    ) -> Record[Any] | None:
+        """The record that the command made before, if it is a resend."""
+        checked: set[int] = set()
+        # Fetching lets the view move on, so look again until nothing new turns up.
+        while versions := set(replayed.versions_with(context.command_id)) - checked:
+            checked.add(version := min(versions))
+            record = await self._journal.past.record_at(replayed, version)
+            if context.is_resend_of(record):
+                return record
+        return None
+
+    def _record(
+        self, replayed: Replayed[Any] | None, context: CommandContext, event: Event
+    ) -> tuple[Record[Any], bytes]:
+        version = replayed.latest.version + 1 if replayed else 1
+        time = max(now(), replayed.latest.time) if replayed else now()  # a clock can go back
+        id, prev = f"{self._aggregate}.{version}", replayed.digest if replayed else None
+        record = context.record(event, self._journal.subjects, id, version, time, prev)
+        stored = encode(record)
+        limits.check_size("the record", len(stored), limits.RECORD)
+        if replayed and not isinstance(event, Basis):
+            limits.check_size("the reply", len(stored) + replayed.basis_size, limits.PAGE)
+        return record, stored
+
+    async def _append(self, context: CommandContext, stored: bytes, expected: int) -> bool:
+        """False if the decision must be made again."""
+        journal, metrics = self._journal, self._writer.metrics
+        subject = journal.subjects.journal(self._aggregate)
+        expect = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
+        while True:
+            try:
+                self._appended = await context.attempt(
+                    journal.stream.append(subject, stored, expect)
+                )
+            except NoAnswer:
+                metrics.appends["unanswered"] += 1
+            except Conflict:
+                metrics.appends["conflict"] += 1
+            except NotSent:
+                pass
+            else:
+                metrics.appends["stored"] += 1
+                journal.tail.appended(self._appended, stored)
+                return True
+            await journal.tail.caught_up()
+            if self._aggregate in journal.corrupt or self._last_position() != expected:
+                return False
+            await asyncio.sleep(PAUSE / 10)
+            if not context.in_doubt:
+                return False
+            # The place is still free, so the first may yet land. Sending the same again is safe.
+            context.check_deadline()
+
+    def _last_position(self) -> int:
+        replayed = self._journal.replayed.get(self._aggregate)
+        return replayed.positions[-1] if replayed else 0
+
+    def _leave(self) -> None:
+        self._users -= 1
+        if not self._users:
+            del self._writer.lanes[self._aggregate]

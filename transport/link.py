@@ -1,0 +1,262 @@
+"""A connection to NATS that reconnects for ever, and says what became of each request."""
+
+import asyncio
+import logging
+import secrets
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from itertools import count
+from time import monotonic
+from typing import NamedTuple, Self
+
+import nats.errors
+from nats.aio.msg import Msg
+
+from ..events.errors import ChangeError, Unavailable
+from .endpoint import Endpoint
+from .nats_internals import NatsClient, enable_websockets
+
+log = logging.getLogger("loopsteer")
+
+# Seconds of failure after which we try the next node; and the same once each has had its try.
+_SUSPECT_AFTER, _ALL_TRIED = 2.0, 20.0
+_HEADERS = 768  # bytes: the most that ours take
+_LIMITS = {
+    "maximum subscriptions": "max_subscriptions",
+    "maximum payload": "max_payload",
+    "maximum account active connections": "max_connections",
+    "maximum connections": "max_connections",
+}
+
+
+class NotSent(Exception):
+    """Nobody received the request."""
+
+
+class NoResponders(NotSent):
+    """NATS is there, but nobody listens on the subject."""
+
+
+class NoAnswer(Exception):
+    """The request may have been received, or may yet be."""
+
+
+class _Pending(NamedTuple):
+    subject: str
+    answer: asyncio.Future[Msg]
+
+
+class Link:
+    def __init__(self, endpoint: Endpoint, identity: str) -> None:
+        self.nats = NatsClient()
+        self.endpoint = endpoint
+        self.jetstream_api = endpoint.jetstream_api
+        self.closed = asyncio.Event()
+        self.losses = 0  # of the connection
+        # One token for each identity, so that permissions can keep others from its replies.
+        self._inboxes = endpoint.inbox_prefix or f"_INBOX.{identity.replace('.', '~')}"
+        self._replies = self.new_inbox()
+        self._numbers = count()
+        self._pending: dict[str, _Pending] = {}
+        self._gathering: dict[str, list[bytes]] = {}
+        self._last_error: Exception | None = None
+        self._worked_at, self._moves = monotonic(), 0
+        self._failing_since: float | None = None
+        self._leaving: str | None = None  # why we are dropping the connection ourselves
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, endpoint: Endpoint, name: str = "loopsteer") -> AsyncIterator[Self]:
+        """Replies come under the NATS user's name or, where there is none, under `name`."""
+        identity = endpoint.login or name
+        link = cls(endpoint, identity)
+        try:
+            await link._connect(identity)
+            yield link
+        finally:
+            await link._close()
+
+    def new_inbox(self) -> str:
+        return f"{self._inboxes}.{secrets.token_hex(8)}"
+
+    @property
+    def why_closed(self) -> str:
+        """NATS closes a connection for good when it is past a limit of its account."""
+        said = str(self.nats.last_error or "").removeprefix("nats: ")
+        limit = next((f" ({name})" for words, name in _LIMITS.items() if words in said), "")
+        return f"NATS closed the connection: {said}{limit}" if said else "the connection is closed"
+
+    def worked(self) -> None:
+        """Tells that this node reaches what we need."""
+        self._worked_at, self._failing_since, self._moves = monotonic(), None, 0
+
+    async def failed(self, asked_at: float) -> None:
+        """Tells that it did not. If that lasts, the node may be cut off, so we try the next."""
+        if asked_at < self._worked_at or not self.nats.is_connected:
+            return
+        self._failing_since = self._failing_since or asked_at
+        patience = _SUSPECT_AFTER if self._moves < len(self.nats.servers) else _ALL_TRIED
+        if monotonic() - self._failing_since >= patience:
+            self._worked_at, self._failing_since = monotonic(), None
+            self._moves += 1
+            await self._leave("nothing answers through it")
+
+    async def gather(self, subject: str, wait: float) -> list[bytes]:
+        """Every answer to one request that comes within `wait`."""
+        inbox, answers = f"{self._replies}.{next(self._numbers)}", list[bytes]()
+        self._gathering[inbox] = answers
+        try:
+            if self.nats.is_connected:
+                await self.nats.publish(subject, b"", inbox)
+            await asyncio.sleep(wait)
+        finally:
+            del self._gathering[inbox]
+        return [answer for answer in answers if answer]
+
+    async def request(
+        self, subject: str, body: bytes, timeout: float, headers: dict[str, str] | None = None
+    ) -> bytes:
+        """Raises NotSent, NoAnswer, or `forbidden` if NATS denies the publish."""
+        if not self.nats.is_connected:
+            raise NotSent  # nats-py would buffer it, and turn a certain failure into a doubt
+        if len(body) + _HEADERS * bool(headers) > self.nats.max_payload:
+            limit = f"the max_payload of this NATS account, {self.nats.max_payload:,} bytes"
+            raise ChangeError("too_large", f"a message of {len(body):,} bytes is past {limit}")
+        loop = asyncio.get_running_loop()
+        inbox, answer = f"{self._replies}.{next(self._numbers)}", loop.create_future()
+        self._pending[inbox] = _Pending(subject, answer)
+        timer = loop.call_later(timeout, _fail, answer, NoAnswer)
+        try:
+            await self.nats.publish(subject, body, inbox, headers)
+            reply: Msg = await answer
+        finally:
+            timer.cancel()
+            del self._pending[inbox]
+        if reply.headers and reply.headers.get("Status") == "503":
+            raise NoResponders
+        return reply.data
+
+    async def _leave(self, why: str) -> None:
+        if len(self.nats.servers) > 1:
+            self._leaving = why
+            await self.nats.force_reconnect()
+
+    async def _close(self) -> None:
+        self._leaving = "closed"
+        if self.nats.is_connected:
+            with suppress(nats.errors.Error):
+                await self.nats.flush(1)
+        if self.nats.options:
+            with suppress(OSError, RuntimeError):  # writing the last bytes to a dead socket
+                await self.nats.close()
+        self.closed.set()
+
+    async def _connect(self, identity: str) -> None:
+        options = self.endpoint.connect_options()
+        if self.endpoint.is_websocket:
+            enable_websockets()
+        try:
+            await self.nats.connect(
+                **options,
+                name=f"loopsteer {identity}",
+                inbox_prefix=self._inboxes,
+                error_cb=self._on_error,
+                disconnected_cb=self._on_disconnect,
+                reconnected_cb=self._on_reconnect,
+                lame_duck_mode_cb=self._on_lame_duck,
+                closed_cb=self._on_close,
+                max_reconnect_attempts=1,
+                reconnect_time_wait=0.2,  # type: ignore[arg-type]
+                ping_interval=1,  # a server that hangs is left after 4 s
+                max_outstanding_pings=3,
+                skip_subject_validation=True,  # names are checked where they come in
+            )
+            self.nats.reconnect_for_ever()
+            self._node = self._node_name()
+            self._last_error = None
+            await self.nats.subscribe(f"{self._replies}.*", cb=self._on_reply)
+            await self.nats.flush(5)
+        except (nats.errors.Error, OSError, ValueError) as error:
+            raise self._cannot_connect(self._last_error or self.nats.last_error or error) from None
+        if "permissions violation" in str(self._last_error):
+            message = (
+                f"NATS does not let this user read replies on {self._inboxes}.>; "
+                "allow it to subscribe there"
+            )
+            raise ChangeError("forbidden", message)
+
+    def _cannot_connect(self, error: Exception) -> ChangeError:
+        address = self.endpoint.address
+        if limit := next((v for words, v in _LIMITS.items() if words in str(error).lower()), None):
+            return Unavailable("unavailable", f"NATS at {address} is at its limit {limit}")
+        # A server that turns us away may close the socket before we have read why.
+        hung_up = isinstance(error, ConnectionResetError | BrokenPipeError | nats.errors.Error)
+        if "authorization" in str(error).lower() or (hung_up and self.nats.server_requires("auth")):
+            hint = "check --creds, --nkey, NATS_TOKEN, or --user and NATS_PASSWORD"
+            return ChangeError("forbidden", f"NATS at {address} refused the login; {hint}")
+        tls = isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError)
+        if tls or (hung_up and self.nats.server_requires("tls")):
+            why = getattr(error, "reason", None) or "the server does not take our settings"
+            hint = "check --tls-ca, --tls-cert, --tls-key and --tls-first"
+            return Unavailable("unavailable", f"TLS with {address} failed ({why}); {hint}")
+        hint = "run `loopsteer dev`, or set --server or NATS_URL"
+        if isinstance(error, TimeoutError) or "expecting INFO" in str(error):
+            hint = "check --server, and pass --tls-first if it sends no greeting without TLS"
+        return Unavailable("unavailable", f"no NATS server answers at {address}; {hint}")
+
+    async def _on_reply(self, reply: Msg) -> None:
+        pending = self._pending.get(reply.subject)
+        if pending and not pending.answer.done():
+            pending.answer.set_result(reply)
+        elif reply.subject in self._gathering:
+            self._gathering[reply.subject].append(reply.data)
+
+    async def _on_error(self, error: Exception) -> None:
+        """A denied publish would look like a timeout: only this callback hears why."""
+        self._last_error = error
+        text = str(error)
+        log.debug("NATS: %s", type(error).__name__)
+        if "permissions violation for publish" in text:
+            # nats-py lowers the text. The server denies in order, so it is the oldest such request.
+            for subject, answer in self._pending.values():
+                if f'"{subject.lower()}"' in text and not answer.done():
+                    message = (
+                        f"NATS does not let this user publish to {subject}; "
+                        "check --actor and its role"
+                    )
+                    answer.set_exception(ChangeError("forbidden", message))
+                    break
+
+    async def _on_disconnect(self) -> None:
+        for pending in self._pending.values():
+            _fail(pending.answer, NoAnswer)
+        self.losses += 1
+        if not self.nats.is_closed:
+            why = self._leaving or "it closed the connection, or stopped answering"
+            self._log_move("lost the NATS node %s: %s", self._node, why)
+
+    async def _on_reconnect(self) -> None:
+        self._node, self._leaving = self._node_name(), None
+        self._log_move("connected to the NATS node %s", self._node)
+
+    async def _on_lame_duck(self) -> None:
+        await self._leave("it is shutting down")
+
+    def _log_move(self, *message: str) -> None:
+        """Trying node after node in one outage is no news."""
+        log.log(logging.DEBUG if self._moves > 1 else logging.WARNING, *message)
+
+    def _node_name(self) -> str:
+        url = self.nats.connected_url
+        return url.netloc.rpartition("@")[2] if url else ""
+
+    async def _on_close(self) -> None:
+        if self._leaving != "closed":
+            log.error("%s", self.why_closed)
+        self.closed.set()
+
+
+def _fail(answer: asyncio.Future[Msg], error: type[Exception]) -> None:
+    if not answer.done():
+        answer.set_exception(error)

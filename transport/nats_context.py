@@ -1,0 +1,48 @@
+"""Reads the contexts that the `nats` command line tool keeps."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from ..events.errors import ChangeError, quoted
+
+_UNSUPPORTED = ("nsc", "socks_proxy", "user_jwt", "user_seed", "jetstream_api_prefix")
+
+_FILES = {"creds": "creds", "nkey": "nkey", "ca": "tls_ca", "cert": "tls_cert", "key": "tls_key"}
+_FIELDS = {"url": "server", "jetstream_domain": "js_domain"} | {
+    name: name for name in ("user", "password", "token", "tls_first", "inbox_prefix")
+}
+
+
+def selected_context() -> str | None:
+    """The one that `nats context select` chose."""
+    try:
+        return (_folder() / "context.txt").read_text().strip() or None
+    except OSError:
+        return None
+
+
+def read_context(name: str) -> dict[str, object]:
+    """Its settings, under the names that an Endpoint gives them."""
+    file = Path(name) if name.endswith(".json") else _folder() / "context" / f"{name}.json"
+    try:
+        fields = msgspec.json.decode(file.read_bytes(), type=dict[str, object])
+    except (OSError, msgspec.DecodeError) as error:
+        raise _unusable(name, f"{file}: {getattr(error, 'strerror', error)}") from None
+    if unsupported := next(filter(fields.get, _UNSUPPORTED), None):
+        raise _unusable(name, f"loopsteer does not support its {unsupported}")
+    return {ours: fields.get(theirs) for theirs, ours in _FIELDS.items()} | {
+        ours: Path(os.path.expandvars(str(fields[theirs]))).expanduser()
+        for theirs, ours in _FILES.items()
+        if fields.get(theirs)
+    }
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "nats")  # noqa: PTH111
+
+
+def _unusable(name: str, why: str) -> ChangeError:
+    message = f"cannot use the NATS context {quoted(name)} ({why}); pass --context or --server"
+    return ChangeError("bad_request", message, field="context")
