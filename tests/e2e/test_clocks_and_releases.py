@@ -82,9 +82,13 @@ async def test_a_replica_says_that_it_needs_upgrading_and_a_client_takes_the_set
 
 
 async def test_an_outdated_replica_leaves_the_requests_to_one_that_can_answer(site, steer, loop):
+    def newer(message):  # only this replica reads a type that it does not know
+        if message.startswith(b"HMSG"):
+            return message.replace(b"mode_changed.v1", b"mode_changed.v9")
+        return message
+
     async with Proxy(site.url) as proxy, site.replica(proxy.url):
-        # Only this replica sees a type that it does not know.
-        proxy.edit = lambda message: message.replace(b"mode_changed.v1", b"mode_changed.v9")
+        proxy.edit, proxy.drop = newer, lambda line: b".MSG.GET." in line
         await site.ask("cmd.set_mode.a.ana", {"mode": "review"})
 
         async def all_are_answered():
