@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -56,3 +57,9 @@ def test_dev_and_set_work_in_a_clean_venv(spawn, tmp_path, source):
     )
     assert "work → review" in said
     assert dev.stop() == 0
+
+
+def test_the_image_is_built_from_every_package():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    folders = {name.split(".")[1] for name in project["tool"]["setuptools"]["packages"]}
+    assert {f"!{folder}" for folder in folders} <= {*(ROOT / ".dockerignore").read_text().split()}
