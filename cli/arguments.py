@@ -30,6 +30,10 @@ Selector = Annotated[
     ),
 ]
 OfDefinition = Annotated[str | None, typer.Option(help="Only loops of this definition.")]
+Handover = Annotated[
+    bool,
+    typer.Option("--handover", help="Open runs go on under it, at their next model request."),
+]
 Interrupt = Annotated[bool, typer.Option("--interrupt", help="Cancel turns on the old setting.")]
 _from_catalog = partial(typer.Option, rich_help_panel="From a catalog")
 Catalog = Annotated[str | None, _from_catalog(help="Take the model from this catalog.")]
@@ -95,6 +99,12 @@ def selector_of(parts: list[str] | None) -> str | None:
     for part in parts or ():
         requirements(part)  # each by itself, and before any connection
     return ",".join(parts) if parts else None
+
+
+def handover_of(handover: bool, interrupt: bool) -> bool:
+    if handover and interrupt:
+        raise WrongUsage("give --handover or --interrupt, not both")
+    return handover
 
 
 def mode_of(mode: str | None, base_mode: bool) -> str | None:

@@ -13,12 +13,15 @@ from ..events.errors import (
 )
 from ..events.loop import Handle
 from ..events.model import Model
+from ..events.turn import Failure
 from .adoption import NotAdopted
 from .controller import Controller
 from .live_handle import LiveHandle
 from .records.reading import Entry
 from .steer import Steer, connect
 from .turns.budget import ToolBudget, ToolLimitExceeded, ToolNotAllowed
+from .turns.request import Request
+from .turns.run import Run
 from .turns.turn import Turn, TurnInterrupted
 
 __all__ = [
@@ -30,6 +33,7 @@ __all__ = [
     "Definition",
     "DefinitionError",
     "Entry",
+    "Failure",
     "Handle",
     "LiveHandle",
     "LoopsteerError",
@@ -37,6 +41,8 @@ __all__ = [
     "Model",
     "NotAdopted",
     "OutcomeUnknown",
+    "Request",
+    "Run",
     "RuntimeCatalogError",
     "RuntimeChoice",
     "Steer",

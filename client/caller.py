@@ -1,6 +1,5 @@
 """Sends commands and queries, and retries them without ever blurring the three outcomes."""
 
-import logging
 import sys
 from datetime import timedelta
 from time import monotonic
@@ -29,8 +28,6 @@ from ..events.value import now
 from ..transport.link import Link, NoAnswer, NoResponders, NotSent
 from ..transport.retry import retry
 
-log = logging.getLogger("loopsteer")
-
 R = TypeVar("R", bound=Reply)
 
 _FIRST_WAIT, _LATER_WAIT = 2.0, 4.0  # for one attempt's answer
@@ -56,7 +53,7 @@ class Caller:
         self.timeout = timeout
         self.reachable = True  # as of the last attempt
         self._outages = 0
-        self._answered_at = monotonic()
+        self.answered_at = monotonic()
         self._told = False  # whether this outage is in the log
         self._no_service_timeout = no_service_timeout
 
@@ -157,15 +154,15 @@ class Caller:
     def _out_of_touch(self, why: str) -> None:
         self._outages += self.reachable
         self.reachable = False
-        lasting = monotonic() - self._answered_at > _FIRST_WAIT
+        lasting = monotonic() - self.answered_at > _FIRST_WAIT
         if lasting and not self._told and self.link.nats.is_connected:  # else the link has said it
             self._told = True
-            log.warning("out of touch with loopsteer, so Handles may be old: %s", why)
+            self.link.log.warning("out of touch with loopsteer, so Handles may be old: %s", why)
 
     def _in_touch(self) -> None:
         if self._told:
-            log.warning("back in touch with loopsteer")
-        self.reachable, self._told, self._answered_at = True, False, monotonic()
+            self.link.log.warning("back in touch with loopsteer")
+        self.reachable, self._told, self.answered_at = True, False, monotonic()
 
     def _explained(self, failure: Exception) -> Unavailable | OutcomeUnknown:
         address = self.link.endpoint.address

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from functools import partial
+from operator import attrgetter
 from typing import TypedDict, Unpack
 
 from msgspec.structs import asdict, replace
@@ -14,11 +15,12 @@ from ..events.errors import ChangeError, LoopsteerError
 from ..events.loop import Handle
 from ..events.queries import GetHandle, ListTurns
 from ..events.replies import HandleReply, LoopDone, TurnsPage
-from .adoption import NotAdopted, ask_until, check_wait
+from .adoption import NotAdopted, ask_until, awaiting, check_wait
 from .caller import Caller
 from .live_handle import LiveHandle
 from .records.feed import Feed
 from .turns.keeper import TurnKeeper
+from .turns.run import Run, running
 from .turns.turn import Turn
 
 
@@ -53,9 +55,24 @@ class Controller(LiveHandle):
     ) -> AbstractAsyncContextManager[Turn]:
         """Pins the latest setting for the block. Raises TurnInterrupted if it is interrupted.
 
-        The lease, in seconds, is renewed in the background, so do not block the event loop.
+        If this process dies, the turn counts as open for `lease` seconds at most.
         """
-        return self._turns.turn(self._feed, lease, trace_id, max_stale)
+        return running(self._run(lease, trace_id, max_stale), attrgetter("turn"))
+
+    def run(
+        self,
+        *,
+        lease: float = DEFAULT_LEASE,
+        trace_id: str | None = None,
+        max_stale: float | None = None,
+    ) -> AbstractAsyncContextManager[Run]:
+        """As `turn`, but it can go on in further turns, by a handover or a fallback."""
+        return running(self._run(lease, trace_id, max_stale), lambda run: run)
+
+    def _run(self, lease: float, trace_id: str | None, max_stale: float | None) -> Run:
+        wanted = commands.TurnStart(turn="-", lease=lease, trace_id=trace_id)
+        limit = self._turns.max_stale if max_stale is None else max_stale
+        return Run(self._turns, self._feed, wanted, limit)
 
     async def set_mode(
         self,
@@ -63,24 +80,34 @@ class Controller(LiveHandle):
         *,
         wait: float | None = None,
         interrupt: bool = False,
+        handover: bool = False,
         **options: Unpack[Options],
     ) -> LoopDone:
         """Takes the mode's model and effort too. `""` is the base mode."""
-        return await self._send(commands.SetMode(mode=mode, **options), wait, interrupt)
+        return await self._send(
+            commands.SetMode(mode=mode, handover=handover, **options), wait, interrupt
+        )
 
     async def change(
         self,
         *batch: ChangeItem,
         wait: float | None = None,
         interrupt: bool = False,
+        handover: bool = False,
         **options: Unpack[Options],
     ) -> LoopDone:
-        """All of the batch or none. `interrupt` also cancels the turns on another setting."""
+        """All of the batch or none.
+
+        Of the runs on another setting, `interrupt` cancels each, and `handover` has each go on
+        under the new one.
+        """
         if not all(isinstance(item, ChangeItem) for item in batch):
             message = "give ChangeMode, ChangeModel and ChangeEffort items, as separate arguments"
             raise ChangeError("bad_request", message, field="changes")
         changes = [WireItem(**asdict(item)) for item in batch]
-        return await self._send(commands.Change(changes=changes, **options), wait, interrupt)
+        return await self._send(
+            commands.Change(changes=changes, handover=handover, **options), wait, interrupt
+        )
 
     async def redefine(
         self,
@@ -113,7 +140,7 @@ class Controller(LiveHandle):
             if interrupt:
                 await self.interrupt(outdated=True, reason=reason)
             if wait is not None:
-                await self._adopted(done.handle.version, wait)
+                done = replace(done, lapsed=await self._adopted(done.handle.version, wait))
                 if done.handle.status == "stopping":
                     return replace(done, handle=await self._stopped())
         except LoopsteerError as error:
@@ -130,12 +157,12 @@ class Controller(LiveHandle):
         self._feed.learn(reply.handle)
         return reply.handle
 
-    async def _adopted(self, version: int, wait: float) -> None:
-        """Returns once no turn that pinned an earlier version is open."""
+    async def _adopted(self, version: int, wait: float) -> tuple[str, ...]:
+        """Returns once no turn that pinned an earlier version is open. Gives the lapsed ones."""
         ask = partial(
             self._caller.query, ListTurns(open=True, before_version=version), TurnsPage, self.id
         )
-        page = await ask_until(ask, lambda page: not page.turns, wait)
+        page = await ask_until(ask, lambda page: not (page.turns or page.awaited), wait)
         if page is None:
             raise NotAdopted(
                 f"{self.id} is at version {version}, and could not be asked about its turns", ()
@@ -144,11 +171,18 @@ class Controller(LiveHandle):
             raise NotAdopted(
                 f"{self.id} is at version {version}, and has {len(turns)} open from before", turns
             )
+        if page.awaited:
+            raise NotAdopted(f"{self.id} is at version {version}, and {awaiting(page.awaited)}", ())
+        return page.lapsed
 
     async def _send(
         self, command: Command, wait: float | None, interrupt: bool = False
     ) -> LoopDone:
         check_wait(wait)
+        if interrupt and getattr(command, "handover", False):
+            raise ChangeError(
+                "bad_request", "give interrupt or handover, not both", field="handover"
+            )
         done = await self._caller.command(self.id, command, LoopDone)
         if command.dry_run:
             return done

@@ -36,9 +36,11 @@ class Overrides:
         model: str | None = None,
         effort: str | None = None,
         when_model: str | Sequence[str] | None = None,
+        when_provider: str | Sequence[str] | None = None,
         expires_at: datetime | None = None,
         expires_in: float | None = None,
         interrupt: bool = False,
+        handover: bool = False,
         wait: float | None = None,
         **options: Unpack[Options],
     ) -> OverrideDone:
@@ -51,10 +53,12 @@ class Overrides:
                 all=all, labels=labels, selector=selector, definition=definition, percent=percent
             ),
             set=Parts(mode=mode, model=model, effort=effort),
-            when_model=when_model if isinstance(when_model, str | None) else tuple(when_model),
+            when_model=_one_or_more(when_model),
+            when_provider=_one_or_more(when_provider),
             expires_at=expires_at,
             expires_in=expires_in,
             interrupt=interrupt,
+            handover=handover,
             **options,
         )
         return await self._send(name, command, wait)
@@ -105,7 +109,11 @@ class Overrides:
         with suppress(LoopsteerError):  # it is committed, so nothing here is its refusal
             page = await self.await_override(name, wait)
         if page and page.override.settled:
-            return replace(done, override=page.override)
+            return replace(done, override=page.override, lapsed=page.lapsed)
         raise NotAdopted(
             f"{name} has not reached every loop and turn", page.in_turn if page else ()
         )
+
+
+def _one_or_more(given: str | Sequence[str] | None) -> str | tuple[str, ...] | None:
+    return given if isinstance(given, str | None) else tuple(given)

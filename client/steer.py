@@ -57,16 +57,21 @@ async def connect(
     subjects = Subjects(prefix)
     actor = check_actor(actor if actor is not None else endpoint.login or _login_name())
     patience = timeout if no_service_timeout is None else no_service_timeout
-    async with Link.open(endpoint, actor) as link:
-        caller = Caller(link, subjects, actor, timeout, patience)
+
+    @asynccontextmanager
+    async def calling(quiet: bool = True) -> AsyncIterator[Caller]:
+        async with Link.open(endpoint, actor, quiet=quiet) as link:
+            yield Caller(link, subjects, actor, timeout, patience)
+
+    async with calling(quiet=False) as caller:
         feeds = Feeds(caller)
-        turns = TurnKeeper(caller, feeds, max_stale)
+        turns = TurnKeeper(caller, feeds, max_stale, calling)
         checking = asyncio.create_task(feeds.run())
         try:
             yield Steer(caller, feeds, turns)
         finally:
             checking.cancel()
-            await turns.outbox.close(min(timeout, _FLUSH))
+            await turns.close(min(timeout, _FLUSH))
     await asyncio.wait([checking])
 
 
@@ -131,6 +136,7 @@ class Steer(Overrides):
             command_id=command_id,
         )
         await self.command(loop, command, replies.LoopDone)
+        self._turns.lease.hold(loop)
         return await self.controller(loop)
 
     async def controller(self, loop: str) -> Controller:

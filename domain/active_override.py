@@ -7,12 +7,13 @@ from typing import NamedTuple, Self
 from msgspec.structs import replace
 
 from ..events.errors import ChangeError
+from ..events.loop import Revision
 from ..events.override import CarriedOverride, Terms
 from ..events.selector import matches
 from .effective import refusal_of
 from .menu import Menu
 
-RunningLoop = tuple[str, Mapping[str, str], Menu]  # its name, its labels and its menu
+RunningLoop = tuple[str, Revision, Mapping[str, str], Menu]  # with its name and its labels
 
 
 class ActiveOverride(NamedTuple):
@@ -26,22 +27,29 @@ class ActiveOverride(NamedTuple):
             set=terms.set,
             when_model=terms.when_model,
             or_models=terms.or_models,
+            when_providers=terms.when_providers,
+            when_base_url=terms.when_base_url,
+            handover=terms.handover,
             author=author,
             reason=reason,
         )
         return cls(terms, override)
 
-    def selects(self, loop: str, definition: str, labels: Mapping[str, str]) -> bool:
-        percent = self.terms.select.percent
-        return self.is_about(definition, labels) and (
-            percent is None or _share(self.carried.name, loop) < percent
+    def selects(self, loop: str, definition: Revision, labels: Mapping[str, str]) -> bool:
+        select = self.terms.select
+        return (
+            self.is_about(definition, labels)
+            and loop not in select.but
+            and (select.percent is None or share(self.carried.name, loop) < select.percent)
         )
 
-    def is_about(self, definition: str, labels: Mapping[str, str]) -> bool:
+    def is_about(self, definition: Revision, labels: Mapping[str, str]) -> bool:
         """Whether it would select such a loop at 100 percent."""
         select = self.terms.select
-        return select.definition in (None, definition) and matches(
-            labels, select.labels, select.selector
+        return (
+            select.definition in (None, definition.name)
+            and (not select.revisions or definition.revision in select.revisions)
+            and matches(labels, select.labels, select.selector)
         )
 
 
@@ -57,13 +65,12 @@ def require_loops_kept(
     ) == replace(old.terms.select, percent=None):
         return
     in_force, any_can, why = False, False, "they select no running loop"
-    for loop, labels, menu in loops:
-        name = menu.definition.name
-        carries = old.selects(loop, name, labels) and not refusal_of(menu, old.carried)
+    for loop, revision, labels, menu in loops:
+        carries = old.selects(loop, revision, labels) and not refusal_of(menu, old.carried)
         in_force = in_force or carries
-        if new.is_about(name, labels):
+        if new.is_about(revision, labels):
             refusal = refusal_of(menu, new.carried)
-            if refusal and carries and new.selects(loop, name, labels):
+            if refusal and carries and new.selects(loop, revision, labels):
                 raise _lost(old, f"{loop} could not take them: {refusal}", refusal.kind)
             any_can, why = any_can or not refusal, str(refusal)
     if in_force and not any_can:
@@ -78,6 +85,6 @@ def _lost(old: ActiveOverride, why: str, cause: str | None = None) -> ChangeErro
     return ChangeError("override_lost", message, cause=cause)
 
 
-def _share(override: str, loop: str) -> float:
+def share(override: str, loop: str) -> float:
     """Where a loop stands in an override's rollout, from 0 up to 100. It never moves."""
     return int.from_bytes(sha256(f"{override}/{loop}".encode()).digest()[:4]) / 2**32 * 100

@@ -9,6 +9,7 @@ from ..events.definition import BoundDefinition, BoundMode, Defined, Definition,
 from ..events.errors import DefinitionError, Kind, listed, quoted
 from ..events.model import EFFORTS, NO_EFFORT, NO_MODEL, Model, Transport
 from ..events.record import encode
+from .fallbacks import checked_failover, checked_fallbacks
 from .models import (
     IDENTIFIER_RULE,
     KNOWN_EFFORTS,
@@ -49,6 +50,8 @@ def bind(definition: Definition) -> BoundDefinition:
         transports=transports,
         transports_listed=definition.transports is not None,
         modes=tuple(modes.values()),
+        fallbacks=checked_fallbacks(definition),
+        failover=checked_failover(definition.failover),
     )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..events.errors import ChangeError
 from ..events.loop import Selection
-from ..events.model import EFFORTS
+from ..events.model import EFFORTS, Model
 from ..events.override import CarriedOverride
 from .menu import Menu
 
@@ -35,7 +35,10 @@ def refusal_of(menu: Menu, override: CarriedOverride) -> ChangeError | None:
 def effective_selection(
     menu: Menu, own: Selection, overrides: Sequence[CarriedOverride]
 ) -> Effective:
-    """The newest mode, then each model from the oldest on, then the newest effort."""
+    """The newest mode, then each model from the oldest on, then the newest effort.
+
+    Automatic overrides lie beneath people's, whichever is newer.
+    """
     if not overrides:
         return Effective(own, {})
     base, overridden = own, {}
@@ -46,15 +49,13 @@ def effective_selection(
     model, alias, wanted = base.model, base.model_alias, base.effort
     if model is None:
         return Effective(base, overridden)
-    for override in overrides:
-        if override.set.model is not None and (
-            not override.replaces or model.key in [menu.alias(a).key for a in override.replaces]
-        ):
+    for override in sorted(overrides, key=lambda override: not override.is_automatic):
+        if override.set.model is not None and replaces(menu, override, model):
             model, alias = menu.model(override.set.model)
             overridden["model"] = override.name
         if override.set.effort is not None:
             wanted, overridden["effort"] = override.set.effort, override.name
-    effort = _nearest(wanted, menu.efforts(model, alias))
+    effort = nearest_effort(wanted, menu.efforts(model, alias))
     if effort != wanted and "model" in overridden:
         overridden.setdefault("effort", overridden["model"])
     selection = Selection(
@@ -63,6 +64,13 @@ def effective_selection(
     return Effective(selection, overridden, effort != wanted)
 
 
-def _nearest(effort: str, supported: Sequence[str]) -> str:
+def replaces(menu: Menu, override: CarriedOverride, model: Model) -> bool:
+    """Whether the override's own model takes this one's place."""
+    keys, providers = [menu.alias(a).key for a in override.replaces], override.when_providers
+    named = model.key in keys or model.provider in providers or not (keys or providers)
+    return named and override.when_base_url in (None, model.base_url)
+
+
+def nearest_effort(effort: str, supported: Sequence[str]) -> str:
     """`supported` ascends, so a tie goes to the lower."""
     return min(supported, key=lambda other: abs(EFFORTS.index(other) - EFFORTS.index(effort)))

@@ -25,6 +25,9 @@ class Fleet:
         self._corrupt = corrupt  # by aggregate: those whose latest revision cannot be known
         self._revisions: dict[str, dict[str, list[Any]]] = {"definition": {}, "catalog": {}}
         self._menus: dict[tuple[Revision, FromCatalog | None], Menu] = {}
+        # Each override with its age, under one label that it needs, so that few are tried on a
+        # loop.
+        self._by_label: dict[tuple[str, str] | None, list[tuple[int, ActiveOverride]]] | None = None
 
     def fold(self, record: Record[Any]) -> None:
         """Takes in a record of a definition, a catalog or an override."""
@@ -32,7 +35,7 @@ class Fleet:
         if isinstance(event, Defined | CatalogPublished):
             self.add_revision(name, event)
         else:
-            self.overrides.pop(name, None)
+            self.drop_override(name)
             if isinstance(event, OverrideSet):
                 active = ActiveOverride.named(name, event, record.actor, record.reason)
                 self.overrides[name] = active
@@ -111,15 +114,27 @@ class Fleet:
             self._menus[revision, pin] = menu
         return menu
 
+    def drop_override(self, name: str) -> None:
+        self.overrides.pop(name, None)
+        self._by_label = None
+
     def selecting(
-        self, loop: str, definition: str, labels: Mapping[str, str]
+        self, loop: str, definition: Revision, labels: Mapping[str, str]
     ) -> list[CarriedOverride]:
         """The overrides that are for a running loop, oldest first, even those that it refuses."""
-        return [o.carried for o in self.overrides.values() if o.selects(loop, definition, labels)]
+        if self._by_label is None:
+            self._by_label = {}
+            for age, active in enumerate(self.overrides.values()):
+                label = next(iter(active.terms.select.labels.items()), None)
+                self._by_label.setdefault(label, []).append((age, active))
+        possible = [o for key in (None, *labels.items()) for o in self._by_label.get(key, ())]
+        return [o.carried for _, o in sorted(possible) if o.selects(loop, definition, labels)]
 
-    def due(self, loop: str, labels: Mapping[str, str], menu: Menu) -> tuple[CarriedOverride, ...]:
+    def due(
+        self, loop: str, definition: Revision, labels: Mapping[str, str], menu: Menu
+    ) -> tuple[CarriedOverride, ...]:
         """Those of them that it should carry."""
-        selecting = self.selecting(loop, menu.definition.name, labels)
+        selecting = self.selecting(loop, definition, labels)
         return tuple(override for override in selecting if refusal_of(menu, override) is None)
 
     def _find(self, what: str, kind: Kind, name: str, revision: int | None) -> tuple[Revision, Any]:

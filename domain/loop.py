@@ -15,6 +15,7 @@ from ..events.override import CarriedOverride
 from ..events.value import fields_of
 from .aggregate import Aggregate, event, require_version
 from .effective import effective_selection, refusal_of
+from .fallbacks import fallbacks_of
 from .fleet import Fleet
 from .menu import Menu
 from .selection import select
@@ -28,6 +29,8 @@ class Loop(Aggregate):
             loop.setting, loop.status = self, public.status_after(self)
             if isinstance(self, Basis):
                 loop.basis = self
+            elif public.hands_over(self):
+                loop.handover_version = self.originator_version
 
     Started = event(public.Started, Event, creates=True)
     Restarted = event(public.Started, Event)
@@ -39,6 +42,8 @@ class Loop(Aggregate):
     OverrideRemoved = event(public.OverrideRemoved, Event)
     Stopping = event(public.Stopping, Event)
     Stopped = event(public.Stopped, Event)
+
+    handover_version = 0  # of its last record that asked for one
 
     def __init__(self) -> None:
         self.basis: Basis  # its last start or redefinition
@@ -70,7 +75,11 @@ class Loop(Aggregate):
         self.trigger_event(self.Restarted, **_started(fleet, self.id, command))
 
     def change(
-        self, fleet: Fleet, batch: Sequence[ChangeItem], if_version: int | None = None
+        self,
+        fleet: Fleet,
+        batch: Sequence[ChangeItem],
+        if_version: int | None = None,
+        handover: bool = False,
     ) -> None:
         if not batch:
             message = "the batch is empty; give a mode, a model or an effort"
@@ -82,9 +91,16 @@ class Loop(Aggregate):
             return  # a mode gives up what was chosen live, even where the values are the same
         setting = _setting(menu, own, chosen, self.setting.overrides)
         if any(isinstance(item, ChangeMode) for item in batch):
-            self.trigger_event(self.ModeChanged, **setting, previous_mode=self.setting.mode)
+            self.trigger_event(
+                self.ModeChanged, **setting, previous_mode=self.setting.mode, handover=handover
+            )
         else:
-            self.trigger_event(self.InferenceChanged, **setting)
+            self.trigger_event(self.InferenceChanged, **setting, handover=handover)
+
+    def hand_over(self) -> None:
+        """For runs that an earlier change has left on another setting."""
+        require_running(self.id, self.status)
+        self.trigger_event(self.InferenceChanged, **self._unchanged(), handover=True)
 
     def redefine(
         self,
@@ -105,13 +121,23 @@ class Loop(Aggregate):
                 self._require_overrides_kept(fleet, fleet.menu(definition, pin), labels)
             self.trigger_event(self.Redefined, **basis)
 
-    def interrupt(self, turns: Sequence[str], if_version: int | None = None) -> None:
+    def interrupt(
+        self,
+        turns: Sequence[str],
+        if_version: int | None = None,
+        outdated: bool = False,
+        more_may_run: bool = False,
+    ) -> None:
         if self.status == "stopped":
             require_running(self.id, self.status)
         require_version(self.id, self.version, if_version)
-        if turns:
+        if turns or more_may_run:
             self.trigger_event(
-                self.Interrupted, **self._unchanged(), turns=tuple(turns), status=self.status
+                self.Interrupted,
+                **self._unchanged(),
+                turns=tuple(turns),
+                status=self.status,
+                outdated=outdated,
             )
 
     def stop(self, fleet: Fleet, if_version: int | None = None) -> None:
@@ -130,17 +156,24 @@ class Loop(Aggregate):
         carried = self.setting.overrides
         if (fleet.overrides or carried) and self.status == "running":
             with suppress(ChangeError):
-                return next(
-                    steps(carried, fleet.due(self.id, self.basis.labels, self.menu(fleet))), None
-                )
+                return next(steps(carried, self.due(fleet)), None)
         return None
 
     def sweep(self, fleet: Fleet, step: Step) -> None:
         """Takes the step, if it is still the next."""
         if step == self.next_step(fleet):
             setting = self._under(fleet, step.taken(self.setting.overrides))
-            happened = self.OverrideApplied if step.applies else self.OverrideRemoved
-            self.trigger_event(happened, **setting, override=step.override.name)
+            name = step.override.name
+            if step.applies:
+                handover = step.override.handover and name in setting["overridden"].values()
+                self.trigger_event(
+                    self.OverrideApplied, **setting, override=name, handover=handover
+                )
+            else:
+                self.trigger_event(self.OverrideRemoved, **setting, override=name)
+
+    def due(self, fleet: Fleet) -> tuple[CarriedOverride, ...]:
+        return fleet.due(self.id, self.basis.definition, self.basis.labels, self.menu(fleet))
 
     @property
     def own(self) -> Selection:
@@ -152,8 +185,8 @@ class Loop(Aggregate):
 
     def _require_overrides_kept(self, fleet: Fleet, menu: Menu, labels: Mapping[str, str]) -> None:
         """Or an edit of a file would end a failover or a lockdown, which nobody decided."""
-        for override in fleet.due(self.id, labels, self.menu(fleet)):
-            if refusal := refusal_of(menu, override):
+        for override in fleet.due(self.id, self.basis.definition, labels, self.menu(fleet)):
+            if not override.is_automatic and (refusal := refusal_of(menu, override)):
                 message = (
                     f"{self.id} would lose the override {override.name}: {refusal}. "
                     "Keep what it names until it ends, or use force"
@@ -211,7 +244,7 @@ def _basis(
     except ChangeError as refusal:
         refusal.index = None  # the caller sent no batch
         raise
-    setting = _setting(menu, own, chosen, fleet.due(name, labels, menu))
+    setting = _setting(menu, own, chosen, fleet.due(name, definition, labels, menu))
     return setting | {
         "definition": definition,
         "labels": labels,
@@ -234,4 +267,5 @@ def _setting(
         "chosen": chosen,
         "overrides": overrides,
         "overridden": overridden,
+        "fallbacks": fallbacks_of(menu, own, overrides, effective),
     }

@@ -23,7 +23,7 @@ from ..events.value import fields_of
 from .active_override import ActiveOverride, RunningLoop, require_loops_kept
 from .aggregate import Aggregate, event
 from .fleet import Fleet
-from .models import KNOWN_EFFORTS
+from .models import KNOWN_EFFORTS, is_endpoint
 
 
 class Override(Aggregate):
@@ -73,22 +73,36 @@ class Override(Aggregate):
 
 
 def terms_of(command: SetOverride, now: datetime) -> OverrideSet:
-    """In the oldest form that can hold them, so that older readers can keep up."""
-    select, when = command.select, command.when_model
+    select, lasts = command.select, command.expires_in
     if select.selector is not None and (labels := as_labels(select.selector, select.labels)):
         select = replace(select, labels=labels, selector=None)
-    if when == ():
-        raise ChangeError("bad_request", "when_model lists no alias", field="when_model")
-    first, *others = dict.fromkeys(when if isinstance(when, tuple) else [when])
-    lasts = command.expires_in
-    return (OverrideSetV2 if select.selector or others else OverrideSet)(
+    models = _each_once(command.when_model, "when_model")
+    terms = Terms(
         select=select,
         set=command.set,
-        when_model=first,
-        or_models=tuple(alias for alias in others if alias is not None),
+        when_model=models[0] if models else None,
+        or_models=models[1:],
+        when_providers=_each_once(command.when_provider, "when_provider"),
+        when_base_url=command.when_base_url,
         expires_at=now + timedelta(seconds=lasts) if lasts else command.expires_at,
         interrupt=command.interrupt,
+        handover=command.handover,
     )
+    return in_oldest_form(terms)
+
+
+def in_oldest_form(terms: Terms) -> OverrideSet:
+    """The oldest type of record that can hold them, so that older readers can keep up."""
+    select = terms.select
+    selects = select.selector or select.revisions or select.but
+    replaces = terms.or_models or terms.when_providers or terms.when_base_url is not None
+    return (OverrideSetV2 if selects or replaces else OverrideSet)(**fields_of(terms, Terms))
+
+
+def _each_once(given: str | tuple[str, ...] | None, field: str) -> tuple[str, ...]:
+    if given == ():
+        raise ChangeError("bad_request", f"{field} lists nothing", field=field)
+    return () if given is None else (given,) if isinstance(given, str) else (*dict.fromkeys(given),)
 
 
 def is_due(terms: Terms, now: datetime) -> bool:
@@ -104,9 +118,25 @@ def _check(terms: Terms, now: datetime) -> None:
     if all(part is None for part in astuple(terms.set)):
         message = "set needs a mode, a model or an effort"
         raise ChangeError("bad_request", message, field="set", allowed=Parts.__struct_fields__)
-    if terms.when_model is not None and terms.set.model is None:
-        message = "when_model limits only a model; a mode or an effort reaches every selected loop"
-        raise ChangeError("bad_request", message, field="when_model")
+    if terms.select.revisions and not terms.select.definition:
+        raise ChangeError(
+            "bad_request", "revisions need their definition", field="select.revisions"
+        )
+    conditions = {
+        "when_model": terms.when_model,
+        "when_provider": terms.when_providers or None,
+        "when_base_url": terms.when_base_url,
+    }
+    for field, condition in conditions.items():
+        if condition is not None and terms.set.model is None:
+            message = (
+                f"{field} limits only a model; a mode or an effort reaches every selected loop"
+            )
+            raise ChangeError("bad_request", message, field=field)
+    if terms.when_base_url and not is_endpoint(terms.when_base_url):
+        raise ChangeError("bad_request", "when_base_url is no base_url", field="when_base_url")
+    if terms.interrupt and terms.handover:
+        raise ChangeError("bad_request", "give interrupt or handover, not both", field="handover")
     if terms.set.effort is not None and terms.set.effort not in EFFORTS:
         message = f"{quoted(terms.set.effort)} is no effort; {KNOWN_EFFORTS}"
         raise ChangeError("invalid_effort", message, field="set.effort", allowed=EFFORTS)

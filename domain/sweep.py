@@ -1,7 +1,7 @@
 """The sweep, which takes each loop step by step to the overrides that it should carry."""
 
 from collections.abc import Collection, Iterator, Sequence
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import NamedTuple
 
 from ..events.override import CarriedOverride
@@ -18,7 +18,7 @@ class Step(NamedTuple):
         return (*others, self.override) if self.applies else tuple(others)
 
 
-class Mark(Enum):
+class Mark(IntEnum):
     """Where a loop stands towards one override. A report counts the loops with each mark."""
 
     MATCHED = auto()
@@ -27,14 +27,16 @@ class Mark(Enum):
     MOVING = auto()  # a step is left to take
     APPLIED = auto()
     IN_TURN = auto()  # a turn from before its last step is open
+    LAPSED = auto()  # such a turn lapsed unheard
     ADOPTED = auto()
 
 
 def steps(carried: Overrides, due: Overrides) -> Iterator[Step]:
     """Applying comes first, so that between two failovers a loop never has the failing model."""
-    remaining = (override.effect for override in carried)
+    remaining = ((override.effect, override.handover) for override in carried)
     for place, override in enumerate(due):
-        if override.effect not in remaining:  # consumes the iterator, so order counts too
+        # This consumes the iterator, so order counts too.
+        if (override.effect, override.handover) not in remaining:
             yield from (Step(later, True) for later in due[place:])
             break
     names = {override.name for override in due}
@@ -56,17 +58,28 @@ def has_moved(name: str, then: Overrides, now: Overrides) -> bool:
 
 
 def marks(
-    selecting: Overrides, due: Overrides, carried: Overrides, pinned: Collection[Overrides]
+    selecting: Overrides,
+    due: Overrides,
+    carried: Overrides,
+    pinned: Collection[Overrides],
+    lapsed: Collection[Overrides] = (),
 ) -> frozenset[tuple[str, Mark]]:
-    """`selecting` includes those that the loop refuses; `pinned` are its open turns' overrides."""
+    """`selecting` includes those that the loop refuses.
+
+    `pinned` are the overrides of its open turns, and `lapsed` those of its lapsed ones.
+    """
     matched, takes, has = ({o.name for o in overrides} for overrides in (selecting, due, carried))
     moving = {step.override.name for step in steps(carried, due)}
-    in_turn = {
-        name
-        for then in pinned
-        for name in has.union(override.name for override in then)
-        if has_moved(name, then, carried)
-    }
+
+    def moved_since(turns: Collection[Overrides]) -> set[str]:
+        return {
+            name
+            for then in turns
+            for name in has.union(override.name for override in then)
+            if has_moved(name, then, carried)
+        }
+
+    in_turn = moved_since(pinned)
     named = {
         Mark.MATCHED: matched,
         Mark.REFUSED: matched - takes,
@@ -74,6 +87,7 @@ def marks(
         Mark.MOVING: moving,
         Mark.APPLIED: takes - moving,
         Mark.IN_TURN: in_turn,
+        Mark.LAPSED: moved_since(lapsed),
         Mark.ADOPTED: takes - moving - in_turn,
     }
     return frozenset((name, mark) for mark, names in named.items() for name in names)

@@ -3,11 +3,21 @@
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from ..events.commands import TurnEnd, TurnStart
 from ..events.errors import ChangeError, quoted
 from ..events.loop import Handle, require_running
 from ..events.record import Record
-from ..events.turn import TurnEnded, TurnEvent, TurnRenewed, TurnReport, TurnStarted, TurnState
+from ..events.turn import (
+    TurnEnded,
+    TurnEvent,
+    TurnRenewed,
+    TurnReport,
+    TurnStarted,
+    TurnStartedV2,
+    TurnState,
+)
 from ..events.value import fields_of
 
 
@@ -15,6 +25,8 @@ class Turn(NamedTuple):
     position: int  # of its first record
     first: Record[TurnEvent]
     last: Record[TurnEvent]
+    lapsed: bool = False
+    revived: bool = False  # after a lapse, in which adoption may have been reported without it
 
     @property
     def latest(self) -> TurnEvent:
@@ -25,6 +37,10 @@ class Turn(NamedTuple):
         return isinstance(self.latest, TurnEnded)
 
     @property
+    def is_open(self) -> bool:
+        return not (self.lapsed or self.ended)
+
+    @property
     def withdrawn(self) -> bool:
         return isinstance(self.latest, TurnEnded) and self.latest.outcome == "withdrawn"
 
@@ -33,45 +49,60 @@ class Turn(NamedTuple):
         """Whether we know so ourselves: no start was granted. An agent's word is not enough."""
         return self.withdrawn and self.first.commandhash == self.last.commandhash
 
-    def is_open(self, now: datetime) -> bool:
-        return not self.ended and now < self.latest.expires_at
+    def abandoned(self) -> "Turn":
+        return self if self.ended else self._replace(lapsed=True)
 
-    def report(self, now: datetime) -> TurnReport:
-        latest = self.latest
-        outcome: dict[str, Any] = {"outcome": None if self.is_open(now) else "abandoned"}
-        return TurnReport(
-            **outcome | fields_of(latest, TurnEnded if self.ended else TurnState),
-            actor=self.first.actor,
-        )
+    def report(self, expires_at: datetime) -> TurnReport:
+        outcome: dict[str, Any] = {"outcome": "abandoned" if self.lapsed else None}
+        fields = fields_of(self.latest, TurnEnded) if self.ended else self._state() | outcome
+        fields.update(stale=self.latest.stale or self.revived, expires_at=expires_at)
+        return TurnReport(**fields, actor=self.first.actor)
 
-    def require_same_start(self, command: TurnStart, resent: bool, now: datetime) -> None:
+    def require_actor(self, actor: str) -> None:
+        if actor != self.first.actor:
+            message = f"turn {quoted(self.latest.turn)} and its lease belong to {self.first.actor}"
+            raise ChangeError("forbidden", message, field="turn")
+
+    def require_same_start(self, command: TurnStart, resent: bool) -> None:
         """An id names one turn, so a start under a used one can only be that turn's again."""
-        if self.withdrawn or not (resent or command.stale or self.is_open(now)):
-            message = f"turn {quoted(command.turn)} is over; give each turn a new id"
-            raise ChangeError("turn_ended", message, field="turn")
+        if self.withdrawn or not (resent or command.stale or self.is_open):
+            raise id_used(command.turn)
 
-    def renewed(self, now: datetime) -> TurnRenewed:
-        """One that has lapsed meanwhile is stale, since adoption may have been reported."""
-        latest, stale = self.latest, self.latest.stale or not self.is_open(now)
-        return TurnRenewed(
-            **_state(latest, expires_at=now + timedelta(seconds=latest.lease), stale=stale)
-        )
+    def renewed(self, now: datetime, **changes: Any) -> TurnRenewed:
+        until = now + timedelta(seconds=self.latest.lease)
+        return TurnRenewed(**self._state(expires_at=until, **changes))
 
-    def end(self, command: TurnEnd, now: datetime) -> TurnEnded:
-        ran = isinstance(self.latest, TurnRenewed) or command.served_model or command.usage
+    def lapse(self) -> TurnRenewed:
+        return TurnRenewed(**_state(self.latest), lapsed=True)
+
+    def end(self, command: TurnEnd, now: datetime, model: str | None = None) -> TurnEnded:
+        renewed = isinstance(self.latest, TurnRenewed) and not self.latest.lapsed
+        ran = renewed or command.served_model or command.usage or command.failure
         return TurnEnded(
-            **_state(self.latest, stale=self.latest.stale or not self.is_open(now)),
+            **self._state(),
             outcome="failed" if ran and command.outcome == "withdrawn" else command.outcome,
             ended_at=command.ended_at or now,
             served_model=command.served_model,
+            served_models=command.served_models,
             sent_effort=command.sent_effort,
             usage=command.usage,
+            failure=command.failure,
+            model=model,
         )
+
+    def _state(self, **changes: Any) -> dict[str, Any]:
+        return _state(self.latest, stale=self.latest.stale or self.lapsed or self.revived) | changes
+
+
+def id_used(turn: str) -> ChangeError:
+    message = f"turn {quoted(turn)} is over; give each turn a new id"
+    return ChangeError("turn_ended", message, field="turn")
 
 
 def start(command: TurnStart, handle: Handle, record_hash: str, now: datetime) -> TurnStarted:
     require_running(handle.id, handle.status)
-    return TurnStarted(
+    handle.on_fallback(command.fallback)
+    return (TurnStartedV2 if command.lease_id or command.fallback else TurnStarted)(
         turn=command.turn,
         version=handle.version,
         record_hash=record_hash,
@@ -80,18 +111,21 @@ def start(command: TurnStart, handle: Handle, record_hash: str, now: datetime) -
         expires_at=now + timedelta(seconds=command.lease),
         stale=command.stale is not None,
         trace_id=command.trace_id,
+        lease_id=command.lease_id,
+        continues=command.continues,
+        fallback=command.fallback,
     )
 
 
-def pin_again(
-    started: TurnStarted, handle: Handle, record_hash: str, now: datetime
-) -> TurnStarted | TurnEnded:
-    """For a start that a change overtook. If the loop no longer runs, the start is withdrawn."""
-    if handle.status != "running":
-        return TurnEnded(**_state(started), outcome="withdrawn", ended_at=now)
-    return TurnStarted(
-        **_state(started, version=handle.version, record_hash=record_hash), repinned=True
-    )
+def pin_again(started: TurnStarted, handle: Handle, record_hash: str) -> TurnStarted:
+    """For a start that a change overtook. Raises what a start would now be refused with."""
+    require_running(handle.id, handle.status)
+    handle.on_fallback(started.fallback)
+    return replace(started, version=handle.version, record_hash=record_hash, repinned=True)
+
+
+def withdraw(started: TurnStarted, now: datetime) -> TurnEnded:
+    return TurnEnded(**_state(started), outcome="withdrawn", ended_at=now)
 
 
 def forestall(turn: str, version: int, record_hash: str, now: datetime) -> TurnEnded:
@@ -115,9 +149,13 @@ def _state(event: TurnState, **changes: Any) -> dict[str, Any]:
 def fold_turn(turn: Turn | None, position: int, record: Record[TurnEvent]) -> Turn:
     """Turn records are appended with no compare-and-swap, so a repeat must change nothing."""
     event = record.data
+    lapsed = isinstance(event, TurnRenewed) and event.lapsed
     if turn is None:
-        return Turn(position, record, record)
+        return Turn(position, record, record, lapsed)
     repeated_start = isinstance(event, TurnStarted) and event.version <= turn.latest.version
-    if repeated_start or turn.ended:
+    overtaken_lapse = lapsed and event.expires_at != turn.latest.expires_at
+    if repeated_start or overtaken_lapse or turn.ended:
         return turn
-    return Turn(turn.position, turn.first, record)
+    return Turn(
+        turn.position, turn.first, record, lapsed, turn.revived or (turn.lapsed and not lapsed)
+    )

@@ -1,58 +1,129 @@
-"""Which turns are open, across the fleet."""
+"""The turns that have not ended, across the fleet, and the leases that hold them open.
 
-from collections import OrderedDict
-from datetime import datetime
+A lease does not lapse by the clock alone. The service records that it has, so that every replica
+agrees, and so that it can leave out the time in which it was down.
+"""
 
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+
+from ..events import limits
+from ..events.lease import LeaseEnded, LeaseEvent
 from ..events.record import Record
-from ..events.turn import TurnEvent
+from ..events.turn import TurnEvent, TurnStarted
+from .lease import NEVER, Lease, LeaseKey, TurnKey
 from .turn import Turn, fold_turn
+from .turn_index import TurnIndex
 
-_REMEMBERED = 5000  # closed turns, so that a resent start or end is known as such
+UNHEARD_FOR = timedelta(seconds=limits.LEASE)  # a lapsed turn may still run, so answers name it
 
 
 class TurnBook:
-    """The open turns of every loop, and a bounded number of closed ones."""
-
-    def __init__(self) -> None:
-        self._open: dict[str, dict[str, Turn]] = {}
-        self._closed: OrderedDict[tuple[str, str], Turn] = OrderedDict()
-
-    def add(self, position: int, record: Record[TurnEvent]) -> None:
-        loop, name = record.subject, record.data.turn
-        turn = fold_turn(self.find(loop, name), position, record)
-        if turn.ended:
-            self._close(loop, turn)
-        else:
-            self._closed.pop((loop, name), None)
-            self._open.setdefault(loop, {})[name] = turn
-
-    def find(self, loop: str, name: str) -> Turn | None:
-        turns = self._open.get(loop)
-        return (turns and turns.get(name)) or self._closed.get((loop, name))
-
-    def open(self, loop: str, now: datetime) -> list[Turn]:
-        return [turn for turn in self._open.get(loop, {}).values() if turn.is_open(now)]
+    def __init__(self, on_change: Callable[[str], None] = lambda loop: None) -> None:
+        self.index = TurnIndex()
+        self.clients: dict[LeaseKey, Lease] = {}
+        self._own: dict[LeaseKey, Lease] = {}  # the leases of single turns
+        self._turns: dict[str, dict[str, Turn]] = {}  # by loop and id
+        self._lapsed_at: dict[TurnKey, datetime] = {}  # oldest first
+        self._on_change = on_change
 
     def __len__(self) -> int:
-        return sum(map(len, self._open.values()))
+        return sum(len(lease.open) for lease in self.leases())
 
-    def close_lapsed(self, now: datetime) -> list[str]:
-        """Returns their loops."""
-        lapsed = [
-            (loop, t)
-            for loop, turns in self._open.items()
-            for t in turns.values()
-            if not t.is_open(now)
-        ]
-        for loop, turn in lapsed:
-            self._close(loop, turn)
-        return [loop for loop, _ in lapsed]
+    def leases(self) -> Iterator[Lease]:
+        yield from self.clients.values()
+        yield from self._own.values()
 
-    def _close(self, loop: str, turn: Turn) -> None:
-        name, turns = turn.latest.turn, self._open.get(loop, {})
-        turns.pop(name, None)
-        if not turns:
-            self._open.pop(loop, None)
-        self._closed[loop, name] = turn
-        if len(self._closed) > _REMEMBERED:
-            self._closed.popitem(last=False)
+    def find(self, loop: str, name: str) -> Turn | None:
+        """If it is open, or has lapsed unheard within the last hour."""
+        return turns.get(name) if (turns := self._turns.get(loop)) else None
+
+    def unended(self, loop: str) -> list[Turn]:
+        return [*turns.values()] if (turns := self._turns.get(loop)) else []
+
+    def open(self, loop: str) -> list[Turn]:
+        return [turn for turn in self.unended(loop) if not turn.lapsed]
+
+    def pins(self, loop: str, version: int) -> bool:
+        turns = self._turns.get(loop)
+        return turns is not None and any(t.latest.version == version for t in turns.values())
+
+    def expiry(self, turn: Turn) -> datetime:
+        shelf, key = self._shelf(turn)
+        return shelf[key].expires_at if turn.is_open and key in shelf else turn.latest.expires_at
+
+    def awaited(self, now: datetime, up_since: datetime) -> int:
+        return sum(lease.is_awaited(now, up_since) for lease in self.clients.values())
+
+    def add(self, position: int, record: Record[TurnEvent]) -> None:
+        loop, name = key = record.subject, record.data.turn
+        before = self.find(loop, name)
+        if before is None and self.index.has_ended(loop, name):
+            return
+        if (turn := fold_turn(before, position, record)) is before:
+            return
+        self.index.add(loop, name, position, turn.ended, record.time.timestamp())
+        if before:
+            self._remove(key, before)
+        if not turn.ended:
+            self._put(key, turn)
+        self._on_change(loop)
+
+    def add_lease(self, record: Record[LeaseEvent]) -> None:
+        key, event = (record.actor, record.subject), record.data
+        lease = self.clients.get(key)
+        if not isinstance(event, LeaseEnded):
+            lease = self.clients.setdefault(key, Lease(record.subject, record, NEVER))
+            lease.extend(record, event.lease)
+            lease.complete_at = max(lease.complete_at, event.complete_at or NEVER)
+        elif lease and event.lapsed_at in (None, lease.expires_at):
+            for loop, name in lease.open:
+                self._turns[loop][name] = self._turns[loop][name].abandoned()
+                self._lapsed_at[loop, name] = record.time
+                self._on_change(loop)
+            lease.lapsed |= lease.open
+            lease.open, lease.held = set(), False
+            if not lease.lapsed:
+                del self.clients[key]
+
+    def forget(self, now: datetime) -> None:
+        """Lets go of the turns that nobody has heard from for an hour."""
+        oldest = now - UNHEARD_FOR
+        silent = [key for own in self._own.values() if own.expires_at < oldest for key in own.open]
+        for key, lapsed_at in self._lapsed_at.items():
+            if lapsed_at >= oldest:
+                break
+            silent.append(key)
+        for loop, name in silent:
+            self._remove((loop, name), self._turns[loop][name])
+            self._on_change(loop)
+
+    def _shelf(self, turn: Turn) -> tuple[dict[LeaseKey, Lease], LeaseKey]:
+        if (id := turn.latest.lease_id) is None:
+            return self._own, (None, (turn.last.subject, turn.latest.turn))
+        return self.clients, (turn.first.actor, id)
+
+    def _put(self, key: TurnKey, turn: Turn) -> None:
+        record, event, (shelf, lease_key) = turn.last, turn.latest, self._shelf(turn)
+        if (lease := shelf.get(lease_key)) is None:
+            # A client that first turns up with a stale turn may have more to tell.
+            lease = shelf[lease_key] = Lease(
+                event.lease_id, record, NEVER if event.stale else record.time
+            )
+        if turn.lapsed:
+            self._lapsed_at[key] = record.time
+        elif isinstance(event, TurnStarted) or not lease.held:
+            lease.extend(record, min(event.lease, lease.seconds) if lease.open else event.lease)
+        (lease.lapsed if turn.lapsed else lease.open).add(key)
+        self._turns.setdefault(key[0], {})[key[1]] = turn
+
+    def _remove(self, key: TurnKey, turn: Turn) -> None:
+        (loop, name), (shelf, lease_key) = key, self._shelf(turn)
+        lease = shelf[lease_key]
+        (lease.lapsed if turn.lapsed else lease.open).remove(key)
+        if shelf is self._own or not (lease.held or lease.lapsed):
+            del shelf[lease_key]
+        self._lapsed_at.pop(key, None)
+        del self._turns[loop][name]
+        if not self._turns[loop]:
+            del self._turns[loop]

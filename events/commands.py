@@ -14,10 +14,11 @@ from .override import Parts, Select
 from .record import encode
 from .selector import requirements
 from .subjects import check_name
-from .turn import Ending
+from .turn import Ending, Failure
 from .value import EMPTY, Count, Instant, Positive, Value, freeze, in_utc
 
 Id = Annotated[str, Meta(min_length=1)]
+Seconds = Annotated[float, Meta(gt=0, le=limits.LEASE)]
 DEFAULT_LEASE = 30.0
 
 
@@ -126,6 +127,7 @@ class SetMode(Command, frozen=True, kw_only=True):
     verb = "set_mode"
 
     mode: str
+    handover: bool = False
 
 
 class Change(Command, frozen=True, kw_only=True):
@@ -134,6 +136,7 @@ class Change(Command, frozen=True, kw_only=True):
     verb = "change"
 
     changes: Sequence[WireItem]
+    handover: bool = False
 
     def _check(self) -> None:
         limits.check_size("changes", len(self.changes), limits.BATCH, "items")
@@ -188,21 +191,48 @@ class TurnStart(TurnCommand, frozen=True, kw_only=True):
 
     verb = "turn_start"
 
-    lease: Annotated[float, Meta(gt=0, le=limits.LEASE)] = DEFAULT_LEASE
+    lease: Seconds = DEFAULT_LEASE
+    lease_id: str | None = None
     trace_id: str | None = None
     stale: Stale | None = None
+    continues: Id | None = None
+    fallback: Id | None = None
 
     def _check(self) -> None:
-        limits.check_text("trace_id", self.trace_id, limits.WORD)
-        if not (isinstance(self.lease, int | float) and 0 < self.lease <= limits.LEASE):
-            message = f"a lease is more than 0 and at most {limits.LEASE} seconds"
-            raise ChangeError("bad_request", message, field="lease")
+        for field in ("trace_id", "continues", "fallback"):
+            limits.check_text(field, getattr(self, field), limits.WORD)
+        if self.lease_id is not None:
+            check_name(self.lease_id, "lease_id")
+        check_lease(self.lease)
 
 
-class TurnRenew(TurnCommand, frozen=True, kw_only=True):
-    """Extend a turn's lease, and learn whether it was interrupted."""
+class TurnRenew(Command, frozen=True, kw_only=True):
+    """Extend one turn's own lease; or a client's, and with it all the turns that name it."""
 
     verb = "turn_renew"
+
+    turn: Id | None = None
+    lease_id: str | None = None
+    lease: Seconds = DEFAULT_LEASE
+    complete_at: Instant | None = None
+    release: bool = False
+
+    def _check(self) -> None:
+        limits.check_text("turn", self.turn, limits.WORD)
+        in_utc(self, "complete_at")
+        if (self.turn is None) == (self.lease_id is None):
+            raise ChangeError("bad_request", "give either turn or lease_id", field="turn")
+        if self.lease_id is not None:
+            check_name(self.lease_id, "lease_id")
+        elif self.lease != DEFAULT_LEASE or self.complete_at or self.release:
+            message = "lease, complete_at and release go with a lease_id"
+            raise ChangeError("bad_request", message, field="lease_id")
+
+
+def check_lease(seconds: object) -> None:
+    if not (isinstance(seconds, int | float) and 0 < seconds <= limits.LEASE):
+        message = f"a lease is more than 0 and at most {limits.LEASE} seconds"
+        raise ChangeError("bad_request", message, field="lease")
 
 
 class TurnEnd(TurnCommand, frozen=True, kw_only=True):
@@ -212,6 +242,8 @@ class TurnEnd(TurnCommand, frozen=True, kw_only=True):
 
     outcome: Ending
     served_model: str | None = None
+    served_models: tuple[str, ...] = ()
+    failure: Failure | None = None
     sent_effort: str | None = None  # as the provider got it; "unset" if it got none
     usage: Mapping[str, Any] | None = None
     ended_at: Instant | None = None
@@ -219,6 +251,8 @@ class TurnEnd(TurnCommand, frozen=True, kw_only=True):
     def _check(self) -> None:
         in_utc(self, "ended_at")
         limits.check_text("served_model", self.served_model, limits.REASON)
+        limits.check_text("served_models", "".join(self.served_models), limits.REASON)
+        limits.check_size("served_models", len(self.served_models), limits.BATCH, "items")
         limits.check_text("sent_effort", self.sent_effort, limits.WORD)
         if self.usage:
             limits.check_size("usage", len(encode(self.usage)), limits.USAGE)
@@ -232,10 +266,13 @@ class SetOverride(Command, frozen=True, kw_only=True):
     select: Select
     set: Parts
     when_model: str | tuple[str, ...] | None = None
+    when_provider: str | tuple[str, ...] | None = None
+    when_base_url: str | None = None
     expires_at: Instant | None = None
     # Seconds. Unlike a time that the sender works out, it is the same in a resend.
     expires_in: Annotated[float, Meta(gt=0, le=limits.DURATION)] | None = None
     interrupt: bool = False
+    handover: bool = False
 
     def _check(self) -> None:
         in_utc(self, "expires_at")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from .model import NO_MODEL, Integer, Model, Transport
-from .value import EMPTY, Value, freeze
+from .value import EMPTY, Value, freeze, unset
 
 
 class ToolLimits(Value, frozen=True, kw_only=True, omit_defaults=False):
@@ -16,6 +16,18 @@ class ToolLimits(Value, frozen=True, kw_only=True, omit_defaults=False):
 
 
 _INHERITED = ToolLimits()
+
+
+class Failover(Value, frozen=True, kw_only=True):
+    """When the whole fleet leaves a failing model, and for how long."""
+
+    auto: bool = True
+    after: Integer = 5  # faults of the provider in a row
+    hold: float = 30.0  # seconds
+    timeout: float = 600.0  # seconds with no byte, after which a request has failed
+
+
+DEFAULT_FAILOVER = Failover()
 
 
 class Mode(Value, frozen=True, kw_only=True):
@@ -41,9 +53,12 @@ class Definition(Value, frozen=True, kw_only=True):
     transports: Sequence[Transport] | None = None  # None admits those of the declared models
     modes: Sequence[Mode] = ()
     initial_mode: str = ""
+    fallbacks: Mapping[str, tuple[str, ...]] = EMPTY  # by alias
+    failover: Failover = DEFAULT_FAILOVER
 
     def __post_init__(self) -> None:
-        freeze(self, "models", "tools", "transports", "modes")
+        freeze(self, "models", "tools", "transports", "modes", "fallbacks")
+        unset(self, "failover", DEFAULT_FAILOVER)
 
 
 class BoundMode(Value, frozen=True, kw_only=True):
@@ -64,9 +79,12 @@ class BoundDefinition(Value, frozen=True, kw_only=True):
     transports: tuple[Transport, ...]
     transports_listed: bool = False  # by the author, so that they bind a catalog's targets too
     modes: tuple[BoundMode, ...]  # the base mode, named "", comes first
+    fallbacks: Mapping[str, tuple[str, ...]] = EMPTY
+    failover: Failover = DEFAULT_FAILOVER
 
     def __post_init__(self) -> None:
-        freeze(self, "models")
+        freeze(self, "models", "fallbacks")
+        unset(self, "failover", DEFAULT_FAILOVER)
 
     def mode(self, name: str) -> BoundMode | None:
         return next((mode for mode in self.modes if mode.name == name), None)

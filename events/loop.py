@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Literal, assert_never
 
+from msgspec.structs import replace
+
 from .catalog import Runtime, RuntimeChoice
-from .errors import ChangeError
+from .errors import ChangeError, listed, quoted
 from .model import Model
 from .override import CarriedOverride
 from .value import EMPTY, Instant, Value, freeze
@@ -46,6 +48,7 @@ class Setting(Selection, frozen=True, kw_only=True):
     chosen: tuple[str, ...] = ()  # "model", "effort": the parts that a live change picked
     overrides: tuple[CarriedOverride, ...] = ()  # oldest first
     overridden: Mapping[str, str] = EMPTY  # a part, and the override that decides it
+    fallbacks: tuple[Selection, ...] = ()  # where a run may go when the model fails, in order
 
     def __post_init__(self) -> None:
         freeze(self, "overridden")
@@ -83,19 +86,24 @@ class Redefined(Basis, frozen=True, kw_only=True):
 
 class ModeChanged(Setting, frozen=True, kw_only=True):
     previous_mode: str
+    handover: bool = False
 
 
 class InferenceChanged(Setting, frozen=True, kw_only=True):
-    pass
+    handover: bool = False
 
 
 class Interrupted(Setting, frozen=True, kw_only=True):
     turns: tuple[str, ...]
     status: Status  # a stopping loop can be interrupted too
+    # It is also for stale turns that the service has not heard of: all, or those on another
+    # setting.
+    outdated: bool = False
 
 
 class OverrideApplied(Setting, frozen=True, kw_only=True):
     override: str
+    handover: bool = False
 
 
 class OverrideRemoved(Setting, frozen=True, kw_only=True):
@@ -154,6 +162,7 @@ class Handle(Value, frozen=True, kw_only=True):
     overrides: tuple[str, ...]
     updated_at: Instant
     updated_by: str
+    fallbacks: tuple[Selection, ...] = ()
 
     def __post_init__(self) -> None:
         freeze(self, "labels")
@@ -164,6 +173,22 @@ class Handle(Value, frozen=True, kw_only=True):
             getattr(self, part) == getattr(other, part)
             for part in ("definition", "mode", "model", "effort", "runtime")
         )
+
+    def on_fallback(self, alias: str | None) -> "Handle":
+        """As a turn on one of its fallbacks has it. Raises `invalid_model` for any other."""
+        if alias is None:
+            return self
+        for it in self.fallbacks:
+            if it.model_alias == alias:
+                return replace(self, model=it.model, model_alias=alias, effort=it.effort)
+        allowed = [it.model_alias or "" for it in self.fallbacks]
+        message = f"{self.id} cannot fall back to {quoted(alias)}; it may to {listed(allowed)}"
+        raise ChangeError("invalid_model", message, field="fallback", allowed=allowed)
+
+
+def hands_over(event: Setting) -> bool:
+    """Whether open runs on another setting are to go on under this one."""
+    return getattr(event, "handover", False)
 
 
 def require_running(name: str, status: Status) -> None:

@@ -85,6 +85,11 @@ class Model(Value, frozen=True, kw_only=True):
         return self.provider, self.name
 
     @property
+    def served_at(self) -> tuple[str, str, str]:
+        """What fails or works as one: a model at an endpoint."""
+        return self.provider, self.name, self.base_url
+
+    @property
     def transport(self) -> Transport:
         return Transport(provider=self.provider, api_format=self.api_format, base_url=self.base_url)
 

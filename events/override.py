@@ -6,7 +6,10 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from .errors import Problem
-from .value import EMPTY, Instant, Value, freeze
+from .value import EMPTY, Instant, Positive, Value, freeze
+
+# The actor of automatic overrides. No client can be it, for its colon.
+FAILOVER = "loopsteer:failover"
 
 OverrideStatus = Literal["applying", "active", "reverting", "reverted", "expired"]
 
@@ -19,6 +22,8 @@ class Select(Value, frozen=True, kw_only=True):
     selector: str | None = None
     definition: str | None = None
     percent: Annotated[float, Meta(ge=0, le=100)] | None = None
+    revisions: tuple[Positive, ...] = ()  # of the definition; with none, any
+    but: tuple[str, ...] = ()  # loops to leave out
 
     def __post_init__(self) -> None:
         freeze(self, "labels")
@@ -37,8 +42,11 @@ class Terms(Value, frozen=True, kw_only=True):
     set: Parts
     when_model: str | None = None
     or_models: tuple[str, ...] = ()  # further aliases that count as `when_model` does
+    when_providers: tuple[str, ...] = ()  # whose models count too
+    when_base_url: str | None = None  # only at this endpoint; "" is the provider's own
     expires_at: Instant | None = None
     interrupt: bool = False
+    handover: bool = False
 
 
 class CarriedOverride(Value, frozen=True, kw_only=True):
@@ -48,18 +56,30 @@ class CarriedOverride(Value, frozen=True, kw_only=True):
     set: Parts
     when_model: str | None = None
     or_models: tuple[str, ...] = ()
+    when_providers: tuple[str, ...] = ()
+    when_base_url: str | None = None
+    handover: bool = False
     author: str
     reason: str | None = None
 
     @property
     def replaces(self) -> tuple[str, ...]:
-        """The aliases whose models it replaces; with none, it replaces any."""
+        """The aliases whose models it replaces."""
         return () if self.when_model is None else (self.when_model, *self.or_models)
 
     @property
+    def is_conditional(self) -> bool:
+        return bool(self.when_model or self.when_providers or self.when_base_url is not None)
+
+    @property
+    def is_automatic(self) -> bool:
+        return self.author == FAILOVER
+
+    @property
     def effect(self) -> tuple[object, ...]:
-        """Two overrides with the same effect need no record to go from one to the other."""
-        return self.name, self.set, self.when_model, self.or_models
+        """Two overrides with the same effect give a loop the same setting."""
+        conditions = self.when_model, self.or_models, self.when_providers, self.when_base_url
+        return self.name, self.set, conditions, self.is_automatic
 
 
 class OverrideSet(Terms, frozen=True, kw_only=True):
@@ -67,7 +87,7 @@ class OverrideSet(Terms, frozen=True, kw_only=True):
 
 
 class OverrideSetV2(OverrideSet, frozen=True, kw_only=True):
-    """With a `selector` or `or_models`, which a reader of v1 would pass over."""
+    """With a way to select loops or models that a reader of v1 would pass over."""
 
 
 class OverrideReverted(Terms, frozen=True, kw_only=True):
@@ -93,6 +113,10 @@ class OverrideReport(Terms, frozen=True, kw_only=True, omit_defaults=False):
     adopted: int = 0  # of those, the ones with no turn open from before
     refused: int = 0
     in_turn: int = 0  # loops with a turn open from before it was applied, or removed
+    lapsed: int = 0  # loops with such a turn that lapsed unheard, and may still run
+    awaited: int = (
+        0  # clients that have yet to check in after an outage; until then none is adopted
+    )
 
     @property
     def active(self) -> bool:
@@ -104,13 +128,18 @@ class OverrideReport(Terms, frozen=True, kw_only=True, omit_defaults=False):
 
     @property
     def settled(self) -> bool:
-        return not self.sweeping and not self.in_turn
+        return not self.sweeping and not self.in_turn and not self.awaited
 
 
 class LoopRefusal(Problem, frozen=True, kw_only=True):
     """Why one loop cannot take an override."""
 
     loop: str
+
+
+class LapsedTurn(Value, frozen=True):
+    loop: str
+    turn: str
 
 
 class Move(Value, frozen=True, kw_only=True, omit_defaults=False):

@@ -9,13 +9,20 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec.structs import force_setattr
 
-from . import limits, loop, override, turn
+from . import lease, limits, loop, override, turn
 from .catalog import CatalogPublished
 from .definition import Defined
 from .errors import quoted
 from .value import Instant, Value
 
-Event = loop.LoopEvent | Defined | CatalogPublished | override.OverrideEvent | turn.TurnEvent
+Event = (
+    loop.LoopEvent
+    | Defined
+    | CatalogPublished
+    | override.OverrideEvent
+    | turn.TurnEvent
+    | lease.LeaseEvent
+)
 E_co = TypeVar("E_co", covariant=True)
 
 TYPES: dict[type[Event], str] = {
@@ -35,14 +42,28 @@ TYPES: dict[type[Event], str] = {
     override.OverrideReverted: "loopsteer.override.reverted.v1",
     override.OverrideExpired: "loopsteer.override.expired.v1",
     turn.TurnStarted: "loopsteer.turn.started.v1",
+    turn.TurnStartedV2: "loopsteer.turn.started.v2",
     turn.TurnRenewed: "loopsteer.turn.renewed.v1",
     turn.TurnEnded: "loopsteer.turn.ended.v1",
+    lease.LeaseRenewed: "loopsteer.lease.renewed.v1",
+    lease.LeaseEnded: "loopsteer.lease.ended.v1",
 }
+TURN_KINDS = "turn", "lease"  # whose records are in the turns stream, with no chain
 _CLASSES = {name: event for event, name in TYPES.items()}
 _KINDS = {name: name.split(".")[1] for name in _CLASSES}
 _TYPE = re.compile(r"loopsteer\.[a-z_]{1,32}\.[a-z_]{1,64}\.v[1-9][0-9]{0,3}")
 
-_SHARED_FIELDS = "mode", "model", "effort", "model_alias", "runtime", "definition", "modes", "pin"
+_SHARED_FIELDS = (
+    "mode",
+    "model",
+    "effort",
+    "model_alias",
+    "runtime",
+    "definition",
+    "modes",
+    "pin",
+    "fallbacks",
+)
 
 CONTENT_TYPE = "application/cloudevents+json"
 
@@ -71,7 +92,7 @@ class Record(Value, Generic[E_co], frozen=True, kw_only=True):
 
     @property
     def kind(self) -> str:
-        """loop, definition, catalog, override or turn."""
+        """loop, definition, catalog, override, turn or lease."""
         return _KINDS.get(self.type) or self.type.split(".")[1]
 
     @property
@@ -106,7 +127,9 @@ def decode_record(stored: bytes) -> Record[Any]:
         if not stored.isascii():
             stored.decode()  # msgspec does not check the text of fields that it skips
         data = bytes(record.data)
-        shared = len(data) < 2048 and not record.type.startswith("loopsteer.turn.")
+        shared = len(data) < 2048 and not record.type.startswith(
+            ("loopsteer.turn.", "loopsteer.lease.")
+        )
         event = (_decode_shared if shared else _decode_event)(record.type, data)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise UnreadableRecord(str(error)) from None

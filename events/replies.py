@@ -9,9 +9,9 @@ from .catalog import CatalogEntry, Runtime
 from .definition import BoundDefinition
 from .errors import Problem
 from .loop import Handle
-from .override import LoopRefusal, Move, OverrideReport
+from .override import LapsedTurn, LoopRefusal, Move, OverrideReport
 from .turn import TurnReport
-from .value import EMPTY, Value
+from .value import EMPTY, Instant, Value
 
 
 class Reply(Value, frozen=True, kw_only=True, omit_defaults=False):
@@ -40,6 +40,7 @@ class HandleReply(Reply, frozen=True, kw_only=True):
 class LoopDone(Done, frozen=True, kw_only=True):
     handle: Handle
     hidden_by: tuple[str, ...] = ()  # the overrides that keep the loop off its own selection
+    lapsed: tuple[str, ...] = ()  # after a client's wait: older turns that lapsed unheard
 
 
 class DefinitionReply(Reply, frozen=True, kw_only=True):
@@ -69,18 +70,26 @@ class RuntimeReply(Reply, frozen=True, kw_only=True):
 class TurnRenewal(Done, frozen=True, kw_only=True):
     interrupted: bool
     lapsed: bool = False
+    handover: bool = False  # go on in a new turn, at the next model request
+
+
+class LeaseRenewal(Done, frozen=True, kw_only=True):
+    open_turns: int
+    lapsed_turns: tuple[str, ...]  # start again, as stale, those that still run
 
 
 class OverrideDone(Done, frozen=True, kw_only=True):
     override: OverrideReport
     moves: tuple[Move, ...] = ()  # in a dry run
     refusals: tuple[LoopRefusal, ...] = ()  # in a dry run, as many as fit
+    lapsed: tuple[LapsedTurn, ...] = ()  # after a client's wait
 
 
 class OverridePage(Page, frozen=True, kw_only=True):
     override: OverrideReport
     refusals: tuple[LoopRefusal, ...]
     in_turn: tuple[str, ...]  # the first of the loops that `override.in_turn` counts
+    lapsed: tuple[LapsedTurn, ...] = ()  # the first turns of those that `override.lapsed` counts
     next: str | None
 
 
@@ -107,6 +116,9 @@ class VersionsReply(Reply, frozen=True, kw_only=True):
     record_hashes: Mapping[str, str] = EMPTY  # how the hash of each version's record begins
     corrupt: tuple[str, ...] = ()
     journal_id: str = ""
+    head: int = 0  # the journal's last position
+    time: Instant | None = None
+    up_since: Instant | None = None  # a client checks in with a later `complete_at`
 
 
 class JournalEntry(Value, frozen=True, kw_only=True):
@@ -128,10 +140,15 @@ class JournalPage(Page, frozen=True, kw_only=True):
     next: int | None
     head: int
     journal_id: str
+    time: Instant | None = None  # the service's, from before it read the head
+    retention: float | None = None  # seconds for which records are kept, if not for good
 
 
 class TurnsPage(Page, frozen=True, kw_only=True):
     turns: tuple[TurnReport, ...]
+    # Only when the open turns are asked for: what may be running besides.
+    lapsed: tuple[str, ...] = ()  # turns that lapsed unheard
+    awaited: int = 0  # clients that have yet to check in after an outage
     next: int | None
 
 
@@ -147,6 +164,7 @@ class ReplicaStatus(Value, frozen=True, kw_only=True, omit_defaults=False):
     name: str
     serving: bool
     findings: tuple[Finding, ...]
+    up_since: Instant | None = None  # of the service as a whole, as far as this replica knows
 
 
 class StatusReply(Reply, frozen=True, kw_only=True):

@@ -74,6 +74,9 @@ class Subjects:
     def turns(self, loop: str = ">") -> str:
         return f"{self.prefix}.turns.{loop}"
 
+    def lease(self, id: str) -> str:
+        return self.turns(f"lease.{id}")
+
     def may_reply_to(self, subject: str) -> bool:
         """A reply outside an inbox could be stored as a record, or taken for a command."""
         another_journal = subject.split(".", 2)[1:2] in (["journal"], ["turns"])

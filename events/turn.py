@@ -1,12 +1,30 @@
 """The events of a turn. Each holds the whole turn, so that any one can be read by itself."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, get_args
+
+from msgspec import Meta
 
 from .value import Instant, Value, freeze
 
 # "withdrawn" closes a turn that was recorded but never ran.
 Ending = Literal["done", "failed", "interrupted", "withdrawn"]
+
+ProviderFault = Literal["server", "connection", "timeout", "rate_limit", "quota"]
+OtherFault = Literal["auth", "not_found", "request", "context_length", "content_policy", "agent"]
+FailureKind = ProviderFault | OtherFault
+PROVIDER_FAULTS: frozenset[str] = frozenset(get_args(ProviderFault))
+
+
+class Failure(Value, frozen=True):
+    """Why a request failed. It never holds the provider's text, which can quote a prompt."""
+
+    kind: FailureKind
+    status: Annotated[int, Meta(ge=100, le=999)] | None = None  # of HTTP
+
+    @property
+    def is_providers(self) -> bool:
+        return self.kind in PROVIDER_FAULTS
 
 
 class TurnState(Value, frozen=True, kw_only=True):
@@ -18,37 +36,44 @@ class TurnState(Value, frozen=True, kw_only=True):
     expires_at: Instant
     stale: bool
     trace_id: str | None = None
+    lease_id: str | None = None  # of its client's lease; without one, it has a lease of its own
+    continues: str | None = None  # the turn whose run this one carries on
+    fallback: str | None = None  # the alias that it ran on in place of the loop's model
 
 
 class TurnStarted(TurnState, frozen=True, kw_only=True):
     repinned: bool = False  # a change raced the start, and this record corrects the first
 
 
+class TurnStartedV2(TurnStarted, frozen=True, kw_only=True):
+    """With a `lease_id` or a `fallback`: a reader of v1 would get its end or its model wrong."""
+
+
 class TurnRenewed(TurnState, frozen=True, kw_only=True):
-    pass
+    lapsed: bool = False  # its time ran out instead
 
 
-class TurnEnded(TurnState, frozen=True, kw_only=True):
-    outcome: Ending
-    ended_at: Instant
-    served_model: str | None = None
+class TurnOutcome(TurnState, frozen=True, kw_only=True):
+    served_model: str | None = None  # the last
+    served_models: tuple[str, ...] = ()  # all, where there were several
     sent_effort: str | None = None
     usage: Mapping[str, Any] | None = None
+    failure: Failure | None = None
+    model: str | None = None  # the name of the one that it failed on
 
     def __post_init__(self) -> None:
         freeze(self, "usage")
+
+
+class TurnEnded(TurnOutcome, frozen=True, kw_only=True):
+    outcome: Ending
+    ended_at: Instant
 
 
 TurnEvent = TurnStarted | TurnRenewed | TurnEnded
 
 
-class TurnReport(TurnState, frozen=True, kw_only=True, omit_defaults=False):
+class TurnReport(TurnOutcome, frozen=True, kw_only=True, omit_defaults=False):
     actor: str
     outcome: Ending | Literal["abandoned"] | None  # None while it is open
     ended_at: Instant | None = None
-    served_model: str | None = None
-    sent_effort: str | None = None
-    usage: Mapping[str, Any] | None = None
-
-    def __post_init__(self) -> None:
-        freeze(self, "usage")

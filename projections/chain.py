@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..events.record import Record
+from ..events.record import TURN_KINDS, Record
 from ..events.subjects import NAME
 
 _FIRST = ("started", "set", "defined", "published")
@@ -18,7 +18,7 @@ def break_in_chain(
         return f"its prev is not the hash of version {version}, so one of the two was altered"
     if record.id != f"{aggregate}.{record.version}" or record.aggregate != aggregate:
         return "its id, type and subject do not name this aggregate and version"
-    if version == 0 and (record.kind == "turn" or not NAME.fullmatch(record.subject)):
+    if version == 0 and (record.kind in TURN_KINDS or not NAME.fullmatch(record.subject)):
         return "it names no loop, definition, catalog or override"
     if version == 0 and not (record.action in _FIRST or record.is_newer):
         return f"`{record.action}` cannot be the first record of a {record.kind}"

@@ -55,4 +55,5 @@ def _handle(
         overrides=tuple([override.name for override in event.overrides]),
         updated_at=record.time,
         updated_by=record.actor,
+        fallbacks=event.fallbacks,
     )

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from loopsteer.events import commands, queries, replies
-from loopsteer.events.record import TYPES, Record
+from loopsteer.events.record import TURN_KINDS, TYPES, Record
 
 REPLIES: dict[type, type] = {
     **dict.fromkeys(commands.COMMANDS.values(), replies.LoopDone),
@@ -55,7 +55,7 @@ def channel(address: str, messages: list[str]) -> dict[str, Any]:
 
 
 def document() -> dict[str, Any]:
-    answers = [*dict.fromkeys(REPLIES.values()), replies.Refused]
+    answers = [*dict.fromkeys(REPLIES.values()), replies.LeaseRenewal, replies.Refused]
     shapes = [*REPLIES, *answers]
     (envelope, *_), schemas = msgspec.json.schema_components(
         [Record[Any], *shapes, *TYPES], ref_template="#/components/schemas/{name}"
@@ -68,16 +68,22 @@ def document() -> dict[str, Any]:
             "payload": {"allOf": [envelope, {"properties": own}]},
         }
 
-    journalled = [event.__name__ for event, name in TYPES.items() if ".turn." not in name]
+    journalled = [
+        event.__name__ for event, name in TYPES.items() if name.split(".")[1] not in TURN_KINDS
+    ]
     channels = {
         "replies": channel("", [answer.__name__ for answer in answers]) | {"address": None},
         "events": channel("loopsteer.events.{kind}.{name}", journalled),
         "turns": channel(
             "loopsteer.turns.{name}", [e.__name__ for e, n in TYPES.items() if ".turn." in n]
         ),
+        "leases": channel(
+            "loopsteer.turns.lease.{name}", [e.__name__ for e, n in TYPES.items() if ".lease." in n]
+        ),
     }
     operations: dict[str, Any] = {
-        name: {"action": "send", "channel": ref("channels", name)} for name in ("events", "turns")
+        name: {"action": "send", "channel": ref("channels", name)}
+        for name in ("events", "turns", "leases")
     }
     addresses: dict[type, str] = {
         c: f"cmd.{verb}.{{name}}.{{actor}}" for verb, c in commands.COMMANDS.items()
@@ -86,7 +92,8 @@ def document() -> dict[str, Any]:
     for request, address in addresses.items():
         key = "_".join(address.split(".")[:2])
         channels[key] = channel(f"loopsteer.{address}", [request.__name__])
-        possible = (REPLIES[request].__name__, "Refused")
+        possible = [REPLIES[request].__name__, "Refused"]
+        possible += ["LeaseRenewal"] * (request is commands.TurnRenew)
         operations[key] = {
             "action": "receive",
             "summary": request.__doc__,

@@ -15,12 +15,13 @@ from .api.condition import Condition
 from .api.health import serving_health
 from .api.intake import BUDGET, Intake
 from .api.roster import Roster
+from .background.lease_keeper import LeaseKeeper
 from .background.sweeper import Sweeper
 from .background.timers import Timers
 from .commands.fleet import FleetCommands
 from .commands.loops import LoopCommand, LoopCommands
 from .commands.turns import TurnCommands
-from .jetstream.clock import skew
+from .jetstream.clock import now, skew
 from .jetstream.setup import CannotServe, prepare, server_fault
 from .jetstream.storage import Storage
 from .jetstream.stream import Stream
@@ -54,18 +55,20 @@ class Replica:
     ) -> None:
         self.metrics = Metrics()
         self._link = link
-        self._journal = journal = JournalView(journal_stream, subjects)
         self._turns = turns = TurnsView(
             turns_stream, subjects, Storage(journal_stream, turns_stream)
         )
+        self._journal = journal = JournalView(journal_stream, subjects, turns.book.pins)
         self.condition = Condition(link, journal, turns)
         self._roster = Roster(link, subjects, self.condition)
         writer, follow_ups = Writer(journal, self.metrics), FollowUps(journal, turns)
         progress = OverrideProgress(journal, turns)
         self._sweeper = Sweeper(journal, turns, progress, writer, follow_ups)
         self._timers = Timers(journal, turns, writer, follow_ups)
+        turn_writer = TurnWriter(turns, subjects)
+        self._leases = LeaseKeeper(journal, turns, turn_writer)
         on_loops = LoopCommands(journal, turns, writer, follow_ups)
-        on_turns = TurnCommands(journal, turns, writer, follow_ups, TurnWriter(turns, subjects))
+        on_turns = TurnCommands(journal, turns, writer, follow_ups, turn_writer)
         on_fleet = FleetCommands(journal, writer, progress)
         views, records = ViewQueries(journal, turns, progress), RecordQueries(journal, turns)
         self._intake = Intake(
@@ -133,13 +136,20 @@ class Replica:
         for tail in (self._journal.tail, self._turns.tail) * 2:
             await tail.caught_up()
         await self._turns.storage.measure()
+        self._turns.book.forget(now())
         await self._broker.take_requests()
         with suppress(TimeoutError):
             await self._link.nats.flush()
         self.condition.serving = True
         log.info("ready", extra={"fields": {"position": self._journal.tail.position}})
         ready.set()
-        await asyncio.gather(self._sweeper.run(), self._timers.run(), self._turns.storage.run())
+        await asyncio.gather(
+            self._sweeper.run(),
+            self._timers.run(),
+            self._leases.run(),
+            self._roster.keep_uptime(),
+            self._turns.storage.run(),
+        )
 
     async def _guard(self) -> None:
         await self._link.closed.wait()

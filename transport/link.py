@@ -17,7 +17,8 @@ from ..events.errors import ChangeError, Unavailable
 from .endpoint import Endpoint
 from .nats_internals import NatsClient, enable_websockets
 
-log = logging.getLogger("loopsteer")
+_LOG = logging.getLogger("loopsteer")
+_SILENT = logging.Logger("loopsteer", logging.CRITICAL)
 
 # Seconds of failure after which we try the next node; and the same once each has had its try.
 _SUSPECT_AFTER, _ALL_TRIED = 2.0, 20.0
@@ -48,7 +49,8 @@ class _Pending(NamedTuple):
 
 
 class Link:
-    def __init__(self, endpoint: Endpoint, identity: str) -> None:
+    def __init__(self, endpoint: Endpoint, identity: str, quiet: bool) -> None:
+        self.log = _SILENT if quiet else _LOG
         self.nats = NatsClient()
         self.endpoint = endpoint
         self.jetstream_api = endpoint.jetstream_api
@@ -67,10 +69,15 @@ class Link:
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, endpoint: Endpoint, name: str = "loopsteer") -> AsyncIterator[Self]:
-        """Replies come under the NATS user's name or, where there is none, under `name`."""
+    async def open(
+        cls, endpoint: Endpoint, name: str = "loopsteer", *, quiet: bool = False
+    ) -> AsyncIterator[Self]:
+        """Replies come under the NATS user's name or, where there is none, under `name`.
+
+        A second connection is `quiet`, since the first logs each outage.
+        """
         identity = endpoint.login or name
-        link = cls(endpoint, identity)
+        link = cls(endpoint, identity, quiet)
         try:
             await link._connect(identity)
             yield link
@@ -216,7 +223,7 @@ class Link:
         """A denied publish would look like a timeout: only this callback hears why."""
         self._last_error = error
         text = str(error)
-        log.debug("NATS: %s", type(error).__name__)
+        self.log.debug("NATS: %s", type(error).__name__)
         if "permissions violation for publish" in text:
             # nats-py lowers the text. The server denies in order, so it is the oldest such request.
             for subject, answer in self._pending.values():
@@ -245,7 +252,7 @@ class Link:
 
     def _log_move(self, *message: str) -> None:
         """Trying node after node in one outage is no news."""
-        log.log(logging.DEBUG if self._moves > 1 else logging.WARNING, *message)
+        self.log.log(logging.DEBUG if self._moves > 1 else logging.WARNING, *message)
 
     def _node_name(self) -> str:
         url = self.nats.connected_url
@@ -253,7 +260,7 @@ class Link:
 
     async def _on_close(self) -> None:
         if self._leaving != "closed":
-            log.error("%s", self.why_closed)
+            self.log.error("%s", self.why_closed)
         self.closed.set()
 
 

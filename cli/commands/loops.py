@@ -13,7 +13,7 @@ from ...events.parsing import convert
 from ...events.replies import LoopDone
 from ...projections.history import differences
 from .. import arguments
-from ..arguments import labels_of, mode_of, wait_of
+from ..arguments import handover_of, labels_of, mode_of, wait_of
 from ..invocation import Invocation, WrongUsage
 from ..render.loops import print_adoption, print_change, smaller_window
 from ..render.output import print_json
@@ -76,6 +76,7 @@ async def set_(
     dry_run: arguments.DryRun = False,
     wait: arguments.Wait = None,
     interrupt: arguments.Interrupt = False,
+    handover: arguments.Handover = False,
     command_id: arguments.CommandId = None,
 ) -> None:
     """Change a loop's mode, model and effort: all that you give, or none of it."""
@@ -87,6 +88,7 @@ async def set_(
         raise WrongUsage("give --mode, --base-mode, --model or --effort")
     command = Change(
         changes=changes,
+        handover=handover_of(handover, interrupt),
         reason=reason,
         if_version=if_version,
         dry_run=dry_run,

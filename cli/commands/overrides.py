@@ -8,12 +8,13 @@ import typer
 from msgspec.structs import asdict
 
 from ...client import ChangeError, LoopsteerError, NotAdopted, Steer
+from ...client.adoption import awaiting
 from ...events.errors import Problem
 from ...events.override import LoopRefusal, OverrideReport
 from ...events.replies import OverrideDone, OverridePage
 from ...projections.history import Difference
 from .. import arguments
-from ..arguments import mode_of, seconds_of, selector_of, wait_of
+from ..arguments import handover_of, mode_of, seconds_of, selector_of, wait_of
 from ..invocation import FAILED, Invocation, WrongUsage
 from ..render import overrides as render
 from ..render.output import counted, print_differences, print_json, progress, say
@@ -36,6 +37,10 @@ async def override(
         list[str] | None,
         typer.Option(metavar="ALIAS", help="Replace only this model. Can be repeated."),
     ] = None,
+    when_provider: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Replace only this provider's models. Can be repeated."),
+    ] = None,
     mode: Annotated[str | None, typer.Option(help="The mode to lay over them.")] = None,
     base_mode: arguments.BaseMode = False,
     model: Annotated[
@@ -48,6 +53,7 @@ async def override(
         str | None, typer.Option("--for", metavar="2h", help="Then it expires.")
     ] = None,
     interrupt: arguments.Interrupt = False,
+    handover: arguments.Handover = False,
     wait: arguments.Wait = None,
     reason: arguments.Reason = None,
     dry_run: arguments.DryRun = False,
@@ -74,8 +80,10 @@ async def override(
             model=model,
             effort=effort,
             when_model=when_model[0] if when_model and len(when_model) == 1 else when_model,
+            when_provider=when_provider or None,
             expires_in=expires_in,
             interrupt=interrupt,
+            handover=handover_of(handover, interrupt),
             reason=reason,
             dry_run=dry_run,
             force=force,
@@ -156,10 +164,11 @@ async def _see_through(
     carried: int = 0,  # by how many loops, before a revert
 ) -> None:
     report, refusals, in_turn = done.override, done.refusals, tuple[str, ...]()
+    lapsed = done.lapsed
     if not dry_run:
         try:
             page = await _follow(steer, report.name, carried, wait)
-            report, in_turn = page.override, page.in_turn
+            report, in_turn, lapsed = page.override, page.in_turn, page.lapsed
             refusals = (
                 tuple([r async for r in steer.override_refusals(report.name)])
                 if report.refused
@@ -169,7 +178,13 @@ async def _see_through(
             raise NotAdopted(f"the service will go on by itself, but for now {error}", ()) from None
     failed = report.active and (report.refused > 0 or report.matched == 0)
     if cli.json:
-        seen = {"override": report, "refusals": refusals, "in_turn": in_turn, "changes": changes}
+        seen = {
+            "override": report,
+            "refusals": refusals,
+            "in_turn": in_turn,
+            "lapsed": lapsed,
+            "changes": changes,
+        }
         print_json(
             asdict(done) | seen | ({"ok": False, "error": _why(report, refusals)} if failed else {})
         )
@@ -179,12 +194,13 @@ async def _see_through(
         elif done.override.active and not report.active:
             say(f"It has since {'expired' if report.status == 'expired' else 'been reverted'}.")
         else:
-            render.print_counts(report, carried, in_turn)
+            render.print_counts(report, carried, in_turn, lapsed)
         render.print_refusals(report, refusals, dry_run)
     if failed:
         raise typer.Exit(FAILED)
     if wait is not None and not dry_run and not report.settled:
-        raise NotAdopted(f"{counted(report.in_turn, 'loop')} still in a turn from before", in_turn)
+        waiting = f"{counted(report.in_turn, 'loop')} still in a turn from before"
+        raise NotAdopted(awaiting(report.awaited) if report.awaited else waiting, in_turn)
 
 
 async def _follow(steer: Steer, name: str, carried: int, wait: float | None) -> OverridePage:

@@ -25,6 +25,8 @@ from .output import (
     when,
 )
 
+LAPSED = "Lapsed unheard, and running on the old setting if their client still lives"
+
 _REMARKS = {
     ("start", False): ": it is running already, and `start` never changes that",
     ("interrupt", True): ": open turns interrupted",
@@ -56,7 +58,11 @@ def _details(handle: Handle) -> list[tuple[str, object]]:
     if runtime := handle.runtime:
         entry = f"{handle.catalog}: {runtime.agent_harness}, {runtime.source}, {runtime.profile}"
         rows += [("catalog", entry), ("identity", runtime.identity_digest)]
-    optional = (("labels", labels_text(handle.labels)), ("overrides", " ".join(handle.overrides)))
+    optional = (
+        ("labels", labels_text(handle.labels)),
+        ("overrides", " ".join(handle.overrides)),
+        ("fallbacks", ", ".join(map(model_text, handle.fallbacks))),
+    )
     rows += [row for row in optional if row[1]]
     return [*rows, ("updated", f"{when(handle.updated_at)} by {handle.updated_by}")]
 
@@ -133,7 +139,8 @@ def print_change(command: Command, done: LoopDone, before: Handle | None) -> Non
     verb = "stays" if not done.changed else "would be" if command.dry_run else "is now"
     what = _REMARKS.get((command.verb, done.changed), "" if done.changed else ": nothing to change")
     if done.changed and not (what or changes or done.hidden_by):
-        what = ": it follows its mode again"
+        handover = getattr(command, "handover", False)
+        what = ": its open runs are handed over" if handover else ": it follows its mode again"
     say(f"{handle.id} {verb} at version {handle.version}{what}{' (dry run)' * command.dry_run}")
     print_differences(changes)
     if sizes := smaller_window(before, handle):
@@ -148,6 +155,8 @@ def print_change(command: Command, done: LoopDone, before: Handle | None) -> Non
 def print_adoption(done: LoopDone) -> None:
     stopped = done.handle.status == "stopped"
     say("Stopped: no turn is open." if stopped else "Adopted: no turn runs on an older version.")
+    if done.lapsed:
+        say(f"{LAPSED}: {', '.join(done.lapsed)}")
 
 
 def smaller_window(before: Handle | None, after: Handle) -> str | None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
-from ...events.override import LoopRefusal, Move, OverrideReport, Parts, Terms
+from ...client.adoption import awaiting
+from ...events.override import LapsedTurn, LoopRefusal, Move, OverrideReport, Parts, Terms
 from ...events.replies import OverrideDone
 from ...projections.history import labels_text
+from .loops import LAPSED
 from .output import counted, print_table, say, shown, when
 
 _LOOPS_NAMED = 50
@@ -28,7 +30,12 @@ def print_verdict(done: OverrideDone, dry_run: bool, changed: str, unchanged: st
     say(f"Override {done.override.name} {state}{' (dry run)' * dry_run}")
 
 
-def print_counts(report: OverrideReport, carried_before: int, in_turn: Sequence[str]) -> None:
+def print_counts(
+    report: OverrideReport,
+    carried_before: int,
+    in_turn: Sequence[str],
+    lapsed: Sequence[LapsedTurn],
+) -> None:
     waiting = f"still in a turn {report.in_turn:,}"
     if report.active:
         counts = (
@@ -40,6 +47,11 @@ def print_counts(report: OverrideReport, carried_before: int, in_turn: Sequence[
         say(f"Removed from {counted(carried_before, 'loop')}; {waiting}")
     if in_turn:
         say(f"Still in a turn: {_some(in_turn, report.in_turn)}")
+    if report.awaited:
+        say(f"None counts as adopted yet: {awaiting(report.awaited)}.")
+    if lapsed:
+        turns = [f"{loop}/{turn}" for loop, turn in map(astuple, lapsed)]
+        say(f"{LAPSED}: {_some(turns, max(len(turns), report.lapsed))}")
 
 
 def print_refusals(report: OverrideReport, refusals: Sequence[LoopRefusal], dry_run: bool) -> None:
@@ -83,20 +95,30 @@ def terms_text(terms: Terms) -> dict[str, str]:
     which = [labels_text(select.labels)] if select.labels else []
     which += [select.selector] if select.selector else []
     which += [f"definition {select.definition}"] if select.definition else []
+    which += [f"revision {' or '.join(map(str, select.revisions))}"] if select.revisions else []
+    which += [f"but {_some(select.but, len(select.but))}"] if select.but else []
+    models = [terms.when_model, *terms.or_models] if terms.when_model else []
+    models += [f"any of {provider}" for provider in terms.when_providers]
+    at = f" at {terms.when_base_url}" if terms.when_base_url else ""
     return {
         "loops": " ".join(which) or "all",
         "percent": f"{100 if select.percent is None else select.percent:g}",
-        "when model": " or ".join([terms.when_model, *terms.or_models])
-        if terms.when_model
-        else "any",
+        "when model": (" or ".join(models) or "any") + at,
         "set": _parts_text(terms.set),
         "expires": when(terms.expires_at) if terms.expires_at else "never",
         "interrupt": "yes" if terms.interrupt else "no",
+        "handover": "yes" if terms.handover else "no",
     }
 
 
 def _summary(terms: Terms) -> str:
-    usual = {"percent": "100", "when model": "any", "expires": "never", "interrupt": "no"}
+    usual = {
+        "percent": "100",
+        "when model": "any",
+        "expires": "never",
+        "interrupt": "no",
+        "handover": "no",
+    }
     return "; ".join(
         f"{field} {text}" for field, text in terms_text(terms).items() if usual.get(field) != text
     )

@@ -5,8 +5,8 @@ from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanage
 from typing import Any, ClassVar
 
 from ..controller import Controller
-from ..turns.block import when_interrupted
 from ..turns.budget import ToolLimitExceeded
+from ..turns.run import Run
 from ..turns.turn import Turn
 from .belonging import inside
 from .governed import Governed
@@ -25,18 +25,18 @@ def steered(
     `keys` maps a base_url to its key. `tracing` lets the Agents SDK trace, which by its default
     uploads prompts to OpenAI. The other options are those of `loop.turn`.
     """
-    return _KeptAlive(_governing(loop.turn(**turn_options), keys or {}, tracing))
+    return _KeptAlive(_governing(loop.run(**turn_options), keys or {}, tracing))
 
 
 @asynccontextmanager
 async def _governing(
-    opening: AbstractAsyncContextManager[Turn], keys: Mapping[str, str], tracing: bool
+    opening: AbstractAsyncContextManager[Run], keys: Mapping[str, str], tracing: bool
 ) -> AsyncIterator[Turn]:
-    async with opening as turn, aclosing(Governed(turn, keys, tracing=tracing)) as governed:
-        when_interrupted(turn.id, governed.end)
+    async with opening as run, aclosing(Governed(run.turn, keys, tracing=tracing)) as governed:
+        run.on_interrupt(governed.end)
         try:
             with inside(governed):
-                yield turn
+                yield run.turn
         except Exception as error:
             if (ours := _our_cause(error)) and ours is not error:
                 raise ours from None

@@ -14,16 +14,36 @@ log = logging.getLogger("loopsteer")
 Listener = Callable[[Record[Any], Handle], None]
 
 
+class Freshness:
+    """Until when the service has confirmed that some feeds missed no record."""
+
+    confirmed_at = float("-inf")
+
+
 class Feed:
     """Listeners get every record once and in order; `handle` may be ahead of them."""
 
     def __init__(self, handle: Handle, record_hash: str, asked_at: float) -> None:
         self.handle = self.folded = handle
         self.digest = record_hash  # of the last record folded
-        self.confirmed_at = asked_at
+        self.heard_of = 0  # the latest version in any event, taken or not
+        self._confirmed_at = asked_at
+        self._shared: Freshness | None = None
         self.listeners: set[Listener] = set()
         self.lost = False  # whether the journal lacks what we hold
         self.on_loss: set[Callable[[], None]] = set()
+
+    @property
+    def confirmed_at(self) -> float:
+        return (
+            max(self._confirmed_at, self._shared.confirmed_at)
+            if self._shared
+            else self._confirmed_at
+        )
+
+    def share(self, freshness: Freshness | None) -> None:
+        """While it has taken every event, one check confirms it along with the others."""
+        self._confirmed_at, self._shared = self.confirmed_at, freshness
 
     def learn(self, handle: Handle) -> None:
         if handle.version > self.handle.version and not self.lost:
@@ -33,7 +53,7 @@ class Feed:
         """Takes in a Handle that the service gave as the latest."""
         self.learn(handle)
         if not self.lost:
-            self.confirmed_at = max(self.confirmed_at, asked_at)
+            self._confirmed_at = max(self._confirmed_at, asked_at)
 
     def take(self, record: Record[Any], stored: bytes) -> None:
         """Takes the record in if it is the next, and holds a setting that we can read."""
@@ -47,6 +67,7 @@ class Feed:
     def lose(self) -> None:
         if not self.lost:
             self.lost = True
+            self.share(None)
             log.error("%s", self.loss)
             for tell in [*self.on_loss]:
                 tell()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
@@ -20,15 +21,16 @@ from ...events.record import UnreadableRecord, decode_record
 from ...events.replies import DefinitionReply, HandleReply, VersionsReply
 from ...events.subjects import check_name
 from ..caller import Caller
-from .feed import Feed, contradicts
+from .cursor import Cursor
+from .feed import Feed, Freshness, contradicts
 from .reading import history
 from .watch import HEAD_CHECK, position_of
 
 log = logging.getLogger("loopsteer")
 
 _CHECKED_AT_ONCE = 400  # loop ids that always fit one request
-# An account limits subscriptions. Past this many loops, one for all of them takes their place.
-_SUBSCRIPTIONS, _ALL = 32, "*"
+# An account limits subscriptions. Past this many loops, one for all records takes their place.
+_SUBSCRIPTIONS, _ALL = 32, ">"
 
 
 class _Held(NamedTuple):
@@ -44,6 +46,7 @@ class Feeds:
     """A feed lives for as long as something holds it."""
 
     def __init__(self, caller: Caller) -> None:
+        self.on_status: list[Callable[[VersionsReply], None]] = []
         self._caller = caller
         self._feeds: WeakValueDictionary[str, Feed] = WeakValueDictionary()
         self._subscriptions: dict[str, Subscription] = {}
@@ -52,6 +55,9 @@ class Feeds:
         self._journal_id = ""
         self._opening: Counter[str] = Counter()
         self._behind = asyncio.Event()
+        self._cursor = Cursor()
+        self._freshness = Freshness()
+        self._doubted: set[str] = set()  # loops for which the cursor proves nothing
 
     async def open(self, loop: str) -> Feed:
         """Whoever opens a loop again takes it as the journal has it, whatever we held before."""
@@ -70,12 +76,14 @@ class Feeds:
         feed = self._feeds.get(loop)
         if feed is None or feed.lost:
             feed = self._feeds[loop] = Feed(reply.handle, reply.record_hash, asked_at)
+            self._doubted.add(loop)
         feed.confirm(reply.handle, asked_at)
         return feed
 
     def lose(self, feed: Feed) -> None:
         if not feed.lost:
             self._definitions.clear()
+            self._doubted.add(feed.handle.id)
             feed.lose()
 
     async def definition(self, revision: Revision) -> BoundDefinition:
@@ -92,13 +100,46 @@ class Feeds:
                 async with asyncio.timeout(HEAD_CHECK):
                     await self._behind.wait()
             self._behind.clear()
-            loops = [*self._feeds]
-            if wanted := {*loops, *self._opening}:
-                wanted.add(_ALL)
-            await self._unsubscribe(self._subscriptions.keys() - wanted)
+            held = self._feeds or self._opening
+            await self._unsubscribe(
+                {
+                    name
+                    for name in self._subscriptions
+                    if not (held if name == _ALL else name in self._feeds or name in self._opening)
+                }
+            )
             with suppress(LoopsteerError):
-                for start in range(0, len(loops), _CHECKED_AT_ONCE):
-                    await self._check(loops[start : start + _CHECKED_AT_ONCE])
+                if _ALL in self._subscriptions:
+                    await self._check_many()
+                elif self._journal_id:
+                    self._doubted.clear()
+                    await self._check([*self._feeds])
+
+    async def _check_many(self) -> None:
+        """One small question for all the loops, unless an event may have been missed."""
+        asked_at, status = monotonic(), await self._check([])
+        where = status.journal_id, self._caller.gaps, self._subscriptions.get(_ALL)
+        if (confirmed_at := self._cursor.confirm(status, asked_at, where)) is None:
+            for loop, feed in [*self._feeds.items()]:
+                self._doubt(loop, feed)
+            self._cursor.restart(status.head, where)
+        else:
+            self._freshness.confirmed_at = max(self._freshness.confirmed_at, confirmed_at)
+        self._doubted = {loop for loop in self._doubted if loop in self._feeds}
+        loops = [*self._doubted]
+        for start in range(0, len(loops), _CHECKED_AT_ONCE):
+            await self._check(loops[start : start + _CHECKED_AT_ONCE])
+
+    def _doubt(self, loop: str, feed: Feed) -> None:
+        feed.share(None)
+        self._doubted.add(loop)
+
+    def _trust(self, feed: Feed, asked_at: float) -> None:
+        feed.lost = False
+        feed.confirm(feed.folded, asked_at)
+        if _ALL in self._subscriptions and feed.heard_of <= feed.folded.version:
+            feed.share(self._freshness)
+            self._doubted.discard(feed.handle.id)
 
     async def _subscribe(self, loop: str) -> None:
         async with self._subscribing:
@@ -110,7 +151,8 @@ class Feeds:
             name = _ALL if replaced else loop
             with suppress(nats.errors.Error):  # closed, which the query will explain
                 self._subscriptions[name] = await self._caller.link.nats.subscribe(
-                    self._caller.subjects.events(f"loop.{name}"), cb=self._on_event
+                    self._caller.subjects.events(_ALL if replaced else f"loop.{name}"),
+                    cb=self._on_event,
                 )
             await self._unsubscribe(replaced)
 
@@ -124,11 +166,13 @@ class Feeds:
             self._definitions.clear()
             self._journal_id = journal_id
 
-    async def _check(self, loops: list[str]) -> None:
+    async def _check(self, loops: list[str]) -> VersionsReply:
         asked_at, feeds = monotonic(), filter(None, map(self._feeds.get, loops))
         held = {f.handle.id: _Held(f, f.handle.version, f.folded.version, f.digest) for f in feeds}
         reply = await self._caller.query(GetVersions(loops=tuple(held)), VersionsReply)
         self._note_journal(reply.journal_id)
+        for listener in self.on_status:
+            listener(reply)
         behind = []
         for loop, (feed, newest, folded, digest) in held.items():
             version = reply.versions.get(loop, 0)
@@ -140,9 +184,9 @@ class Feeds:
             elif version > feed.folded.version or feed.handle.definition not in self._definitions:
                 behind.append(self._catch_up(feed, asked_at))
             else:
-                feed.lost = False
-                feed.confirm(feed.folded, asked_at)
+                self._trust(feed, asked_at)
         await asyncio.gather(*behind)
+        return reply
 
     async def _catch_up(self, feed: Feed, asked_at: float) -> None:
         try:
@@ -155,23 +199,31 @@ class Feeds:
             await self.definition(feed.handle.definition)  # a turn in an outage will need it
         except LoopsteerError as error:
             return log.debug("cannot catch up with %s: %s", feed.handle.id, error)
-        feed.lost = False
-        return feed.confirm(feed.folded, asked_at)
+        return self._trust(feed, asked_at)
 
     async def _on_event(self, event: Msg) -> None:
-        loop = event.subject.rpartition(".")[2]
+        if (position := position_of(event)) is None:
+            return None
+        self._cursor.saw(position)
+        kind, _, loop = event.subject.split(".", 2)[2].partition(".")
+        if kind != "loop":
+            return None
         if (feed := self._feeds.get(loop)) is None:
             if loop in self._opening:
                 self._behind.set()  # it may be newer than the Handle that `open` is waiting for
-            return
-        if position_of(event) is None:
-            return
+            return None
         try:
             record = decode_record(event.data)
         except UnreadableRecord:
-            return  # the service stops the loop, and its Handle here grows old
+            return self._doubt(loop, feed)  # the service stops it, and its Handle here grows old
         # The chain proves that it is the loop's next record. If it cannot, the service decides.
-        if record.id == f"loop.{loop}.{feed.folded.version + 1}":
+        is_next = record.id == f"loop.{loop}.{feed.folded.version + 1}"
+        if is_next:
             feed.take(record, event.data)
-        if record.version > feed.folded.version:
+        feed.heard_of = max(feed.heard_of, record.version)
+        behind = record.version > feed.folded.version
+        if behind or not is_next or feed.handle.definition not in self._definitions:
+            self._doubt(loop, feed)
+        if behind:
             self._behind.set()
+        return None

@@ -2,70 +2,59 @@
 
 import asyncio
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from types import FrameType
 from typing import Any
 
-from ...events.loop import Handle, Interrupted
-from ...events.record import Record
 from ...events.turn import Ending
 from .frames import enclosing_generator, is_fetching
 from .turn import TurnInterrupted
 
 _WATCH_EVERY = 0.02
 
-_running: dict[str, "_Cancellation"] = {}  # by turn
-
-
-def when_interrupted(turn: str, callback: Callable[[], None]) -> None:
-    """Calls back at the interrupt itself, since the block may take long to unwind."""
-    _running[turn].callbacks.append(callback)
-
 
 class Block:
     def __init__(self) -> None:
         self.outcome: Ending = "failed"
-        self._interrupted: set[str] = set()
-        self._name = ""
+        # Called at the interrupt itself, since the block may take long to unwind.
+        self.on_interrupt: list[Callable[[], None]] = []
+        self._interrupted: str | None = None  # the turn's id
+        self._cancellation: _Cancellation | None = None
 
-    def listen(self, record: Record[Any], _: Handle) -> None:
-        if isinstance(record.data, Interrupted):
-            self.interrupt(record.data.turns)
-
-    def interrupt(self, turns: Iterable[str]) -> None:
-        self._interrupted.update(turns)
-        if self._name in self._interrupted and self._name in _running:
-            _running[self._name].request()
+    def interrupt(self, turn: str) -> None:
+        self._interrupted = turn
+        if self._cancellation:
+            self._cancellation.request()
 
     @asynccontextmanager
-    async def running(self, name: str) -> AsyncIterator[None]:
-        self._name = name
-        cancellation = _running[name] = _Cancellation()
+    async def running(self) -> AsyncIterator[None]:
+        cancellation = self._cancellation = _Cancellation(self.on_interrupt)
         try:
-            self.interrupt([])
+            if self._interrupted:
+                cancellation.request()
             yield
             self.outcome = "done"
         except BaseException as error:
             if not cancellation.explains(error):
                 raise
         finally:
-            del _running[name]
+            self._cancellation = None
             cancellation.withdraw()
             if cancellation.began:
                 self.outcome = "interrupted"
         if cancellation.began:
-            raise TurnInterrupted(f"turn {name} was interrupted")
+            raise TurnInterrupted(f"turn {self._interrupted} was interrupted")
 
 
 class _Cancellation:
     """Like `asyncio.timeout`, but for a block that a generator may take from task to task."""
 
-    def __init__(self) -> None:
+    def __init__(self, callbacks: list[Callable[[], None]]) -> None:
         task = asyncio.current_task()
         assert task is not None
         self.began = False
-        self.callbacks: list[Callable[[], None]] = []
+        self._callbacks = callbacks
         self._runner = weakref.ref(task)  # a task keeps alive the generator that it fetched from
         self._generator = enclosing_generator()
         self._next_step: asyncio.Handle | None = None
@@ -92,7 +81,7 @@ class _Cancellation:
     def _begin(self) -> None:
         self.began = True
         self._cancel()
-        for callback in self.callbacks:
+        for callback in self._callbacks:
             callback()
 
     def _cancel(self) -> None:

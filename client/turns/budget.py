@@ -96,3 +96,9 @@ class ToolBudget:
         if not 0 < self._limits.result_bytes < len(data):
             return result
         return data[: self._limits.result_bytes - len(_CLIPPED)].decode(errors="ignore") + _CLIPPED
+
+    def follow(self, mode: str, tools: Sequence[str], limits: ToolLimits) -> None:
+        """The run has gone on in another turn. What it has used so far still counts."""
+        if limits.parallel != self._limits.parallel:
+            self._slots = Slots(limits.parallel)
+        self._mode, self._tools, self._limits = mode, tools, limits

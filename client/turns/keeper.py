@@ -1,141 +1,148 @@
-"""Runs a turn's side of the protocol: pin, renew, obey an interrupt, end."""
+"""Begins and ends turns: pinned by the service if it can be reached, and stale if not."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
-from functools import partial
 from time import monotonic
-from uuid import uuid4
 
-from ...events.commands import Stale, TurnEnd, TurnRenew, TurnStart
+from msgspec.structs import replace
+
+from ...events.commands import Stale, TurnEnd, TurnStart
 from ...events.errors import LoopsteerError, OutcomeUnknown, Unavailable
 from ...events.loop import Handle, require_running
-from ...events.replies import LoopDone, TurnRenewal
+from ...events.replies import LoopDone
+from ...events.turn import Ending
+from ...events.turn_ids import new_turn_id
 from ...events.value import now
 from ...transport.retry import retry
 from ..caller import UNANSWERED, Caller
 from ..records.feed import Feed, contradicts
 from ..records.feeds import Feeds
-from .block import Block
+from .lease import Lease
 from .outbox import CAPACITY, Outbox
 from .turn import Turn
 
 _START_WAIT = 6.0  # longer than the service takes to give up
 _START_WAIT_IN_OUTAGE = 1.0
 _GRACE = 1.0  # for a reconnect or a replica's restart, before a turn goes stale
-_END_WAIT = 2.0
+_STARTS_AT_ONCE = 64  # more would only wait at the service, and look like an outage
 
 
 class TurnKeeper:
-    def __init__(self, caller: Caller, feeds: Feeds, max_stale: float) -> None:
+    def __init__(
+        self,
+        caller: Caller,
+        feeds: Feeds,
+        max_stale: float,
+        connect_again: Callable[[], AbstractAsyncContextManager[Caller]],
+    ) -> None:
         self.outbox = Outbox(caller)
+        self.lease = Lease(caller, self.outbox, connect_again)
+        self.feeds = feeds
+        self.max_stale = max_stale
         self._caller = caller
-        self._feeds = feeds
-        self._max_stale = max_stale
+        self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
+        feeds.on_status.append(self.lease.heard)
 
-    @asynccontextmanager
-    async def turn(
-        self, feed: Feed, lease: float, trace_id: str | None, max_stale: float | None
-    ) -> AsyncIterator[Turn]:
-        block = Block()
-        feed.listeners.add(block.listen)  # before the start: an interrupt can overtake its reply
-        try:
-            limit = self._max_stale if max_stale is None else max_stale
-            name, handle, stale = await self._start(feed, lease, trace_id, limit)
-            renewing = asyncio.create_task(self._renew(handle.id, name, lease, block))
-            ending = TurnEnd(turn=name, outcome="withdrawn")
-            try:
-                turn = Turn(
-                    name, handle, await self._feeds.definition(handle.definition), stale=stale
-                )
-                try:
-                    async with block.running(name):
-                        yield turn
-                finally:
-                    ending = turn.ending(block.outcome)
-            finally:
-                renewing.cancel()
-                recorded = self.outbox.send(handle.id, ending)
-                if self.outbox.flowing:
-                    await asyncio.wait([recorded], timeout=_END_WAIT)
-        finally:
-            feed.listeners.discard(block.listen)
-
-    async def _start(
-        self, feed: Feed, lease: float, trace_id: str | None, max_stale: float
-    ) -> tuple[str, Handle, bool]:
-        caller = self._caller
-        if self.outbox.full:
+    async def begin(
+        self, feed: Feed, wanted: TurnStart, max_stale: float, after: Turn | None = None
+    ) -> Turn:
+        """`wanted` has all but the ids. `after` is the turn whose run this one carries on."""
+        if self.outbox.full and after is None:
             message = f"{CAPACITY:,} turns are waiting to be recorded, so no more can start"
             raise Unavailable("unavailable", message)
+        self.lease.hold(feed.handle.id, wanted.lease)
+        start, handle = await self._start(feed, wanted) or _stale(feed, wanted, max_stale)
+        start = replace(start, lease_id=self.lease.id)
+        try:
+            definition = await self.feeds.definition(handle.definition)
+        except BaseException:
+            self._withdraw(handle.id, start)
+            raise
+        turn = Turn(start, handle, definition, after.budget if after else None)
+        self.lease.add(turn, start, now())
+        return turn
+
+    def end(self, turn: Turn, outcome: Ending) -> asyncio.Task[None]:
+        self.lease.remove(turn)
+        return self.outbox.send(turn.handle.id, turn.ending(outcome))
+
+    async def close(self, timeout: float) -> None:
+        await self.outbox.close(timeout)
+        await self.lease.release()
+
+    async def _start(self, feed: Feed, wanted: TurnStart) -> tuple[TurnStart, Handle] | None:
+        """None if the turn must go stale."""
+        caller = self._caller
         began, grace_until = monotonic(), None if caller.reachable else 0.0
+        asked_at, second_chance = began, True
+
+        async def attempt() -> tuple[TurnStart, Handle]:
+            nonlocal asked_at
+            queued = self._starting.locked()
+            async with self._starting:
+                asked_at = monotonic()
+                if queued and not caller.reachable:
+                    raise Unavailable("unavailable", "loopsteer cannot be reached")
+                return await self._start_fresh(feed, wanted)
 
         def go_stale(error: LoopsteerError) -> bool:
-            nonlocal grace_until
+            nonlocal grace_until, second_chance
             if not isinstance(error, UNANSWERED) or caller.link.closed.is_set():
                 return True
             if grace_until is None or (
                 error.kind == "overloaded" and monotonic() - began < caller.timeout
             ):
                 grace_until = monotonic() + _GRACE
-            return monotonic() >= grace_until
+            if monotonic() < grace_until:
+                return False
+            # If the service has answered meanwhile, we may have told it that no turn is stale.
+            again, second_chance = second_chance and caller.answered_at > asked_at, False
+            return not again
 
         try:
-            return await retry(
-                partial(self._start_fresh, feed, lease, trace_id), LoopsteerError, go_stale
-            )
+            return await retry(attempt, LoopsteerError, go_stale)
         except LoopsteerError as error:
             if error.kind == "durable_append_failed":
                 self.outbox.refused(error)
             elif not isinstance(error, UNANSWERED) or caller.link.closed.is_set():
                 raise
-        return self._start_stale(feed, lease, trace_id, max_stale), feed.handle, True
+        return None
 
-    async def _start_fresh(
-        self, feed: Feed, lease: float, trace_id: str | None
-    ) -> tuple[str, Handle, bool]:
+    async def _start_fresh(self, feed: Feed, wanted: TurnStart) -> tuple[TurnStart, Handle]:
         caller, asked_at, held = self._caller, monotonic(), feed.handle
         if feed.lost:
             raise feed.loss
         deadline = now() + timedelta(seconds=caller.timeout)
-        start = TurnStart(turn=uuid4().hex, lease=lease, trace_id=trace_id, deadline=deadline)
+        start = replace(wanted, turn=new_turn_id(), lease_id=self.lease.id, deadline=deadline)
         wait = _START_WAIT if caller.reachable else _START_WAIT_IN_OUTAGE
         try:
             handle = (await caller.attempt(held.id, start, LoopDone, wait)).handle
         except (OutcomeUnknown, asyncio.CancelledError):
             # Never resent: the first attempt may still be at work, and pin another version.
-            self.outbox.send(held.id, TurnEnd(turn=start.turn, outcome="withdrawn"))
+            self._withdraw(held.id, start)
             raise
         if contradicts(handle, held):
-            self.outbox.send(held.id, TurnEnd(turn=start.turn, outcome="withdrawn"))
-            self._feeds.lose(feed)
+            self._withdraw(held.id, start)
+            self.feeds.lose(feed)
             raise feed.loss
         feed.confirm(handle, asked_at)
-        return start.turn, handle, False
+        return start, handle
 
-    def _start_stale(self, feed: Feed, lease: float, trace_id: str | None, max_stale: float) -> str:
-        handle, age = feed.handle, monotonic() - feed.confirmed_at
-        require_running(handle.id, handle.status)
-        if age >= max_stale:
-            raise Unavailable(
-                "unavailable",
-                f"loopsteer cannot be reached, and the Handle of {handle.id} is {age:.0f} s old, "
-                f"past max_stale ({max_stale:g} s)",
-            )
-        stale = Stale(version=handle.version, started_at=now())
-        start = TurnStart(turn=uuid4().hex, lease=lease, trace_id=trace_id, stale=stale)
-        self.outbox.send(handle.id, start)
-        return start.turn
+    def _withdraw(self, loop: str, start: TurnStart) -> None:
+        self.outbox.send(loop, TurnEnd(turn=start.turn, outcome="withdrawn"))
 
-    async def _renew(self, loop: str, name: str, lease: float, block: Block) -> None:
-        pause = lease / 3
-        while True:
-            await asyncio.sleep(pause)
-            pause = min(lease / 10, 1.0)  # unless it works
-            with suppress(LoopsteerError):
-                wait = min(lease / 3, _START_WAIT)
-                reply = await self._caller.attempt(loop, TurnRenew(turn=name), TurnRenewal, wait)
-                if reply.interrupted:
-                    block.interrupt([name])
-                pause = lease / 3
+
+def _stale(feed: Feed, wanted: TurnStart, max_stale: float) -> tuple[TurnStart, Handle]:
+    handle, age = feed.handle, monotonic() - feed.confirmed_at
+    require_running(handle.id, handle.status)
+    if age >= max_stale:
+        raise Unavailable(
+            "unavailable",
+            f"loopsteer cannot be reached, and the Handle of {handle.id} is {age:.0f} s old, "
+            f"past max_stale ({max_stale:g} s)",
+        )
+    handle.on_fallback(wanted.fallback)
+    stale = Stale(version=handle.version, started_at=now())
+    return replace(wanted, turn=new_turn_id(), stale=stale), handle

@@ -5,7 +5,7 @@ import logging
 from functools import partial
 from typing import NamedTuple
 
-from ...events.commands import TurnCommand
+from ...events.commands import TurnCommand, TurnStart
 from ...events.errors import LoopsteerError
 from ...events.replies import Reply
 from ...transport.retry import retry
@@ -26,6 +26,7 @@ class UnrecordedTurn(NamedTuple):
 class Outbox:
     def __init__(self, caller: Caller) -> None:
         self.unrecorded: list[UnrecordedTurn] = []
+        self.starts_waiting = 0
         self._caller = caller
         self._sending: dict[UnrecordedTurn, asyncio.Task[None]] = {}
         self._slots = asyncio.Semaphore(_AT_ONCE)
@@ -33,7 +34,7 @@ class Outbox:
 
     @property
     def full(self) -> bool:
-        return len(self._sending) >= CAPACITY
+        return len(self._sending) >= CAPACITY and not self.flowing
 
     @property
     def flowing(self) -> bool:
@@ -52,6 +53,7 @@ class Outbox:
         key = UnrecordedTurn(loop, command.turn)
         task = asyncio.create_task(self._deliver(key, command, self._sending.get(key)))
         self._sending[key] = task
+        self.starts_waiting += isinstance(command, TurnStart)
         return task
 
     async def close(self, timeout: float) -> None:
@@ -78,6 +80,7 @@ class Outbox:
         except LoopsteerError as refusal:
             log.error("turn %s of %s could not be recorded: %s", key.turn, key.loop, refusal)
             self.unrecorded.append(key)
+        self.starts_waiting -= isinstance(command, TurnStart)
         if self._sending.get(key) is asyncio.current_task():
             del self._sending[key]
         if self._store_is_full and not self._sending:

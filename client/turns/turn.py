@@ -2,16 +2,18 @@
 
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from ...events.commands import TurnEnd
+from ...events.commands import TurnEnd, TurnStart
 from ...events.definition import BoundDefinition
+from ...events.errors import ChangeError
 from ...events.loop import Handle
 from ...events.parsing import convert
-from ...events.turn import Ending
+from ...events.turn import Ending, Failure
 from ...events.value import now
 from .budget import ToolBudget
 
@@ -21,15 +23,26 @@ class TurnInterrupted(Exception):
 
 
 class Turn:
-    """What to call the model with. `stale` means that it began from the last known Handle."""
+    """What to call the model with.
+
+    `stale` means that it began from the last known Handle, or that its lease lapsed meanwhile.
+    """
 
     def __init__(
-        self, id: str, handle: Handle, definition: BoundDefinition, *, stale: bool
+        self,
+        start: TurnStart,
+        pinned: Handle,
+        definition: BoundDefinition,
+        budget: ToolBudget | None = None,
     ) -> None:
-        mode = definition.mode(handle.mode)
+        """`budget` is that of the turn which this one continues."""
+        handle, mode = pinned.on_fallback(start.fallback), definition.mode(pinned.mode)
         assert mode is not None
-        self.id = id
-        self.stale = stale
+        self.id = start.turn
+        self.continues = start.continues
+        self.fallback = start.fallback
+        self.stale = start.stale is not None
+        self.interrupted = False
         self.handle = handle
         self.version = handle.version
         self.mode = handle.mode
@@ -38,8 +51,9 @@ class Turn:
         self.system = definition.effective_system(handle.mode)
         self.tools = mode.tools
         self.tool_limits = mode.tool_limits
-        self.budget = ToolBudget(handle.mode, mode.tools, mode.tool_limits)
-        self._end = TurnEnd(turn=id, outcome="done")
+        self.timeout = definition.failover.timeout
+        self.budget = budget or ToolBudget(handle.mode, mode.tools, mode.tool_limits)
+        self._end = TurnEnd(turn=self.id, outcome="done")
         self._recording = threading.Lock()
 
     def __repr__(self) -> str:
@@ -51,8 +65,12 @@ class Turn:
         served_model: str | None = None,
         usage: Mapping[str, Any] | None = None,
         sent_effort: str | None = None,
+        failure: Failure | Mapping[str, Any] | None = None,
     ) -> None:
-        """Notes what happened at the provider, for the turn's end. Numbers in `usage` add up."""
+        """Notes what happened at the provider, for the turn's end. Numbers in `usage` add up.
+
+        A `failure` is recorded if the turn ends as failed.
+        """
         given = {
             "served_model": served_model,
             "usage": usage and dict(usage),
@@ -60,14 +78,25 @@ class Turn:
         }
         # What would be refused is refused now, while the caller can act, and not at the end.
         with self._recording:
-            self._end = convert(
-                _added(msgspec.to_builtins(self._end), msgspec.to_builtins(given)), TurnEnd
-            )
+            before = self._end
+            fields = _added(msgspec.to_builtins(before), msgspec.to_builtins(given))
+            if failure is not None:
+                fields["failure"] = msgspec.to_builtins(failure)
+            self._end = convert(fields, TurnEnd)
+            if before.served_model and self._end.served_model != before.served_model:
+                served = (*before.served_models, before.served_model, served_model)
+                with suppress(ChangeError):  # past the limit, only the last is added
+                    self._end = replace(self._end, served_models=(*dict.fromkeys(served),))
 
     def ending(self, outcome: Ending) -> TurnEnd:
-        """Closes the budget, and gives what to record."""
-        self.budget.close()
-        return replace(self._end, outcome=outcome, ended_at=now())
+        failure = (self._end.failure or Failure("agent")) if outcome == "failed" else None
+        return replace(self._end, outcome=outcome, ended_at=now(), failure=failure)
+
+    def recovered(self) -> None:
+        """A request has worked, so an earlier one's failure is not why the turn may fail."""
+        if self._end.failure:
+            with self._recording:
+                self._end = replace(self._end, failure=None)
 
 
 def _added(total: Any, more: Any) -> Any:

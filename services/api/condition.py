@@ -24,6 +24,7 @@ class Condition:
     def __init__(self, link: Link, journal: JournalView, turns: TurnsView) -> None:
         self.name = f"{socket.gethostname()}/{secrets.token_hex(2)}"
         self.serving = False  # from its first catching up until it is told to stop
+        self.uptime = turns.uptime
         self._link = link
         self._journal = journal
         self._turns = turns
@@ -57,6 +58,11 @@ class Condition:
     def is_fit(self) -> bool:
         return self.serving and not (self.obstacle or self.out_of_touch)
 
+    @property
+    def records_turns(self) -> bool:
+        turns = self._turns
+        return self.is_fit and turns.storage.turns_fullness < 1 and not turns.stream.failure
+
     def not_ready(self) -> str | None:
         """A bad record stops its own aggregate only, so that is no reason."""
         for finding in self._findings():
@@ -70,7 +76,12 @@ class Condition:
         return None
 
     def status(self) -> ReplicaStatus:
-        return ReplicaStatus(name=self.name, serving=self.is_fit, findings=tuple(self._findings()))
+        return ReplicaStatus(
+            name=self.name,
+            serving=self.is_fit,
+            findings=tuple(self._findings()),
+            up_since=self.uptime.since,
+        )
 
     def log_changes(self) -> None:
         """Once when a finding appears, and once when it goes."""

@@ -13,7 +13,7 @@ import nats.errors
 from nats.aio.msg import Msg
 
 from ...events import limits
-from ...events.commands import COMMANDS, Command
+from ...events.commands import COMMANDS, Command, TurnEnd, TurnRenew, TurnStart
 from ...events.errors import ChangeError, Problem, quoted
 from ...events.parsing import parse
 from ...events.queries import QUERIES, GetJournal, GetStatus, Query
@@ -32,6 +32,7 @@ log = logging.getLogger("loopsteer")
 T = TypeVar("T")
 
 MOST_IN_FLIGHT, MOST_BYTES = 4096, 32 * limits.MESSAGE
+_RESERVE = 1.5  # times as much is let in of what is never shed. Past that, it waits its turn.
 _BURST = 64
 BUDGET = 5.0  # seconds for one request, after which it is answered with what is known
 
@@ -81,14 +82,19 @@ class Intake:
             self._note(
                 request, Problem(kind="bad_request", message="the reply subject is not an inbox")
             )
-        elif len(self.in_flight) >= MOST_IN_FLIGHT or self._bytes >= MOST_BYTES:
+        elif self._is_past(1) and not _keeps_turns_true(request):
             busy = Problem(kind="overloaded", message="the service is busy; try again shortly")
             await self._answer(request, Refused(error=busy))
         else:
+            while self._is_past(_RESERVE):
+                await asyncio.wait([next(iter(self.in_flight))], timeout=0.01)
             self._bytes += len(message.data)
             task = asyncio.create_task(self._serve(request))
             self.in_flight.add(task)
             task.add_done_callback(self.in_flight.discard)
+
+    def _is_past(self, share: float) -> bool:
+        return len(self.in_flight) >= MOST_IN_FLIGHT * share or self._bytes >= MOST_BYTES * share
 
     async def _serve(self, request: _Request) -> None:
         try:
@@ -179,6 +185,13 @@ class Intake:
         known = request.verb in (COMMANDS if request.sort == "cmd" else QUERIES)
         verb = request.verb if known else "unknown"
         self._metrics.answered(request.sort, verb, outcome, monotonic() - request.began)
+
+
+def _keeps_turns_true(request: _Request) -> bool:
+    """Were these shed, a turn that runs would look ended, or would run with no record."""
+    if request.verb == TurnStart.verb:
+        return b'"lease_id"' in request.message.data or b'"stale"' in request.message.data
+    return request.verb in (TurnRenew.verb, TurnEnd.verb)
 
 
 def _known(shapes: Mapping[str, T], verb: str, what: str) -> T:

@@ -59,6 +59,21 @@ class Roster:
                 else:
                     await broker.take_requests()
 
+    async def keep_uptime(self) -> None:
+        """A replica that starts or recovers beside one that was answering has seen no outage."""
+        uptime = self.condition.uptime
+        while True:
+            if not self.condition.records_turns:
+                uptime.down()
+            elif uptime.is_unbroken:
+                uptime.up()
+            else:
+                uptime.up()
+                for other in await self._others():
+                    if other.serving and other.up_since:
+                        uptime.inherit(other.up_since)
+            await asyncio.sleep(_TICK / 2)
+
     async def _on_roll_call(self, call: Msg) -> None:
         if self.subjects.may_reply_to(call.reply):
             with suppress(nats.errors.Error):

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from time import monotonic
 
 from ...events.errors import ChangeError
-from ..jetstream.clock import now
 from ..jetstream.stream import StoreFailed
 from ..state.journal_view import JournalView
 from ..state.override_progress import OverrideProgress
@@ -59,8 +58,7 @@ class Sweeper:
             await self.journal.tail.caught_up()
             # Agents in a turn go first. A set's order differs from replica to replica, which
             # keeps two that sweep at once out of each other's way.
-            moment = now()
-            queue = iter(sorted(loops, key=lambda loop: not self.turns.book.open(loop, moment)))
+            queue = iter(sorted(loops, key=lambda loop: not self.turns.book.unended(loop)))
             await asyncio.gather(*(self._work(queue) for _ in range(_WORKERS)))
 
     async def _work(self, queue: Iterator[str]) -> None:

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import count
 
 from ...domain.loop import Loop
 from ...domain.override import Override, is_due
@@ -34,7 +33,7 @@ class Timers:
 
     async def run(self) -> None:
         journal = self.journal
-        for tick in count():
+        while True:
             await asyncio.sleep(_TICK)
             moment = now()
             due = [
@@ -42,18 +41,15 @@ class Timers:
                 for name, active in journal.fleet.overrides.items()
                 if is_due(active.terms, moment)
             ]
+            stopping = journal.stopping if journal.stopping and not self.turns.awaited else ()
             drained = [
                 self._finish_stopping(replayed)
-                for name in journal.stopping
+                for name in stopping
                 if (replayed := journal.sound_loop(name))
                 and replayed.latest.time < moment - _LEFT_TO_ITS_COMMAND
-                and not self.turns.book.open(name, moment)
+                and not self.turns.book.open(name)
             ]
             await asyncio.gather(*map(_logging_failure, [*map(self._expire, due), *drained]))
-            if tick % 5 == 0:
-                self.turns.uncounted.update(self.turns.book.close_lapsed(moment))
-            if tick % 50 == 0:
-                journal.forget_old_interrupts()
 
     async def _expire(self, name: str) -> None:
         if f"override.{name}" in self.journal.corrupt:

@@ -23,7 +23,6 @@ from ...events.errors import ChangeError
 from ...events.loop import Setting, Stopped
 from ...events.record import Record
 from ...events.replies import LoopDone
-from ..jetstream.clock import now
 from ..jetstream.stream import StoreFailed
 from ..state.journal_view import JournalView
 from ..state.replayed import Replayed
@@ -60,15 +59,24 @@ class LoopCommands:
             else:
                 start = partial(Loop.start, self.journal.fleet, name, cast(Start, command))
                 record = await lane.commit(context, partial(self._decide, command), start)
+            if loop and record is None and getattr(command, "handover", False):
+                await self.turns.tail.caught_up()
+                if self.turns.awaited or await self.follow_ups.outdated(loop):
+                    record = await lane.commit(context, Loop.hand_over)
             return await self._reply(record or self.journal.loop(name).latest, record is not None)
 
     def _decide(self, command: LoopCommand, loop: Loop) -> None:
         fleet = self.journal.fleet
         match command:
             case Change():
-                loop.change(fleet, [item.item for item in command.changes], command.if_version)
+                loop.change(
+                    fleet,
+                    [item.item for item in command.changes],
+                    command.if_version,
+                    command.handover,
+                )
             case SetMode():
-                loop.change(fleet, [ChangeMode(command.mode)], command.if_version)
+                loop.change(fleet, [ChangeMode(command.mode)], command.if_version, command.handover)
             case Restart():
                 loop.restart(fleet, command)
             case Start():
@@ -88,7 +96,7 @@ class LoopCommands:
         turns = (
             await follow_ups.outdated(loop) if command.outdated else follow_ups.interruptible(name)
         )
-        return await follow_ups.interrupt(lane, context, turns)
+        return await follow_ups.interrupt(lane, context, turns, command.outdated)
 
     async def _stop(
         self, lane: Lane, replayed: Replayed[Loop], command: Stop, context: CommandContext
@@ -106,7 +114,7 @@ class LoopCommands:
         if context.dry_run:
             await self.turns.tail.caught_up()
             done = await self._reply(stopping or replayed.latest, stopping is not None)
-            if stopping and not self.turns.book.open(stopping.subject, now()):
+            if stopping and not self.turns.book.open(stopping.subject):
                 stopped = replace(done.handle, status="stopped", version=stopping.version + 1)
                 return replace(done, handle=stopped)
             return done

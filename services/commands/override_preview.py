@@ -52,9 +52,7 @@ async def preview(
 
 def _move(fleet: Fleet, loop: Loop) -> Move:
     menu, before = loop.menu(fleet), loop.setting
-    after, _, adjusted = effective_selection(
-        menu, loop.own, fleet.due(loop.id, loop.basis.labels, menu)
-    )
+    after, _, adjusted = effective_selection(menu, loop.own, loop.due(fleet))
     smaller = after.model is not None and after.model.has_smaller_window_than(before.model)
     return Move(
         loops=1,

@@ -1,18 +1,22 @@
 """Carries out the commands on turns."""
 
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ...domain import turn as rules
 from ...domain.aggregate import require_version
+from ...domain.lease import renew
 from ...domain.loop import Loop
 from ...domain.turn import Turn
-from ...events.commands import TurnCommand, TurnEnd, TurnRenew, TurnStart
+from ...events.commands import TurnEnd, TurnRenew, TurnStart
 from ...events.errors import ChangeError, quoted
-from ...events.loop import require_running
-from ...events.replies import Done, LoopDone, TurnRenewal
-from ...events.turn import TurnEnded, TurnStarted
+from ...events.loop import Handle, require_running
+from ...events.replies import Done, LeaseRenewal, LoopDone, TurnRenewal
+from ...events.turn import TurnStarted
 from ..jetstream.clock import now
 from ..state.journal_view import JournalView
+from ..state.paging import fitting
 from ..state.replayed import Replayed
 from ..state.turns_view import TurnsView
 from ..writing.command_context import CommandContext
@@ -36,15 +40,16 @@ class TurnCommands:
         whatever commits after the second read finds this turn open.
         """
         loop, past = await self._fresh(name), self.journal.past
-        if known := self.turns.book.find(name, command.turn):
+        if known := await self.turns.find(name, command.turn):
             return await self._started_before(loop, known, command, context)
         context.check_deadline()
         if command.stale is None and loop.aggregate.next_step(self.journal.fleet):
             async with self.writer.lane(f"loop.{name}") as lane:
                 await self.follow_ups.sweep(lane, loop)
         handle = await past.handle_at(loop, (command.stale or loop.latest).version)
-        started = rules.start(command, handle, await past.digest_at(loop, handle.version), now())
+        require_running(name, handle.status)
         require_version(name, loop.latest.version, command.if_version)
+        started = rules.start(command, handle, await past.digest_at(loop, handle.version), now())
         await self.turn_writer.append(name, started, context)
         if command.stale is None:
             await self.journal.tail.caught_up()
@@ -52,33 +57,66 @@ class TurnCommands:
                 return await self._pin_again(loop, started, context)
         return LoopDone(changed=True, handle=handle)
 
-    async def renew(self, name: str, command: TurnRenew, context: CommandContext) -> TurnRenewal:
-        """An interrupted turn's lease runs out, so an agent cannot ignore it for long."""
+    async def renew(
+        self, name: str, command: TurnRenew, context: CommandContext
+    ) -> TurnRenewal | LeaseRenewal:
+        if command.turn is None:
+            return await self._renew_lease(command, context)
         loop = await self._fresh(name)
-        turn, resent = await self._find(loop, command, context)
+        turn, resent = await self._find(loop, command.turn, context)
+        # An interrupted turn's lease runs out, so an agent cannot ignore it for long.
         interrupted = (name, command.turn) in self.journal.interrupted
-        lapsed = not turn.is_open(now())
-        if resent or interrupted or lapsed:
-            return TurnRenewal(changed=resent, interrupted=interrupted, lapsed=lapsed)
-        await self.turn_writer.append(name, renewed := turn.renewed(now()), context)
-        if (late := turn.renewed(now())).stale != renewed.stale:  # it lapsed while we appended
-            await self.turn_writer.append(name, late, context)
-        return TurnRenewal(changed=True, interrupted=False)
+        renews = turn.is_open and not (resent or interrupted)
+        if renews:
+            await self.turn_writer.append(name, turn.renewed(now()), context)
+        return TurnRenewal(
+            changed=resent or renews,
+            interrupted=interrupted,
+            lapsed=not turn.is_open,
+            handover=await self._is_handed_over(loop, turn),
+        )
 
     async def end(self, name: str, command: TurnEnd, context: CommandContext) -> Done:
         await self.turns.tail.caught_up()
         loop = self.journal.replayed.get(f"loop.{name}")
         if loop is None or command.if_version is not None:
             loop = await self._fresh(name)
-        if command.outcome == "withdrawn" and not self.turns.book.find(name, command.turn):
+        if command.outcome == "withdrawn" and not await self.turns.find(name, command.turn):
             ended = rules.forestall(command.turn, loop.latest.version, loop.digest, now())
         else:
-            turn, resent = await self._find(loop, command, context)
+            turn, resent = await self._find(loop, command.turn, context)
             if turn.ended:
                 return Done(changed=resent)
-            ended = turn.end(command, now())
+            model = None
+            if command.failure:
+                with suppress(ChangeError):  # the journal may have lost what it pinned
+                    model = (await self._setting_of(loop, turn)).model
+            ended = turn.end(command, now(), model.name if model else None)
         await self.turn_writer.append(name, ended, context)
         return Done(changed=True)
+
+    async def _renew_lease(self, command: TurnRenew, context: CommandContext) -> LeaseRenewal:
+        assert command.lease_id is not None
+        context.check_deadline()
+        position = await self.turn_writer.append(command.lease_id, renew(command, now()), context)
+        await self.turns.tail.reached(position)
+        lease = self.turns.book.clients.get((context.actor, command.lease_id))
+        lapsed = (turn for _, turn in lease.lapsed) if lease else ()
+        return LeaseRenewal(
+            changed=True,
+            open_turns=len(lease.open) if lease else 0,
+            lapsed_turns=fitting(lapsed, sys.maxsize)[0],
+        )
+
+    async def _setting_of(self, loop: Replayed[Loop], turn: Turn) -> Handle:
+        if turn.latest.version > loop.latest.version:
+            await self.journal.tail.caught_up()
+        handle = await self.journal.past.handle_at(loop, turn.latest.version)
+        return handle.on_fallback(turn.latest.fallback)
+
+    async def _is_handed_over(self, loop: Replayed[Loop], turn: Turn) -> bool:
+        asked = loop.aggregate.handover_version > turn.latest.version
+        return asked and not loop.handle.runs_like(await self._setting_of(loop, turn))
 
     async def _fresh(self, name: str) -> Replayed[Loop]:
         for ticket in self.journal.tail.caught_up(), self.turns.tail.caught_up():
@@ -86,32 +124,37 @@ class TurnCommands:
         return self.journal.loop(name)
 
     async def _find(
-        self, loop: Replayed[Loop], command: TurnCommand, context: CommandContext
+        self, loop: Replayed[Loop], id: str, context: CommandContext
     ) -> tuple[Turn, bool]:
         """The turn, and whether this is a resend, which no deadline or version refuses."""
         name = loop.latest.subject
-        if (turn := await self.turns.find(name, command.turn)) is None:
-            message = f"{name} has no turn {quoted(command.turn)}"
-            raise ChangeError("unknown_turn", message, field="turn")
+        if (turn := await self.turns.find(name, id)) is None:
+            raise ChangeError("unknown_turn", f"{name} has no turn {quoted(id)}", field="turn")
         if context.is_resend_of(turn.first) or context.is_resend_of(turn.last):
             return turn, True
+        turn.require_actor(context.actor)
         context.check_deadline()
-        require_version(name, loop.latest.version, command.if_version)
+        require_version(name, loop.latest.version, context.if_version)
         return turn, False
 
     async def _started_before(
         self, loop: Replayed[Loop], turn: Turn, command: TurnStart, context: CommandContext
     ) -> LoopDone:
-        turn.require_same_start(command, resent := context.is_resend_of(turn.first), now())
+        turn.require_same_start(command, resent := context.is_resend_of(turn.first))
+        turn.require_actor(context.actor)
+        if revived := bool(turn.lapsed and command.stale and not resent):
+            again = turn.renewed(now(), lease_id=command.lease_id)
+            await self.turn_writer.append(loop.latest.subject, again, context)
         await self.journal.tail.caught_up()  # its pin may be newer than our first look
         pin = turn.latest
         if (
-            turn.is_open(now())
+            turn.is_open
             and isinstance(pin, TurnStarted)
             and await self._was_overtaken(loop, turn, pin)
         ):
             return await self._pin_again(loop, pin, context)
-        return LoopDone(changed=resent, handle=await self.journal.past.handle_at(loop, pin.version))
+        handle = await self.journal.past.handle_at(loop, pin.version)
+        return LoopDone(changed=resent or revived, handle=handle)
 
     async def _was_overtaken(self, loop: Replayed[Loop], turn: Turn, pin: TurnStarted) -> bool:
         """Whether a change was stored ahead of the turn, unseen by an attempt that then died."""
@@ -124,10 +167,11 @@ class TurnCommands:
         self, loop: Replayed[Loop], started: TurnStarted, context: CommandContext
     ) -> LoopDone:
         handle, context.deadline = loop.handle, None
-        await self.turn_writer.append(
-            handle.id, again := rules.pin_again(started, handle, loop.digest, now()), context
-        )
-        if isinstance(again, TurnEnded):
+        try:
+            again = rules.pin_again(started, handle, loop.digest)
+        except ChangeError:
+            await self.turn_writer.append(handle.id, rules.withdraw(started, now()), context)
             context.in_doubt = False
-            require_running(handle.id, handle.status)
+            raise
+        await self.turn_writer.append(handle.id, again, context)
         return LoopDone(changed=True, handle=handle)

@@ -80,6 +80,7 @@ class State(msgspec.Struct):
     bytes: int = 0
     first_seq: int = 0
     last_seq: int = 0
+    last_ts: datetime = datetime.min
 
 
 class Peer(msgspec.Struct):

@@ -1,25 +1,38 @@
 """Tails the turn records, from as far back as an open turn can have one."""
 
 import logging
+from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from ...events import limits
-from .clock import now
-from .stream import StreamInfo
+from .consumer import Sink
+from .stream import Stream, StreamInfo
 from .tail import Tail
 
 log = logging.getLogger("loopsteer")
 
-# Every open turn has a record within its lease, so a new replica need read no further back.
-_OPEN_WITHIN = timedelta(seconds=limits.LEASE + 60)
+# Every open turn has a record within this time of the stream's last, so a new replica need read no
+# further back. The service sees to that for a turn on its client's lease.
+OPEN_WITHIN = timedelta(seconds=limits.LEASE + 60)
 
 
 class TurnsTail(Tail):
     """Turn records expire, and losing some stops nothing: their leases were the clients' word."""
 
+    def __init__(
+        self, stream: Stream, subject: str, sink: Sink, on_begin: Callable[[int, float], None]
+    ) -> None:
+        """`on_begin` learns after which position and time the sink gets every record."""
+        super().__init__(stream, subject, sink)
+        self._on_begin = on_begin
+
     async def _is_whole(self, info: StreamInfo) -> bool:
-        if not self.position:
-            self._advance(await self._last_before(now() - _OPEN_WITHIN))
+        if not self.position and info.state.messages:
+            moment = info.state.last_ts - OPEN_WITHIN
+            position = await self._last_before(moment)
+            if not self.position:
+                self._on_begin(position, moment.timestamp())
+                self._advance(position)
         self._advance(info.state.first_seq - 1)  # what has expired will never come
         return True
 
@@ -27,6 +40,7 @@ class TurnsTail(Tail):
         detail = f"{self.stream.name} has lost records that it held, up to position {position}"
         log.error("turn records lost", extra={"fields": {"detail": detail}})
         self.position, self._last = 0, (0, b"")
+        self._on_begin(0, 0)
 
     async def _last_before(self, moment: datetime) -> int:
         low, high = max(self.info.state.first_seq - 1, 0), self.head

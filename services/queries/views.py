@@ -1,7 +1,6 @@
 """Answers the queries about what is: loops, definitions, catalogs, turns and overrides."""
 
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import islice
 from operator import attrgetter
 
@@ -55,7 +54,7 @@ class ViewQueries:
     async def loops(self, _: str, query: queries.ListLoops) -> replies.LoopsPage:
         await self.turns.tail.caught_up()
         page = PageBuilder[Handle | LoopRefusal](query.limit)
-        last, moment, open_turns = None, now(), {}
+        last, open_turns = None, {}
         for name in self.journal.names("loop", query.after):
             item: Handle | LoopRefusal
             if replayed := self.journal.sound_loop(name):
@@ -65,7 +64,7 @@ class ViewQueries:
                     continue
             else:
                 item = refusal_by(name, self.journal.corrupt[f"loop.{name}"])
-            turns = self.turns.book.open(name, moment)
+            turns = self.turns.book.open(name)
             if not page.add(item, extra=len(name) + 64 if turns else 0):
                 break
             last = name
@@ -89,6 +88,9 @@ class ViewQueries:
             record_hashes={name: replayed.digest[:16] for name, replayed in replayed.items()},
             corrupt=tuple(name for name in query.loops if f"loop.{name}" in journal.corrupt),
             journal_id=journal.tail.identity,
+            head=journal.tail.position,
+            up_since=self.turns.uptime.since,
+            time=now(),
         )
 
     async def definition(self, name: str, query: queries.GetDefinition) -> replies.DefinitionReply:
@@ -112,42 +114,47 @@ class ViewQueries:
     async def list_turns(self, name: str, query: queries.ListTurns) -> replies.TurnsPage:
         self.journal.loop(name)
         await self.turns.tail.caught_up()
-        after, more = query.after or 0, False
+        after, more, book = query.after or 0, False, self.turns.book
         if query.turn is not None:
             found = [turn] if (turn := await self.turns.find(name, query.turn)) else []
         elif query.open:
-            found = sorted(self.turns.book.open(name, now()), key=attrgetter("position"))
+            found = sorted(book.unended(name), key=attrgetter("position"))
         else:
             found, more = await self.turns.page(name, after, min(query.limit, _MOST_TURNS))
-        moment = now()
-        wanted = [
-            turn for turn in found if turn.position > after and _is_wanted(turn, query, moment)
-        ]
-        reports, cut = fitting((turn.report(moment) for turn in wanted), query.limit)
+        older = [turn for turn in found if _is_older(turn, query)]
+        wanted = [turn for turn in older if turn.position > after and _is_wanted(turn, query)]
+        reports, cut = fitting((t.report(book.expiry(t)) for t in wanted), query.limit, share=0.8)
+        lapsed = (turn.latest.turn for turn in older if turn.lapsed and query.open)
         last = wanted[len(reports) - 1] if cut else found[-1] if more else None
-        return replies.TurnsPage(turns=reports, next=last.position if last else None)
+        return replies.TurnsPage(
+            turns=reports,
+            lapsed=fitting(lapsed, _LOOPS_NAMED, share=0.2)[0],
+            awaited=self.turns.awaited if query.open else 0,
+            next=last.position if last else None,
+        )
 
     async def override(self, name: str, query: queries.GetOverride) -> replies.OverridePage:
         progress, record = self.progress, self.journal.override(name).latest
         report = progress.report(record, await progress.settled())
         refusals = progress.refusals(self.journal.fleet, progress.tally, name, query.after or "")
-        page, more = fitting(refusals, query.limit, share=0.7)
+        page, more = fitting(refusals, query.limit, share=0.5)
         return replies.OverridePage(
             override=report,
             refusals=page,
             in_turn=tuple(sorted(islice(progress.tally.loops(name, Mark.IN_TURN), _LOOPS_NAMED))),
+            lapsed=fitting(await progress.lapsed_turns(name, _LOOPS_NAMED), _LOOPS_NAMED, 0.3)[0],
             next=page[-1].loop if more else None,
         )
 
     async def overrides(self, _: str, query: queries.ListOverrides) -> replies.OverridesPage:
-        journal, moving = self.journal, await self.progress.settled()
+        journal, settled = self.journal, await self.progress.settled()
 
         def item(name: str) -> OverrideReport | Problem:
             corrupt = journal.corrupt.get(f"override.{name}")
             return (
                 corrupt.problem
                 if corrupt
-                else self.progress.report(journal.override(name).latest, moving)
+                else self.progress.report(journal.override(name).latest, settled)
             )
 
         names = journal.names("override", query.after)
@@ -167,8 +174,9 @@ def _matches(handle: Handle, query: queries.ListLoops) -> bool:
     )
 
 
-def _is_wanted(turn: Turn, query: queries.ListTurns, moment: datetime) -> bool:
-    if turn.never_ran and query.turn is None:
-        return False
-    older = query.before_version is None or turn.latest.version < query.before_version
-    return older and query.open in (None, turn.is_open(moment))
+def _is_older(turn: Turn, query: queries.ListTurns) -> bool:
+    return query.before_version is None or turn.latest.version < query.before_version
+
+
+def _is_wanted(turn: Turn, query: queries.ListTurns) -> bool:
+    return query.open in (None, turn.is_open) and (query.turn is not None or not turn.never_ran)

@@ -2,9 +2,9 @@
 
 import logging
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from ...domain.active_override import RunningLoop
@@ -13,12 +13,11 @@ from ...domain.fleet import Fleet
 from ...domain.loop import Loop
 from ...domain.override import Override
 from ...domain.revisions import Revised
-from ...events import limits, loop
+from ...events import loop
 from ...events.errors import ChangeError
 from ...events.record import Record, UnreadableRecord, decode_record, digest
 from ...events.subjects import Subjects
 from ...projections.chain import break_in_chain
-from ..jetstream.clock import now
 from ..jetstream.journal_tail import JournalTail
 from ..jetstream.stream import Stream
 from .past import Past
@@ -37,11 +36,13 @@ _PLAIN = {loop.ModeChanged, loop.InferenceChanged}  # most records, and they nee
 
 
 class JournalView:
-    def __init__(self, stream: Stream, subjects: Subjects) -> None:
+    def __init__(
+        self, stream: Stream, subjects: Subjects, is_pinned: Callable[[str, int], bool]
+    ) -> None:
         self.stream = stream
         self.subjects = subjects
         self.tail = JournalTail(stream, subjects, self._fold)
-        self.past = Past(stream)
+        self.past = Past(stream, is_pinned)
         self.replayed: dict[str, Replayed[Any]] = {}  # by aggregate, such as "loop.billing-7"
         self.corrupt: dict[str, ChangeError] = {}  # likewise
         self.newer_type: str | None = None  # of a record that only a later release can fold
@@ -83,17 +84,13 @@ class JournalView:
         for name in self._names["loop"]:
             if (found := self.sound_loop(name)) and found.aggregate.status == "running":
                 with suppress(ChangeError):  # its revision is corrupt
-                    yield name, found.aggregate.basis.labels, found.aggregate.menu(self.fleet)
+                    basis = found.aggregate.basis
+                    yield name, basis.definition, basis.labels, found.aggregate.menu(self.fleet)
 
     def expire_corrupt_override(self, name: str) -> None:
         """It can take no record, but its last sound terms still end on time."""
-        del self.fleet.overrides[name]
+        self.fleet.drop_override(name)
         self.override_records += 1
-
-    def forget_old_interrupts(self) -> None:
-        """An interrupted turn's lease is not renewed, so none outlives the longest lease."""
-        oldest = now() - timedelta(seconds=2 * limits.LEASE)
-        self.interrupted = {turn: at for turn, at in self.interrupted.items() if at > oldest}
 
     def _fold(self, position: int, subject: str, stored: bytes) -> None:
         aggregate = subject[self._prefix_length :]
@@ -117,6 +114,8 @@ class JournalView:
         if replayed is None:
             self._list(aggregate)
             replayed = self.replayed[aggregate] = Replayed()
+        elif record.kind == "loop":
+            self.past.keep(replayed.latest)
         replayed.aggregate = _AGGREGATES[record.kind].replay(before, record)
         replayed.latest, replayed.digest = record, digest(stored)
         replayed.positions.append(position)

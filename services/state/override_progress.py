@@ -5,23 +5,29 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from ...domain.effective import refusal_of
 from ...domain.fleet import Fleet
-from ...domain.sweep import Mark, Overrides, marks
+from ...domain.loop import Loop
+from ...domain.sweep import Mark, Overrides, has_moved, marks
+from ...domain.turn import Turn
 from ...events.errors import ChangeError
-from ...events.override import LoopRefusal, OverrideExpired, OverrideReport, OverrideSet
+from ...events.loop import Setting
+from ...events.override import LapsedTurn, LoopRefusal, OverrideExpired, OverrideReport, OverrideSet
 from ...events.record import Record
-from ..jetstream.clock import now
 from .journal_view import JournalView
+from .replayed import Replayed
 from .turns_view import TurnsView
 
 Marks = frozenset[tuple[str, Mark]]
+# The overrides that were still moving, or None if the count was late; and the clients awaited.
+Settled = tuple[set[str] | None, int]
 
-_COUNT_WAIT = 1.0  # seconds, after which a report says `applying` with what is counted so far
+_COUNT_WAIT = 0.5  # seconds, after which a report says `applying` with what is counted so far
 _shared = lru_cache(maxsize=4096)(lambda marks: marks)  # most loops stand alike
 
 
@@ -40,7 +46,9 @@ class Tally:
         marked = self._marks.items() if self.counts[name, mark] else ()
         return (loop for loop, marks in marked if (name, mark) in marks)
 
-    def report(self, record: Record[Any], complete: bool = True) -> OverrideReport:
+    def report(
+        self, record: Record[Any], complete: bool = True, awaited: int = 0
+    ) -> OverrideReport:
         name, terms = record.subject, record.data
         count = {mark: self.counts[name, mark] for mark in Mark}
         moving = count[Mark.MOVING] or not complete
@@ -49,7 +57,7 @@ class Tally:
             counts = {
                 m.name.lower(): count[m]
                 for m in (Mark.MATCHED, Mark.APPLIED, Mark.ADOPTED, Mark.REFUSED)
-            }
+            } | ({"adopted": 0} if awaited else {})
         else:
             ended = "expired" if isinstance(terms, OverrideExpired) else "reverted"
             status, counts = "reverting" if moving else ended, {"applied": count[Mark.CARRIED]}
@@ -62,6 +70,8 @@ class Tally:
             updated_by=record.actor,
             reason=record.reason,
             in_turn=count[Mark.IN_TURN],
+            lapsed=count[Mark.LAPSED],
+            awaited=awaited,
         )
 
 
@@ -82,37 +92,60 @@ class OverrideProgress:
             self._counting = asyncio.create_task(self._recount())
         await asyncio.shield(self._counting)
 
-    async def settled(self) -> set[str] | None:
-        """Recounts for a report. Returns the overrides that were still moving, or None if late.
+    async def settled(self) -> Settled:
+        """Recounts for a report.
 
-        The turns are read after the loops, so that no turn that raced the sweep is missed.
+        The turns are read after the loops, so that no turn that raced the sweep is missed. For
+        the same reason they are counted after the clients that have checked in.
         """
         with suppress(TimeoutError):
             async with asyncio.timeout(_COUNT_WAIT):
                 await self.recount()
                 moving = {name for name, mark in +self.tally.counts if mark is Mark.MOVING}
                 await self._turns.tail.caught_up()
+                awaited = self._turns.awaited
                 await self.recount()
-                return moving
-        return None
+                return moving, awaited
+        return None, self._turns.awaited
 
-    def report(self, record: Record[Any], moving: set[str] | None) -> OverrideReport:
-        return self.tally.report(record, moving is not None and record.subject not in moving)
+    def report(self, record: Record[Any], settled: Settled) -> OverrideReport:
+        moving, awaited = settled
+        complete = moving is not None and record.subject not in moving
+        return self.tally.report(record, complete, awaited)
+
+    async def lapsed_turns(self, name: str, most: int) -> list[LapsedTurn]:
+        found = []
+        for loop in sorted(islice(self.tally.loops(name, Mark.LAPSED), most)):
+            if replayed := self._journal.sound_loop(loop):
+                carried = replayed.aggregate.setting.overrides
+                for turn in self._turns.book.unended(loop):
+                    if turn.lapsed and has_moved(name, await self._pinned(replayed, turn), carried):
+                        found.append(LapsedTurn(loop, turn.latest.turn))
+        return found[:most]
+
+    async def _pinned(self, loop: Replayed[Loop], turn: Turn) -> Overrides:
+        version = min(turn.latest.version, loop.latest.version)
+        setting: Setting = (await self._journal.past.record_at(loop, version)).data
+        return setting.overrides
 
     async def marks_of(self, fleet: Fleet, name: str) -> Marks:
         if (replayed := self._journal.sound_loop(name)) is None:
             return frozenset()
-        pinned = [
-            (await self._journal.past.record_at(replayed, version)).data.overrides
-            for version in {turn.latest.version for turn in self._turns.book.open(name, now())}
-            if version < replayed.latest.version
-        ]
+        pinned, lapsed = list[Overrides](), list[Overrides]()
+        alike = {
+            (turn.latest.version, turn.lapsed): turn for turn in self._turns.book.unended(name)
+        }
+        for turn in alike.values():
+            if turn.latest.version < replayed.latest.version:
+                (lapsed if turn.lapsed else pinned).append(await self._pinned(replayed, turn))
         loop = replayed.aggregate
         if loop.status != "running":  # it has shed its overrides, and only their end concerns it
-            return frozenset(m for m in marks((), (), (), pinned) if m[0] not in fleet.overrides)
-        selecting = fleet.selecting(name, loop.basis.definition.name, loop.basis.labels)
+            return frozenset(
+                m for m in marks((), (), (), pinned, lapsed) if m[0] not in fleet.overrides
+            )
+        selecting = fleet.selecting(name, loop.basis.definition, loop.basis.labels)
         due: Overrides = [o for o in selecting if self._refusal(fleet, name, o.name) is None]
-        return marks(selecting, due, loop.setting.overrides, pinned)
+        return marks(selecting, due, loop.setting.overrides, pinned, lapsed)
 
     def refusals(
         self, fleet: Fleet, tally: Tally, name: str, after: str = ""
@@ -135,7 +168,8 @@ class OverrideProgress:
     async def _recount(self) -> None:
         journal = self._journal
         loops = journal.uncounted | self._turns.uncounted
-        journal.uncounted, self._turns.uncounted = set(), set()
+        journal.uncounted.clear()
+        self._turns.uncounted.clear()
         if not journal.override_records:
             return
         if self._counted != journal.override_records:
@@ -148,7 +182,7 @@ class OverrideProgress:
             except ChangeError:  # the leader cannot give a record just now
                 journal.uncounted.add(name)
                 continue
-            if any(mark in (Mark.MOVING, Mark.IN_TURN) for _, mark in found):
+            if any(mark in (Mark.MOVING, Mark.IN_TURN, Mark.LAPSED) for _, mark in found):
                 self.behind.add(name)
 
 

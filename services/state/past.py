@@ -19,9 +19,19 @@ _RECORDS_CACHED = 1024
 
 
 class Past:
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, is_pinned: Callable[[str, int], bool]) -> None:
+        self._is_pinned = is_pinned
+        self._pinned: dict[tuple[str, int], Record[Any]] = {}  # by loop and version
         self._stream = stream
         self._cache: OrderedDict[int, bytes] = OrderedDict()
+
+    def keep(self, record: Record[Any]) -> None:
+        """For as long as a turn pins it, so that counting open turns reads nothing."""
+        if record.kind == "loop" and self._is_pinned(record.subject, record.version):
+            self._pinned[record.subject, record.version] = record
+
+    def release(self) -> None:
+        self._pinned = {key: kept for key, kept in self._pinned.items() if self._is_pinned(*key)}
 
     async def record_at(self, replayed: Replayed[Any], version: int) -> Record[Any]:
         latest = replayed.latest
@@ -30,7 +40,10 @@ class Past:
         if not 1 <= version < latest.version:
             message = f"{latest.subject} has the versions 1 to {latest.version}, not {version}"
             raise ChangeError("unknown_version", message, version=latest.version)
-        return decode_record(await self._stored_at(replayed, version))
+        if latest.kind == "loop" and (kept := self._pinned.get((latest.subject, version))):
+            return kept
+        self.keep(record := decode_record(await self._stored_at(replayed, version)))
+        return record
 
     async def digest_at(self, loop: Replayed[Loop], version: int) -> str:
         latest = version == loop.latest.version

@@ -1,55 +1,69 @@
 """A replica's view of the turns stream, and its reads there."""
 
+import asyncio
 import logging
 from contextlib import aclosing
+from typing import Any
 
-from ...domain.turn import Turn, fold_turn
+from ...domain.turn import Turn, fold_turn, id_used
 from ...domain.turn_book import TurnBook
 from ...events.errors import ChangeError
-from ...events.record import Record, UnreadableRecord, decode_record, encode
+from ...events.record import TURN_KINDS, Record, UnreadableRecord, decode_record
 from ...events.subjects import Subjects
-from ...events.turn import TurnEvent, TurnStarted
+from ...events.turn import TurnEnded, TurnEvent, TurnStarted
+from ...events.turn_ids import made_at
+from ..jetstream.clock import now
 from ..jetstream.consumer import read
 from ..jetstream.storage import Storage
 from ..jetstream.stream import Stored, Stream
 from ..jetstream.turns_tail import TurnsTail
+from .uptime import Uptime
 
 log = logging.getLogger("loopsteer")
 
 # How many of a loop's records a page reads on, for the late end of an abandoned turn.
 _LATE_END_WITHIN = 50_000
+_CLOCKS_DIFFER = 600  # seconds by which the time in a turn's id may be off
+_INDEX_WAIT = 1.5
 
 
 class TurnsView:
     def __init__(self, stream: Stream, subjects: Subjects, storage: Storage) -> None:
         self.stream = stream
-        self.book = TurnBook()
-        self.tail = TurnsTail(stream, subjects.turns(), self._fold)
+        self.uncounted: set[str] = set()  # loops whose turns an override's progress has yet to see
+        self.book = TurnBook(self.uncounted.add)
+        self.tail = TurnsTail(stream, subjects.turns(), self._fold, self.book.index.begin)
+        self.uptime = Uptime()
         self.newer_type: str | None = None  # of a record that only a later release can fold
         self.storage = storage
-        self.uncounted: set[str] = set()  # loops whose turns an override's progress has yet to see
         self._subjects = subjects
+        self._filling: dict[str, asyncio.Task[None]] = {}
+
+    @property
+    def awaited(self) -> int:
+        """How many clients may run turns from an outage that they have yet to tell us of."""
+        return self.book.awaited(now(), self.uptime.since)
 
     async def find(self, loop: str, name: str) -> Turn | None:
-        """A turn of any age. The stream is searched from its end, where most are asked for."""
+        """A turn of any age."""
         if turn := self.book.find(loop, name):
             return turn
-        mark, until, width = b'"turn":' + encode(name), self.tail.position, 4096
-        found: list[tuple[int, Record[TurnEvent]]] = []
-        while until > 0 and not any(is_first(record) for _, record in found):
-            after = max(until - width, 0)
-            async for stored in read(self.stream, self._subjects.turns(loop), after, until):
-                if mark in stored.data and (record := _decoded(stored)).data.turn == name:
-                    found.append((stored.position, record))
-            until, width = after, width * 8
-        for position, record in sorted(found, key=lambda item: item[0]):
-            turn = fold_turn(turn, position, record)
-        return turn
+        while not self._is_indexed(loop, name):
+            await self._index(loop)
+        used = self.book.index.positions(loop, name)
+        kept = [position for position in used if position >= self.tail.info.state.first_seq]
+        if used and not kept:
+            raise id_used(name)
+        for position in kept[:2] + kept[2:][-2:]:  # what lies between are renewals
+            turn = fold_turn(turn, position, _decoded(await self.stream.get(position)))
+        return turn and self._current(turn)
 
     async def page(self, loop: str, after: int, limit: int) -> tuple[list[Turn], bool]:
         """The turns that were first recorded after a position, and whether more may follow."""
         turns: dict[str, Turn] = {}
         unended: set[str] = set()
+        # Before we read, since a turn may end meanwhile.
+        held = {turn.latest.turn: turn for turn in self.book.unended(loop)}
         more, patience = False, _LATE_END_WITHIN
         records = read(self.stream, self._subjects.turns(loop), after, self.tail.position)
         async with aclosing(records):
@@ -61,42 +75,76 @@ class TurnsView:
                 more = more or (begins and len(turns) == limit)
                 if name in turns or (begins and not more):
                     turns[name] = fold_turn(turns.get(name), stored.position, record)
-                    (unended.discard if turns[name].ended else unended.add)(name)
-                if more and not unended:
+                    (unended.discard if turns[name].ended or name in held else unended.add)(name)
+                patience -= more
+                if more and not (unended and patience):
                     break
-                if more and all(turns[name].latest.expires_at < record.time for name in unended):
-                    patience -= 1
-                    if not patience:
-                        break
-        return [*turns.values()], more
+        return [
+            held[name]._replace(position=turn.position) if name in held else turn.abandoned()
+            for name, turn in turns.items()
+        ], more
+
+    def _current(self, turn: Turn) -> Turn:
+        return self.book.find(turn.last.subject, turn.latest.turn) or turn.abandoned()
+
+    def _is_indexed(self, loop: str, name: str) -> bool:
+        index = self.book.index
+        if index.complete_after < max(self.tail.info.state.first_seq, 1) or loop in index.filled:
+            return True
+        made, latest = made_at(name), now().timestamp() + _CLOCKS_DIFFER
+        return made is not None and index.complete_since + _CLOCKS_DIFFER < made < latest
+
+    async def _index(self, loop: str) -> None:
+        """It goes on in the background, since a loop may have millions of records."""
+        if loop not in self._filling:
+            self._filling[loop] = asyncio.create_task(self._fill(loop))
+            self._filling[loop].add_done_callback(lambda _: self._filling.pop(loop))
+        done, _ = await asyncio.wait([filling := self._filling[loop]], timeout=_INDEX_WAIT)
+        if not done:
+            message = f"this replica is reading the older turns of {loop}; try again shortly"
+            raise ChangeError("overloaded", message, cause="indexing")
+        filling.result()
+
+    async def _fill(self, loop: str) -> None:
+        index = self.book.index
+        until, filled = index.complete_after, index.filled
+        async for stored in read(self.stream, self._subjects.turns(loop), 0, until):
+            if (record := _readable(stored)) and not record.is_newer:
+                ends = isinstance(record.data, TurnEnded)
+                index.fill(loop, record.data.turn, stored.position, ends)
+        filled.add(loop)  # which counts for nothing if the index has moved on meanwhile
 
     def _fold(self, position: int, subject: str, data: bytes) -> None:
-        try:
-            record = _decoded(Stored(position, subject, data))
-        except ChangeError as error:
-            log.error(
-                "turn record corrupt",
-                extra={"fields": {"position": position, "detail": error.message}},
-            )
+        if (record := _readable(Stored(position, subject, data))) is None:
             return
         if record.is_newer:
             self.newer_type = record.type
             self.tail.halt()
+        elif record.kind == "lease":
+            self.book.add_lease(record)
         else:
             self.book.add(position, record)
-            self.uncounted.add(record.subject)
 
 
 def is_first(record: Record[TurnEvent]) -> bool:
     return isinstance(record.data, TurnStarted) and not record.data.repinned
 
 
-def _decoded(stored: Stored) -> Record[TurnEvent]:
+def _readable(stored: Stored) -> Record[Any] | None:
+    try:
+        return _decoded(stored)
+    except ChangeError as error:
+        fields = {"position": stored.position, "detail": error.message}
+        log.error("turn record corrupt", extra={"fields": fields})
+        return None
+
+
+def _decoded(stored: Stored) -> Record[Any]:
     try:
         record = decode_record(stored.data)
-        if not stored.subject.endswith(f".{record.subject}") or not (
-            record.kind == "turn" or record.is_newer
-        ):
+        name = record.aggregate if record.kind == "lease" else record.subject
+        filed = record.kind in TURN_KINDS and stored.subject.split(".", 2)[2] == name
+        if not (filed or record.is_newer):
             raise UnreadableRecord("it is no turn of this loop")
     except UnreadableRecord as error:
         message = f"the turn record at position {stored.position} cannot be read: {error}"

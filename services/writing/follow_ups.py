@@ -10,7 +10,6 @@ from ...domain.sweep import has_moved
 from ...domain.turn import Turn
 from ...events.loop import OverrideRemoved, Stopping
 from ...events.record import Record
-from ..jetstream.clock import now
 from ..state.journal_view import JournalView
 from ..state.replayed import Replayed
 from ..state.turns_view import TurnsView
@@ -36,9 +35,9 @@ class FollowUps:
             await lane.settled()
 
     def interruptible(self, loop: str) -> list[Turn]:
-        """The open turns that nobody has interrupted yet."""
+        """The turns that may be running, and that nobody has interrupted yet."""
         marked = self.journal.interrupted
-        return [t for t in self.turns.book.open(loop, now()) if (loop, t.latest.turn) not in marked]
+        return [t for t in self.turns.book.unended(loop) if (loop, t.latest.turn) not in marked]
 
     async def outdated(self, loop: Replayed[Loop]) -> list[Turn]:
         """Those of them that run on another setting than the loop's."""
@@ -51,12 +50,15 @@ class FollowUps:
         ]
 
     async def interrupt(
-        self, lane: Lane, context: CommandContext, turns: Sequence[Turn]
+        self, lane: Lane, context: CommandContext, turns: Sequence[Turn], outdated: bool
     ) -> Record[Any] | None:
         def decide(loop: Loop) -> None:
             still = {turn.latest.turn for turn in self.interruptible(loop.id)}
             loop.interrupt(
-                [t.latest.turn for t in turns if t.latest.turn in still], context.if_version
+                [t.latest.turn for t in turns if t.latest.turn in still],
+                context.if_version,
+                outdated,
+                more_may_run=self.turns.awaited > 0,
             )
 
         return await lane.commit(context, decide)
@@ -68,7 +70,7 @@ class FollowUps:
         for name in names:
             if turns := [turn for turn in outdated if await self._left_by(name, loop, turn)]:
                 cause = self.journal.replayed[f"override.{name}"].latest
-                await self.interrupt(lane, CommandContext.following(cause), turns)
+                await self.interrupt(lane, CommandContext.following(cause), turns, outdated=True)
                 await lane.settled()
 
     async def _left_by(self, name: str, loop: Replayed[Loop], turn: Turn) -> bool:
@@ -101,6 +103,6 @@ class FollowUps:
 
         def decide(now_is: Loop) -> None:
             if loop.basis_versions[-1] < stopping.version:  # not restarted meanwhile
-                now_is.finish_stopping(len(self.turns.book.open(now_is.id, now())))
+                now_is.finish_stopping(len(self.turns.book.open(now_is.id)) + self.turns.awaited)
 
         return await lane.commit(context or CommandContext.following(stopping), decide)

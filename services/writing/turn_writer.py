@@ -1,11 +1,12 @@
-"""Appends turn records. Their fold ignores a repeat, so they need no compare-and-swap."""
+"""Appends turn and lease records. Their fold ignores a repeat, so they need no compare-and-swap."""
 
 import secrets
 from dataclasses import dataclass
 
+from ...events.lease import LeaseEvent, LeaseRenewed
 from ...events.record import encode
 from ...events.subjects import Subjects
-from ...events.turn import TurnEvent
+from ...events.turn import TurnEvent, TurnState
 from ...transport.link import NoAnswer, NotSent
 from ...transport.retry import retry
 from ..jetstream.clock import now
@@ -18,16 +19,27 @@ class TurnWriter:
     turns: TurnsView
     subjects: Subjects
 
-    async def append(self, loop: str, event: TurnEvent, context: CommandContext) -> None:
-        """Sends it until it is stored, or the command's deadline has passed."""
+    async def append(
+        self, name: str, event: TurnEvent | LeaseEvent, context: CommandContext
+    ) -> int:
+        """Sends it until it is stored, or the command's deadline has passed. Gives its position.
+
+        `name` is a turn's loop, or a lease's id.
+        """
         if context.dry_run:
-            return
-        id = f"turn.{loop}.{secrets.token_hex(12)}"
-        record = context.record(event, self.subjects, id, event.version, now(), prev=None)
+            return 0
+        if isinstance(event, TurnState):
+            kind, version, subject = "turn", event.version, self.subjects.turns(name)
+        else:
+            kind, version, subject = "lease", 0, self.subjects.lease(name)
+        id = f"{kind}.{name}.{secrets.token_hex(12)}"
+        record = context.record(event, self.subjects, id, version, now(), prev=None)
         stored, stream = encode(record), self.turns.stream
-        with self.turns.storage.turn_record(len(stored), is_first(record)):
-            await retry(
-                lambda: context.attempt(stream.append(self.subjects.turns(loop), stored)),
+        # The last of the room is for open turns to end in. No lease lapses while it is that full.
+        can_wait = is_first(record) or isinstance(event, LeaseRenewed)
+        with self.turns.storage.turn_record(len(stored), can_wait):
+            return await retry(
+                lambda: context.attempt(stream.append(subject, stored)),
                 (NoAnswer, NotSent),
                 lambda _: context.check_deadline(),
             )

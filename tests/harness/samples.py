@@ -1,3 +1,5 @@
+from msgspec.structs import replace
+
 from loopsteer.domain import CatalogEntry, Definition, Limits, Mode, Model, ModelOption, ToolLimits
 
 BALANCED = Model(
@@ -71,3 +73,6 @@ MANAGED = CatalogEntry(
 def numbered(number):
     """A descriptor that differs from every other, so that sending it is always a change."""
     return Model(provider="acme", name=f"m{number}")
+
+
+WITH_FALLBACKS = replace(ASSISTANT, fallbacks={"balanced": ("backup", "fast")})

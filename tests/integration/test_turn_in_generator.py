@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from loopsteer.client import TurnInterrupted
-from loopsteer.client.turns.block import when_interrupted
 
 fetchers = pytest.mark.parametrize(
     "fetch",
@@ -15,7 +14,7 @@ fetchers = pytest.mark.parametrize(
 
 
 async def items_of(loop, waiting):
-    async with loop.turn() as turn:
+    async with loop.run() as turn:
         yield turn
         waiting.set()
         await asyncio.Event().wait()
@@ -35,7 +34,7 @@ async def test_an_interrupt_cancels_the_task_that_is_fetching_now(steer, loop):
 @fetchers
 async def test_between_items_an_interrupt_spares_the_consumer_and_waits(steer, loop, fetch):
     items, interrupted = items_of(loop, asyncio.Event()), asyncio.Event()
-    when_interrupted((await fetch(items)).id, interrupted.set)
+    (await fetch(items)).on_interrupt(interrupted.set)
     await loop.interrupt()
     await interrupted.wait()
     with pytest.raises(TurnInterrupted):
@@ -48,7 +47,7 @@ async def test_someone_elses_cancellation_is_not_taken_for_the_interrupt(loop):
     items = items_of(loop, waiting := asyncio.Event())
     turn = await anext(items)
     fetching = asyncio.ensure_future(anext(items))
-    when_interrupted(turn.id, fetching.cancel)
+    turn.on_interrupt(fetching.cancel)
     await waiting.wait()
     await loop.interrupt()
     await asyncio.wait([fetching])

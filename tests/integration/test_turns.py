@@ -5,7 +5,6 @@ import pytest
 
 from loopsteer.client import ChangeEffort, ChangeError, NotAdopted, TurnInterrupted, Unavailable
 from loopsteer.client.turns import outbox
-from loopsteer.domain import turn_book as book
 from tests.harness.proxy import Proxy
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect, refused, stuck, until
@@ -120,8 +119,7 @@ async def test_a_lapsed_turn_blocks_nothing_and_its_late_end_is_stale(site, stee
     assert await outcomes(steer) == [(1, "done", True)]
 
 
-async def test_resent_turn_commands_record_nothing_twice(site, steer, loop, monkeypatch):
-    monkeypatch.setattr(book, "_REMEMBERED", 1)
+async def test_resent_turn_commands_record_nothing_twice(site, steer, loop):
     start, end = {"turn": "t", "command_id": "1"}, {"turn": "t", "outcome": "done"}
     first = await site.ask("cmd.turn_start.a.bot", start)
     await loop.set_mode("review")
@@ -135,7 +133,7 @@ async def test_resent_turn_commands_record_nothing_twice(site, steer, loop, monk
     assert (await site.ask("cmd.turn_end.a.bot", end | {"turn": "u"}))["error"][
         "kind"
     ] == "unknown_turn"
-    assert len(await collect(steer.journal(turns=True))) == 8
+    assert [e.record.kind for e in await collect(steer.journal(turns=True))].count("turn") == 8
 
 
 async def test_turns_are_paged_with_their_ends(site, loop):
@@ -222,9 +220,11 @@ async def test_a_renewal_that_lands_after_the_lease_makes_the_turn_stale(site):
     async with Proxy(site.url) as proxy, site.replica(proxy.url):
         await steer.define(ASSISTANT)
         loop = await steer.start("a", definition="assistant")
-        await site.ask("cmd.turn_start.a.bot", {"turn": "t", "lease": 2})
+        await site.ask("cmd.turn_start.a.bot", {"turn": "t", "lease": 1})
         proxy.hold = lambda line: line.startswith(f"HPUB {site.prefix}.turns.".encode())
         renewing = asyncio.create_task(site.ask("cmd.turn_renew.a.bot", {"turn": "t"}))
+        await until(lambda: proxy.held)
+        proxy.hold = lambda line: False
         await loop.set_mode("review", wait=30)
         proxy.release()
         await renewing

@@ -1,0 +1,18 @@
+"""The events of a client's lease, which holds all of that client's turns open."""
+
+from .value import Instant, Value
+
+
+class LeaseRenewed(Value, frozen=True, kw_only=True):
+    lease: float
+    expires_at: Instant
+    complete_at: Instant | None = None  # every turn that the client had begun by then is recorded
+
+
+class LeaseEnded(Value, frozen=True, kw_only=True):
+    """Its client gave it up, or it lapsed. A renewal that came first makes a lapse void."""
+
+    lapsed_at: Instant | None = None  # the `expires_at` that passed
+
+
+LeaseEvent = LeaseRenewed | LeaseEnded

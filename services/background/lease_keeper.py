@@ -1,0 +1,118 @@
+"""Records that leases have lapsed, and keeps old open turns where a new replica will find them."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count, islice
+from typing import Any
+
+from ...domain.lease import has_passed
+from ...events.errors import ChangeError
+from ...events.lease import LeaseEnded
+from ...events.record import Record
+from ...events.turn import TurnEvent
+from ...transport.link import NoAnswer, NotSent
+from ..jetstream.clock import now
+from ..jetstream.stream import WAIT, StoreFailed
+from ..jetstream.turns_tail import OPEN_WITHIN
+from ..state.journal_view import JournalView
+from ..state.turns_view import TurnsView
+from ..writing.command_context import CommandContext
+from ..writing.turn_writer import TurnWriter
+
+log = logging.getLogger("loopsteer")
+
+_TICK = 0.15, 0.35  # a range, so that two replicas seldom write the same record
+_TICKS_A_MINUTE = 240
+_QUEUE_WAIT = 30.0
+_AT_ONCE = 512
+RESTATE_AFTER = OPEN_WITHIN / 2
+
+# A loop or a lease, its record in whose name we write, and what to write.
+Due = tuple[str, Record[Any], TurnEvent | LeaseEnded]
+
+
+@dataclass
+class LeaseKeeper:
+    journal: JournalView
+    turns: TurnsView
+    turn_writer: TurnWriter
+
+    async def run(self) -> None:
+        for tick in count():
+            try:
+                await self._lapse()
+                if tick % 4 == 0:
+                    await self._forget()
+                if tick % _TICKS_A_MINUTE == 0:
+                    await self._restate()
+            except (ChangeError, StoreFailed) as error:
+                log.error("cannot keep the leases", extra={"fields": {"detail": str(error)}})
+                await asyncio.sleep(WAIT)
+            await asyncio.sleep(random.uniform(*_TICK))
+
+    async def _lapse(self) -> None:
+        moment = now()
+        if not any(self._overdue(moment)):
+            return
+        # Renewals may be waiting behind a flood. Once this has its answer, they have had theirs.
+        with suppress(NoAnswer, NotSent):
+            link, subjects = self.turns.stream.link, self.journal.subjects
+            await link.request(subjects.query("versions"), b'{"loops":[]}', _QUEUE_WAIT)
+            while await self._write(self._overdue(moment)):
+                pass
+
+    def _overdue(self, moment: datetime) -> Iterator[Due]:
+        book, up_since = self.turns.book, self.turns.uptime.since
+        for lease in book.leases():
+            if lease.is_over(moment, up_since):
+                if lease.id:
+                    yield lease.id, lease.last, LeaseEnded(lapsed_at=lease.expires_at)
+                elif turn := book.find(*next(iter(lease.open))):
+                    yield turn.last.subject, turn.last, turn.lapse()
+        # An interrupted turn has one lease's time to end, however well its client is.
+        for (loop, name), at in self.journal.interrupted.items():
+            turn = book.find(loop, name)
+            if turn and turn.is_open and has_passed(turn.latest.lease, max(at, up_since), moment):
+                yield loop, turn.last, turn.lapse()
+
+    async def _restate(self) -> None:
+        moment, book = now(), self.turns.book
+        old = [
+            key
+            for lease in book.clients.values()
+            for key in lease.open
+            if (turn := book.find(*key)) and turn.last.time < moment - RESTATE_AFTER
+        ]
+        turns = (book.find(*key) for key in old)
+        due = (
+            (turn.last.subject, turn.last, turn.renewed(now()))
+            for turn in turns
+            if turn and turn.is_open and turn.last.time < moment - RESTATE_AFTER
+        )
+        while old and await self._write(due):
+            await self._lapse()
+
+    async def _write(self, due: Iterator[Due]) -> bool:
+        """The first of them, as far as they are still due. False if none was."""
+        await self.turns.tail.caught_up()
+        appends = [
+            self.turn_writer.append(name, event, CommandContext.following(cause))
+            for name, cause, event in islice(due, _AT_ONCE)
+        ]
+        await self.turns.tail.reached(max(await asyncio.gather(*appends), default=0))
+        return bool(appends)
+
+    async def _forget(self) -> None:
+        book, journal = self.turns.book, self.journal
+        book.forget(now())
+        journal.past.release()
+        if marked := [*journal.interrupted]:
+            await self.turns.tail.caught_up()  # another replica may have seen the turn before us
+            for key in marked:
+                if book.find(*key) is None:
+                    del journal.interrupted[key]
