@@ -4,7 +4,7 @@ import sys
 
 import uvloop
 
-from benchmarks import commands, incidents, scale
+from benchmarks import commands, fleet, incidents, scale
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -16,6 +16,7 @@ BENCHMARKS = {
             scale.audit_memory,
             incidents.recovery,
             incidents.failover,
+            fleet.running_agents,
         ),
     )
 }

@@ -43,7 +43,9 @@ class Rig:
 
     def peer(self, name: str, *arguments: object) -> Process:
         command = [sys.executable, "-m", f"benchmarks.peers.{name}", self.nats.url, *arguments]
-        return self.start(Process(command, self.folder / f"{name}.log", "ready", cwd=ROOT))
+        return self.start(
+            Process(command, self.folder / f"{name}{next(self._numbers)}.log", "ready", cwd=ROOT)
+        )
 
     async def client(self) -> Steer:
         return await self.enter(connect(self.nats.url, actor="bench"))

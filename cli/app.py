@@ -11,7 +11,8 @@ _PANELS = {
     "Run": "running.dev running.serve running.mirror doctor.doctor",
     "Steer": "apply.apply loops.start loops.set_ loops.interrupt loops.stop",
     "Steer a fleet": "overrides.override overrides.revert overrides.overrides",
-    "Look": "views.show listing.ls views.watch history.turns views.resolve",
+    "Look": "views.show listing.ls views.watch history.turns models.models models.probe "
+    "views.resolve",
     "Audit": (
         "history.history history.explain audit.export audit.checkpoint audit.verify audit.restore"
     ),

@@ -51,7 +51,7 @@ class Caller:
         self.subjects = subjects
         self.actor = actor
         self.timeout = timeout
-        self.reachable = True  # as of the last attempt
+        self.reachable = link.nats.is_connected  # as of the last attempt
         self._outages = 0
         self.answered_at = monotonic()
         self._told = False  # whether this outage is in the log

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any
 
 from ..events.catalog import Runtime
-from ..events.loop import Handle, Revision, Status
+from ..events.loop import Handle, Revision, Selection, Status
 from ..events.model import Model
 from ..events.record import Record
 from .records.feed import Feed
@@ -37,6 +37,8 @@ class LiveHandle:
     overrides: tuple[str, ...] = _field("overrides")
     updated_at: datetime = _field("updated_at")
     updated_by: str = _field("updated_by")
+    idle: float | None = _field("idle")
+    fallbacks: tuple[Selection, ...] = _field("fallbacks")
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed

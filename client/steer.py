@@ -3,25 +3,30 @@
 import asyncio
 import getpass
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
 from datetime import datetime
+from functools import partial
+from pathlib import Path
 from typing import Any, Unpack, overload
 
 from ..events import commands, queries, replies
 from ..events.catalog import CatalogEntry, Runtime, RuntimeChoice
 from ..events.definition import Definition
 from ..events.errors import ChangeError
+from ..events.health import ModelReport
 from ..events.loop import Basis, Handle
 from ..events.parsing import convert
 from ..events.record import Record
-from ..events.subjects import DEFAULT_PREFIX, Subjects, check_actor
+from ..events.subjects import DEFAULT_PREFIX, Subjects, check_actor, loop_for
 from ..events.turn import TurnReport
 from ..events.value import EMPTY
 from ..projections.explanation import Explanation
 from ..transport.endpoint import ConnectionOptions, Endpoint
 from ..transport.link import Link
+from .cache import Cache
 from .caller import Caller
 from .controller import Controller, Options
+from .held_loops import HeldLoops
 from .live_handle import LiveHandle
 from .overrides import Overrides
 from .records import reading
@@ -43,11 +48,13 @@ async def connect(
     timeout: float = 15.0,
     no_service_timeout: float | None = None,
     max_stale: float = 300.0,
+    cache: str | Path | None = None,
     **options: Unpack[ConnectionOptions],
 ) -> AsyncIterator["Steer"]:
     """Connects to `server`, else NATS_URL, else the selected context of `nats`, else localhost.
 
-    Raises Unavailable if NATS is not there.
+    Raises Unavailable if NATS is not there, unless it has a `cache`: a folder in which it keeps its
+    loops and unrecorded turns, so that a new process can go on in an outage.
 
     `actor` is who the journal names: by default the NATS user, else the login name. A call retries
     for `timeout` seconds, which outlasts a cluster's election, or for `no_service_timeout` while no
@@ -59,29 +66,35 @@ async def connect(
     patience = timeout if no_service_timeout is None else no_service_timeout
 
     @asynccontextmanager
-    async def calling(quiet: bool = True) -> AsyncIterator[Caller]:
-        async with Link.open(endpoint, actor, quiet=quiet) as link:
+    async def calling(**how: bool) -> AsyncIterator[Caller]:
+        async with Link.open(endpoint, actor, **how) as link:
             yield Caller(link, subjects, actor, timeout, patience)
 
-    async with calling(quiet=False) as caller:
-        feeds = Feeds(caller)
-        turns = TurnKeeper(caller, feeds, max_stale, calling)
-        checking = asyncio.create_task(feeds.run())
+    async with AsyncExitStack() as stack:
+        kept = stack.enter_context(closing(Cache(cache, prefix, actor))) if cache else None
+        caller = await stack.enter_async_context(calling(patient=kept is not None))
+        feeds = Feeds(caller, kept)
+        turns = TurnKeeper(caller, feeds, max_stale, partial(calling, quiet=True), kept)
+        held = HeldLoops(caller, feeds, turns.outbox, kept)
+        chores = [asyncio.create_task(chore.run()) for chore in (feeds, held, turns.reporter)]
         try:
-            yield Steer(caller, feeds, turns)
+            yield Steer(caller, feeds, turns, held)
         finally:
-            checking.cancel()
+            for chore in chores:
+                chore.cancel()
+            held.close()
             await turns.close(min(timeout, _FLUSH))
-    await asyncio.wait([checking])
+    await asyncio.wait(chores)
 
 
 class Steer(Overrides):
     """A call raises ChangeError if refused, and a command OutcomeUnknown if nobody can tell."""
 
-    def __init__(self, caller: Caller, feeds: Feeds, turns: TurnKeeper) -> None:
+    def __init__(self, caller: Caller, feeds: Feeds, turns: TurnKeeper, held: HeldLoops) -> None:
         self._caller = caller
         self._feeds = feeds
         self._turns = turns
+        self._held = held
         self.command = caller.command  # any command or query Struct, for what has no method here
         self.query = caller.query
 
@@ -112,8 +125,9 @@ class Steer(Overrides):
 
     async def start(
         self,
-        loop: str,
+        loop: str | None = None,
         *,
+        key: str | None = None,
         definition: str,
         revision: int | None = None,
         labels: Mapping[str, str] = EMPTY,
@@ -123,7 +137,11 @@ class Steer(Overrides):
         reason: str | None = None,
         command_id: str | None = None,
     ) -> Controller:
-        """Never resets a running loop, so call it at every boot. `restart` is for a stopped one."""
+        """Never resets a running loop, so call it at every boot. `restart` is for a stopped one.
+
+        In place of an id, give any text as its `key`. Such a loop rests when it is idle.
+        """
+        loop = _id_of(loop, key)
         if isinstance(runtime, Mapping):
             runtime = convert(dict(runtime), RuntimeChoice, "runtime")
         command = (commands.Restart if restart else commands.Start)(
@@ -132,17 +150,16 @@ class Steer(Overrides):
             labels=labels,
             mode=mode,
             runtime=runtime,
+            keyed=key is not None,
             reason=reason,
             command_id=command_id,
         )
-        await self.command(loop, command, replies.LoopDone)
+        feed = await self._held.start(loop, command)
         self._turns.lease.hold(loop)
-        return await self.controller(loop)
-
-    async def controller(self, loop: str) -> Controller:
-        feed = await self._feeds.open(loop)
-        await self._feeds.definition(feed.handle.definition)  # a turn in an outage will need it
         return Controller(feed, self._caller, self._turns)
+
+    async def controller(self, loop: str | None = None, *, key: str | None = None) -> Controller:
+        return Controller(await self._held.open(_id_of(loop, key)), self._caller, self._turns)
 
     @overload
     async def handle(self, loop: str) -> LiveHandle: ...
@@ -167,11 +184,17 @@ class Steer(Overrides):
         definition: str | None = None,
         mode: str | None = None,
         model: str | None = None,
+        status: queries.LoopStatus | None = None,
     ) -> AsyncIterator[Handle]:
         """The Handles that match, by id. At the end, raises `journal_corrupt` if any loop is."""
         corrupt = None
         query = queries.ListLoops(
-            labels=labels, selector=selector, definition=definition, mode=mode, model=model
+            labels=labels,
+            selector=selector,
+            definition=definition,
+            mode=mode,
+            model=model,
+            status=status,
         )
         async for page in self.loop_pages(query):
             corrupt = corrupt or page.corrupt
@@ -179,6 +202,12 @@ class Steer(Overrides):
                 yield handle
         if corrupt:
             raise ChangeError("journal_corrupt", corrupt[0].message, position=corrupt[0].position)
+
+    async def models(self) -> AsyncIterator[ModelReport]:
+        """The health of each definition's models."""
+        async for page in reading.pages(self._caller, queries.ListModels(), replies.ModelsPage):
+            for report in page.models:
+                yield report
 
     def loop_pages(self, query: queries.ListLoops) -> AsyncIterator[replies.LoopsPage]:
         return reading.pages(self._caller, query, replies.LoopsPage)
@@ -248,6 +277,12 @@ class Steer(Overrides):
         With the `journal_id` saved beside the position, a restored journal is `journal_replaced`.
         """
         return follow(self._caller, after, journal_id)
+
+
+def _id_of(loop: str | None, key: str | None) -> str:
+    if (loop is None) == (key is None):
+        raise ChangeError("bad_request", "give either a loop's id or its key", field="key")
+    return loop_for(key or "") if loop is None else loop
 
 
 def _login_name() -> str:

@@ -39,6 +39,9 @@ def bind(definition: Definition) -> BoundDefinition:
             raise DefinitionError("duplicate_mode", message, field="mode.name")
         modes[mode.name] = _declared_mode(definition, mode, base)
     _check_initial_mode(definition)
+    if definition.idle is not None and not 0 < definition.idle <= limits.DURATION:
+        message = "idle is a number of seconds above 0, and of 100 years at most"
+        raise DefinitionError("invalid_idle", message, field="idle")
     transports = _admitted(definition, [*modes.values()])
     for bound in modes.values():
         _check_pair(bound)
@@ -52,6 +55,8 @@ def bind(definition: Definition) -> BoundDefinition:
         modes=tuple(modes.values()),
         fallbacks=checked_fallbacks(definition),
         failover=checked_failover(definition.failover),
+        idle=definition.idle,
+        start_offline=definition.start_offline,
     )
 
 

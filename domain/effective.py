@@ -68,6 +68,9 @@ def replaces(menu: Menu, override: CarriedOverride, model: Model) -> bool:
     """Whether the override's own model takes this one's place."""
     keys, providers = [menu.alias(a).key for a in override.replaces], override.when_providers
     named = model.key in keys or model.provider in providers or not (keys or providers)
+    if override.is_automatic:  # a catalog may mean another model by the same alias
+        declared = menu.definition.models.get(override.when_model or "")
+        named = named and declared is not None and declared.served_at == model.served_at
     return named and override.when_base_url in (None, model.base_url)
 
 

@@ -1,6 +1,6 @@
 """All that a loop's decisions read beyond the loop itself: definitions, catalogs and overrides."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any
 
@@ -35,7 +35,9 @@ class Fleet:
         if isinstance(event, Defined | CatalogPublished):
             self.add_revision(name, event)
         else:
-            self.drop_override(name)
+            self._by_label = None
+            if not (isinstance(event, OverrideSet) and event.keeps_place):
+                self.overrides.pop(name, None)
             if isinstance(event, OverrideSet):
                 active = ActiveOverride.named(name, event, record.actor, record.reason)
                 self.overrides[name] = active
@@ -57,6 +59,13 @@ class Fleet:
         self, name: str, revision: int | None = None
     ) -> tuple[Revision, BoundDefinition]:
         return self._find("definition", "unknown_definition", name, revision)
+
+    def revisions(self, definition: str) -> Sequence[BoundDefinition]:
+        """Oldest first."""
+        return self._revisions["definition"].get(definition, ())
+
+    def definition_names(self) -> list[str]:
+        return sorted(self._revisions["definition"])
 
     def published(
         self, name: str, revision: int | None = None

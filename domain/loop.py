@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ..events import loop as public
 from ..events.commands import ChangeEffort, ChangeItem, ChangeMode, ChangeModel, Start
+from ..events.definition import DEFAULT_IDLE
 from ..events.errors import ChangeError, RuntimeCatalogError
 from ..events.loop import Basis, FromCatalog, Revision, Selection, Setting, Status, require_running
 from ..events.override import CarriedOverride
@@ -116,7 +117,7 @@ class Loop(Aggregate):
         pin = old.pin and self._resolve_again(fleet, old.pin)
         labels = old.labels if labels is None else labels
         if (definition, pin, labels) != (old.definition, old.pin, old.labels):
-            basis = _basis(fleet, self.id, definition, pin, labels, self._choices())
+            basis = _basis(fleet, self.id, definition, pin, labels, old.keyed, self._choices())
             if not force:
                 self._require_overrides_kept(fleet, fleet.menu(definition, pin), labels)
             self.trigger_event(self.Redefined, **basis)
@@ -227,7 +228,7 @@ def _started(fleet: Fleet, name: str, command: Start) -> dict[str, Any]:
     revision, definition = fleet.definition(command.definition, command.revision)
     pin = fleet.resolve(definition.name, command.runtime) if command.runtime else None
     mode = definition.initial_mode if command.mode is None else command.mode
-    return _basis(fleet, name, revision, pin, command.labels, [ChangeMode(mode)])
+    return _basis(fleet, name, revision, pin, command.labels, command.keyed, [ChangeMode(mode)])
 
 
 def _basis(
@@ -236,6 +237,7 @@ def _basis(
     definition: Revision,
     pin: FromCatalog | None,
     labels: Mapping[str, str],
+    keyed: bool,
     batch: Sequence[ChangeItem],
 ) -> dict[str, Any]:
     menu = fleet.menu(definition, pin)
@@ -250,6 +252,8 @@ def _basis(
         "labels": labels,
         "modes": tuple(menu.modes),
         "pin": pin,
+        "keyed": keyed,
+        "idle": menu.definition.idle or (DEFAULT_IDLE if keyed else None),
     }
 
 

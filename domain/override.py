@@ -16,6 +16,7 @@ from ..events.override import (
     OverrideSet,
     OverrideSetV2,
     Parts,
+    Select,
     Terms,
 )
 from ..events.selector import as_labels
@@ -56,9 +57,25 @@ class Override(Aggregate):
             require_loops_kept(
                 fleet.overrides[self.id], ActiveOverride.named(self.id, terms), loops
             )
-        if next(reversed(fleet.overrides), None) != self.id or asdict(terms) != self._terms():
+        in_place = terms.keeps_place or next(reversed(fleet.overrides), None) == self.id
+        same = asdict(terms) == self._terms() | {"keeps_place": terms.keeps_place}
+        if not (in_place and same and self.id in fleet.overrides):
             happened = self.RedeclaredV2 if isinstance(terms, OverrideSetV2) else self.Redeclared
             self.trigger_event(happened, **asdict(terms))
+
+    def amend(self, fleet: Fleet, changes: Terms, now: datetime) -> None:
+        """Takes a percent and an expiry, where they are given, and leaves the rest as it is."""
+        if self.id not in fleet.overrides:
+            raise not_active(self.id)
+        old, percent = self.terms, changes.select.percent
+        terms = replace(
+            Terms(**self._terms()),
+            select=old.select if percent is None else replace(old.select, percent=percent),
+            expires_at=changes.expires_at or old.expires_at,
+            keeps_place=True,
+            evidence=None,  # whoever changes an automatic override has made it theirs
+        )
+        self.redeclare(fleet, in_oldest_form(terms), now, ())
 
     def revert(self) -> None:
         if isinstance(self.terms, OverrideSet):
@@ -91,12 +108,27 @@ def terms_of(command: SetOverride, now: datetime) -> OverrideSet:
     return in_oldest_form(terms)
 
 
+def is_amendment(terms: Terms) -> bool:
+    """Whether they hold a percent or an expiry, and nothing else."""
+    only = Terms(
+        select=Select(percent=terms.select.percent), set=Parts(), expires_at=terms.expires_at
+    )
+    return asdict(terms) == asdict(only) and only != Terms(select=Select(), set=Parts())
+
+
+def not_active(name: str) -> ChangeError:
+    message = f"there is no active override {name} to change; say which loops, and what to set"
+    return ChangeError("unknown_override", message)
+
+
 def in_oldest_form(terms: Terms) -> OverrideSet:
     """The oldest type of record that can hold them, so that older readers can keep up."""
     select = terms.select
     selects = select.selector or select.revisions or select.but
     replaces = terms.or_models or terms.when_providers or terms.when_base_url is not None
-    return (OverrideSetV2 if selects or replaces else OverrideSet)(**fields_of(terms, Terms))
+    return (OverrideSetV2 if selects or replaces or terms.keeps_place else OverrideSet)(
+        **fields_of(terms, Terms)
+    )
 
 
 def _each_once(given: str | tuple[str, ...] | None, field: str) -> tuple[str, ...]:

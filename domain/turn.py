@@ -10,8 +10,10 @@ from ..events.errors import ChangeError, quoted
 from ..events.loop import Handle, require_running
 from ..events.record import Record
 from ..events.turn import (
+    OfflineSetting,
     TurnEnded,
     TurnEvent,
+    TurnOutcome,
     TurnRenewed,
     TurnReport,
     TurnStarted,
@@ -54,7 +56,12 @@ class Turn(NamedTuple):
 
     def report(self, expires_at: datetime) -> TurnReport:
         outcome: dict[str, Any] = {"outcome": "abandoned" if self.lapsed else None}
-        fields = fields_of(self.latest, TurnEnded) if self.ended else self._state() | outcome
+        fields = self._state() | outcome
+        if isinstance(ended := self.latest, TurnEnded):
+            fields = fields_of(ended, TurnOutcome) | {
+                "outcome": ended.outcome,
+                "ended_at": ended.ended_at,
+            }
         fields.update(stale=self.latest.stale or self.revived, expires_at=expires_at)
         return TurnReport(**fields, actor=self.first.actor)
 
@@ -88,6 +95,7 @@ class Turn(NamedTuple):
             usage=command.usage,
             failure=command.failure,
             model=model,
+            reported=command.reported,
         )
 
     def _state(self, **changes: Any) -> dict[str, Any]:
@@ -101,8 +109,9 @@ def id_used(turn: str) -> ChangeError:
 
 def start(command: TurnStart, handle: Handle, record_hash: str, now: datetime) -> TurnStarted:
     require_running(handle.id, handle.status)
-    handle.on_fallback(command.fallback)
-    return (TurnStartedV2 if command.lease_id or command.fallback else TurnStarted)(
+    runs_on = handle.on_fallback(command.fallback)
+    setting = None if handle.version else OfflineSetting(**fields_of(runs_on, OfflineSetting))
+    return (TurnStartedV2 if command.lease_id or command.fallback or setting else TurnStarted)(
         turn=command.turn,
         version=handle.version,
         record_hash=record_hash,
@@ -111,6 +120,7 @@ def start(command: TurnStart, handle: Handle, record_hash: str, now: datetime) -
         expires_at=now + timedelta(seconds=command.lease),
         stale=command.stale is not None,
         trace_id=command.trace_id,
+        setting=setting,
         lease_id=command.lease_id,
         continues=command.continues,
         fallback=command.fallback,

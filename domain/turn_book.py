@@ -55,19 +55,21 @@ class TurnBook:
     def awaited(self, now: datetime, up_since: datetime) -> int:
         return sum(lease.is_awaited(now, up_since) for lease in self.clients.values())
 
-    def add(self, position: int, record: Record[TurnEvent]) -> None:
+    def add(self, position: int, record: Record[TurnEvent]) -> Turn | None:
+        """The turn after the record; None if that changed nothing."""
         loop, name = key = record.subject, record.data.turn
         before = self.find(loop, name)
         if before is None and self.index.has_ended(loop, name):
-            return
+            return None
         if (turn := fold_turn(before, position, record)) is before:
-            return
+            return None
         self.index.add(loop, name, position, turn.ended, record.time.timestamp())
         if before:
             self._remove(key, before)
         if not turn.ended:
             self._put(key, turn)
         self._on_change(loop)
+        return turn
 
     def add_lease(self, record: Record[LeaseEvent]) -> None:
         key, event = (record.actor, record.subject), record.data

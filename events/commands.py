@@ -9,13 +9,15 @@ from . import limits
 from .catalog import CatalogEntry, RuntimeChoice
 from .definition import Definition
 from .errors import ChangeError
+from .health import Requests
+from .loop import Revision
 from .model import Model
 from .override import Parts, Select
 from .record import encode
 from .selector import requirements
 from .subjects import check_name
 from .turn import Ending, Failure
-from .value import EMPTY, Count, Instant, Positive, Value, freeze, in_utc
+from .value import EMPTY, Count, Instant, Value, freeze, in_utc
 
 Id = Annotated[str, Meta(min_length=1)]
 Seconds = Annotated[float, Meta(gt=0, le=limits.LEASE)]
@@ -106,6 +108,7 @@ class Start(Command, frozen=True, kw_only=True):
     labels: Mapping[str, str] = EMPTY
     mode: str | None = None
     runtime: RuntimeChoice | None = None
+    keyed: bool = False  # it is one of many, as for a conversation, so it rests when it is idle
 
     def _check(self) -> None:
         check_name(self.definition, "definition")
@@ -171,10 +174,15 @@ class Interrupt(Command, frozen=True, kw_only=True):
 class Stale(Value, frozen=True, kw_only=True):
     """A turn that began while loopsteer could not be reached."""
 
-    version: Positive
+    version: Count
     started_at: Instant
+    # With version 0, for a loop that began offline: what the turn ran on.
+    definition: Revision | None = None
+    mode: str = ""
 
     def __post_init__(self) -> None:
+        if (self.version == 0) != (self.definition is not None):
+            raise ValueError("Expected a version of at least 1, or else a definition")
         in_utc(self, "started_at")
 
 
@@ -247,6 +255,7 @@ class TurnEnd(TurnCommand, frozen=True, kw_only=True):
     sent_effort: str | None = None  # as the provider got it; "unset" if it got none
     usage: Mapping[str, Any] | None = None
     ended_at: Instant | None = None
+    reported: bool = False  # its requests were. Else the turn counts as one, for its model's health
 
     def _check(self) -> None:
         in_utc(self, "ended_at")
@@ -258,13 +267,27 @@ class TurnEnd(TurnCommand, frozen=True, kw_only=True):
             limits.check_size("usage", len(encode(self.usage)), limits.USAGE)
 
 
+class Report(Command, frozen=True, kw_only=True):
+    """Tell how requests to models have gone, for the fleet's health. It makes no record."""
+
+    verb = "report"
+
+    requests: Sequence[Requests]
+
+    def _check(self) -> None:
+        limits.check_size("requests", len(self.requests), limits.REPORT, "items")
+
+
 class SetOverride(Command, frozen=True, kw_only=True):
-    """Lay a mode, model or effort over many loops, or replace the terms of an active override."""
+    """Lay a mode, model or effort over many loops, or replace the terms of an active override.
+
+    With nothing but a percent or an expiry, it changes only those.
+    """
 
     verb = "override"
 
-    select: Select
-    set: Parts
+    select: Select = Select()
+    set: Parts = Parts()
     when_model: str | tuple[str, ...] | None = None
     when_provider: str | tuple[str, ...] | None = None
     when_base_url: str | None = None
@@ -298,6 +321,6 @@ COMMANDS: dict[str, type[Command]] = {
     command.verb: command
     for command in (
         *(Define, PublishCatalog, Start, Restart, SetMode, Change, Redefine, Stop, Interrupt),
-        *(TurnStart, TurnRenew, TurnEnd, SetOverride, Revert),
+        *(TurnStart, TurnRenew, TurnEnd, Report, SetOverride, Revert),
     )
 }

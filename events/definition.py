@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from .limits import check_finite
 from .model import NO_MODEL, Integer, Model, Transport
 from .value import EMPTY, Value, freeze, unset
 
@@ -28,6 +29,7 @@ class Failover(Value, frozen=True, kw_only=True):
 
 
 DEFAULT_FAILOVER = Failover()
+DEFAULT_IDLE = 3600.0  # for a keyed loop. Others rest only if their definition says so.
 
 
 class Mode(Value, frozen=True, kw_only=True):
@@ -55,8 +57,11 @@ class Definition(Value, frozen=True, kw_only=True):
     initial_mode: str = ""
     fallbacks: Mapping[str, tuple[str, ...]] = EMPTY  # by alias
     failover: Failover = DEFAULT_FAILOVER
+    idle: float | None = None  # seconds with no turn, after which a loop rests
+    start_offline: bool = False
 
     def __post_init__(self) -> None:
+        check_finite("idle", self.idle)
         freeze(self, "models", "tools", "transports", "modes", "fallbacks")
         unset(self, "failover", DEFAULT_FAILOVER)
 
@@ -81,6 +86,8 @@ class BoundDefinition(Value, frozen=True, kw_only=True):
     modes: tuple[BoundMode, ...]  # the base mode, named "", comes first
     fallbacks: Mapping[str, tuple[str, ...]] = EMPTY
     failover: Failover = DEFAULT_FAILOVER
+    idle: float | None = None
+    start_offline: bool = False
 
     def __post_init__(self) -> None:
         freeze(self, "models", "fallbacks")

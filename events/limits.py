@@ -20,6 +20,7 @@ WORD = 128  # an id, or a label's key or value
 USAGE = 60 * KIB  # so that a turn's end always fits a request
 BATCH = 64
 LABELS = 32
+REPORT = 128  # items
 FALLBACKS = 8  # of one model
 NESTING = 8  # of free-form JSON, such as a turn's usage
 DURATION = 100 * 365 * 86400  # seconds

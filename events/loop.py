@@ -67,6 +67,8 @@ class Basis(Setting, frozen=True, kw_only=True):
     labels: Mapping[str, str]
     modes: tuple[str, ...]
     pin: FromCatalog | None = None
+    keyed: bool = False
+    idle: float | None = None  # seconds with no turn, after which it rests
 
     def __post_init__(self) -> None:
         freeze(self, "overridden", "labels")
@@ -125,6 +127,7 @@ class NewerSetting(Setting, frozen=True, kw_only=True):
     definition: Revision | None = None
     labels: Mapping[str, str] | None = None
     modes: tuple[str, ...] | None = None
+    idle: float | None = None
     pin: FromCatalog | None = None
 
     def __post_init__(self) -> None:
@@ -162,6 +165,7 @@ class Handle(Value, frozen=True, kw_only=True):
     overrides: tuple[str, ...]
     updated_at: Instant
     updated_by: str
+    idle: float | None = None
     fallbacks: tuple[Selection, ...] = ()
 
     def __post_init__(self) -> None:

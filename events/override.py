@@ -11,6 +11,7 @@ from .value import EMPTY, Instant, Positive, Value, freeze
 # The actor of automatic overrides. No client can be it, for its colon.
 FAILOVER = "loopsteer:failover"
 
+ReturnStep = Literal["held", "one loop", "10%", "50%"]
 OverrideStatus = Literal["applying", "active", "reverting", "reverted", "expired"]
 
 
@@ -37,6 +38,22 @@ class Parts(Value, frozen=True, kw_only=True):
     effort: str | None = None
 
 
+class Evidence(Value, frozen=True, kw_only=True, omit_defaults=False):
+    """What caused an automatic override, and how far its model has come back since."""
+
+    requests: int
+    faults: int  # of the provider
+    kinds: Mapping[str, int]
+    loops: int
+    clients: int
+    window: float  # seconds
+    step: ReturnStep = "held"
+    relapses: int = 0
+
+    def __post_init__(self) -> None:
+        freeze(self, "kinds")
+
+
 class Terms(Value, frozen=True, kw_only=True):
     select: Select
     set: Parts
@@ -47,6 +64,8 @@ class Terms(Value, frozen=True, kw_only=True):
     expires_at: Instant | None = None
     interrupt: bool = False
     handover: bool = False
+    keeps_place: bool = False  # among the other overrides. Else new terms make it the newest.
+    evidence: Evidence | None = None
 
 
 class CarriedOverride(Value, frozen=True, kw_only=True):
@@ -87,7 +106,7 @@ class OverrideSet(Terms, frozen=True, kw_only=True):
 
 
 class OverrideSetV2(OverrideSet, frozen=True, kw_only=True):
-    """With a way to select loops or models that a reader of v1 would pass over."""
+    """With terms that a reader of v1 would pass over, and so move the wrong loops."""
 
 
 class OverrideReverted(Terms, frozen=True, kw_only=True):

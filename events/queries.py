@@ -1,11 +1,13 @@
 """The bodies of queries."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from .errors import ChangeError
 from .selector import requirements
 from .value import EMPTY, Count, Instant, Positive, Value
+
+LoopStatus = Literal["running", "resting", "stopping", "stopped", "all"]
 
 
 class Query(Value, frozen=True, kw_only=True):
@@ -33,7 +35,10 @@ class GetHandle(Query, frozen=True, kw_only=True):
 
 
 class ListLoops(Paged, frozen=True, kw_only=True):
-    """The Handles that match every filter given, by loop id. `model` is an alias or a name."""
+    """The Handles that match every filter given, by loop id. `model` is an alias or a name.
+
+    Loops that rest are left out, unless `status` is `resting` or `all`.
+    """
 
     what = "loops"
     named = False
@@ -43,6 +48,7 @@ class ListLoops(Paged, frozen=True, kw_only=True):
     definition: str | None = None
     mode: str | None = None
     model: str | None = None
+    status: LoopStatus | None = None
     after: str | None = None
 
     def __post_init__(self) -> None:
@@ -155,6 +161,15 @@ class ListOverrides(Paged, frozen=True, kw_only=True):
     after: str | None = None
 
 
+class ListModels(Paged, frozen=True, kw_only=True):
+    """The health of each definition's models."""
+
+    what = "models"
+    named = False
+
+    after: Count | None = None
+
+
 class GetStatus(Query, frozen=True, kw_only=True):
     """What each replica finds wrong. It is answered even when nothing else can be."""
 
@@ -167,6 +182,6 @@ QUERIES: dict[str, type[Query]] = {
     for query in (
         *(GetHandle, ListLoops, GetVersions, GetDefinition, GetCatalog, Resolve, ResolveTarget),
         *(GetHistory, GetJournal, GetTurnJournal, ListTurns, GetOverride, ListOverrides),
-        GetStatus,
+        *(ListModels, GetStatus),
     )
 }

@@ -8,6 +8,7 @@ import msgspec
 from .catalog import CatalogEntry, Runtime
 from .definition import BoundDefinition
 from .errors import Problem
+from .health import ModelReport
 from .loop import Handle
 from .override import LapsedTurn, LoopRefusal, Move, OverrideReport
 from .turn import TurnReport
@@ -107,6 +108,7 @@ class OpenTurns(Value, frozen=True, kw_only=True):
 class LoopsPage(Page, frozen=True, kw_only=True):
     handles: tuple[Handle, ...]
     open_turns: Mapping[str, OpenTurns]
+    resting: tuple[str, ...] = ()
     corrupt: tuple[LoopRefusal, ...]  # loops that cannot be listed
     next: str | None
 
@@ -119,6 +121,8 @@ class VersionsReply(Reply, frozen=True, kw_only=True):
     head: int = 0  # the journal's last position
     time: Instant | None = None
     up_since: Instant | None = None  # a client checks in with a later `complete_at`
+    # Where no run should fall back to: a definition, and a provider, a name and a base_url.
+    failing: tuple[tuple[str, tuple[str, str, str]], ...] = ()
 
 
 class JournalEntry(Value, frozen=True, kw_only=True):
@@ -140,6 +144,7 @@ class JournalPage(Page, frozen=True, kw_only=True):
     next: int | None
     head: int
     journal_id: str
+    # Only for turn records.
     time: Instant | None = None  # the service's, from before it read the head
     retention: float | None = None  # seconds for which records are kept, if not for good
 
@@ -149,6 +154,11 @@ class TurnsPage(Page, frozen=True, kw_only=True):
     # Only when the open turns are asked for: what may be running besides.
     lapsed: tuple[str, ...] = ()  # turns that lapsed unheard
     awaited: int = 0  # clients that have yet to check in after an outage
+    next: int | None
+
+
+class ModelsPage(Page, frozen=True, kw_only=True):
+    models: tuple[ModelReport, ...]
     next: int | None
 
 

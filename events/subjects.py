@@ -2,8 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
 
 from .errors import ChangeError, quoted
+from .record import Record
 
 DEFAULT_PREFIX = "loopsteer"
 
@@ -17,6 +20,13 @@ def check_name(name: str, field: str = "name") -> str:
         message = f"{quoted(name)} is no valid {field}: use 1 to 128 letters, digits, _ and -"
         raise ChangeError("bad_request", message, field=field)
     return name
+
+
+def loop_for(key: str) -> str:
+    """The id of the loop for any text, such as a conversation's. It does not give the text away."""
+    if not key or not isinstance(key, str):
+        raise ChangeError("bad_request", "a key is text that is not empty", field="key")
+    return f"k-{sha256(key.encode(errors='surrogatepass')).hexdigest()[:32]}"
 
 
 def check_actor(actor: str) -> str:
@@ -57,6 +67,11 @@ class Subjects:
         """Every replica answers here, to the others."""
         return f"{self.prefix}.replicas"
 
+    @property
+    def health(self) -> str:
+        """A replica passes the reports that it gets on to all."""
+        return f"{self.prefix}.health"
+
     def command(self, verb: str, name: str, actor: str) -> str:
         return f"{self.prefix}.cmd.{verb}.{check_name(name)}.{actor}"
 
@@ -74,8 +89,11 @@ class Subjects:
     def turns(self, loop: str = ">") -> str:
         return f"{self.prefix}.turns.{loop}"
 
-    def lease(self, id: str) -> str:
-        return self.turns(f"lease.{id}")
+    def of(self, record: Record[Any]) -> str:
+        """Where a record is stored."""
+        if record.kind == "turn":
+            return self.turns(record.subject)
+        return (self.turns if record.kind == "lease" else self.journal)(record.aggregate)
 
     def may_reply_to(self, subject: str) -> bool:
         """A reply outside an inbox could be stored as a record, or taken for a command."""

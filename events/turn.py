@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta
 
+from .loop import Revision, Selection
 from .value import Instant, Value, freeze
 
 # "withdrawn" closes a turn that was recorded but never ran.
@@ -27,6 +28,12 @@ class Failure(Value, frozen=True):
         return self.kind in PROVIDER_FAULTS
 
 
+class OfflineSetting(Selection, frozen=True, kw_only=True):
+    """What a turn ran on whose loop began offline, so that it pinned no version."""
+
+    definition: Revision
+
+
 class TurnState(Value, frozen=True, kw_only=True):
     turn: str
     version: int  # of the loop, as pinned
@@ -36,6 +43,7 @@ class TurnState(Value, frozen=True, kw_only=True):
     expires_at: Instant
     stale: bool
     trace_id: str | None = None
+    setting: OfflineSetting | None = None  # with version 0
     lease_id: str | None = None  # of its client's lease; without one, it has a lease of its own
     continues: str | None = None  # the turn whose run this one carries on
     fallback: str | None = None  # the alias that it ran on in place of the loop's model
@@ -46,7 +54,7 @@ class TurnStarted(TurnState, frozen=True, kw_only=True):
 
 
 class TurnStartedV2(TurnStarted, frozen=True, kw_only=True):
-    """With a `lease_id` or a `fallback`: a reader of v1 would get its end or its model wrong."""
+    """With a `lease_id`, a `fallback` or a `setting`, which a reader of v1 must not pass over."""
 
 
 class TurnRenewed(TurnState, frozen=True, kw_only=True):
@@ -68,6 +76,7 @@ class TurnOutcome(TurnState, frozen=True, kw_only=True):
 class TurnEnded(TurnOutcome, frozen=True, kw_only=True):
     outcome: Ending
     ended_at: Instant
+    reported: bool = False
 
 
 TurnEvent = TurnStarted | TurnRenewed | TurnEnded

@@ -1,10 +1,12 @@
 """Pure folds from records to views, and the proof that the records are whole."""
 
+from .checkpoint import Checkpoint, VerificationError
 from .explanation import Cause, Decision, Explanation
 from .export import replay
 from .handle import fold
 from .history import Difference, History, Step, differences
-from .verification import Checkpoint, VerificationError, Verifier
+from .turn_verification import TurnVerifier
+from .verification import Verifier
 
 __all__ = [
     "Cause",
@@ -14,6 +16,7 @@ __all__ = [
     "Explanation",
     "History",
     "Step",
+    "TurnVerifier",
     "VerificationError",
     "Verifier",
     "differences",

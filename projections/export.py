@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..events.record import Record
-from .verification import Checkpoint, VerificationError, Verifier
+from .checkpoint import Checkpoint, VerificationError
+from .verification import Verifier
 
 
 def export_lines(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:

@@ -20,7 +20,7 @@ def fold(handle: Handle | None, record: Record[LoopEvent | NewerSetting]) -> Han
     if isinstance(event, NewerSetting):
         kept = (
             part
-            for part in ("status", "definition", "labels", "modes")
+            for part in ("status", "definition", "labels", "modes", "idle")
             if getattr(event, part) is None
         )
         fixed: Any = replace(event, **{part: getattr(handle, part, None) for part in kept})
@@ -55,5 +55,6 @@ def _handle(
         overrides=tuple([override.name for override in event.overrides]),
         updated_at=record.time,
         updated_by=record.actor,
+        idle=fixed.idle,
         fallbacks=event.fallbacks,
     )

@@ -2,41 +2,26 @@
 
 import re
 from hashlib import sha256
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from msgspec import Meta
-
-from ..events.errors import LoopsteerError
-from ..events.record import Record, UnreadableRecord, decode_record, digest
-from ..events.value import Count, Instant, Value, now
+from ..events.record import TURN_KINDS, Record, UnreadableRecord, decode_record, digest
+from ..events.value import now
 from .chain import break_in_chain
+from .checkpoint import Checkpoint, corrupt
+
+Pins = dict[tuple[str, int, str], str]  # a loop, a version and a hash; and a turn that names them
 
 _ID = re.compile(rb'"id":"([a-z]+\.[A-Za-z0-9_-]+)\.')
-
-
-class Checkpoint(Value, frozen=True, kw_only=True):
-    """`digest` is the SHA-256 of the first `records` records, each followed by a line feed."""
-
-    format: Literal["loopsteer.checkpoint.v1"]
-    records: Count
-    digest: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
-    taken_at: Instant
-
-
-class VerificationError(LoopsteerError):
-    """`position` is the place of the first fault, and `field` its aggregate, if known."""
-
-
-def _corrupt(
-    message: str, place: int | None = None, aggregate: str | None = None
-) -> VerificationError:
-    return VerificationError("journal_corrupt", message, position=place, field=aggregate)
 
 
 class Verifier:
     """Takes a journal's records in order. It holds one hash for each aggregate, and no records."""
 
-    def __init__(self, checkpoint: Checkpoint | None = None, unit: str = "position") -> None:
+    def __init__(
+        self, checkpoint: Checkpoint | None = None, unit: str = "position", pins: Pins | None = None
+    ) -> None:
+        """`pins` are the records that turns name. Each is crossed off as it is found."""
+        self._pins = pins
         self.records = 0
         self.checkpoint = checkpoint
         self._unit = unit
@@ -57,18 +42,20 @@ class Verifier:
                 aggregate = named[1].decode()
             of = f" ({aggregate})" if aggregate else ""
             message = f"{where}{of} is cut off, or is no loopsteer record in UTF-8: {error}"
-            raise _corrupt(message, place, aggregate) from None
-        if record.kind == "turn":
+            raise corrupt(message, place, aggregate) from None
+        if record.kind in TURN_KINDS:
             message = (
-                f"{where} is a turn record; those have no chain, and are not part of the journal"
+                f"{where} is a turn record; give the journal's export, and the turns' with --turns"
             )
-            raise _corrupt(message, place)
+            raise corrupt(message, place)
         aggregate = aggregate or record.aggregate
         version, previous, previous_place = self._last.get(aggregate, (0, None, 0))
         if why := break_in_chain(record, aggregate, version, previous):
             before = f" (version {version} is at {self._unit} {previous_place})" if version else ""
-            raise _corrupt(f"{where}, {aggregate}: {why}{before}", place, aggregate)
-        self._last[aggregate] = record.version, digest(stored), place
+            raise corrupt(f"{where}, {aggregate}: {why}{before}", place, aggregate)
+        self._last[aggregate] = record.version, (hashed := digest(stored)), place
+        if self._pins and record.kind == "loop":
+            self._pins.pop((record.subject, record.version, hashed), None)
         self._running.update(stored + b"\n")
         self.records += 1
         checkpoint = self.checkpoint
@@ -79,10 +66,19 @@ class Verifier:
     def finish(self) -> Checkpoint:
         """Checks that the checkpoint was reached, and returns one for all that was added."""
         if self.checkpoint and self.records < self.checkpoint.records:
-            raise _corrupt(
+            raise corrupt(
                 f"there are {self.records:,} records, but the checkpoint covers "
                 f"{self.checkpoint.records:,}: the end was cut, or records were removed"
             )
+        for (loop, version, _), where in (self._pins or {}).items():
+            held = self._last.get(f"loop.{loop}", (0,))[0]
+            why = (
+                "with another hash than the journal's record has"
+                if 0 < version <= held
+                else "which the journal lacks. If that was exported before the turns, "
+                "export it again"
+            )
+            raise corrupt(f"{where} pins version {version} of {loop}, {why}", None, f"loop.{loop}")
         return Checkpoint(
             format="loopsteer.checkpoint.v1",
             records=self.records,
@@ -92,7 +88,7 @@ class Verifier:
 
     def _compare(self, checkpoint: Checkpoint, where: str) -> None:
         if checkpoint.digest != self._running.hexdigest():
-            raise _corrupt(
+            raise corrupt(
                 f"the {self.records:,} records up to {where} are not the ones in the "
                 "checkpoint. Their "
                 "chains hold, so an aggregate's last record was changed, or an aggregate was "

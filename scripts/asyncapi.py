@@ -15,6 +15,8 @@ REPLIES: dict[type, type] = {
     commands.PublishCatalog: replies.CatalogDone,
     commands.TurnRenew: replies.TurnRenewal,
     commands.TurnEnd: replies.Done,
+    commands.Report: replies.Done,
+    queries.ListModels: replies.ModelsPage,
     commands.SetOverride: replies.OverrideDone,
     commands.Revert: replies.OverrideDone,
     queries.GetHandle: replies.HandleReply,

@@ -15,11 +15,13 @@ from .api.condition import Condition
 from .api.health import serving_health
 from .api.intake import BUDGET, Intake
 from .api.roster import Roster
+from .background.failover import Failover
 from .background.lease_keeper import LeaseKeeper
 from .background.sweeper import Sweeper
 from .background.timers import Timers
 from .commands.fleet import FleetCommands
 from .commands.loops import LoopCommand, LoopCommands
+from .commands.reports import Reports
 from .commands.turns import TurnCommands
 from .jetstream.clock import now, skew
 from .jetstream.setup import CannotServe, prepare, server_fault
@@ -27,10 +29,12 @@ from .jetstream.storage import Storage
 from .jetstream.stream import Stream
 from .queries.records import RecordQueries
 from .queries.views import ViewQueries
+from .state.health_view import HealthView
 from .state.journal_view import JournalView
 from .state.override_progress import OverrideProgress
 from .state.turns_view import TurnsView
 from .telemetry.metrics import Metrics
+from .telemetry.model_metrics import ModelMetrics
 from .writing.follow_ups import FollowUps
 from .writing.turn_writer import TurnWriter
 from .writing.writer import Writer
@@ -59,18 +63,23 @@ class Replica:
             turns_stream, subjects, Storage(journal_stream, turns_stream)
         )
         self._journal = journal = JournalView(journal_stream, subjects, turns.book.pins)
-        self.condition = Condition(link, journal, turns)
+        health = HealthView(journal, turns)
+        self.condition = Condition(link, journal, turns, health)
         self._roster = Roster(link, subjects, self.condition)
-        writer, follow_ups = Writer(journal, self.metrics), FollowUps(journal, turns)
+        writer = Writer(journal, self.metrics)
+        follow_ups = FollowUps(journal, turns, writer)
+        self._failover, self._reports = Failover(health, writer), Reports(link, subjects, health)
+        self.metrics.registry.register(ModelMetrics(health.totals))
         progress = OverrideProgress(journal, turns)
         self._sweeper = Sweeper(journal, turns, progress, writer, follow_ups)
         self._timers = Timers(journal, turns, writer, follow_ups)
         turn_writer = TurnWriter(turns, subjects)
         self._leases = LeaseKeeper(journal, turns, turn_writer)
         on_loops = LoopCommands(journal, turns, writer, follow_ups)
-        on_turns = TurnCommands(journal, turns, writer, follow_ups, turn_writer)
+        on_turns = TurnCommands(journal, turns, follow_ups, turn_writer)
         on_fleet = FleetCommands(journal, writer, progress)
-        views, records = ViewQueries(journal, turns, progress), RecordQueries(journal, turns)
+        views = ViewQueries(journal, turns, progress, follow_ups, health)
+        records = RecordQueries(journal, turns)
         self._intake = Intake(
             link,
             subjects,
@@ -86,6 +95,7 @@ class Replica:
                 commands.TurnStart: on_turns.start,
                 commands.TurnRenew: on_turns.renew,
                 commands.TurnEnd: on_turns.end,
+                commands.Report: self._reports.report,
             },
             queries={
                 queries.GetHandle: views.handle,
@@ -98,6 +108,7 @@ class Replica:
                 queries.ListTurns: views.list_turns,
                 queries.GetOverride: views.override,
                 queries.ListOverrides: views.overrides,
+                queries.ListModels: views.models,
                 queries.GetHistory: records.history,
                 queries.GetJournal: records.all_records,
                 queries.GetTurnJournal: records.turn_records,
@@ -137,6 +148,7 @@ class Replica:
             await tail.caught_up()
         await self._turns.storage.measure()
         self._turns.book.forget(now())
+        await self._reports.listen()
         await self._broker.take_requests()
         with suppress(TimeoutError):
             await self._link.nats.flush()
@@ -147,6 +159,7 @@ class Replica:
             self._sweeper.run(),
             self._timers.run(),
             self._leases.run(),
+            self._failover.run(),
             self._roster.keep_uptime(),
             self._turns.storage.run(),
         )

@@ -16,6 +16,7 @@ from nats.aio.msg import Msg
 from ..events.errors import ChangeError, Unavailable
 from .endpoint import Endpoint
 from .nats_internals import NatsClient, enable_websockets
+from .retry import retry
 
 _LOG = logging.getLogger("loopsteer")
 _SILENT = logging.Logger("loopsteer", logging.CRITICAL)
@@ -70,18 +71,35 @@ class Link:
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, endpoint: Endpoint, name: str = "loopsteer", *, quiet: bool = False
+        cls,
+        endpoint: Endpoint,
+        name: str = "loopsteer",
+        *,
+        quiet: bool = False,
+        patient: bool = False,
     ) -> AsyncIterator[Self]:
         """Replies come under the NATS user's name or, where there is none, under `name`.
 
-        A second connection is `quiet`, since the first logs each outage.
+        A second connection is `quiet`, since the first logs each outage. If NATS is not there, a
+        `patient` one goes on trying in the background.
         """
         identity = endpoint.login or name
         link = cls(endpoint, identity, quiet)
+        trying = None
         try:
-            await link._connect(identity)
+            try:
+                await link._connect(identity)
+            except Unavailable as error:
+                if not patient:
+                    raise
+                link.log.warning("going on without NATS: %s", error)
+                trying = asyncio.create_task(link._keep_trying(identity))
             yield link
         finally:
+            if trying:
+                link._leaving = "closed"
+                trying.cancel()
+                await asyncio.wait([trying])
             await link._close()
 
     def new_inbox(self) -> str:
@@ -158,6 +176,21 @@ class Link:
             with suppress(OSError, RuntimeError):  # writing the last bytes to a dead socket
                 await self.nats.close()
         self.closed.set()
+
+    async def _keep_trying(self, identity: str) -> None:
+        async def attempt() -> None:
+            if self._leaving:  # nats-py can swallow a cancellation
+                raise asyncio.CancelledError
+            self.nats = NatsClient()
+            await self._connect(identity)
+
+        try:
+            await retry(attempt, Unavailable)
+        except ChangeError as refusal:
+            self.log.error("%s", refusal)
+            self.closed.set()
+        else:
+            self.log.warning("connected to the NATS node %s", self._node)
 
     async def _connect(self, identity: str) -> None:
         options = self.endpoint.connect_options()

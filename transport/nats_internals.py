@@ -1,4 +1,4 @@
-"""Every reach into nats-py's private parts. Each mends a fault that would cost us a message."""
+"""Every reach into nats-py's private parts. Most mend a fault that would cost us a message."""
 
 import asyncio
 import re
@@ -9,6 +9,8 @@ from nats.aio import transport
 from nats.aio.client import PING_PROTO, Client
 from nats.aio.msg import Msg
 from nats.protocol import parser
+
+_HEADER = re.compile(r"(?:^|\r\n)[ \t]*([!-9;-~]+)[ \t]*:([^\r]*)")
 
 
 def enable_websockets() -> None:
@@ -50,6 +52,13 @@ class NatsClient(Client):
             return await super()._process_headers(headers) if headers else None
         except (IndexError, UnicodeDecodeError):
             return None
+
+    @staticmethod
+    def _parse_header_lines(raw: bytes) -> dict[str, str]:
+        # nats-py looks at each letter by itself, which is most of what an event costs a client.
+        return {
+            name: value.strip() for name, value in _HEADER.findall(raw.decode(errors="replace"))
+        }
 
     async def _send_ping(self, future: asyncio.Future[Any] | None = None) -> None:
         # nats-py lets a ping overtake buffered commands, so that `flush` and `drain` return

@@ -12,8 +12,8 @@ from ...events.replies import Finding, StatusReply
 from ...projections import VerificationError, Verifier
 from ...transport.link import Link
 from ..invocation import FAILED, Invocation
+from ..proving import verify_live
 from ..render.output import counted, print_json, say, table
-from .audit import verify_live
 
 # Seconds. People run it when things are broken, so no check may wait an outage out.
 _SERVICE_WAIT, _CHAINS_WAIT = 4.0, 6.0

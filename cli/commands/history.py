@@ -5,15 +5,18 @@ from typing import Annotated
 import msgspec
 import typer
 
+from ...client import Steer
 from ...events.errors import ChangeError, listed, quoted
 from ...events.record import TYPES
 from ...events.replies import HandleReply
+from ...events.turn import TurnReport
 from ...projections import History
 from ..arguments import At, Loop, instant_of, moment_of
 from ..invocation import Invocation, WrongUsage
-from ..render.history import print_explanation, print_steps, print_turns
+from ..render.history import print_explanation, print_offline_turn, print_steps, print_turns
 from ..render.output import print_json, say, when
 
+_RUN_SHOWN = 100  # turns
 _ACTIONS = [name.split(".")[2] for name in TYPES.values() if name.startswith("loopsteer.loop.")]
 
 
@@ -78,13 +81,21 @@ async def explain(
             if report is None:
                 message = f"{loop} has no turn {quoted(turn)}; `loopsteer turns {loop}` lists them"
                 raise ChangeError("unknown_turn", message, field="turn")
+        run = await _run_of(steer, loop, report) if report else []
+        if report and report.setting:
+            definition = report.setting.definition
+            bound = (await steer.definition(definition.name, definition.revision)).definition
+            print_offline_turn(cli.json, loop, report, bound, run)
+            return
         then = report or (await steer.query(query, HandleReply, loop)).handle
         explanation = await steer.explain(loop, at_version=then.version)
     handle = explanation.handle
     if cli.json:
-        print_json({"ok": True, "handle": handle, "turn": report, "causes": explanation.causes})
+        print_json(
+            {"ok": True, "handle": handle, "turn": report, "run": run, "causes": explanation.causes}
+        )
         return
-    print_explanation(explanation, report, query.at_time)
+    print_explanation(explanation, report, run, query.at_time)
 
 
 async def turns(
@@ -100,6 +111,16 @@ async def turns(
         print_json({"ok": True, "turns": reports})
         return
     print_turns(reports)
+
+
+async def _run_of(steer: Steer, loop: str, turn: TurnReport) -> list[TurnReport]:
+    """The turns that led up to it, and the turn itself, in order."""
+    run = {turn.turn: turn}
+    while turn.continues and turn.continues not in run and len(run) < _RUN_SHOWN:
+        if (earlier := await anext(steer.turns(loop, turn=turn.continues), None)) is None:
+            break
+        run[earlier.turn] = turn = earlier
+    return [*reversed(run.values())]
 
 
 def _action(name: str) -> str:

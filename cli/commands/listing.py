@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ...client import Steer, Unavailable
-from ...events.queries import ListLoops
+from ...events.queries import ListLoops, LoopStatus
 from ...events.replies import LoopsPage
 from ..arguments import BaseMode, OfDefinition, Selector, mode_of, selector_of
 from ..invocation import FAILED, Invocation, tell_of_outages
@@ -24,6 +24,9 @@ async def ls(
     model: Annotated[
         str | None, typer.Option(help="Only loops on this alias or model name.")
     ] = None,
+    status: Annotated[
+        LoopStatus | None, typer.Option(help="Only these. By default, all but those that rest.")
+    ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Keep the list current.")] = False,
 ) -> None:
     """List loops: what each should run on, and whether its open turns do."""
@@ -32,6 +35,7 @@ async def ls(
         definition=definition,
         mode=mode_of(mode, base_mode),
         model=model,
+        status=status,
     )
     async with cli.connect() as steer:
         listing = await _listing(steer, query)
@@ -47,6 +51,7 @@ async def _listing(steer: Steer, query: ListLoops) -> LoopsPage:
     return LoopsPage(
         handles=tuple(handle for page in pages for handle in page.handles),
         open_turns={loop: turns for page in pages for loop, turns in page.open_turns.items()},
+        resting=tuple(loop for page in pages for loop in page.resting),
         corrupt=tuple(loop for page in pages for loop in page.corrupt),
         next=None,
     )

@@ -40,7 +40,7 @@ async def loops_behind(steer: Steer, latest: Mapping[Document, int]) -> list[Beh
 
     return [
         Behind(handle.id, revision)
-        async for page in steer.loop_pages(ListLoops())
+        async for page in steer.loop_pages(ListLoops(status="all"))
         for handle in page.handles
         if handle.status == "running" and (revision := due(handle))
     ]

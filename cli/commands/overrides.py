@@ -60,11 +60,16 @@ async def override(
     force: arguments.Force = False,
     command_id: arguments.CommandId = None,
 ) -> None:
-    """Lay a mode, model or effort over many loops, until it is reverted or expires."""
-    if not (all or label or definition):
-        raise WrongUsage("say which loops: -l key=value, --definition, or --all")
+    """Lay a mode, model or effort over many loops, until it is reverted or expires.
+
+    With nothing but --percent or --for, change only that in an active override.
+    """
     mode = mode_of(mode, base_mode)
-    if mode is None and model is None and effort is None:
+    selects, sets = all or label or definition, (mode, model, effort) != (None,) * 3
+    amends = not (selects or sets) and (percent is not None or duration is not None)
+    if not (selects or amends):
+        raise WrongUsage("say which loops: -l key=value, --definition, or --all")
+    if not (sets or amends):
         raise WrongUsage("give --mode, --model or --effort")
     seconds, selector = wait_of(wait), selector_of(label)
     expires_in = None if duration is None else seconds_of(duration)

@@ -1,6 +1,7 @@
 """The commands that run the service."""
 
 import asyncio
+import gc
 import logging
 import os
 import shlex
@@ -103,6 +104,7 @@ async def serve(
         if turn_retention != "forever" and retention < limits.LEASE:
             raise WrongUsage("--turn-retention is at least 1h, the longest lease, or forever")
     log_as_json(logging.INFO)
+    gc.set_threshold(50_000, 20, 100)  # a large fleet is many objects, and few cycles
     settings = Settings(
         endpoint=cli.endpoint,
         subjects=cli.subjects,

@@ -4,21 +4,32 @@ from collections import Counter
 from typing import Annotated
 
 import typer
+from msgspec.structs import asdict, replace
 
 from ...client import Handle, Steer
 from ...events.replies import HandleReply
-from ...events.subjects import check_name
+from ...events.subjects import check_name, loop_for
 from ...events.value import now
 from ...projections.history import flattened
 from .. import arguments
 from ..arguments import moment_of
-from ..invocation import Invocation, tell_of_outages
+from ..invocation import Invocation, WrongUsage, tell_of_outages
 from ..render.loops import print_entry, print_loop
 from ..render.output import print_json, say, table, when
 
 
-async def show(cli: Invocation, loop: arguments.Loop, at: arguments.At = None) -> None:
+async def show(
+    cli: Invocation,
+    loop: Annotated[str | None, typer.Argument(help="The loop's id.", show_default=False)] = None,
+    key: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The key that it was started with.")
+    ] = None,
+    at: arguments.At = None,
+) -> None:
     """Show what a loop should run on, and what its open turns do run on."""
+    if (loop is None) == (key is None):
+        raise WrongUsage("give a loop's id or its --key")
+    loop = loop or loop_for(key or "")
     query = moment_of(at)
     if (moment := query.at_time) and not cli.json:
         here = moment.astimezone().isoformat(" ", "seconds")
@@ -86,5 +97,12 @@ async def resolve(
 
 
 async def _running(steer: Steer, loop: str) -> list[tuple[int, Handle]]:
-    versions = Counter([turn.version async for turn in steer.turns(loop, open=True)])
-    return [(versions[v], await steer.handle(loop, at_version=v)) for v in sorted(versions)]
+    turns = [turn async for turn in steer.turns(loop, open=True)]
+    pinned = {v: await steer.handle(loop, at_version=v or 1) for v in {t.version for t in turns}}
+    running = Counter(
+        replace(pinned[0], version=0, **asdict(turn.setting))
+        if turn.setting
+        else pinned[turn.version].on_fallback(turn.fallback)
+        for turn in sorted(turns, key=lambda turn: turn.version)
+    )
+    return [(count, handle) for handle, count in running.items()]

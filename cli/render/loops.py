@@ -37,7 +37,8 @@ _REMARKS = {
 def _running_text(count: int, pinned: Handle, wanted: Handle) -> str:
     turns = f"{counted(count, 'turn')} on version {pinned.version}"
     if pinned.version >= wanted.version:
-        return f"{turns}, as wanted"
+        fell_back = f"on the fallback {model_text(pinned)}"
+        return f"{turns}, {'as wanted' if pinned.runs_like(wanted) else fell_back}"
     return f"{turns}, not yet adopted: {_setting_text(pinned)}"
 
 
@@ -108,16 +109,17 @@ def print_listing(as_json: bool, listing: LoopsPage, *, redraw: bool) -> None:
             from rich.console import Console
 
             Console().clear()
+        resting = {*listing.resting}
         print_table(
             _COLUMNS,
-            (_row(handle, listing.open_turns.get(handle.id)) for handle in listing.handles),
+            (_row(h, listing.open_turns.get(h.id), h.id in resting) for h in listing.handles),
         )
     for loop in listing.corrupt:
         warn(f"{loop.message} [{loop.kind}]")
 
 
-def _row(handle: Handle, turns: OpenTurns | None) -> Sequence[object]:
-    running = "idle" if turns is None else counted(turns.count, "turn")
+def _row(handle: Handle, turns: OpenTurns | None, rests: bool) -> Sequence[object]:
+    running = "resting" if rests else "idle" if turns is None else counted(turns.count, "turn")
     if turns and turns.oldest_version < handle.version:
         running += f", still on v{turns.oldest_version}"
     return (

@@ -10,11 +10,23 @@ from ...events.record import encode
 from ...events.turn import TurnEnded, TurnState
 from ...projections import History
 from ...projections.history import model_text
+from .models import failure_text
 from .output import arrow, safe, when
 
 _SHARED = ("position", "time", "kind", "name", "version", "type", "actor", "reason", "command_id")
 CHANGE_COLUMNS = (*_SHARED, "status", "mode", "model", "effort", "changes")
-TURN_COLUMNS = (*_SHARED, "turn", "stale", "outcome", "served_model", "usage")
+TURN_COLUMNS = (
+    *_SHARED,
+    "turn",
+    "stale",
+    "outcome",
+    "served_model",
+    "usage",
+    "continues",
+    "fallback",
+    "failure",
+    "model",
+)
 
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
 _NOT_TEXT = re.compile(
@@ -47,6 +59,9 @@ class Sheet:
                     event.served_model or "",
                     encode(event.usage or {}).decode(),
                 )
+            details += event.continues or "", event.fallback or "", "", ""
+            if isinstance(event, TurnEnded) and event.failure:
+                details[-2:] = failure_text(event.failure), event.model or ""
         texts = record.action, record.actor, record.reason or "", record.commandid, *details
         return (
             *(entry.position, when(record.time, "microseconds"), record.kind),

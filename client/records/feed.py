@@ -1,5 +1,6 @@
 """One loop as a client holds it."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +32,9 @@ class Feed:
         self._shared: Freshness | None = None
         self.listeners: set[Listener] = set()
         self.lost = False  # whether the journal lacks what we hold
+        self.used_at = asked_at
+        self.starting: asyncio.Task[None] | None = None  # while it has only begun offline
+        self.on_change: Callable[[Feed], None] | None = None
         self.on_loss: set[Callable[[], None]] = set()
 
     @property
@@ -48,6 +52,13 @@ class Feed:
     def learn(self, handle: Handle) -> None:
         if handle.version > self.handle.version and not self.lost:
             self.handle = handle
+            if self.on_change:
+                self.on_change(self)
+
+    def become(self, handle: Handle, record_hash: str) -> None:
+        """A loop that began offline takes what the journal has for it."""
+        self.folded, self.digest, self.starting = handle, record_hash, None
+        self.learn(handle)
 
     def confirm(self, handle: Handle, asked_at: float) -> None:
         """Takes in a Handle that the service gave as the latest."""

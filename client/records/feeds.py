@@ -20,6 +20,7 @@ from ...events.queries import GetDefinition, GetHandle, GetVersions
 from ...events.record import UnreadableRecord, decode_record
 from ...events.replies import DefinitionReply, HandleReply, VersionsReply
 from ...events.subjects import check_name
+from ..cache import Cache
 from ..caller import Caller
 from .cursor import Cursor
 from .feed import Feed, Freshness, contradicts
@@ -45,9 +46,11 @@ class _Held(NamedTuple):
 class Feeds:
     """A feed lives for as long as something holds it."""
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, cache: Cache | None) -> None:
         self.on_status: list[Callable[[VersionsReply], None]] = []
         self._caller = caller
+        self._cache = cache
+        self._unsubscribed: set[str] = set()  # loops that we took on with no connection
         self._feeds: WeakValueDictionary[str, Feed] = WeakValueDictionary()
         self._subscriptions: dict[str, Subscription] = {}
         self._subscribing = asyncio.Lock()
@@ -56,6 +59,7 @@ class Feeds:
         self._opening: Counter[str] = Counter()
         self._behind = asyncio.Event()
         self._cursor = Cursor()
+        self._overridden = False
         self._freshness = Freshness()
         self._doubted: set[str] = set()  # loops for which the cursor proves nothing
 
@@ -77,8 +81,32 @@ class Feeds:
         if feed is None or feed.lost:
             feed = self._feeds[loop] = Feed(reply.handle, reply.record_hash, asked_at)
             self._doubted.add(loop)
+        elif feed.starting:
+            feed.become(reply.handle, reply.record_hash)
+            self._doubted.add(loop)
         feed.confirm(reply.handle, asked_at)
         return feed
+
+    def get(self, loop: str) -> Feed | None:
+        return self._feeds.get(loop)
+
+    def resume(self, feed: Feed, revision: Revision, definition: BoundDefinition) -> Feed:
+        """Takes on a feed that the service has not given. It is checked once that can be done."""
+        loop = feed.handle.id
+        self._definitions.setdefault(revision, definition)
+        self._unsubscribed.add(loop)
+        self._doubted.add(loop)
+        return self._feeds.setdefault(loop, feed)
+
+    def known_definition(self, revision: Revision) -> BoundDefinition | None:
+        return self._definitions.get(revision)
+
+    def latest_definition(
+        self, name: str, revision: int | None
+    ) -> tuple[Revision, BoundDefinition] | None:
+        known = [r for r in self._definitions if r.name == name and revision in (None, r.revision)]
+        latest = max(known, key=lambda r: r.revision, default=None)
+        return (latest, self._definitions[latest]) if latest else None
 
     def lose(self, feed: Feed) -> None:
         if not feed.lost:
@@ -91,6 +119,8 @@ class Feeds:
             query = GetDefinition(revision=revision.revision)
             reply = await self._caller.query(query, DefinitionReply, revision.name)
             self._definitions[revision] = reply.definition
+            if self._cache:
+                self._cache.save_definition(revision, reply.definition)
         return self._definitions[revision]
 
     async def run(self) -> None:
@@ -100,6 +130,8 @@ class Feeds:
                 async with asyncio.timeout(HEAD_CHECK):
                     await self._behind.wait()
             self._behind.clear()
+            while self._unsubscribed and self._caller.link.nats.is_connected:
+                await self._subscribe(self._unsubscribed.pop())
             held = self._feeds or self._opening
             await self._unsubscribe(
                 {
@@ -111,7 +143,7 @@ class Feeds:
             with suppress(LoopsteerError):
                 if _ALL in self._subscriptions:
                     await self._check_many()
-                elif self._journal_id:
+                elif self._journal_id or self._feeds:
                     self._doubted.clear()
                     await self._check([*self._feeds])
 
@@ -125,6 +157,11 @@ class Feeds:
             self._cursor.restart(status.head, where)
         else:
             self._freshness.confirmed_at = max(self._freshness.confirmed_at, confirmed_at)
+        if self._overridden:  # the sweep passes a resting loop by, until someone asks for it
+            self._overridden = False
+            for loop, feed in [*self._feeds.items()]:
+                if feed.handle.idle:
+                    self._doubt(loop, feed)
         self._doubted = {loop for loop in self._doubted if loop in self._feeds}
         loops = [*self._doubted]
         for start in range(0, len(loops), _CHECKED_AT_ONCE):
@@ -144,6 +181,9 @@ class Feeds:
     async def _subscribe(self, loop: str) -> None:
         async with self._subscribing:
             if loop in self._subscriptions or _ALL in self._subscriptions:
+                return
+            if not self._caller.link.nats.is_connected:
+                self._unsubscribed.add(loop)
                 return
             replaced = (
                 {*self._subscriptions} if len(self._subscriptions) >= _SUBSCRIPTIONS else set()
@@ -168,7 +208,11 @@ class Feeds:
 
     async def _check(self, loops: list[str]) -> VersionsReply:
         asked_at, feeds = monotonic(), filter(None, map(self._feeds.get, loops))
-        held = {f.handle.id: _Held(f, f.handle.version, f.folded.version, f.digest) for f in feeds}
+        held = {
+            f.handle.id: _Held(f, f.handle.version, f.folded.version, f.digest)
+            for f in feeds
+            if not f.starting
+        }
         reply = await self._caller.query(GetVersions(loops=tuple(held)), VersionsReply)
         self._note_journal(reply.journal_id)
         for listener in self.on_status:
@@ -206,11 +250,15 @@ class Feeds:
             return None
         self._cursor.saw(position)
         kind, _, loop = event.subject.split(".", 2)[2].partition(".")
+        if kind == "override":
+            self._overridden = True
         if kind != "loop":
             return None
         if (feed := self._feeds.get(loop)) is None:
             if loop in self._opening:
                 self._behind.set()  # it may be newer than the Handle that `open` is waiting for
+            return None
+        if feed.starting:
             return None
         try:
             record = decode_record(event.data)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from datetime import timedelta
 from time import monotonic
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,11 +17,13 @@ from ...events.turn import Ending
 from ...events.turn_ids import new_turn_id
 from ...events.value import now
 from ...transport.retry import retry
+from ..cache import Cache
 from ..caller import UNANSWERED, Caller
 from ..records.feed import Feed, contradicts
 from ..records.feeds import Feeds
 from .lease import Lease
 from .outbox import CAPACITY, Outbox
+from .reporter import Reporter
 from .turn import Turn
 
 _START_WAIT = 6.0  # longer than the service takes to give up
@@ -36,14 +39,16 @@ class TurnKeeper:
         feeds: Feeds,
         max_stale: float,
         connect_again: Callable[[], AbstractAsyncContextManager[Caller]],
+        cache: Cache | None,
     ) -> None:
-        self.outbox = Outbox(caller)
+        self.outbox = Outbox(caller, cache)
+        self.reporter = Reporter(caller)
         self.lease = Lease(caller, self.outbox, connect_again)
         self.feeds = feeds
         self.max_stale = max_stale
         self._caller = caller
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
-        feeds.on_status.append(self.lease.heard)
+        feeds.on_status += self.lease.heard, self.reporter.heard
 
     async def begin(
         self, feed: Feed, wanted: TurnStart, max_stale: float, after: Turn | None = None
@@ -53,6 +58,9 @@ class TurnKeeper:
             message = f"{CAPACITY:,} turns are waiting to be recorded, so no more can start"
             raise Unavailable("unavailable", message)
         self.lease.hold(feed.handle.id, wanted.lease)
+        feed.used_at = monotonic()
+        if feed.starting and self._caller.reachable:
+            await asyncio.wait([feed.starting], timeout=_START_WAIT_IN_OUTAGE)
         start, handle = await self._start(feed, wanted) or _stale(feed, wanted, max_stale)
         start = replace(start, lease_id=self.lease.id)
         try:
@@ -69,11 +77,15 @@ class TurnKeeper:
         return self.outbox.send(turn.handle.id, turn.ending(outcome))
 
     async def close(self, timeout: float) -> None:
+        if self.outbox.flowing:
+            await self.reporter.send()
         await self.outbox.close(timeout)
         await self.lease.release()
 
     async def _start(self, feed: Feed, wanted: TurnStart) -> tuple[TurnStart, Handle] | None:
         """None if the turn must go stale."""
+        if feed.starting:
+            return None
         caller = self._caller
         began, grace_until = monotonic(), None if caller.reachable else 0.0
         asked_at, second_chance = began, True
@@ -144,5 +156,8 @@ def _stale(feed: Feed, wanted: TurnStart, max_stale: float) -> tuple[TurnStart, 
             f"past max_stale ({max_stale:g} s)",
         )
     handle.on_fallback(wanted.fallback)
-    stale = Stale(version=handle.version, started_at=now())
+    offline: dict[str, Any] = (
+        {} if handle.version else {"definition": handle.definition, "mode": handle.mode}
+    )
+    stale = Stale(version=handle.version, started_at=now(), **offline)
     return replace(wanted, turn=new_turn_id(), stale=stale), handle

@@ -123,7 +123,7 @@ class Lease:
                 self._register(held)
 
     def _register(self, held: _Held) -> None:
-        stale = Stale(version=held.turn.version, started_at=held.began)
+        stale = held.start.stale or Stale(version=held.turn.version, started_at=held.began)
         start = replace(held.start, stale=stale, deadline=None, if_version=None)
 
         def recorded(_: object) -> None:

@@ -5,10 +5,11 @@ import logging
 from functools import partial
 from typing import NamedTuple
 
-from ...events.commands import TurnCommand, TurnStart
+from ...events.commands import Command, TurnCommand, TurnStart
 from ...events.errors import LoopsteerError
 from ...events.replies import Reply
 from ...transport.retry import retry
+from ..cache import Cache
 from ..caller import UNANSWERED, Caller
 
 log = logging.getLogger("loopsteer")
@@ -24,13 +25,16 @@ class UnrecordedTurn(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, cache: Cache | None) -> None:
         self.unrecorded: list[UnrecordedTurn] = []
         self.starts_waiting = 0
         self._caller = caller
         self._sending: dict[UnrecordedTurn, asyncio.Task[None]] = {}
         self._slots = asyncio.Semaphore(_AT_ONCE)
         self._store_is_full = False
+        self._cache = cache
+        for id, loop, command in cache.undelivered() if cache else ():
+            self._send(loop, command, id)
 
     @property
     def full(self) -> bool:
@@ -48,28 +52,40 @@ class Outbox:
             log.warning("turns are stale, and wait here to be recorded: %s", refusal)
         self._store_is_full = True
 
-    def send(self, loop: str, command: TurnCommand) -> asyncio.Task[None]:
-        """Delivers it after the same turn's earlier commands, for as long as that takes."""
-        key = UnrecordedTurn(loop, command.turn)
-        task = asyncio.create_task(self._deliver(key, command, self._sending.get(key)))
+    def send(self, loop: str, command: Command) -> asyncio.Task[None]:
+        """It goes after its turn's earlier commands and its loop's start, and is never given up."""
+        return self._send(loop, command, self._cache.keep(loop, command) if self._cache else None)
+
+    def _send(self, loop: str, command: Command, cached: int | None) -> asyncio.Task[None]:
+        key = UnrecordedTurn(loop, command.turn if isinstance(command, TurnCommand) else "")
+        earlier = self._sending.get(key) or self._sending.get(UnrecordedTurn(loop, ""))
+        task = asyncio.create_task(self._deliver(key, command, earlier, cached))
         self._sending[key] = task
         self.starts_waiting += isinstance(command, TurnStart)
         return task
 
     async def close(self, timeout: float) -> None:
-        if self._sending:
+        if self._sending and (self.flowing or not self._cache):
             await asyncio.wait(self._sending.values(), timeout=timeout)
         left, self._sending = self._sending, {}
         for task in left.values():
             task.cancel()
         await asyncio.gather(*left.values(), return_exceptions=True)
-        if left:
+        if left and self._cache:
+            log.warning(
+                "closed with %d turns in the cache, for the next process to record", len(left)
+            )
+        elif left:
             self.unrecorded += left
             turns = ", ".join(f"{loop}/{turn}" for loop, turn in left)
             log.error("closed with %d turns that could not be recorded: %s", len(left), turns)
 
     async def _deliver(
-        self, key: UnrecordedTurn, command: TurnCommand, earlier: asyncio.Task[None] | None
+        self,
+        key: UnrecordedTurn,
+        command: Command,
+        earlier: asyncio.Task[None] | None,
+        cached: int | None,
     ) -> None:
         if earlier:
             await earlier
@@ -80,6 +96,8 @@ class Outbox:
         except LoopsteerError as refusal:
             log.error("turn %s of %s could not be recorded: %s", key.turn, key.loop, refusal)
             self.unrecorded.append(key)
+        if self._cache:
+            self._cache.delivered(cached)
         self.starts_waiting -= isinstance(command, TurnStart)
         if self._sending.get(key) is asyncio.current_task():
             del self._sending[key]

@@ -81,12 +81,15 @@ class Run:
 
     def finish(self, request: Request, failure: Failure | None) -> bool:
         """Notes how a request ended. False if it had ended before."""
-        return self.forget(request)
+        if known := self.forget(request):
+            self._keeper.reporter.ended(request, failure)
+        return known
 
     def forget(self, request: Request) -> bool:
         with self.lock:
             known = request in self._requests
             self._requests.discard(request)
+        self._keeper.reporter.dropped(request)
         if request.turn is not self.turn:
             with suppress(RuntimeError):  # the event loop has closed
                 self._event_loop.call_soon_threadsafe(self._end_earlier_turns)
@@ -119,6 +122,10 @@ class Run:
             self._keeper.end(t, ending or self.block.outcome) for t, ending in self._open.items()
         ]
         self._open.clear()
+        with self.lock:
+            left = [*self._requests]
+        for request in left:
+            self._keeper.reporter.dropped(request)
         if self._keeper.outbox.flowing:
             await asyncio.wait(ends, timeout=_END_WAIT)
 
@@ -157,7 +164,9 @@ class Run:
             if not self._over and (self._going_on or self._is_outdated(self.turn)):
                 return None
             self._requests.add(request := Request(self, self.turn, is_retry))
-            return request
+        if not self._over:
+            self._keeper.reporter.began(request)
+        return request
 
     async def _next_request(self, is_retry: bool = False) -> Request:
         turn = self.turn
@@ -219,7 +228,8 @@ class Run:
         if _place(handle.model) not in self._failed:
             return start
         for it in handle.fallbacks:
-            if _place(it.model) not in self._failed:
+            failing = self._keeper.reporter.is_failing(handle.definition.name, it.model)
+            if _place(it.model) not in self._failed and not failing:
                 return replace(start, fallback=it.model_alias, if_version=handle.version)
         return None if ending == "failed" else start
 

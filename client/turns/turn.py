@@ -43,6 +43,7 @@ class Turn:
         self.fallback = start.fallback
         self.stale = start.stale is not None
         self.interrupted = False
+        self.reported = False  # whether its requests are, one by one
         self.handle = handle
         self.version = handle.version
         self.mode = handle.mode
@@ -69,7 +70,7 @@ class Turn:
     ) -> None:
         """Notes what happened at the provider, for the turn's end. Numbers in `usage` add up.
 
-        A `failure` is recorded if the turn ends as failed.
+        With a `failure`, the turn ends as failed.
         """
         given = {
             "served_model": served_model,
@@ -89,8 +90,12 @@ class Turn:
                     self._end = replace(self._end, served_models=(*dict.fromkeys(served),))
 
     def ending(self, outcome: Ending) -> TurnEnd:
+        if outcome == "done" and self._end.failure and not self.reported:
+            outcome = "failed"
         failure = (self._end.failure or Failure("agent")) if outcome == "failed" else None
-        return replace(self._end, outcome=outcome, ended_at=now(), failure=failure)
+        return replace(
+            self._end, outcome=outcome, ended_at=now(), failure=failure, reported=self.reported
+        )
 
     def recovered(self) -> None:
         """A request has worked, so an earlier one's failure is not why the turn may fail."""

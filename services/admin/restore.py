@@ -1,7 +1,8 @@
-"""Fills an empty journal from an export, record for record, or mends a damaged one."""
+"""Fills empty streams from their exports, record for record, or mends a damaged journal."""
 
 import asyncio
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from ...events import limits
 from ...events.errors import Unavailable
@@ -19,11 +20,14 @@ from ..jetstream.setup import (
     server_fault,
     sized,
     stream_fault,
+    turns_config,
     update_stream,
 )
-from ..jetstream.stream import ApiReply, Conflict, StoreFailed, Stream
+from ..jetstream.stream import ApiReply, Conflict, StoreFailed, Stream, StreamInfo
 
 _AT_ONCE = 256
+
+Export = Callable[[], Iterator[bytes]]
 
 
 async def restore(
@@ -31,32 +35,64 @@ async def restore(
     subjects: Subjects,
     replicas: int,
     max_bytes: int | None,
-    export: Callable[[], Iterator[bytes]],
-) -> int:
-    """Returns how many records it added. It drops none that the journal holds."""
+    journal: Export,
+    turns: Export | None = None,
+) -> tuple[int, int]:
+    """Returns how many records it added to each stream. It drops none that they hold."""
     if fault := server_fault(link):
         raise CannotServe(fault)
     await _require_no_service(link, subjects)
-    wanted = sized(journal_config(subjects, replicas), max_bytes)
+    stream, info = await _open(link, sized(journal_config(subjects, replicas), max_bytes))
+    if turns:  # before anything is written
+        of_turns = await _open(link, sized(turns_config(subjects, replicas), max_bytes))
+        turns_left = await _not_yet_held(*of_turns, subjects, turns())
+    added = await _restore_journal(stream, info, subjects, journal)
+    return added, await _fill(*of_turns, subjects, turns_left) if turns else 0
+
+
+async def _open(link: Link, wanted: dict[str, Any]) -> tuple[Stream, StreamInfo]:
     stream, info = await open_stream(link, wanted)
     if fault := stream_fault(info, wanted, restoring=True):
         raise CannotServe(fault)
+    return stream, info
 
-    held, records = 0, export()
+
+async def _not_yet_held(
+    stream: Stream, info: StreamInfo, subjects: Subjects, records: Iterator[bytes]
+) -> Iterator[bytes]:
+    """What follows the stream's own. Retention may have taken the export's first from it."""
+    async for stored in read(stream, subjects.turns(), 0, info.state.last_seq):
+        if stored.data not in records:
+            raise CannotServe(
+                f"the stream {stream.name} holds a record that the turns' export lacks, "
+                "at position "
+                f"{stored.position}; leave --turns out to keep it as it is"
+            )
+    return records
+
+
+async def _restore_journal(
+    stream: Stream, info: StreamInfo, subjects: Subjects, export: Export
+) -> int:
+    records = export()
     async for stored in read(stream, subjects.journal(), 0, info.state.last_seq):
         if not (stored.data in records if has_hole(info) else stored.data == next(records, None)):
             raise CannotServe(
                 f"the journal holds something else than this export, at position "
                 f"{stored.position}; restore into an empty one"
             )
-        held += 1
     if has_hole(info):
         # A position is never given twice, so the stream is made anew. The export has all it held.
         await stream.call("STREAM.DELETE.{}", None, ApiReply, 10.0)
-        stream, info = await open_stream(link, info.config | {"description": RESTORING})
-        held, records = 0, export()
+        stream, info = await open_stream(stream.link, info.config | {"description": RESTORING})
+        records = export()
+    return await _fill(stream, info, subjects, records)
 
-    position = held
+
+async def _fill(
+    stream: Stream, info: StreamInfo, subjects: Subjects, records: Iterator[bytes]
+) -> int:
+    position = held = info.state.last_seq
     for batch in _batches(records):
         if info.config.get("description") != RESTORING:
             # The service refuses to start on half a journal.
@@ -94,7 +130,7 @@ async def _append(stream: Stream, subjects: Subjects, after: int, batch: list[by
     """Each names the position before it, so if one fails none after it is stored."""
     appends = (
         stream.append(
-            subjects.journal(decode_record(stored).aggregate),
+            subjects.of(decode_record(stored)),
             stored,
             {"Nats-Expected-Last-Sequence": str(position)},
         )

@@ -13,7 +13,7 @@ import nats.errors
 from nats.aio.msg import Msg
 
 from ...events import limits
-from ...events.commands import COMMANDS, Command, TurnEnd, TurnRenew, TurnStart
+from ...events.commands import COMMANDS, Command, Report, TurnEnd, TurnRenew, TurnStart
 from ...events.errors import ChangeError, Problem, quoted
 from ...events.parsing import parse
 from ...events.queries import QUERIES, GetJournal, GetStatus, Query
@@ -188,10 +188,10 @@ class Intake:
 
 
 def _keeps_turns_true(request: _Request) -> bool:
-    """Were these shed, a turn that runs would look ended, or would run with no record."""
+    """Shed, they would leave a turn looking ended, or with no record, or on a dead model."""
     if request.verb == TurnStart.verb:
         return b'"lease_id"' in request.message.data or b'"stale"' in request.message.data
-    return request.verb in (TurnRenew.verb, TurnEnd.verb)
+    return request.verb in (TurnRenew.verb, TurnEnd.verb, Report.verb)
 
 
 def _known(shapes: Mapping[str, T], verb: str, what: str) -> T:

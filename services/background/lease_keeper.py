@@ -11,9 +11,10 @@ from itertools import count, islice
 from typing import Any
 
 from ...domain.lease import has_passed
+from ...events.commands import TurnRenew
 from ...events.errors import ChangeError
 from ...events.lease import LeaseEnded
-from ...events.record import Record
+from ...events.record import Record, encode
 from ...events.turn import TurnEvent
 from ...transport.link import NoAnswer, NotSent
 from ..jetstream.clock import now
@@ -27,10 +28,10 @@ from ..writing.turn_writer import TurnWriter
 log = logging.getLogger("loopsteer")
 
 _TICK = 0.15, 0.35  # a range, so that two replicas seldom write the same record
-_TICKS_A_MINUTE = 240
 _QUEUE_WAIT = 30.0
+_PROBE = TurnRenew(lease_id="-", dry_run=True)
 _AT_ONCE = 512
-RESTATE_AFTER = OPEN_WITHIN / 2
+RESTATE_AFTER = OPEN_WITHIN / 2  # and we look twice as often
 
 # A loop or a lease, its record in whose name we write, and what to write.
 Due = tuple[str, Record[Any], TurnEvent | LeaseEnded]
@@ -43,13 +44,15 @@ class LeaseKeeper:
     turn_writer: TurnWriter
 
     async def run(self) -> None:
+        restate_at = now()
         for tick in count():
             try:
                 await self._lapse()
                 if tick % 4 == 0:
                     await self._forget()
-                if tick % _TICKS_A_MINUTE == 0:
+                if now() >= restate_at:
                     await self._restate()
+                    restate_at = now() + RESTATE_AFTER / 2
             except (ChangeError, StoreFailed) as error:
                 log.error("cannot keep the leases", extra={"fields": {"detail": str(error)}})
                 await asyncio.sleep(WAIT)
@@ -62,7 +65,9 @@ class LeaseKeeper:
         # Renewals may be waiting behind a flood. Once this has its answer, they have had theirs.
         with suppress(NoAnswer, NotSent):
             link, subjects = self.turns.stream.link, self.journal.subjects
-            await link.request(subjects.query("versions"), b'{"loops":[]}', _QUEUE_WAIT)
+            await link.request(
+                subjects.command(_PROBE.verb, "-", "loopsteer"), encode(_PROBE), _QUEUE_WAIT
+            )
             while await self._write(self._overdue(moment)):
                 pass
 

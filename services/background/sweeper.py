@@ -25,7 +25,7 @@ log = logging.getLogger("loopsteer")
 _TICK = 0.1
 _SILENCE = 1.0, 1.5  # a range, so that two replicas do not take over at the same instant
 _BUSY = 5  # records a tick. Fewer may be only loops that their own commands brought into line.
-_WORKERS = 64
+_WORKERS = 256
 
 
 @dataclass

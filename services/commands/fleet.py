@@ -8,7 +8,7 @@ from ...domain.aggregate import Aggregate, require_version
 from ...domain.binding import define
 from ...domain.catalog import RuntimeCatalog
 from ...domain.models import is_blank
-from ...domain.override import Override, terms_of
+from ...domain.override import Override, is_amendment, not_active, terms_of
 from ...domain.revisions import Revised
 from ...events.commands import Define, PublishCatalog, Revert, SetOverride
 from ...events.errors import ChangeError, quoted
@@ -54,12 +54,19 @@ class FleetCommands:
         terms, journal = terms_of(command, now()), self.journal
 
         def decide(override: Override) -> None:
-            guarded = () if command.force else journal.running_loops()
-            override.redeclare(journal.fleet, terms, now(), guarded)
+            if is_amendment(terms):
+                context.reason = context.reason or journal.override(name).latest.reason
+                override.amend(journal.fleet, terms, now())
+            else:
+                guarded = () if command.force else journal.running_loops()
+                override.redeclare(journal.fleet, terms, now(), guarded)
 
-        committed = await self._commit(
-            f"override.{name}", context, decide, lambda: Override.declare(name, terms, now())
-        )
+        def create() -> Override:
+            if is_amendment(terms):
+                raise not_active(name)
+            return Override.declare(name, terms, now())
+
+        committed = await self._commit(f"override.{name}", context, decide, create)
         return await self._override_done(*committed, context)
 
     async def revert(self, name: str, command: Revert, context: CommandContext) -> OverrideDone:

@@ -8,6 +8,7 @@ from ...domain import turn as rules
 from ...domain.aggregate import require_version
 from ...domain.lease import renew
 from ...domain.loop import Loop
+from ...domain.offline import offline_handle
 from ...domain.turn import Turn
 from ...events.commands import TurnEnd, TurnRenew, TurnStart
 from ...events.errors import ChangeError, quoted
@@ -22,14 +23,12 @@ from ..state.turns_view import TurnsView
 from ..writing.command_context import CommandContext
 from ..writing.follow_ups import FollowUps
 from ..writing.turn_writer import TurnWriter
-from ..writing.writer import Writer
 
 
 @dataclass
 class TurnCommands:
     journal: JournalView
     turns: TurnsView
-    writer: Writer
     follow_ups: FollowUps
     turn_writer: TurnWriter
 
@@ -43,16 +42,22 @@ class TurnCommands:
         if known := await self.turns.find(name, command.turn):
             return await self._started_before(loop, known, command, context)
         context.check_deadline()
-        if command.stale is None and loop.aggregate.next_step(self.journal.fleet):
-            async with self.writer.lane(f"loop.{name}") as lane:
-                await self.follow_ups.sweep(lane, loop)
-        handle = await past.handle_at(loop, (command.stale or loop.latest).version)
+        if (stale := command.stale) and (revision := stale.definition):
+            _, definition = self.journal.fleet.definition(revision.name, revision.revision)
+            handle, pin = offline_handle(name, revision, definition, stale.mode, now()), ""
+        else:
+            if stale is None:
+                await self.follow_ups.bring_into_line(loop)
+            handle = await past.handle_at(loop, (stale or loop.latest).version)
+            pin = await past.digest_at(loop, handle.version)
         require_running(name, handle.status)
         require_version(name, loop.latest.version, command.if_version)
-        started = rules.start(command, handle, await past.digest_at(loop, handle.version), now())
+        started = rules.start(command, handle, pin, now())
         await self.turn_writer.append(name, started, context)
-        if command.stale is None:
+        if stale is None:
             await self.journal.tail.caught_up()
+            if loop.aggregate.basis.idle:  # the sweep may have passed it by, as resting
+                await self.follow_ups.bring_into_line(loop)
             if loop.latest.version != handle.version:
                 return await self._pin_again(loop, started, context)
         return LoopDone(changed=True, handle=handle)
@@ -111,8 +116,7 @@ class TurnCommands:
     async def _setting_of(self, loop: Replayed[Loop], turn: Turn) -> Handle:
         if turn.latest.version > loop.latest.version:
             await self.journal.tail.caught_up()
-        handle = await self.journal.past.handle_at(loop, turn.latest.version)
-        return handle.on_fallback(turn.latest.fallback)
+        return await self.journal.past.pinned_by(loop, turn.latest)
 
     async def _is_handed_over(self, loop: Replayed[Loop], turn: Turn) -> bool:
         asked = loop.aggregate.handover_version > turn.latest.version
@@ -153,7 +157,10 @@ class TurnCommands:
             and await self._was_overtaken(loop, turn, pin)
         ):
             return await self._pin_again(loop, pin, context)
-        handle = await self.journal.past.handle_at(loop, pin.version)
+        past = self.journal.past
+        handle = await (
+            past.pinned_by(loop, pin) if pin.setting else past.handle_at(loop, pin.version)
+        )
         return LoopDone(changed=resent or revived, handle=handle)
 
     async def _was_overtaken(self, loop: Replayed[Loop], turn: Turn, pin: TurnStarted) -> bool:

@@ -4,13 +4,15 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from ...events import limits, queries
 from ...events.errors import ChangeError
 from ...events.record import UnreadableRecord, decode_record, encode
 from ...events.replies import HistoryPage, JournalEntry, JournalPage
+from ..jetstream.clock import now
 from ..jetstream.consumer import BATCH, read, read_at
-from ..jetstream.stream import Stored
+from ..jetstream.stream import NANOSECONDS, Stored
 from ..jetstream.tail import Tail
 from ..state.journal_view import JournalView
 from ..state.paging import PageBuilder
@@ -50,8 +52,11 @@ class RecordQueries:
         return await _page(self.journal.tail, self.journal.subjects.journal(), query)
 
     async def turn_records(self, _: str, query: queries.GetTurnJournal) -> JournalPage:
-        await self.turns.tail.caught_up()
-        return await _page(self.turns.tail, self.journal.subjects.turns(), query)
+        time, tail = now(), self.turns.tail
+        await tail.caught_up()
+        page = await _page(tail, self.journal.subjects.turns(), query)
+        retention = tail.info.config["max_age"] / NANOSECONDS
+        return replace(page, time=time, retention=retention or None)
 
 
 async def _page(tail: Tail, subject: str, query: queries.GetJournal) -> JournalPage:

@@ -1,5 +1,6 @@
 """Answers the queries about what is: loops, definitions, catalogs, turns and overrides."""
 
+import asyncio
 from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
@@ -14,12 +15,15 @@ from ...events.loop import Handle
 from ...events.override import LoopRefusal, OverrideReport
 from ...events.selector import matches
 from ..jetstream.clock import now
+from ..state.health_view import HealthView
 from ..state.journal_view import JournalView
 from ..state.override_progress import OverrideProgress, refusal_by
 from ..state.paging import PageBuilder, fitting
 from ..state.turns_view import TurnsView
+from ..writing.follow_ups import FollowUps
 
 _LOOPS_NAMED = 1000
+_SWEPT_FOR_A_PAGE = 256  # resting loops, each of which takes an append
 _MOST_TURNS = 2000  # more than fit a page
 
 
@@ -30,6 +34,8 @@ class ViewQueries:
     journal: JournalView
     turns: TurnsView
     progress: OverrideProgress
+    follow_ups: FollowUps
+    health: HealthView
 
     async def handle(self, name: str, query: queries.GetHandle) -> replies.HandleReply:
         journal = self.journal
@@ -41,6 +47,8 @@ class ViewQueries:
             or query.at_version > replayed.latest.version
         ):
             replayed = journal.loop(name)
+        if query.at_version is None and replayed.aggregate.basis.idle:
+            await self.follow_ups.bring_into_line(replayed)
         version = replayed.latest.version if query.at_version is None else query.at_version
         if query.at_time is not None:
             version = await journal.past.version_at(replayed, query.at_time)
@@ -54,20 +62,30 @@ class ViewQueries:
     async def loops(self, _: str, query: queries.ListLoops) -> replies.LoopsPage:
         await self.turns.tail.caught_up()
         page = PageBuilder[Handle | LoopRefusal](query.limit)
-        last, open_turns = None, {}
+        last, open_turns, swept = None, {}, 0
+        resting: list[str] = []
         for name in self.journal.names("loop", query.after):
             item: Handle | LoopRefusal
+            if swept == _SWEPT_FOR_A_PAGE:
+                page.more = True
+                break
             if replayed := self.journal.sound_loop(name):
                 if not matches(replayed.aggregate.basis.labels, query.labels, query.selector):
                     continue
+                rests = self.progress.resting.rests(replayed)
+                if not _has_status("resting" if rests else replayed.aggregate.status, query):
+                    continue
+                swept += rests and await self.follow_ups.bring_into_line(replayed)
                 if not _matches(item := replayed.handle, query):
+                    last = name
                     continue
             else:
                 item = refusal_by(name, self.journal.corrupt[f"loop.{name}"])
             turns = self.turns.book.open(name)
-            if not page.add(item, extra=len(name) + 64 if turns else 0):
+            if not page.add(item, extra=len(name) + 64 if turns or query.status else 0):
                 break
             last = name
+            resting += [name] * bool(replayed and rests)
             if turns:
                 oldest = min(turn.latest.version for turn in turns)
                 open_turns[name] = replies.OpenTurns(count=len(turns), oldest_version=oldest)
@@ -75,6 +93,7 @@ class ViewQueries:
             handles=tuple(item for item in page.items if isinstance(item, Handle)),
             corrupt=tuple(item for item in page.items if isinstance(item, LoopRefusal)),
             open_turns=open_turns,
+            resting=tuple(resting),
             next=last if page.more else None,
         )
 
@@ -83,6 +102,10 @@ class ViewQueries:
         replayed = {
             name: replayed for name in query.loops if (replayed := journal.sound_loop(name))
         }
+        if journal.override_records:
+            may_rest = [loop for loop in replayed.values() if loop.aggregate.basis.idle]
+            behind = [loop for loop in may_rest if loop.aggregate.next_step(journal.fleet)]
+            await asyncio.gather(*map(self.follow_ups.bring_into_line, behind))
         return replies.VersionsReply(
             versions={name: replayed.latest.version for name, replayed in replayed.items()},
             record_hashes={name: replayed.digest[:16] for name, replayed in replayed.items()},
@@ -91,6 +114,7 @@ class ViewQueries:
             head=journal.tail.position,
             up_since=self.turns.uptime.since,
             time=now(),
+            failing=self.health.failing,
         )
 
     async def definition(self, name: str, query: queries.GetDefinition) -> replies.DefinitionReply:
@@ -146,6 +170,11 @@ class ViewQueries:
             next=page[-1].loop if more else None,
         )
 
+    async def models(self, _: str, query: queries.ListModels) -> replies.ModelsPage:
+        after = query.after or 0
+        page, more = fitting(islice(self.health.reports(), after, None), query.limit)
+        return replies.ModelsPage(models=page, next=after + len(page) if more else None)
+
     async def overrides(self, _: str, query: queries.ListOverrides) -> replies.OverridesPage:
         journal, settled = self.journal, await self.progress.settled()
 
@@ -172,6 +201,10 @@ def _matches(handle: Handle, query: queries.ListLoops) -> bool:
         and query.mode in (None, handle.mode)
         and query.model in (None, handle.model_alias, handle.model and handle.model.name)
     )
+
+
+def _has_status(status: str, query: queries.ListLoops) -> bool:
+    return query.status in (status, "all") or (query.status is None and status != "resting")
 
 
 def _is_older(turn: Turn, query: queries.ListTurns) -> bool:

@@ -138,6 +138,8 @@ class JournalView:
         )
         if isinstance(event, loop.Basis):
             replayed.basis_size = size
+            if isinstance(event, loop.Started):
+                replayed.started_at = record.time.timestamp()
             replayed.basis_versions += (record.version,)
         elif isinstance(event, loop.Interrupted):
             self.interrupted.update({(name, turn): record.time for turn in event.turns})

@@ -1,8 +1,8 @@
 """How far each override has come. A loop is looked at again only when something happened to it."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -21,12 +21,15 @@ from ...events.override import LapsedTurn, LoopRefusal, OverrideExpired, Overrid
 from ...events.record import Record
 from .journal_view import JournalView
 from .replayed import Replayed
+from .resting import Resting
 from .turns_view import TurnsView
 
 Marks = frozenset[tuple[str, Mark]]
 # The overrides that were still moving, or None if the count was late; and the clients awaited.
 Settled = tuple[set[str] | None, int]
 
+_NONE: Marks = frozenset()
+_NAMED = Mark.REFUSED, Mark.IN_TURN, Mark.LAPSED
 _COUNT_WAIT = 0.5  # seconds, after which a report says `applying` with what is counted so far
 _shared = lru_cache(maxsize=4096)(lambda marks: marks)  # most loops stand alike
 
@@ -35,16 +38,24 @@ class Tally:
     def __init__(self) -> None:
         self.counts: Counter[tuple[str, Mark]] = Counter()
         self._marks: dict[str, Marks] = {}  # by loop
+        self._named: defaultdict[tuple[str, Mark], set[str]] = defaultdict(set)
 
     def put(self, loop: str, marks: Marks) -> None:
-        self.counts.subtract(self._marks.pop(loop, ()))
+        before = self._marks.pop(loop, _NONE)
+        for mark in before - marks:
+            self.counts[mark] -= 1
+            if mark[1] in _NAMED:
+                self._named[mark].discard(loop)
+        for mark in marks - before:
+            self.counts[mark] += 1
+            if mark[1] in _NAMED:
+                self._named[mark].add(loop)
         if marks:
-            self.counts.update(marks)
             self._marks[loop] = _shared(marks)
 
-    def loops(self, name: str, mark: Mark) -> Iterator[str]:
-        marked = self._marks.items() if self.counts[name, mark] else ()
-        return (loop for loop, marks in marked if (name, mark) in marks)
+    def loops(self, name: str, mark: Mark) -> Collection[str]:
+        """Only for the marks that an answer names loops by."""
+        return self._named.get((name, mark), ())
 
     def report(
         self, record: Record[Any], complete: bool = True, awaited: int = 0
@@ -79,6 +90,7 @@ class OverrideProgress:
     def __init__(self, journal: JournalView, turns: TurnsView) -> None:
         self.tally = Tally()
         self.behind: set[str] = set()  # loops that the sweep should look at
+        self.resting = Resting(turns)
         self._journal = journal
         self._turns = turns
         self._counted = 0  # of the journal's override records
@@ -124,13 +136,19 @@ class OverrideProgress:
         return found[:most]
 
     async def _pinned(self, loop: Replayed[Loop], turn: Turn) -> Overrides:
+        if turn.latest.setting:
+            return ()
         version = min(turn.latest.version, loop.latest.version)
         setting: Setting = (await self._journal.past.record_at(loop, version)).data
         return setting.overrides
 
     async def marks_of(self, fleet: Fleet, name: str) -> Marks:
         if (replayed := self._journal.sound_loop(name)) is None:
-            return frozenset()
+            return _NONE
+        if replayed.aggregate.basis.idle:
+            if self.resting.rests(replayed):
+                return _NONE
+            self.resting.watch(replayed)
         pinned, lapsed = list[Overrides](), list[Overrides]()
         alike = {
             (turn.latest.version, turn.lapsed): turn for turn in self._turns.book.unended(name)
@@ -167,7 +185,7 @@ class OverrideProgress:
 
     async def _recount(self) -> None:
         journal = self._journal
-        loops = journal.uncounted | self._turns.uncounted
+        loops = journal.uncounted | self._turns.uncounted | self.resting.gone_quiet()
         journal.uncounted.clear()
         self._turns.uncounted.clear()
         if not journal.override_records:

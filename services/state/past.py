@@ -6,11 +6,14 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import asdict, replace
+
 from ...domain.loop import Loop
 from ...events import limits
 from ...events.errors import ChangeError
 from ...events.loop import Basis, Handle
 from ...events.record import Record, decode_record, digest
+from ...events.turn import TurnState
 from ...projections.handle import handle_of
 from ..jetstream.stream import Stream
 from .replayed import Replayed
@@ -33,15 +36,20 @@ class Past:
     def release(self) -> None:
         self._pinned = {key: kept for key, kept in self._pinned.items() if self._is_pinned(*key)}
 
-    async def record_at(self, replayed: Replayed[Any], version: int) -> Record[Any]:
+    def at_hand(self, replayed: Replayed[Any], version: int) -> Record[Any] | None:
+        """The record, if it takes no read."""
         latest = replayed.latest
         if version == latest.version:
             return latest
+        return self._pinned.get((latest.subject, version)) if latest.kind == "loop" else None
+
+    async def record_at(self, replayed: Replayed[Any], version: int) -> Record[Any]:
+        latest = replayed.latest
+        if kept := self.at_hand(replayed, version):
+            return kept
         if not 1 <= version < latest.version:
             message = f"{latest.subject} has the versions 1 to {latest.version}, not {version}"
             raise ChangeError("unknown_version", message, version=latest.version)
-        if latest.kind == "loop" and (kept := self._pinned.get((latest.subject, version))):
-            return kept
         self.keep(record := decode_record(await self._stored_at(replayed, version)))
         return record
 
@@ -51,6 +59,13 @@ class Past:
 
     async def handle_at(self, loop: Replayed[Loop], version: int) -> Handle:
         return await self.handle_after(loop, await self.record_at(loop, version))
+
+    async def pinned_by(self, loop: Replayed[Loop], turn: TurnState) -> Handle:
+        """What a turn runs on."""
+        if turn.setting:
+            unknown: dict[str, Any] = {"overrides": (), "fallbacks": (), "runtime": None}
+            return replace(loop.handle, version=0, **asdict(turn.setting), **unknown)
+        return (await self.handle_at(loop, turn.version)).on_fallback(turn.fallback)
 
     async def handle_after(self, loop: Replayed[Loop] | None, record: Record[Any]) -> Handle:
         """For any record of a loop, or the one that is next."""

@@ -25,6 +25,7 @@ class Replayed(Generic[A]):
         "digest",
         "latest",
         "positions",
+        "started_at",
     )
 
     aggregate: A
@@ -36,6 +37,7 @@ class Replayed(Generic[A]):
         self._commands = bytearray()
         self.basis_versions: tuple[int, ...] = ()  # of a loop: its starts and redefinitions
         self.basis_size = 0
+        self.started_at = 0.0
 
     @property
     def handle(self: "Replayed[Loop]") -> Handle:

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any
 
@@ -24,6 +26,7 @@ log = logging.getLogger("loopsteer")
 # How many of a loop's records a page reads on, for the late end of an abandoned turn.
 _LATE_END_WITHIN = 50_000
 _CLOCKS_DIFFER = 600  # seconds by which the time in a turn's id may be off
+_JUST_ENDED = 2048  # turns, which reports and resends are about to ask for
 _INDEX_WAIT = 1.5
 
 
@@ -32,11 +35,15 @@ class TurnsView:
         self.stream = stream
         self.uncounted: set[str] = set()  # loops whose turns an override's progress has yet to see
         self.book = TurnBook(self.uncounted.add)
-        self.tail = TurnsTail(stream, subjects.turns(), self._fold, self.book.index.begin)
+        self.tail = TurnsTail(stream, subjects.turns(), self._fold, self._begin)
         self.uptime = Uptime()
         self.newer_type: str | None = None  # of a record that only a later release can fold
         self.storage = storage
+        self.on_end: list[Callable[[Turn], None]] = []
         self._subjects = subjects
+        self._active_at: dict[str, float] = {}  # by loop
+        self._read_since = 0.0
+        self._just_ended: OrderedDict[tuple[str, str], Turn] = OrderedDict()
         self._filling: dict[str, asyncio.Task[None]] = {}
 
     @property
@@ -44,9 +51,13 @@ class TurnsView:
         """How many clients may run turns from an outage that they have yet to tell us of."""
         return self.book.awaited(now(), self.uptime.since)
 
+    def last_active(self, loop: str) -> float:
+        """When it last had a turn; or when it may have, before the first record that we read."""
+        return self._active_at.get(loop, self._read_since)
+
     async def find(self, loop: str, name: str) -> Turn | None:
         """A turn of any age."""
-        if turn := self.book.find(loop, name):
+        if turn := self.book.find(loop, name) or self._just_ended.get((loop, name)):
             return turn
         while not self._is_indexed(loop, name):
             await self._index(loop)
@@ -122,8 +133,18 @@ class TurnsView:
             self.tail.halt()
         elif record.kind == "lease":
             self.book.add_lease(record)
-        else:
-            self.book.add(position, record)
+        elif turn := self.book.add(position, record):
+            self._active_at[record.subject] = record.time.timestamp()
+            if turn.ended:
+                self._just_ended[record.subject, turn.latest.turn] = turn
+                if len(self._just_ended) > _JUST_ENDED:
+                    self._just_ended.popitem(last=False)
+                for listener in self.on_end:
+                    listener(turn)
+
+    def _begin(self, position: int, time: float) -> None:
+        self.book.index.begin(position, time)
+        self._read_since = time if position else 0.0
 
 
 def is_first(record: Record[TurnEvent]) -> bool:

@@ -14,13 +14,22 @@ from ..state.journal_view import JournalView
 from ..state.replayed import Replayed
 from ..state.turns_view import TurnsView
 from .command_context import CommandContext
-from .writer import Lane
+from .writer import Lane, Writer
 
 
 @dataclass
 class FollowUps:
     journal: JournalView
     turns: TurnsView
+    writer: Writer
+
+    async def bring_into_line(self, loop: Replayed[Loop]) -> bool:
+        """Before anyone is told its setting. False if it was in line."""
+        if loop.aggregate.next_step(self.journal.fleet) is None:
+            return False
+        async with self.writer.lane(loop.latest.aggregate) as lane:
+            await self.sweep(lane, loop)
+        return True
 
     async def sweep(self, lane: Lane, loop: Replayed[Loop]) -> None:
         """Brings a loop into line, with one record for each override that it takes or sheds."""
@@ -46,7 +55,7 @@ class FollowUps:
             turn
             for turn in self.interruptible(current.id)
             if turn.latest.version < current.version
-            and not current.runs_like(await self.journal.past.handle_at(loop, turn.latest.version))
+            and not current.runs_like(await self.journal.past.pinned_by(loop, turn.latest))
         ]
 
     async def interrupt(
@@ -75,6 +84,8 @@ class FollowUps:
 
     async def _left_by(self, name: str, loop: Replayed[Loop], turn: Turn) -> bool:
         """Judged by the record in which the override moved: later changes are someone else's."""
+        if turn.latest.setting:  # it began offline, under no override
+            return name in loop.handle.overrides
         past, pinned = (
             self.journal.past,
             await self.journal.past.record_at(loop, turn.latest.version),

@@ -28,10 +28,7 @@ class TurnWriter:
         """
         if context.dry_run:
             return 0
-        if isinstance(event, TurnState):
-            kind, version, subject = "turn", event.version, self.subjects.turns(name)
-        else:
-            kind, version, subject = "lease", 0, self.subjects.lease(name)
+        kind, version = ("turn", event.version) if isinstance(event, TurnState) else ("lease", 0)
         id = f"{kind}.{name}.{secrets.token_hex(12)}"
         record = context.record(event, self.subjects, id, version, now(), prev=None)
         stored, stream = encode(record), self.turns.stream
@@ -39,7 +36,7 @@ class TurnWriter:
         can_wait = is_first(record) or isinstance(event, LeaseRenewed)
         with self.turns.storage.turn_record(len(stored), can_wait):
             return await retry(
-                lambda: context.attempt(stream.append(subject, stored)),
+                lambda: context.attempt(stream.append(self.subjects.of(record), stored)),
                 (NoAnswer, NotSent),
                 lambda _: context.check_deadline(),
             )

@@ -64,7 +64,7 @@ class Lane:
         self,
         context: CommandContext,
         decide: Callable[[Any], None],
-        create: Callable[[], Aggregate] | None = None,
+        create: Callable[[], Aggregate | None] | None = None,
     ) -> Record[Any] | None:
         """The command's record, be it from an earlier attempt; None if nothing is to change.
 
@@ -77,12 +77,13 @@ class Lane:
                 return first
             context.in_doubt = False  # any append of ours has lost its place to another record
             context.check_deadline()
+            aggregate: Aggregate | None
             if replayed:
                 decide(aggregate := copy(replayed.aggregate))
             else:
                 assert create is not None
                 aggregate = create()
-            if (event := aggregate.decided()) is None:
+            if aggregate is None or (event := aggregate.decided()) is None:
                 return None
             record, stored = self._record(replayed, context, event)
             if context.dry_run or await self._append(context, stored, self._last_position()):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from loopsteer.services.jetstream.stream import TRANSIENT, Stream
+from loopsteer.transport.link import Link
 from tests.harness.processes import lose_tail, skewed
 from tests.harness.waiting import until
 
@@ -15,6 +16,8 @@ KINDS = [
     ("silent partition", "follower"),
     ("pause", "leader"),
     ("reset partition", "leader"),
+    ("outage", "replica"),
+    ("flood", "replica"),
     ("skew", "replica"),
     ("lost tail", "follower"),
     ("outward partition", "leader"),
@@ -28,6 +31,8 @@ KINDS = [
     ("inward partition", "follower"),
 ]
 DOWN = 2.0
+OUTAGE = 8.0  # of every replica, for longer than the agents' lease
+FLOOD = 60_000  # requests at once
 PAUSED = 9.0  # long enough for an election, so that a deposed leader wakes up
 CUT = 15.0  # a leader that is cut off has a successor by then, and still thinks that it leads
 
@@ -58,6 +63,14 @@ async def inflict(cluster, leader, how, whom, dice):
         victim, restart = cluster.nodes[name], partial(cluster.start_nodes, name)
     if how == "skew":  # it stays so until the next of its kind
         await _replace(cluster, 1, program=_skewed(cluster, dice.choice([-3600, -40, 40, 3600])))
+    elif how == "outage":
+        for replica in cluster.replicas:
+            replica.kill()
+        await asyncio.sleep(OUTAGE)
+        for replica in cluster.replicas:
+            await asyncio.to_thread(replica.start)
+    elif how == "flood":
+        await _flood(cluster)
     elif how.endswith("partition"):
         await _partition(cluster, name, how.split()[0], CUT if whom == "leader" else CUT / 2)
     elif how == "pause":
@@ -79,6 +92,14 @@ async def _partition(cluster, node, how, seconds):
     cluster.isolate(node, {"outward": "out", "inward": "in"}.get(how, "both"), reset=how == "reset")
     await asyncio.sleep(seconds)
     cluster.network.heal()
+
+
+async def _flood(cluster):
+    async with Link.open(cluster.service_endpoint) as link:
+        inbox = link.new_inbox()
+        for _ in range(FLOOD):
+            await link.nats.publish("loopsteer.query.history.l0", b'{"limit":5}', inbox)
+        await asyncio.sleep(OUTAGE)
 
 
 def _skewed(cluster, seconds):

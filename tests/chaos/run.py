@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from itertools import cycle, islice
 
 from loopsteer.transport.link import Link
+from tests.chaos.adoption import AGENTS, Adoption
 from tests.chaos.faults import KINDS, healthy_leader, inflict
 from tests.chaos.history import violations
 from tests.chaos.load import Load
@@ -41,6 +42,13 @@ async def run(
                 [await client.start(f"l{n}", definition="assistant") for n in range(LOOPS)]
             )
 
+        adoption, agent = (
+            Adoption(load, dice),
+            await stack.enter_async_context(cluster.connect("operator")),
+        )
+        thinkers = [await agent.start(f"t{n}", definition="assistant") for n in range(AGENTS)]
+        steered = [await steer.controller(loop.id) for loop in thinkers]
+
         # These cannot leave their nodes, so both sides of any partition are read.
         stayers = [
             await stack.enter_async_context(cluster.connect("auditor", url, timeout=1))
@@ -57,6 +65,8 @@ async def run(
             for loops in views:
                 for _ in range(WRITERS_EACH):
                     workers.create_task(load.write(loops))
+            for job in (*map(adoption.think, thinkers), *map(adoption.steer, steered)):
+                workers.create_task(job)
             for reader in (steer, *stayers):
                 workers.create_task(load.read(reader, views[0]))
             for number, (how, whom) in enumerate(islice(cycle(kinds), faults), 1):
@@ -65,6 +75,7 @@ async def run(
                 )
                 leader = await healthy_leader(link)
                 say(f"{how} {whom}, after {load.commands:,} commands")
+                adoption.partitioned = "partition" in how or (how == "pause" and whom != "replica")
                 await inflict(cluster, leader, how, whom, dice)
             await until(lambda: load.commands >= commands, 600)
             load.running = False
@@ -99,7 +110,8 @@ async def run(
         )
         say(
             f"{faults} faults, {load.commands:,} commands, {resent:,} resent by the caller: "
-            f"{dict(outcomes)}; {cluster.mute_starts} nodes started mute"
+            f"{dict(outcomes)}; {adoption.checked:,} adoptions; "
+            f"{cluster.mute_starts} nodes started mute"
         )
         return problems
 

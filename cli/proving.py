@@ -1,0 +1,118 @@
+"""Feeds exports, checkpoints and the live streams to the verifiers."""
+
+import asyncio
+import gzip
+import zlib
+from collections.abc import AsyncIterator, Iterator
+from datetime import timedelta
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from ..client import ChangeError, Entry, Steer
+from ..events import limits
+from ..events.errors import at_place
+from ..events.queries import GetJournal, GetTurnJournal
+from ..events.replies import JournalPage
+from ..projections import Checkpoint, TurnVerifier, Verifier
+from ..projections.checkpoint import TurnsCheckpoint, corrupt
+from ..projections.export import export_lines, verified
+from .render.output import progress
+
+_LANDS_WITHIN = 1.0  # seconds from the time in a turn record until it is stored
+
+
+async def take_checkpoint(steer: Steer) -> Checkpoint:
+    """The turns come first, so that the journal's part covers every record that they pin."""
+    ask = partial(steer.query, GetTurnJournal(limit=1), JournalPage)
+    if (await ask()).head:
+        await asyncio.sleep(_LANDS_WITHIN)
+    page = await ask()
+    assert page.time is not None
+    kept = page.head - page.entries[0].position + 1 if page.entries else 0
+    turns = await verify_live_turns(steer, TurnVerifier(expecting=kept), until=page.head)
+    await verify_live(steer, verifier := Verifier(pins=turns.pins))
+    as_of = page.time - timedelta(seconds=_LANDS_WITHIN)
+    covered = TurnsCheckpoint(segments=(*turns.segments,), as_of=as_of, retention=page.retention)
+    return replace(verifier.finish(), turns=covered)
+
+
+async def verify_live(steer: Steer, verifier: Verifier) -> None:
+    async for entry in entries(steer, "Verifying"):
+        if entry.position != (due := verifier.records + 1):
+            raise corrupt(f"position {due} is missing from the journal", due)
+        verifier.add(entry.position, entry.stored, entry.aggregate)
+
+
+async def verify_live_turns(
+    steer: Steer, verifier: TurnVerifier, until: int | None = None
+) -> TurnVerifier:
+    async for entry in entries(steer, "Verifying turns", turns=True):
+        if until is None or entry.position <= until:
+            verifier.add(entry.position, entry.stored)
+    verifier.finish()
+    return verifier
+
+
+async def entries(
+    steer: Steer, doing: str, turns: bool = False, salvage: bool = False
+) -> AsyncIterator[Entry]:
+    first = (GetTurnJournal if turns else GetJournal)(limit=1, salvage=salvage)
+    head = (await steer.query(first, JournalPage)).head
+    with progress(doing) as advance:
+        async for entry in steer.journal(turns=turns, salvage=salvage):
+            yield entry
+            if entry.position % 512 == 0:
+                advance(entry.position, head)
+
+
+def verify_file(
+    file: Path, checkpoint: Checkpoint | None, turns: TurnVerifier | None, force: bool
+) -> Verifier:
+    verifier = Verifier(checkpoint, unit="line", pins=turns.pins if turns else None)
+    with at_place(str(file)):
+        for _ in verified(_lines(file), verifier, force):
+            pass
+    return verifier
+
+
+def verify_turns_file(file: Path, checkpoint: Checkpoint | None) -> TurnVerifier:
+    verifier = TurnVerifier(checkpoint.turns if checkpoint else None, unit="line")
+    with at_place(str(file)):
+        for number, stored in export_lines(_lines(file)):
+            verifier.add(number, stored)
+        verifier.finish()
+    return verifier
+
+
+def records_of(file: Path, count: int) -> Iterator[bytes]:
+    """As many as were verified, should the file have grown since."""
+    return islice((stored for _, stored in export_lines(_lines(file))), count)
+
+
+def read_checkpoint(file: Path | None) -> Checkpoint | None:
+    if file is None:
+        return None
+    try:
+        with file.open(encoding="utf-8-sig") as text:
+            return msgspec.json.decode(text.read(limits.MESSAGE), type=Checkpoint)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        message = f"{file} is no checkpoint in UTF-8, as `loopsteer checkpoint` writes one: {error}"
+        raise ChangeError("bad_request", message) from None
+
+
+def _lines(file: Path) -> Iterator[bytes]:
+    size = file.stat().st_size // limits.KIB
+    with file.open("rb") as raw, progress("Reading (KiB)") as advance:
+        export = gzip.GzipFile(fileobj=raw) if file.suffix.lower() == ".gz" else raw
+        try:
+            # No record is longer, so a file with no line ends is refused without being held whole.
+            for number, line in enumerate(iter(partial(export.readline, limits.MESSAGE), b"")):
+                yield line
+                if size and number % 512 == 0:
+                    advance(raw.tell() // limits.KIB, size)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise ChangeError("bad_request", f"this is no whole gzip file: {error}") from None

@@ -1,0 +1,143 @@
+"""What a process leaves for the next: its loops, their definitions, and unrecorded turns.
+
+It is one SQLite file, which any number of processes may share.
+"""
+
+import logging
+import sqlite3
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from time import monotonic, time
+from typing import Any
+
+import msgspec
+
+from ..events.commands import COMMANDS, Command
+from ..events.definition import BoundDefinition
+from ..events.errors import ChangeError
+from ..events.loop import Handle, Revision
+from ..events.record import encode
+from .records.feed import Feed
+
+log = logging.getLogger("loopsteer")
+
+_KEPT_FOR = 30 * 86400  # seconds
+_TABLES = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS loops (
+    id TEXT PRIMARY KEY, version INTEGER, confirmed_at REAL, handle BLOB, folded BLOB, digest TEXT
+);
+CREATE TABLE IF NOT EXISTS definitions (
+    name TEXT, revision INTEGER, definition BLOB, PRIMARY KEY (name, revision)
+);
+CREATE TABLE IF NOT EXISTS outbox (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, actor TEXT, loop TEXT, verb TEXT, body BLOB
+);
+"""
+
+
+class Cache:
+    def __init__(self, folder: str | Path, prefix: str, actor: str) -> None:
+        self._actor = actor
+        self._failing = False
+        self._file = Path(folder) / f"{prefix}.sqlite3"
+        try:
+            self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self._file.touch(0o600)  # it holds system texts
+            self._db = sqlite3.connect(self._file)
+            self._db.executescript(_TABLES)
+        except (OSError, sqlite3.Error) as error:
+            message = f"cannot use the cache {self._file}: {error}. Mend it, or delete it"
+            raise ChangeError("bad_request", message, field="cache") from None
+        self._write("DELETE FROM loops WHERE confirmed_at < ?", [(time() - _KEPT_FOR,)])
+
+    def close(self) -> None:
+        self._db.close()
+
+    def save(self, feed: Feed) -> None:
+        """Another process may know the loop better, and then its word stays."""
+        handle = feed.handle
+        row = (
+            handle.id,
+            handle.version,
+            _wall(feed),
+            encode(handle),
+            encode(feed.folded),
+            feed.digest,
+        )
+        self._write(
+            "INSERT INTO loops VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (id) DO UPDATE SET "
+            "version = ?2, confirmed_at = ?3, handle = ?4, folded = ?5, digest = ?6 "
+            "WHERE ?2 > version OR ?3 >= confirmed_at",
+            [row],
+        )
+
+    def confirm(self, feeds: Iterable[Feed]) -> None:
+        self._write(
+            "UPDATE loops SET confirmed_at = max(confirmed_at, ?) WHERE id = ? AND version = ?",
+            [(_wall(feed), feed.handle.id, feed.handle.version) for feed in feeds],
+        )
+
+    def feed(self, loop: str) -> Feed | None:
+        query = "SELECT handle, folded, digest, confirmed_at FROM loops WHERE id = ?"
+        if (row := self._db.execute(query, [loop]).fetchone()) is None:
+            return None
+        handle, folded = (msgspec.json.decode(stored, type=Handle) for stored in row[:2])
+        feed = Feed(folded, row[2], monotonic() - abs(time() - row[3]))
+        feed.learn(handle)
+        return feed
+
+    def save_definition(self, revision: Revision, definition: BoundDefinition) -> None:
+        row = revision.name, revision.revision, encode(definition)
+        self._write("INSERT OR REPLACE INTO definitions VALUES (?, ?, ?)", [row])
+
+    def definition(
+        self, name: str, revision: int | None
+    ) -> tuple[Revision, BoundDefinition] | None:
+        """By default the latest that has been seen."""
+        row = self._db.execute(
+            "SELECT revision, definition FROM definitions "
+            "WHERE name = ? AND revision = coalesce(?, revision) ORDER BY revision DESC",
+            [name, revision],
+        ).fetchone()
+        if row is None:
+            return None
+        return Revision(name=name, revision=row[0]), msgspec.json.decode(
+            row[1], type=BoundDefinition
+        )
+
+    def keep(self, loop: str, command: Command) -> int | None:
+        """Until it is `delivered`."""
+        row = self._actor, loop, command.verb, encode(command)
+        return self._write("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", [row])
+
+    def delivered(self, id: int | None) -> None:
+        self._write("DELETE FROM outbox WHERE id = ?", [(id,)])
+
+    def undelivered(self) -> list[tuple[int, str, Command]]:
+        """Those of a process that still runs too: each is safe to send twice."""
+        query = "SELECT id, loop, verb, body FROM outbox WHERE actor = ? ORDER BY id"
+        return [
+            (id, loop, msgspec.json.decode(body, type=COMMANDS[verb]))
+            for id, loop, verb, body in self._db.execute(query, [self._actor])
+        ]
+
+    def _write(self, statement: str, rows: Sequence[Sequence[Any]]) -> int | None:
+        """Gives the last row's id. A full disk must not fail a turn."""
+        last = None
+        try:
+            with self._db:
+                for row in rows:
+                    last = self._db.execute(statement, row).lastrowid
+        except sqlite3.Error as error:
+            if not self._failing:
+                log.error("cannot write to the cache %s: %s", self._file, error)
+            self._failing = True
+            return None
+        self._failing = False
+        return last
+
+
+def _wall(feed: Feed) -> float:
+    return time() - (monotonic() - feed.confirmed_at)

@@ -1,0 +1,153 @@
+"""Opens loops and holds on to them, so that opening one again needs no service."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from time import monotonic
+
+from ..events.commands import Start
+from ..events.definition import DEFAULT_IDLE, BoundDefinition
+from ..events.errors import LoopsteerError
+from ..events.loop import Revision
+from ..events.replies import LoopDone
+from ..events.subjects import check_name
+from ..events.value import now
+from .cache import Cache
+from .caller import UNANSWERED, Caller
+from .records.feed import Feed
+from .records.feeds import Feeds
+from .turns.outbox import Outbox
+
+_ASK_FOR = 1.0  # seconds, where we could do without an answer
+_LOOPS_A_SECOND = 1000  # that `run` goes through
+
+
+class HeldLoops:
+    def __init__(self, caller: Caller, feeds: Feeds, outbox: Outbox, cache: Cache | None) -> None:
+        self._caller = caller
+        self._feeds = feeds
+        self._outbox = outbox
+        self._cache = cache
+        self._held: dict[str, Feed] = {}
+
+    async def open(self, loop: str) -> Feed:
+        ask = partial(self._ask, check_name(loop))
+        return self._hold(self._at_hand(loop) or await self._asked_or(ask, self._from_cache(loop)))
+
+    async def start(self, loop: str, command: Start) -> Feed:
+        """A loop that already runs on the definition is left as it is, so the service can wait."""
+
+        def runs(feed: Feed) -> bool:
+            handle = feed.handle
+            return (handle.status, handle.definition.name) == ("running", command.definition)
+
+        async def ask() -> Feed:
+            await self._caller.command(loop, command, LoopDone)
+            return await self._ask(loop)
+
+        otherwise = None
+        if type(command) is Start:
+            if (held := self._at_hand(check_name(loop))) and runs(held):
+                return self._hold(held)
+            if loop not in self._held:
+                otherwise = self._from_cache(loop, runs) or self._offline(loop, command)
+        return self._hold(await self._asked_or(ask, otherwise))
+
+    async def run(self) -> None:
+        """Lets go of idle loops, and tells the cache how fresh the others are."""
+        while True:
+            await asyncio.sleep(max(len(self._held) / _LOOPS_A_SECOND, 0.5))
+            self._confirm()
+            moment = monotonic()
+            self._held = {
+                loop: feed
+                for loop, feed in self._held.items()
+                if moment - feed.used_at < (feed.handle.idle or DEFAULT_IDLE) or feed.starting
+            }
+
+    def close(self) -> None:
+        self._confirm()
+        for feed in self._held.values():
+            if feed.starting:
+                feed.starting.cancel()
+
+    def _confirm(self) -> None:
+        if self._cache and self._held:
+            self._cache.confirm(self._held.values())
+
+    def _at_hand(self, loop: str) -> Feed | None:
+        feed = self._held.get(loop) or self._feeds.get(loop)
+        usable = feed and not feed.lost and self._feeds.known_definition(feed.handle.definition)
+        return feed if usable else None
+
+    def _hold(self, feed: Feed) -> Feed:
+        feed.used_at, self._held[feed.handle.id] = monotonic(), feed
+        if self._cache and feed.on_change is None:
+            feed.on_change = self._cache.save
+            if not feed.starting:
+                self._cache.save(feed)
+        return feed
+
+    async def _ask(self, loop: str) -> Feed:
+        feed = await self._feeds.open(loop)
+        await self._feeds.definition(feed.handle.definition)  # a turn in an outage will need it
+        return feed
+
+    async def _asked_or(
+        self, ask: Callable[[], Awaitable[Feed]], otherwise: Callable[[], Feed] | None
+    ) -> Feed:
+        if otherwise is None:
+            return await ask()
+        if self._caller.reachable:
+            with suppress(TimeoutError, *UNANSWERED):
+                async with asyncio.timeout(_ASK_FOR):
+                    return await ask()
+        return otherwise()
+
+    def _from_cache(
+        self, loop: str, fits: Callable[[Feed], bool] = lambda feed: True
+    ) -> Callable[[], Feed] | None:
+        feed = self._cache.feed(loop) if self._cache else None
+        if feed is None or not fits(feed):
+            return None
+        revision = feed.handle.definition
+        known = self._definition(revision.name, revision.revision)
+        return known and partial(self._feeds.resume, feed, *known)
+
+    def _offline(self, loop: str, command: Start) -> Callable[[], Feed] | None:
+        """A loop that we have never seen may be in a stricter mode, so a person must allow it."""
+        known = self._definition(command.definition, command.revision)
+        seen = self._feeds.get(loop) or (self._cache and self._cache.feed(loop))
+        if seen or command.runtime or known is None or not known[1].start_offline:
+            return None
+
+        def begin() -> Feed:
+            from ..domain.offline import offline_handle
+
+            handle = offline_handle(loop, *known, command.mode, now(), command.labels)
+            feed = self._feeds.resume(Feed(handle, "", monotonic()), *known)
+            if feed.handle is handle:
+                feed.starting = asyncio.create_task(
+                    self._start_later(feed, self._outbox.send(loop, command))
+                )
+            return feed
+
+        return begin
+
+    async def _start_later(self, feed: Feed, sent: asyncio.Task[None]) -> None:
+        await asyncio.shield(sent)
+        while feed.starting and not self._caller.link.closed.is_set():
+            try:
+                await self._ask(feed.handle.id)
+            except UNANSWERED:
+                continue
+            except LoopsteerError:  # it could not be started, as its next turn will hear
+                feed.starting = None
+                self._feeds.lose(feed)
+
+    def _definition(
+        self, name: str, revision: int | None
+    ) -> tuple[Revision, BoundDefinition] | None:
+        cached = self._cache.definition(name, revision) if self._cache else None
+        return cached or self._feeds.latest_definition(name, revision)

@@ -1,0 +1,70 @@
+"""Takes clients' reports of their requests, and passes them on to every replica."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+import nats.errors
+from nats.aio.msg import Msg
+
+from ...events.commands import Report
+from ...events.errors import ChangeError
+from ...events.health import Requests
+from ...events.record import encode
+from ...events.replies import Done
+from ...events.subjects import Subjects
+from ...transport.link import Link
+from ..jetstream.clock import now
+from ..state.health_view import HealthView, Sighting
+from ..writing.command_context import CommandContext
+
+_decode = msgspec.json.Decoder(Sighting).decode_lines
+
+
+@dataclass
+class Reports:
+    link: Link
+    subjects: Subjects
+    health: HealthView
+
+    async def listen(self) -> None:
+        await self.link.nats.subscribe(self.subjects.health, cb=self._on_sightings)
+
+    async def report(self, _: str, command: Report, context: CommandContext) -> Done:
+        context.check_deadline()
+        moment = now().timestamp()
+        await self.health.turns.tail.caught_up()
+        found = await asyncio.gather(
+            *(self._sighting(r, moment, context.actor) for r in command.requests)
+        )
+        lines = [encode(sighting) for sighting in found if sighting]
+        if lines and not context.dry_run:
+            with suppress(nats.errors.Error):  # more will come, if it matters
+                await self.link.nats.publish(self.subjects.health, b"\n".join(lines))
+        return Done(changed=bool(lines))
+
+    async def _sighting(self, requests: Requests, moment: float, actor: str) -> Sighting | None:
+        """A report counts only for its sender's own turns."""
+        turn = None
+        if self.health.journal.sound_loop(requests.loop):
+            with suppress(ChangeError):
+                turn = await self.health.turns.find(requests.loop, requests.turn)
+        if turn is None or turn.first.actor != actor:
+            return None
+        # What was asked in a turn cannot be newer than that turn's end.
+        latest = moment if turn.is_open else turn.last.time.timestamp()
+        return await self.health.sighting(
+            turn,
+            min(moment - requests.ago, latest),
+            kind=requests.failure and requests.failure.kind,
+            number=requests.count,
+            seconds=requests.seconds,
+            slowest=requests.slowest,
+            silent=requests.silent,
+        )
+
+    async def _on_sightings(self, message: Msg) -> None:
+        with suppress(msgspec.DecodeError):
+            for sighting in _decode(message.data):
+                self.health.add(sighting)
