@@ -9,13 +9,14 @@ import typer
 
 _PANELS = {
     "Run": "running.dev running.serve running.mirror doctor.doctor",
-    "Steer": "apply.apply loops.start loops.set_ loops.interrupt loops.stop",
+    "Define": "apply.check apply.apply definitions.definitions definitions.diff "
+    "definitions.rollout",
+    "Steer": "loops.start loops.set_ loops.label loops.interrupt loops.stop",
     "Steer a fleet": "overrides.override overrides.revert overrides.overrides",
-    "Look": "views.show listing.ls views.watch history.turns models.models models.probe "
+    "Look": "views.show listing.ls views.watch questions.turns models.models models.probe "
     "views.resolve",
-    "Audit": (
-        "history.history history.explain audit.export audit.checkpoint audit.verify audit.restore"
-    ),
+    "Ask": "history.history history.explain questions.log questions.usage",
+    "Audit": "audit.export audit.checkpoint audit.verify audit.restore",
 }
 _COMMANDS = {
     path.partition(".")[2].rstrip("_"): (panel, *path.split("."))

@@ -29,6 +29,9 @@ Selector = Annotated[
         "Can be repeated.",
     ),
 ]
+Percent = Annotated[float | None, typer.Option(min=0, max=100, help="A stable share of the loops.")]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help="As in 2h, or 2026-12-31.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this instant.")]
 OfDefinition = Annotated[str | None, typer.Option(help="Only loops of this definition.")]
 Handover = Annotated[
     bool,

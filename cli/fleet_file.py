@@ -1,4 +1,4 @@
-"""Reads and checks a TOML file of models, definitions and catalogs."""
+"""Reads and checks TOML files of models, definitions and catalogs."""
 
 import re
 import tomllib
@@ -26,35 +26,96 @@ _SECTIONS = ("models", "definitions", "catalogs")
 _NAMES = ("provider", "name", "base_url", "api_format", "tools")
 _COMMAND_FIELDS = 2 * limits.KIB  # room for a reason, an id and a deadline
 
+_File = tuple[dict[str, dict[str, Any]], dict[str, Model]]  # its sections, and its models
+
 
 class FleetFile(NamedTuple):
     definitions: dict[str, tuple[Definition, BoundDefinition]]
     catalogs: dict[str, RuntimeCatalog]
 
 
-def load(path: Path) -> FleetFile:
-    """Raises ChangeError, whose message has the file, the place and the cause."""
+def load(*paths: Path) -> FleetFile:
+    """Files, and folders of them. Raises ChangeError, with the file, the place and the cause."""
+    files = {file: _read(file) for file in _files(paths)}
+    fleet, homes = FleetFile({}, {}), dict[tuple[str, str], Path]()
+    for path, (sections, own) in files.items():
+        with at_place(str(path)):
+            models = _shared_models(files, bool(own)) | own if _has_more(sections) else own
+            for section, name in ((s, n) for s in ("definitions", "catalogs") for n in sections[s]):
+                if homes.setdefault((section, name), path) != path:
+                    raise _bad(f"{section}.{name} is in {homes[section, name]} too; keep one")
+            for name, table in sections["definitions"].items():
+                fleet.definitions[name] = _definition(name, _with_system(name, table, path), models)
+            for name, tables in sections["catalogs"].items():
+                fleet.catalogs[name] = _catalog(name, tables, models)
+    if not homes:
+        with at_place(", ".join(map(str, paths))):
+            raise _bad(
+                "there is nothing to apply; add a [definitions.NAME] or [[catalogs.NAME]] table"
+            )
+    return fleet
+
+
+def _files(paths: Iterable[Path]) -> list[Path]:
+    found: dict[Path, Path] = {}
+    for path in paths:
+        inside = sorted(path.rglob("*.toml")) if path.is_dir() else [path]
+        for file in inside:
+            if not any(part.startswith(".") for part in file.relative_to(path).parts):
+                found.setdefault(file.resolve(), file)
+    return [*found.values()]
+
+
+def _read(path: Path) -> _File:
     with at_place(str(path)):
-        sections = _sections(path)
-        models: dict[str, Model] = {}
+        sections, models = _sections(path), {}
         for alias, table in sections["models"].items():
             _check_undotted(alias, table)
             models[alias] = convert(table, Model, f"models.{alias}")
             with at_place(f"models.{alias}"):
                 check_alias(alias, models[alias])
                 _refuse(model_slips(models[alias]))
-        fleet = FleetFile(
-            {
-                name: _definition(name, table, models)
-                for name, table in sections["definitions"].items()
-            },
-            {name: _catalog(name, tables, models) for name, tables in sections["catalogs"].items()},
-        )
-        if not (fleet.definitions or fleet.catalogs):
-            raise _bad(
-                "there is nothing to apply; add a [definitions.NAME] or [[catalogs.NAME]] table"
-            )
-        return fleet
+        return sections, models
+
+
+def _has_more(sections: Mapping[str, Any]) -> bool:
+    return bool(sections["definitions"] or sections["catalogs"])
+
+
+def _shared_models(files: Mapping[Path, _File], has_own: bool) -> dict[str, Model]:
+    """A file of nothing but models serves all the others. A file with none borrows from any."""
+    shared: dict[str, tuple[Model, Path]] = {}
+    lenders = {
+        path: models for path, (sections, models) in files.items() if not _has_more(sections)
+    }
+    if not (lenders or has_own):
+        lenders = {path: models for path, (_, models) in files.items()}
+    for path, models in lenders.items():
+        for alias, model in models.items():
+            if shared.setdefault(alias, (model, path))[0] != model:
+                raise _bad(f"models.{alias} differs between {shared[alias][1]} and {path}")
+    return {alias: model for alias, (model, _) in shared.items()}
+
+
+def _with_system(name: str, table: Any, beside: Path) -> Any:
+    if not isinstance(table, dict) or "system_file" not in table:
+        return table
+    place, table = f"definitions.{name}.system_file", {**table}
+    file = beside.parent / convert(table.pop("system_file"), str, place).strip()
+    with at_place(place):
+        if "system" in table:
+            raise _bad("give system or system_file, not both")
+        if not file.is_file():
+            raise _bad(f"there is no file {file}")
+        try:
+            with file.open(encoding="utf-8-sig") as text:
+                system = text.read(limits.DOCUMENT + 1)
+        except UnicodeDecodeError:
+            system = "\0"
+        if "\0" in system:
+            raise _bad(f"{file} is not UTF-8; save it as UTF-8")
+        limits.check_size(str(file), len(system), limits.DOCUMENT, "characters or more")
+    return table | {"system": system}
 
 
 def _sections(path: Path) -> dict[str, dict[str, Any]]:

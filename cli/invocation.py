@@ -24,7 +24,18 @@ FAILED, WRONG_USAGE, UNSURE = 1, 2, 3
 
 Action = Callable[..., Coroutine[Any, Any, None]]
 
-_USAGE_FIELDS = {"selector", "when_model", "server", "tls", "actor", "prefix"}
+_USAGE_FIELDS = {
+    "selector",
+    "when_model",
+    "when_provider",
+    "by",
+    "types",
+    "redefine",
+    "server",
+    "tls",
+    "actor",
+    "prefix",
+}
 _USAGE_FIELDS |= ConnectionOptions.__annotations__.keys()
 
 

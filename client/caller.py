@@ -1,6 +1,8 @@
 """Sends commands and queries, and retries them without ever blurring the three outcomes."""
 
+import asyncio
 import sys
+from collections.abc import Mapping
 from datetime import timedelta
 from time import monotonic
 from typing import TypeVar
@@ -12,6 +14,7 @@ from msgspec.structs import replace
 from ..events import limits
 from ..events.commands import Command
 from ..events.errors import (
+    INDEXING,
     JOURNAL_DAMAGED,
     ChangeError,
     LoopsteerError,
@@ -31,6 +34,8 @@ from ..transport.retry import retry
 R = TypeVar("R", bound=Reply)
 
 _FIRST_WAIT, _LATER_WAIT = 2.0, 4.0  # for one attempt's answer
+
+_AT_ONCE = 32
 
 UNANSWERED: tuple[type[LoopsteerError], ...] = (Unavailable, OutcomeUnknown)
 
@@ -101,6 +106,24 @@ class Caller:
         )
         unknown.command_id = command.command_id
         raise unknown
+
+    async def command_each(self, commands: Mapping[str, Command]) -> dict[str, LoopsteerError]:
+        """Sends many, a few at a time. Gives those that failed, by name."""
+        failed, queue = dict[str, LoopsteerError](), iter(commands.items())
+
+        async def work() -> None:
+            unreachable = None
+            for name, command in queue:
+                try:
+                    if unreachable:
+                        raise unreachable  # spare each of the rest its own long wait
+                    await self.command(name, command, Reply)
+                except LoopsteerError as error:
+                    failed[name] = error
+                    unreachable = error if isinstance(error, Unavailable) else None
+
+        await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
+        return failed
 
     async def attempt(self, name: str, command: Command, reply: type[R], wait: float) -> R:
         """Sends a command once."""
@@ -184,6 +207,8 @@ class Caller:
     def _out_of_time(self, began: float, error: LoopsteerError, in_doubt: bool = False) -> bool:
         if error.cause == JOURNAL_DAMAGED:
             return True
+        if error.cause == INDEXING:  # it is at work on the answer
+            return self.link.closed.is_set()
         no_service = isinstance(error, _NoService) and not in_doubt
         limit = self._no_service_timeout if no_service else self.timeout
         return monotonic() - began >= limit or self.link.closed.is_set()

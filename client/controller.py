@@ -57,7 +57,7 @@ class Controller(LiveHandle):
 
         If this process dies, the turn counts as open for `lease` seconds at most.
         """
-        return running(self._run(lease, trace_id, max_stale), attrgetter("turn"))
+        return running(partial(self._run, lease, trace_id, max_stale), attrgetter("turn"))
 
     def run(
         self,
@@ -67,7 +67,7 @@ class Controller(LiveHandle):
         max_stale: float | None = None,
     ) -> AbstractAsyncContextManager[Run]:
         """As `turn`, but it can go on in further turns, by a handover or a fallback."""
-        return running(self._run(lease, trace_id, max_stale), lambda run: run)
+        return running(partial(self._run, lease, trace_id, max_stale), lambda run: run)
 
     def _run(self, lease: float, trace_id: str | None, max_stale: float | None) -> Run:
         wanted = commands.TurnStart(turn="-", lease=lease, trace_id=trace_id)
@@ -117,10 +117,14 @@ class Controller(LiveHandle):
         wait: float | None = None,
         **options: Unpack[Options],
     ) -> LoopDone:
-        """Moves to a revision of its definition, by default the latest."""
+        """Moves to a revision of its definition, by default the one that a new loop would get."""
         return await self._send(
             commands.Redefine(revision=revision, labels=labels, **options), wait
         )
+
+    async def label(self, labels: Mapping[str, str | None], **options: Unpack[Options]) -> LoopDone:
+        """Sets these labels, and removes those that are None. The others stay."""
+        return await self._send(commands.Label(labels=labels, **options), None)
 
     async def interrupt(
         self, *, outdated: bool = False, wait: float | None = None, **options: Unpack[Options]

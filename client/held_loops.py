@@ -32,8 +32,11 @@ class HeldLoops:
         self._held: dict[str, Feed] = {}
 
     async def open(self, loop: str) -> Feed:
-        ask = partial(self._ask, check_name(loop))
-        return self._hold(self._at_hand(loop) or await self._asked_or(ask, self._from_cache(loop)))
+        ask, held = partial(self._ask, check_name(loop)), self._at_hand(loop)
+        if held and not held.suspect:
+            return self._hold(held)
+        otherwise = (lambda: held) if held else self._from_cache(loop)
+        return self._hold(await self._asked_or(ask, otherwise))
 
     async def start(self, loop: str, command: Start) -> Feed:
         """A loop that already runs on the definition is left as it is, so the service can wait."""
@@ -46,10 +49,10 @@ class HeldLoops:
             await self._caller.command(loop, command, LoopDone)
             return await self._ask(loop)
 
-        otherwise = None
+        otherwise: Callable[[], Feed] | None = None
         if type(command) is Start:
             if (held := self._at_hand(check_name(loop))) and runs(held):
-                return self._hold(held)
+                return self._hold(await self._asked_or(ask, lambda: held) if held.suspect else held)
             if loop not in self._held:
                 otherwise = self._from_cache(loop, runs) or self._offline(loop, command)
         return self._hold(await self._asked_or(ask, otherwise))

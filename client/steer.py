@@ -7,13 +7,12 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack, overload
+from typing import Any, NamedTuple, TypedDict, Unpack, overload
 
 from ..events import commands, queries, replies
 from ..events.catalog import CatalogEntry, Runtime, RuntimeChoice
 from ..events.definition import Definition
-from ..events.errors import ChangeError
-from ..events.health import ModelReport
+from ..events.errors import ChangeError, LoopsteerError
 from ..events.loop import Basis, Handle
 from ..events.parsing import convert
 from ..events.record import Record
@@ -29,10 +28,12 @@ from .controller import Controller, Options
 from .held_loops import HeldLoops
 from .live_handle import LiveHandle
 from .overrides import Overrides
+from .questions import Questions
 from .records import reading
 from .records.feeds import Feeds
 from .records.reading import Entry
 from .records.watch import follow
+from .rollouts import Rollouts
 from .turns.keeper import TurnKeeper
 from .turns.outbox import UnrecordedTurn
 
@@ -87,7 +88,17 @@ async def connect(
     await asyncio.wait(chores)
 
 
-class Steer(Overrides):
+class StopOptions(TypedDict, total=False):
+    reason: str | None
+    dry_run: bool
+
+
+class Stops(NamedTuple):
+    stopped: list[str]  # or stopping, until their open turns end
+    failed: dict[str, LoopsteerError]
+
+
+class Steer(Overrides, Rollouts, Questions):
     """A call raises ChangeError if refused, and a command OutcomeUnknown if nobody can tell."""
 
     def __init__(self, caller: Caller, feeds: Feeds, turns: TurnKeeper, held: HeldLoops) -> None:
@@ -96,6 +107,7 @@ class Steer(Overrides):
         self._turns = turns
         self._held = held
         self.command = caller.command  # any command or query Struct, for what has no method here
+        self.command_each = caller.command_each
         self.query = caller.query
 
     @property
@@ -109,11 +121,20 @@ class Steer(Overrides):
         return tuple(self._turns.outbox.unrecorded)
 
     async def define(
-        self, definition: Definition | Mapping[str, Any], **options: Unpack[Options]
+        self,
+        definition: Definition | Mapping[str, Any],
+        *,
+        percent: float | None = None,
+        selector: str | None = None,
+        redefine: bool = False,
+        **options: Unpack[Options],
     ) -> replies.DefinitionDone:
+        """With a `percent`, a `selector` or `redefine`, a new revision is rolled out at once."""
         if isinstance(definition, Mapping):
             definition = convert(dict(definition), Definition, "definition")
-        command = commands.Define(definition=definition, **options)
+        command = commands.Define(
+            definition=definition, percent=percent, selector=selector, redefine=redefine, **options
+        )
         return await self.command(definition.name, command, replies.DefinitionDone)
 
     async def publish_catalog(
@@ -203,11 +224,15 @@ class Steer(Overrides):
         if corrupt:
             raise ChangeError("journal_corrupt", corrupt[0].message, position=corrupt[0].position)
 
-    async def models(self) -> AsyncIterator[ModelReport]:
-        """The health of each definition's models."""
-        async for page in reading.pages(self._caller, queries.ListModels(), replies.ModelsPage):
-            for report in page.models:
-                yield report
+    async def stop_loops(self, selector: str, **options: Unpack[StopOptions]) -> Stops:
+        """Stops every loop that matches, resting ones too."""
+        loops = [
+            h.id async for h in self.loops(selector=selector, status="all") if h.status == "running"
+        ]
+        if options.get("dry_run"):
+            return Stops(loops, {})
+        failed = await self._caller.command_each(dict.fromkeys(loops, commands.Stop(**options)))
+        return Stops([loop for loop in loops if loop not in failed], failed)
 
     def loop_pages(self, query: queries.ListLoops) -> AsyncIterator[replies.LoopsPage]:
         return reading.pages(self._caller, query, replies.LoopsPage)

@@ -94,7 +94,8 @@ def _base_mode(definition: Definition) -> BoundMode:
         model=model.at_effort(effort),
         model_alias=alias,
         effort=effort,
-        tools=_tools(definition.tools, "tools", "the definition"),
+        tools=(tools := _tools(definition.tools, "tools", "the definition")),
+        patterns=_globs(tools),
         tool_limits=_inherit(definition.tool_limits, DEFAULT_LIMITS),
         instructions="",
     )
@@ -111,12 +112,14 @@ def _declared_mode(definition: Definition, mode: Mode, base: BoundMode) -> Bound
         raise DefinitionError("invalid_mode", message, field="mode", allowed=EFFORTS)
     if _bad(mode.tool_limits):
         raise DefinitionError("invalid_mode", f"{where}: {_LIMITS_RULE}", field="mode")
+    tools = base.tools if mode.tools is None else _tools(mode.tools, "mode.tools", where)
     return BoundMode(
         name=mode.name,
         model=model.at_effort(effort),
         model_alias=alias,
         effort=effort,
-        tools=base.tools if mode.tools is None else _tools(mode.tools, "mode.tools", where),
+        tools=tools,
+        patterns=_globs(tools),
         tool_limits=_inherit(mode.tool_limits, base.tool_limits),
         instructions=mode.instructions,
     )
@@ -152,6 +155,10 @@ def _tools(names: Sequence[str], field: str, where: str) -> tuple[str, ...]:
     if any(map(is_blank, names)):
         raise DefinitionError("invalid_tool", f"{where} has a tool with no name", field=field)
     return tuple(dict.fromkeys(names))
+
+
+def _globs(tools: Sequence[str]) -> tuple[str, ...]:
+    return tuple(tool for tool in tools if "*" in tool or "?" in tool)
 
 
 def _check_initial_mode(definition: Definition) -> None:

@@ -10,10 +10,12 @@ from ..events.catalog import HARNESS_MANAGED, CatalogPublished, Runtime, Runtime
 from ..events.definition import BoundDefinition, Defined
 from ..events.errors import ChangeError, Kind, listed
 from ..events.loop import FromCatalog, Revision
-from ..events.override import CarriedOverride, OverrideSet
+from ..events.override import CarriedOverride, OverrideSet, Terms
 from ..events.record import Record
+from ..events.rollout import DefinedV2, RolloutSet
 from ..events.value import EMPTY
 from .active_override import ActiveOverride
+from .active_rollout import ActiveRollout, fold_rollout
 from .catalog import RuntimeCatalog
 from .effective import refusal_of
 from .menu import CatalogMenu, ManagedMenu, Menu
@@ -22,6 +24,8 @@ from .menu import CatalogMenu, ManagedMenu, Menu
 class Fleet:
     def __init__(self, corrupt: Mapping[str, ChangeError] = EMPTY) -> None:
         self.overrides: dict[str, ActiveOverride] = {}  # oldest first
+        self.rollouts: dict[str, ActiveRollout] = {}  # by definition
+        self.can_move: set[object] = set()  # states of loops that a rollout is known to suit
         self._corrupt = corrupt  # by aggregate: those whose latest revision cannot be known
         self._revisions: dict[str, dict[str, list[Any]]] = {"definition": {}, "catalog": {}}
         self._menus: dict[tuple[Revision, FromCatalog | None], Menu] = {}
@@ -30,11 +34,18 @@ class Fleet:
         self._by_label: dict[tuple[str, str] | None, list[tuple[int, ActiveOverride]]] | None = None
 
     def fold(self, record: Record[Any]) -> None:
-        """Takes in a record of a definition, a catalog or an override."""
+        """Takes in a record of a definition, a catalog, a rollout or an override."""
         name, event = record.subject, record.data
+        self.can_move.clear()
         if isinstance(event, Defined | CatalogPublished):
             self.add_revision(name, event)
-        else:
+        if isinstance(event, DefinedV2 | RolloutSet):
+            latest, before = len(self.revisions(name)), self.rollouts.get(name)
+            step = (
+                (event.rollout, latest) if isinstance(event, DefinedV2) else (event, event.revision)
+            )
+            self.rollouts[name] = fold_rollout(before, record, *step, latest)
+        elif isinstance(event, Terms):
             self._by_label = None
             if not (isinstance(event, OverrideSet) and event.keeps_place):
                 self.overrides.pop(name, None)
@@ -48,11 +59,15 @@ class Fleet:
         )
         self._revisions[kind].setdefault(name, []).append(revision)
 
-    def supposing(self, override: Record[Any]) -> "Fleet":
-        """The fleet as it would be after an override's record, for a dry run."""
+    def supposing(self, record: Record[Any]) -> "Fleet":
+        """The fleet as it would be after an override's or a rollout's record, for a dry run."""
         fleet = copy(self)
-        fleet.overrides = dict(self.overrides)
-        fleet.fold(override)
+        fleet.overrides, fleet.rollouts, fleet.can_move = (
+            {**self.overrides},
+            {**self.rollouts},
+            set(),
+        )
+        fleet.fold(record)
         return fleet
 
     def definition(
@@ -63,6 +78,31 @@ class Fleet:
     def revisions(self, definition: str) -> Sequence[BoundDefinition]:
         """Oldest first."""
         return self._revisions["definition"].get(definition, ())
+
+    def rollout(self, definition: str) -> ActiveRollout | None:
+        """The one that new loops follow, until there is a later revision with no share."""
+        found = self.rollouts.get(definition)
+        return found if found and found.latest == len(self.revisions(definition)) else None
+
+    def default_revision(self, definition: str) -> int:
+        if (rollout := self.rollout(definition)) is None:
+            return len(self.revisions(definition))
+        return rollout.share.base if rollout.share.is_partial else rollout.revision
+
+    def for_new_loop(
+        self, definition: str, revision: int | None, loop: str, labels: Mapping[str, str]
+    ) -> tuple[Revision, int | None]:
+        """Its revision, and the `explicit` of its record."""
+        if revision is not None:
+            last = self.rollouts.get(definition)
+            return self.definition(definition, revision)[0], last.number if last else 0
+        latest, _ = self.definition(definition)
+        if corrupt := self._corrupt.get(f"rollout.{definition}"):
+            raise ChangeError.of(corrupt.problem)
+        rollout = self.rollout(definition)
+        return (
+            self.definition(definition, rollout.for_new(loop, labels))[0] if rollout else latest
+        ), None
 
     def definition_names(self) -> list[str]:
         return sorted(self._revisions["definition"])

@@ -7,8 +7,9 @@ from typing import Any, Self
 from eventsourcing.domain import CanMutateAggregate
 from msgspec.structs import replace
 
+from ..events import limits
 from ..events import loop as public
-from ..events.commands import ChangeEffort, ChangeItem, ChangeMode, ChangeModel, Start
+from ..events.commands import ChangeEffort, ChangeItem, ChangeMode, ChangeModel, Label, Start
 from ..events.definition import DEFAULT_IDLE
 from ..events.errors import ChangeError, RuntimeCatalogError
 from ..events.loop import Basis, FromCatalog, Revision, Selection, Setting, Status, require_running
@@ -110,17 +111,73 @@ class Loop(Aggregate):
         labels: Mapping[str, str] | None = None,
         if_version: int | None = None,
         force: bool = False,
+        catalog_only: bool = False,
     ) -> None:
         self._require(if_version)
         old = self.basis
-        definition, _ = fleet.definition(old.definition.name, revision)
-        pin = old.pin and self._resolve_again(fleet, old.pin)
         labels = old.labels if labels is None else labels
-        if (definition, pin, labels) != (old.definition, old.pin, old.labels):
-            basis = _basis(fleet, self.id, definition, pin, labels, old.keyed, self._choices())
-            if not force:
-                self._require_overrides_kept(fleet, fleet.menu(definition, pin), labels)
-            self.trigger_event(self.Redefined, **basis)
+        definition, explicit = old.definition, old.explicit
+        if not catalog_only:
+            definition, explicit = fleet.for_new_loop(definition.name, revision, self.id, labels)
+        pin = old.pin and self._resolve_again(fleet, old.pin)
+        if (definition, pin, labels, explicit) != (
+            old.definition,
+            old.pin,
+            old.labels,
+            old.explicit,
+        ):
+            self.trigger_event(
+                self.Redefined, **self._rebased(fleet, definition, pin, labels, explicit, force)
+            )
+
+    def label(self, fleet: Fleet, command: Label) -> None:
+        self._require(command.if_version)
+        old = self.basis
+        given = {**old.labels, **command.labels}
+        labels = {key: value for key, value in given.items() if value is not None}
+        if labels == old.labels:
+            return
+        limits.check_labels(labels)
+        basis = self._rebased(fleet, old.definition, old.pin, labels, old.explicit, command.force)
+        for override in () if command.force else self.due(fleet):
+            if override not in basis["overrides"]:
+                raise _lost(self.id, override, "its new labels are not selected. Revert it first")
+        self.trigger_event(self.Redefined, **basis)
+
+    def next_revision(self, fleet: Fleet) -> int | None:
+        """The one that its definition's rollout wants, if it is on another."""
+        basis = self.basis
+        revision, rollout = basis.definition.revision, fleet.rollouts.get(basis.definition.name)
+        if (
+            rollout is None
+            or self.status != "running"
+            or not rollout.leads(revision, basis.explicit)
+        ):
+            return None
+        wanted = rollout.for_running(self.id, basis.labels, revision)
+        return None if wanted == revision else wanted
+
+    def follow_rollout(self, fleet: Fleet) -> None:
+        if self.next_revision(fleet) and not self.rollout_refusal(fleet):
+            self.trigger_event(self.Redefined, **self._rolled_out(fleet))
+
+    def rollout_refusal(self, fleet: Fleet) -> ChangeError | None:
+        """Why it cannot take its `next_revision`. Most loops stand alike, so few are tried."""
+        basis = self.basis
+        try:
+            state = basis.definition, basis.pin, self.own, self.setting.chosen, self.due(fleet)
+            if (move := (state, self.next_revision(fleet))) not in fleet.can_move:
+                self._rolled_out(fleet)
+                fleet.can_move.add(move)
+        except ChangeError as refusal:
+            return refusal
+        return None
+
+    def is_behind(self, fleet: Fleet) -> bool:
+        """Whether the sweep has anything to do to it."""
+        return bool(
+            self.next_step(fleet) or (self.next_revision(fleet) and not self.rollout_refusal(fleet))
+        )
 
     def interrupt(
         self,
@@ -184,15 +241,36 @@ class Loop(Aggregate):
         require_running(self.id, self.status)
         require_version(self.id, self.version, if_version)
 
-    def _require_overrides_kept(self, fleet: Fleet, menu: Menu, labels: Mapping[str, str]) -> None:
-        """Or an edit of a file would end a failover or a lockdown, which nobody decided."""
-        for override in fleet.due(self.id, self.basis.definition, labels, self.menu(fleet)):
-            if not override.is_automatic and (refusal := refusal_of(menu, override)):
-                message = (
-                    f"{self.id} would lose the override {override.name}: {refusal}. "
-                    "Keep what it names until it ends, or use force"
+    def _rolled_out(self, fleet: Fleet) -> dict[str, Any]:
+        old = self.basis
+        definition, _ = fleet.definition(old.definition.name, self.next_revision(fleet))
+        pin, force = (
+            old.pin and self._resolve_again(fleet, old.pin),
+            fleet.rollouts[definition.name].cause.force,
+        )
+        return self._rebased(fleet, definition, pin, old.labels, None, force)
+
+    def _rebased(
+        self,
+        fleet: Fleet,
+        definition: Revision,
+        pin: FromCatalog | None,
+        labels: Mapping[str, str],
+        explicit: int | None,
+        force: bool,
+    ) -> dict[str, Any]:
+        """An edit of a file must not end a failover or a lockdown, which nobody decided."""
+        old = self.basis
+        basis = _basis(fleet, self.id, definition, pin, labels, old.keyed, self._choices())
+        for override in (
+            () if force else fleet.due(self.id, old.definition, labels, self.menu(fleet))
+        ):
+            refusal = refusal_of(fleet.menu(definition, pin), override)
+            if refusal and not override.is_automatic:
+                raise _lost(
+                    self.id, override, f"{refusal}. Keep what it names until it ends", refusal.kind
                 )
-                raise ChangeError("override_lost", message, cause=refusal.kind)
+        return basis | {"explicit": explicit}
 
     def menu(self, fleet: Fleet) -> Menu:
         return fleet.menu(self.basis.definition, self.basis.pin)
@@ -225,10 +303,19 @@ class Loop(Aggregate):
 
 
 def _started(fleet: Fleet, name: str, command: Start) -> dict[str, Any]:
-    revision, definition = fleet.definition(command.definition, command.revision)
+    revision, explicit = fleet.for_new_loop(
+        command.definition, command.revision, name, command.labels
+    )
+    _, definition = fleet.definition(revision.name, revision.revision)
     pin = fleet.resolve(definition.name, command.runtime) if command.runtime else None
     mode = definition.initial_mode if command.mode is None else command.mode
-    return _basis(fleet, name, revision, pin, command.labels, command.keyed, [ChangeMode(mode)])
+    basis = _basis(fleet, name, revision, pin, command.labels, command.keyed, [ChangeMode(mode)])
+    return basis | {"explicit": explicit}
+
+
+def _lost(loop: str, override: CarriedOverride, why: str, cause: str | None = None) -> ChangeError:
+    message = f"{loop} would lose the override {override.name}: {why}, or use force"
+    return ChangeError("override_lost", message, cause=cause)
 
 
 def _basis(

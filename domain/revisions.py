@@ -6,8 +6,12 @@ from eventsourcing.domain import CanMutateAggregate
 from msgspec.structs import asdict
 
 from ..events import CatalogPublished, Defined
+from ..events.commands import Define
+from ..events.rollout import DefinedV2
 from ..events.value import fields_of
 from .aggregate import Aggregate, event
+from .fleet import Fleet
+from .rollout import with_first_share
 
 
 class Revised(Aggregate):
@@ -19,6 +23,7 @@ class Revised(Aggregate):
 
     FirstDefined = event(Defined, Event, creates=True)
     DefinedAgain = event(Defined, Event)
+    DefinedWithShare = event(DefinedV2, Event)
     FirstPublished = event(CatalogPublished, Event, creates=True)
     PublishedAgain = event(CatalogPublished, Event)
 
@@ -30,8 +35,15 @@ class Revised(Aggregate):
         happened = cls.FirstDefined if isinstance(first, Defined) else cls.FirstPublished
         return cls._create(happened, id=name, **asdict(first))
 
-    def revise(self, revision: Defined | CatalogPublished) -> None:
-        """The same again makes no revision."""
-        if asdict(revision) != fields_of(self.latest, type(revision)):
-            happened = self.DefinedAgain if isinstance(revision, Defined) else self.PublishedAgain
+    def define(self, fleet: Fleet, defined: Defined, command: Define) -> None:
+        """The same again makes no revision, and leaves its rollout alone."""
+        if defined.definition != self.latest.definition:
+            revision = with_first_share(fleet, defined, command)
+            happened = (
+                self.DefinedWithShare if isinstance(revision, DefinedV2) else self.DefinedAgain
+            )
             self.trigger_event(happened, **asdict(revision))
+
+    def publish(self, published: CatalogPublished) -> None:
+        if asdict(published) != fields_of(self.latest, CatalogPublished):
+            self.trigger_event(self.PublishedAgain, **asdict(published))

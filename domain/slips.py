@@ -45,7 +45,7 @@ def definition_slips(table: Mapping[str, Any], bound: BoundDefinition) -> Iterat
     for written, mode in zip([table, *table.get("modes", ())], bound.modes, strict=True):
         where = f"mode {quoted(mode.name)}: " if mode.name else ""
         for tool in written.get("tools") or ():
-            if any(mark in tool for mark in "*?,"):
+            if "," in tool:
                 yield (
                     f"{where}the tool {quoted(tool)} is taken as one name; "
                     "list each tool by its own"

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ..events.commands import TurnEnd, TurnStart
 from ..events.errors import ChangeError, quoted
 from ..events.loop import Handle, require_running
+from ..events.model import Model
 from ..events.record import Record
 from ..events.turn import (
     OfflineSetting,
@@ -21,6 +22,7 @@ from ..events.turn import (
     TurnState,
 )
 from ..events.value import fields_of
+from .prices import Tokens, cost_of
 
 
 class Turn(NamedTuple):
@@ -82,7 +84,9 @@ class Turn(NamedTuple):
     def lapse(self) -> TurnRenewed:
         return TurnRenewed(**_state(self.latest), lapsed=True)
 
-    def end(self, command: TurnEnd, now: datetime, model: str | None = None) -> TurnEnded:
+    def end(self, command: TurnEnd, now: datetime, model: Model | None = None) -> TurnEnded:
+        """`model` is the one that it ran on."""
+        tokens = Tokens.of(command.usage)
         renewed = isinstance(self.latest, TurnRenewed) and not self.latest.lapsed
         ran = renewed or command.served_model or command.usage or command.failure
         return TurnEnded(
@@ -94,7 +98,8 @@ class Turn(NamedTuple):
             sent_effort=command.sent_effort,
             usage=command.usage,
             failure=command.failure,
-            model=model,
+            model=model.name if model else None,
+            cost=cost_of(model, tokens) if model and tokens.any else None,
             reported=command.reported,
         )
 

@@ -14,10 +14,11 @@ from .loop import Revision
 from .model import Model
 from .override import Parts, Select
 from .record import encode
+from .rollout import Percent
 from .selector import requirements
 from .subjects import check_name
 from .turn import Ending, Failure
-from .value import EMPTY, Count, Instant, Value, freeze, in_utc
+from .value import EMPTY, Count, Instant, Positive, Value, freeze, in_utc
 
 Id = Annotated[str, Meta(min_length=1)]
 Seconds = Annotated[float, Meta(gt=0, le=limits.LEASE)]
@@ -87,6 +88,36 @@ class Define(Command, frozen=True, kw_only=True):
     size_limit = limits.DOCUMENT
 
     definition: Definition
+    # With any of these, the service moves running loops to the new revision.
+    percent: Percent | None = None
+    selector: str | None = None
+    redefine: bool = False  # every loop, even one that was given its revision explicitly
+
+    def _check(self) -> None:
+        _check_share(self.percent, self.selector, self.redefine)
+
+
+class SetRollout(Command, frozen=True, kw_only=True):
+    """Move a definition's loops, or a share of them, to a revision; by default its rollout's."""
+
+    verb = "rollout"
+
+    revision: Positive | None = None
+    percent: Percent | None = None
+    selector: str | None = None
+    redefine: bool = False
+
+    def _check(self) -> None:
+        _check_share(self.percent, self.selector, self.redefine)
+
+
+def _check_share(percent: float | None, selector: str | None, redefine: bool) -> None:
+    limits.check_finite("percent", percent)
+    if selector is not None:
+        requirements(selector)
+    if redefine and (percent not in (None, 100) or selector is not None):
+        message = "redefine moves every loop, so it takes no percent and no selector"
+        raise ChangeError("bad_request", message, field="redefine")
 
 
 class PublishCatalog(Command, frozen=True, kw_only=True):
@@ -150,11 +181,23 @@ class Redefine(Command, frozen=True, kw_only=True):
 
     verb = "redefine"
 
-    revision: Count | None = None
+    revision: Count | None = None  # by default, the one that a new loop would get
     labels: Mapping[str, str] | None = None
+    catalog_only: bool = False  # its definition's revision stays
 
     def _check(self) -> None:
         limits.check_labels(self.labels)
+
+
+class Label(Command, frozen=True, kw_only=True):
+    """Set some of a loop's labels, and remove those that are null. The others stay."""
+
+    verb = "label"
+
+    labels: Mapping[str, str | None]
+
+    def _check(self) -> None:
+        limits.check_labels({key: value or "" for key, value in self.labels.items()})
 
 
 class Stop(Command, frozen=True, kw_only=True):
@@ -321,6 +364,6 @@ COMMANDS: dict[str, type[Command]] = {
     command.verb: command
     for command in (
         *(Define, PublishCatalog, Start, Restart, SetMode, Change, Redefine, Stop, Interrupt),
-        *(TurnStart, TurnRenew, TurnEnd, Report, SetOverride, Revert),
+        *(TurnStart, TurnRenew, TurnEnd, Report, SetOverride, Revert, SetRollout, Label),
     )
 }

@@ -1,6 +1,8 @@
 """A definition as its author writes it, and as loops use it once it is bound."""
 
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Self
 
 from .limits import check_finite
 from .model import NO_MODEL, Integer, Model, Transport
@@ -66,14 +68,33 @@ class Definition(Value, frozen=True, kw_only=True):
         unset(self, "failover", DEFAULT_FAILOVER)
 
 
+class _Globbed(tuple[str, ...]):
+    _patterns: list[str]
+
+    def __new__(cls, tools: Sequence[str], patterns: Sequence[str] = ()) -> Self:
+        made = super().__new__(cls, tools)
+        made._patterns = [pattern.replace("[", "[[]") for pattern in patterns]
+        return made
+
+    def __contains__(self, name: object) -> bool:
+        globbed = isinstance(name, str) and any(fnmatchcase(name, p) for p in self._patterns)
+        return globbed or super().__contains__(name)
+
+
 class BoundMode(Value, frozen=True, kw_only=True):
     name: str
     model: Model
     model_alias: str | None = None
     effort: str
     tools: tuple[str, ...]
+    patterns: tuple[str, ...] = ()  # those of the tools that are globs. Others are names.
     tool_limits: ToolLimits
     instructions: str
+
+    @property
+    def allowed(self) -> tuple[str, ...]:
+        """Its tools, such that `name in` them obeys the globs."""
+        return _Globbed(self.tools, self.patterns) if self.patterns else self.tools
 
 
 class BoundDefinition(Value, frozen=True, kw_only=True):

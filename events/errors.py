@@ -19,6 +19,7 @@ LoopKind = Literal[
     "unknown_loop", "unknown_definition", "unknown_catalog", "unknown_version", "unknown_turn",
     "unknown_override", "loop_exists", "loop_exited", "loop_shutting_down", "turn_ended",
     "no_changes", "invalid_mode", "invalid_model", "invalid_effort", "override_lost",
+    "rollout_running",
 ]
 DefinitionKind = Literal[
     "missing_name", "invalid_tool_limits", "invalid_tool", "duplicate_mode", "missing_initial_mode",
@@ -38,6 +39,7 @@ Kind = RequestKind | LoopKind | DefinitionKind | CatalogKind
 
 # The `cause` of an `unavailable` that waiting will not mend.
 JOURNAL_DAMAGED = "journal_damaged"
+INDEXING = "indexing"  # that of an `overloaded` which waiting is sure to mend
 
 
 class Problem(Value, frozen=True, kw_only=True):

@@ -20,6 +20,7 @@ WORD = 128  # an id, or a label's key or value
 USAGE = 60 * KIB  # so that a turn's end always fits a request
 BATCH = 64
 LABELS = 32
+GROUPS = 8  # that `usage` groups by
 REPORT = 128  # items
 FALLBACKS = 8  # of one model
 NESTING = 8  # of free-form JSON, such as a turn's usage

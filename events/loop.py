@@ -67,6 +67,8 @@ class Basis(Setting, frozen=True, kw_only=True):
     labels: Mapping[str, str]
     modes: tuple[str, ...]
     pin: FromCatalog | None = None
+    # If it was given its revision explicitly: how many rollouts its definition had had by then.
+    explicit: int | None = None
     keyed: bool = False
     idle: float | None = None  # seconds with no turn, after which it rests
 

@@ -16,6 +16,7 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")  # the hosts that need neither TLS 
 API_FORMATS = ("openai", "openai-chat", "openai-responses", "anthropic")  # that the adapters speak
 
 Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Dollars = Annotated[float, Meta(ge=0, le=10**9)]
 Integer = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
@@ -51,6 +52,18 @@ class Sampling(Value, frozen=True, kw_only=True):
         unset(self, "effort", NO_EFFORT)
 
 
+class Price(Value, frozen=True, kw_only=True):
+    """In US dollars for a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cached_input: Dollars | None = None  # None: as much as other input
+
+    def __post_init__(self) -> None:
+        for field in self.__struct_fields__:
+            check_finite(f"price.{field}", getattr(self, field))
+
+
 class Transport(Value, frozen=True, kw_only=True):
     provider: str = ""
     api_format: str = ""
@@ -72,6 +85,7 @@ class Model(Value, frozen=True, kw_only=True):
     limits: Limits = _NO_LIMITS
     sampling: Sampling = _NO_SAMPLING
     efforts: Sequence[str] | None = None  # None: it supports all
+    price: Price | None = None
 
     def __post_init__(self) -> None:
         freeze(self, "efforts")

@@ -169,3 +169,6 @@ class Move(Value, frozen=True, kw_only=True, omit_defaults=False):
     after: Parts
     effort_adjusted: bool
     smaller_window: bool
+    # US dollars an hour, at these loops' recent use. None where a price is unknown.
+    cost_before: float | None = None
+    cost_after: float | None = None

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import ClassVar, Literal
 
-from .errors import ChangeError
+from . import limits
+from .errors import ChangeError, listed, quoted
+from .questions import GROUPS
 from .selector import requirements
+from .turn import Ending
 from .value import EMPTY, Count, Instant, Positive, Value
 
-LoopStatus = Literal["running", "resting", "stopping", "stopped", "all"]
+LoopStatus = Literal["running", "resting", "stopping", "stopped", "live", "all"]
 
 
 class Query(Value, frozen=True, kw_only=True):
@@ -37,7 +40,8 @@ class GetHandle(Query, frozen=True, kw_only=True):
 class ListLoops(Paged, frozen=True, kw_only=True):
     """The Handles that match every filter given, by loop id. `model` is an alias or a name.
 
-    Loops that rest are left out, unless `status` is `resting` or `all`.
+    Loops that rest are left out, unless `status` is `resting` or `all`. `live` is running or
+    stopping.
     """
 
     what = "loops"
@@ -161,6 +165,74 @@ class ListOverrides(Paged, frozen=True, kw_only=True):
     after: str | None = None
 
 
+class ListDefinitions(Paged, frozen=True, kw_only=True):
+    """All definitions, by name, each with its rollout."""
+
+    what = "definitions"
+    named = False
+
+    after: str | None = None
+
+
+class GetRollout(Paged, frozen=True, kw_only=True):
+    """A definition's revisions and its rollout, with a page of the loops that cannot be moved."""
+
+    what = "rollout"
+
+    after: str | None = None
+
+
+class Question(Paged, frozen=True, kw_only=True):
+    """About the whole fleet. A selector goes by the labels that a loop had at the time."""
+
+    named = False
+
+    since: Instant | None = None
+    until: Instant | None = None
+    selector: str | None = None
+    after: Count | None = None
+
+    def __post_init__(self) -> None:
+        if self.selector is not None:
+            requirements(self.selector)
+
+
+class GetLog(Question, frozen=True, kw_only=True):
+    """Who changed what, newest first. A type is a word such as `mode_changed`, or `override`."""
+
+    what = "log"
+
+    by: tuple[str, ...] = ()
+    types: tuple[str, ...] = ()
+
+
+class ListFleetTurns(Question, frozen=True, kw_only=True):
+    """The turns of all loops, the last recorded first. `model` is an alias or a name."""
+
+    what = "fleet_turns"
+
+    loop: str | None = None
+    model: str | None = None
+    outcome: Ending | Literal["abandoned", "open"] | None = None
+
+
+class GetUsage(Question, frozen=True, kw_only=True):
+    """The turns that have ended, with their tokens and cost, in groups."""
+
+    what = "usage"
+
+    by: tuple[str, ...] = ()
+    definition: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        limits.check_size("by", len(self.by), limits.GROUPS, "items")
+        for group in self.by:
+            if group not in GROUPS and not (group.startswith("label:") and group != "label:"):
+                message = f"{quoted(group)} is no way to group; use label:KEY, or {listed(GROUPS)}"
+                raise ChangeError("bad_request", message, field="by", allowed=GROUPS)
+
+
 class ListModels(Paged, frozen=True, kw_only=True):
     """The health of each definition's models."""
 
@@ -182,6 +254,6 @@ QUERIES: dict[str, type[Query]] = {
     for query in (
         *(GetHandle, ListLoops, GetVersions, GetDefinition, GetCatalog, Resolve, ResolveTarget),
         *(GetHistory, GetJournal, GetTurnJournal, ListTurns, GetOverride, ListOverrides),
-        *(ListModels, GetStatus),
+        *(ListDefinitions, GetRollout, GetLog, ListFleetTurns, GetUsage, ListModels, GetStatus),
     )
 }

@@ -1,6 +1,7 @@
 """A record: one event in a CloudEvents envelope, as one line of JSON."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
@@ -9,16 +10,17 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec.structs import force_setattr
 
-from . import lease, limits, loop, override, turn
+from . import lease, limits, loop, override, rollout, turn
 from .catalog import CatalogPublished
 from .definition import Defined
-from .errors import quoted
+from .errors import ChangeError, listed, quoted
 from .value import Instant, Value
 
 Event = (
     loop.LoopEvent
     | Defined
     | CatalogPublished
+    | rollout.RolloutSet
     | override.OverrideEvent
     | turn.TurnEvent
     | lease.LeaseEvent
@@ -36,6 +38,8 @@ TYPES: dict[type[Event], str] = {
     loop.Stopping: "loopsteer.loop.stopping.v1",
     loop.Stopped: "loopsteer.loop.stopped.v1",
     Defined: "loopsteer.definition.defined.v1",
+    rollout.DefinedV2: "loopsteer.definition.defined.v2",
+    rollout.RolloutSet: "loopsteer.rollout.set.v1",
     CatalogPublished: "loopsteer.catalog.published.v1",
     override.OverrideSet: "loopsteer.override.set.v1",
     override.OverrideSetV2: "loopsteer.override.set.v2",
@@ -92,7 +96,7 @@ class Record(Value, Generic[E_co], frozen=True, kw_only=True):
 
     @property
     def kind(self) -> str:
-        """loop, definition, catalog, override, turn or lease."""
+        """loop, definition, catalog, override, rollout, turn or lease."""
         return _KINDS.get(self.type) or self.type.split(".")[1]
 
     @property
@@ -162,6 +166,22 @@ def _decode_newer(type_name: str, data: bytes) -> loop.NewerSetting | NewerEvent
 # A fleet runs on few settings, so equal events share one object: less to decode, and to hold.
 _decode_shared = lru_cache(maxsize=4096)(_decode_event)
 _first_equal = lru_cache(maxsize=256)(lambda value: value)
+
+
+def types_named(words: Iterable[str]) -> tuple[str, ...]:
+    """The journal's types, as `loop.started`, that words such as `started` or `loop` stand for."""
+    known = {
+        name.removeprefix("loopsteer.")[:-3] for name in _CLASSES if _KINDS[name] not in TURN_KINDS
+    }
+    found = set()
+    for word in words:
+        plain = re.sub(r"^loopsteer\.|\.v\d+$", "", word)
+        if not (meant := {name for name in known if plain in (name, *name.split("."))}):
+            allowed = sorted({part for name in known for part in name.split(".")})
+            message = f"{quoted(word)} is no type of record; the types are {listed(allowed)}"
+            raise ChangeError("bad_request", message, field="types", allowed=allowed)
+        found |= meant
+    return tuple(sorted(found))
 
 
 def digest(stored: bytes) -> str:

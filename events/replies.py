@@ -11,6 +11,8 @@ from .errors import Problem
 from .health import ModelReport
 from .loop import Handle
 from .override import LapsedTurn, LoopRefusal, Move, OverrideReport
+from .questions import FleetTurn, LogLine, UsageRow
+from .rollout import DefinitionReport
 from .turn import TurnReport
 from .value import EMPTY, Instant, Value
 
@@ -154,6 +156,36 @@ class TurnsPage(Page, frozen=True, kw_only=True):
     # Only when the open turns are asked for: what may be running besides.
     lapsed: tuple[str, ...] = ()  # turns that lapsed unheard
     awaited: int = 0  # clients that have yet to check in after an outage
+    next: int | None
+
+
+class RolloutDone(Done, frozen=True, kw_only=True):
+    definition: DefinitionReport
+
+
+class RolloutPage(Page, frozen=True, kw_only=True):
+    definition: DefinitionReport
+    refusals: tuple[LoopRefusal, ...]
+    next: str | None
+
+
+class DefinitionsPage(Page, frozen=True, kw_only=True):
+    definitions: tuple[DefinitionReport, ...]
+    next: str | None
+
+
+class LogPage(Page, frozen=True, kw_only=True):
+    lines: tuple[LogLine, ...]
+    next: int | None
+
+
+class FleetTurnsPage(Page, frozen=True, kw_only=True):
+    turns: tuple[FleetTurn, ...]
+    next: int | None
+
+
+class UsagePage(Page, frozen=True, kw_only=True):
+    rows: tuple[UsageRow, ...]
     next: int | None
 
 

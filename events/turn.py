@@ -67,7 +67,8 @@ class TurnOutcome(TurnState, frozen=True, kw_only=True):
     sent_effort: str | None = None
     usage: Mapping[str, Any] | None = None
     failure: Failure | None = None
-    model: str | None = None  # the name of the one that it failed on
+    model: str | None = None  # the name of the one that it ran on
+    cost: float | None = None  # in US dollars, at the price of its end; None if that is unknown
 
     def __post_init__(self) -> None:
         freeze(self, "usage")

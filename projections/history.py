@@ -7,15 +7,9 @@ import msgspec
 
 from ..events.loop import Handle, Selection, Setting
 from ..events.model import NO_EFFORT
+from ..events.questions import Difference as Difference
 from ..events.record import Record
-from ..events.value import Value
 from .handle import fold
-
-
-class Difference(Value, frozen=True, rename={"before": "from", "after": "to"}):
-    field: str
-    before: str | None
-    after: str | None
 
 
 class Step(NamedTuple):
@@ -30,6 +24,12 @@ class History:
     def __init__(self) -> None:
         self.handles: dict[str, Handle] = {}
         self._own: dict[str, Selection] = {}
+
+    def resume(self, handle: Handle, own: Selection | None) -> None:
+        """Takes a loop as it is at some version, in place of its records up to there."""
+        self.handles[handle.id] = handle
+        if own:
+            self._own[handle.id] = own
 
     def add(self, record: Record[Any]) -> Step:
         event: Setting = record.data

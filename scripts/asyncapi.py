@@ -15,6 +15,12 @@ REPLIES: dict[type, type] = {
     commands.PublishCatalog: replies.CatalogDone,
     commands.TurnRenew: replies.TurnRenewal,
     commands.TurnEnd: replies.Done,
+    commands.SetRollout: replies.RolloutDone,
+    queries.ListDefinitions: replies.DefinitionsPage,
+    queries.GetRollout: replies.RolloutPage,
+    queries.GetLog: replies.LogPage,
+    queries.ListFleetTurns: replies.FleetTurnsPage,
+    queries.GetUsage: replies.UsagePage,
     commands.Report: replies.Done,
     queries.ListModels: replies.ModelsPage,
     commands.SetOverride: replies.OverrideDone,
@@ -39,7 +45,7 @@ PARAMETERS = {
     "actor": {
         "description": "Who is asking. It may span several tokens, as an e-mail address does"
     },
-    "kind": {"enum": ["loop", "definition", "catalog", "override"]},
+    "kind": {"enum": ["loop", "definition", "catalog", "override", "rollout"]},
 }
 
 

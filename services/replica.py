@@ -27,11 +27,15 @@ from .jetstream.clock import now, skew
 from .jetstream.setup import CannotServe, prepare, server_fault
 from .jetstream.storage import Storage
 from .jetstream.stream import Stream
+from .queries.definitions import DefinitionQueries
+from .queries.questions import Questions
 from .queries.records import RecordQueries
 from .queries.views import ViewQueries
 from .state.health_view import HealthView
 from .state.journal_view import JournalView
+from .state.ledger import Ledger
 from .state.override_progress import OverrideProgress
+from .state.recent_use import RecentUse
 from .state.turns_view import TurnsView
 from .telemetry.metrics import Metrics
 from .telemetry.model_metrics import ModelMetrics
@@ -77,7 +81,10 @@ class Replica:
         self._leases = LeaseKeeper(journal, turns, turn_writer)
         on_loops = LoopCommands(journal, turns, writer, follow_ups)
         on_turns = TurnCommands(journal, turns, follow_ups, turn_writer)
-        on_fleet = FleetCommands(journal, writer, progress)
+        on_fleet = FleetCommands(journal, writer, progress, RecentUse(turns))
+        self._ledger = Ledger(journal, turns)
+        questions = Questions(journal, turns, self._ledger)
+        definitions = DefinitionQueries(journal, progress)
         views = ViewQueries(journal, turns, progress, follow_ups, health)
         records = RecordQueries(journal, turns)
         self._intake = Intake(
@@ -91,6 +98,7 @@ class Replica:
                 commands.PublishCatalog: on_fleet.publish_catalog,
                 commands.SetOverride: on_fleet.override,
                 commands.Revert: on_fleet.revert,
+                commands.SetRollout: on_fleet.rollout,
                 **dict.fromkeys(get_args(LoopCommand), on_loops.carry_out),
                 commands.TurnStart: on_turns.start,
                 commands.TurnRenew: on_turns.renew,
@@ -109,6 +117,11 @@ class Replica:
                 queries.GetOverride: views.override,
                 queries.ListOverrides: views.overrides,
                 queries.ListModels: views.models,
+                queries.ListDefinitions: definitions.definitions,
+                queries.GetRollout: definitions.rollout,
+                queries.GetLog: questions.log,
+                queries.ListFleetTurns: questions.fleet_turns,
+                queries.GetUsage: questions.usage,
                 queries.GetHistory: records.history,
                 queries.GetJournal: records.all_records,
                 queries.GetTurnJournal: records.turn_records,
@@ -160,6 +173,7 @@ class Replica:
             self._timers.run(),
             self._leases.run(),
             self._failover.run(),
+            self._ledger.run(),
             self._roster.keep_uptime(),
             self._turns.storage.run(),
         )

@@ -199,7 +199,7 @@ class Link:
         try:
             await self.nats.connect(
                 **options,
-                name=f"loopsteer {identity}",
+                name=f"loopsteer {identity}{' heartbeat' * (self.log is _SILENT)}",
                 inbox_prefix=self._inboxes,
                 error_cb=self._on_error,
                 disconnected_cb=self._on_disconnect,

@@ -1,92 +1,166 @@
-"""`apply`: sends a file's definitions and catalogs, and can move the running loops onto them."""
+"""`apply` and `check`: definitions and catalogs, from files."""
 
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from msgspec.structs import asdict
 
-from ...client import OutcomeUnknown, Steer, Unavailable
+from ...client import ChangeError, OutcomeUnknown, Steer, Unavailable
 from ...client.controller import Options
 from ...events.replies import CatalogDone, DefinitionDone
-from ..arguments import DryRun, Force, Reason
+from ...events.rollout import DefinitionReport
+from ...projections.revisions import catalog_changes, definition_changes
+from ..arguments import DryRun, Force, Percent, Reason, Selector, selector_of
 from ..fleet_file import FleetFile, load
-from ..invocation import FAILED, UNSURE, Invocation
-from ..render.output import counted, print_json, say, table
-from ..render.revisions import (
-    Applied,
-    catalog_changes,
-    definition_changes,
-    print_applied,
-)
+from ..invocation import FAILED, UNSURE, Invocation, WrongUsage
+from ..render.output import counted, print_failures, print_json, say
+from ..render.revisions import Applied, print_applied, rollout_text
+
+Files = Annotated[
+    list[Path],
+    typer.Argument(
+        help="TOML with models, definitions and catalogs, or folders of it.", show_default=False
+    ),
+]
+
+
+async def check(cli: Invocation, files: Files) -> None:
+    """Check files as `apply` would, with no server."""
+    fleet = load(*files)
+    if cli.json:
+        print_json({"ok": True, "definitions": [*fleet.definitions], "catalogs": [*fleet.catalogs]})
+    else:
+        say(
+            f"Sound: {counted(len(fleet.definitions), 'definition')} and "
+            f"{counted(len(fleet.catalogs), 'catalog')}."
+        )
 
 
 async def apply(
     cli: Invocation,
-    file: Annotated[
-        Path, typer.Argument(help="TOML with models, definitions and catalogs.", show_default=False)
-    ],
+    files: Files,
     dry_run: DryRun = False,
+    exit_code: Annotated[
+        bool,
+        typer.Option(
+            "--exit-code", help="With --dry-run, exit 1 if the service differs from the files."
+        ),
+    ] = False,
+    percent: Percent = None,
+    label: Selector = None,
     redefine: Annotated[
-        bool, typer.Option("--redefine", help="Move the running loops to these revisions.")
+        bool, typer.Option("--redefine", help="Move every running loop to these revisions.")
     ] = False,
     force: Force = False,
     reason: Reason = None,
 ) -> None:
-    """Check a whole file, then send what differs. It is safe to run again."""
-    from .moving import Moves, loops_behind, move, rehearse
+    """Check whole files, then send what differs. It is safe to run again.
 
-    fleet = load(file)
+    With --percent or -l, only that share of the loops gets each new revision.
+    """
+    from .moving import Moves, loops_behind, move, rehearse, running_loops
+
+    if exit_code and not dry_run:
+        raise WrongUsage("--exit-code goes with --dry-run")
+    if redefine and (label or percent not in (None, 100)):
+        raise WrongUsage("--redefine moves every loop; leave it out for --percent or -l")
+    share = {
+        "percent": percent,
+        "selector": selector_of(label),
+        "redefine": redefine,
+        "force": force,
+    }
+    fleet, is_partial = load(*files), bool(label) or percent is not None
     async with cli.connect() as steer:
-        applied = []
-        async for item in send(steer, fleet, reason, dry_run):
+        known = {report.name: report async for report in steer.definitions()}
+        handles, applied = await running_loops(steer) if redefine or not is_partial else [], []
+        if not dry_run:  # so that a refusal, as during a canary, comes before anything is sent
+            async for _ in send(steer, fleet, reason, True, **share):
+                pass
+        async for item in send(steer, fleet, reason, dry_run, **share):
             applied.append(item)
             if not cli.json:
                 print_applied(item, dry_run)
-        behind = await loops_behind(steer, {(a.kind, a.name): a.revision for a in applied})
-        moves = Moves([], {})
-        if redefine and behind:
+        # One that stays as it is keeps its canary or its rollback.
+        held = [
+            a.name
+            for a in applied
+            if a.kind == "definition" and not a.changed and _is_held(known.get(a.name))
+        ]
+        latest: dict[tuple[str, str], int] = {
+            (a.kind, a.name): a.revision
+            for a in applied
+            if a.kind == "catalog" or a.name not in held
+        }
+        behind, moves = loops_behind(handles, latest), Moves([], {})
+        if redefine and behind and dry_run:
             new = [(a.kind, a.name) for a in applied if a.changed]
-            moves = await (
-                rehearse(steer, behind, fleet, new, force)
-                if dry_run
-                else move(steer, behind, reason, force)
+            moves = await rehearse(steer, behind, fleet, new, force)
+        elif redefine and behind:
+            due = {item.loop for item in behind if item.revision}
+            stale = {handle.definition.name for handle in handles if handle.id in due}
+            for item in applied:
+                if item.kind == "definition" and not item.changed and item.name in stale:
+                    await steer.rollout(
+                        item.name, item.revision, redefine=True, reason=reason, force=force
+                    )
+            moves = await move(steer, behind, latest, reason, force)
+        rolled = [
+            a.name
+            for a in applied
+            if a.kind == "definition" and a.changed and is_partial and not dry_run
+        ]
+        pages = [await steer.await_rollout(name) for name in rolled]
+        for name in rolled if not redefine else ():
+            moves.failed.update(
+                {r.loop: ChangeError.of(r) async for r in steer.rollout_refusals(name)}
             )
+    rollouts = [*(page.definition for page in pages if page), *(known[name] for name in held)]
+    missing = sorted(known.keys() - fleet.definitions.keys()) if exit_code else []
+    drift = exit_code and bool(missing or any(item.changed for item in applied))
     if cli.json:
         failed = [{"loop": loop, **asdict(error.problem)} for loop, error in moves.failed.items()]
         print_json(
             {
-                "ok": not failed,
+                "ok": not (failed or drift),
                 "applied": applied,
                 "behind": [item.loop for item in behind],
                 "moved": moves.moved,
                 "not_moved": failed,
+                "rollouts": rollouts,
+                "missing": missing,
             }
         )
-    elif redefine:
-        say(f"{'Would move' if dry_run else 'Moved'} {counted(len(moves.moved), 'loop')}.")
-        if moves.failed:
-            say(f"Could not move {counted(len(moves.failed), 'loop')}:")
+    else:
+        say(*(f"{report.name}: {rollout_text(report)}" for report in rollouts))
+        say(*(f"definition {name} is in the journal, but in none of the files" for name in missing))
+        if redefine:
+            say(f"{'Would move' if dry_run else 'Moved'} {counted(len(moves.moved), 'loop')}.")
+        elif behind:
             say(
-                *table(
-                    ((loop, e.kind, e.message) for loop, e in sorted(moves.failed.items())), "  "
-                )
+                f"Left {counted(len(behind), 'running loop')} on older revisions; "
+                "--redefine moves them."
             )
-    elif behind:
-        loops = counted(len(behind), "running loop")
-        say(f"Left {loops} on older revisions; --redefine moves them.")
-    if moves.failed:
+        print_failures("move", moves.failed)
+    if moves.failed or drift:
         unsure = any(isinstance(e, Unavailable | OutcomeUnknown) for e in moves.failed.values())
         raise typer.Exit(UNSURE if unsure else FAILED)
 
 
+def _is_held(report: DefinitionReport | None) -> bool:
+    return bool(
+        report and report.rollout and (report.rollout.canary or report.default < report.latest)
+    )
+
+
 async def send(
-    steer: Steer, fleet: FleetFile, reason: str | None, dry_run: bool
+    steer: Steer, fleet: FleetFile, reason: str | None, dry_run: bool, **share: Any
 ) -> AsyncIterator[Applied]:
     options: Options = {"reason": reason, "dry_run": dry_run}
     for name, (definition, bound) in fleet.definitions.items():
-        done = await steer.define(definition, **options)
+        done = await steer.define(definition, **options, **share)
         before = (
             (await steer.definition(name, done.revision - 1)).definition
             if _is_next(done)

@@ -1,8 +1,7 @@
 """The commands that copy the journal out, prove it whole, and put it back."""
 
-import csv
-import io
 import sys
+from contextlib import nullcontext
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -29,7 +28,7 @@ from ..proving import (
 )
 from ..render.output import counted, print_json, say, warn
 from ..render.proof import print_proof
-from ..render.spreadsheet import CHANGE_COLUMNS, TURN_COLUMNS, Sheet
+from ..render.spreadsheet import CHANGE_COLUMNS, TURN_COLUMNS, Sheet, csv_sheet
 
 CheckpointFile = Annotated[
     Path | None,
@@ -58,15 +57,11 @@ async def export(
     """Write every record's stored bytes to standard output, one a line, in journal order."""
     out, corrupt = sys.stdout.buffer, 0
     async with cli.connect() as steer:
-        # The byte order mark is what makes Excel read UTF-8.
-        text = io.TextIOWrapper(out, encoding="utf-8-sig", newline="", write_through=True)
-        rows, sheet = csv.writer(text), Sheet()
-        if format is Format.csv:
-            rows.writerow(TURN_COLUMNS if turns else CHANGE_COLUMNS)
-        try:
+        columns, sheet = TURN_COLUMNS if turns else CHANGE_COLUMNS, Sheet()
+        with csv_sheet(columns) if format is Format.csv else nullcontext() as rows:
             async for entry in entries(steer, "Exporting", turns, salvage):
                 try:
-                    if format is Format.csv:
+                    if rows:
                         if entry.record.kind != "lease":
                             rows.writerow(sheet.row(entry))
                     elif entry.record:  # reading it raises if it is corrupt
@@ -74,13 +69,11 @@ async def export(
                 except ChangeError as error:
                     corrupt += 1
                     warn(f"{error} [{error.kind}]")
-                    if format is Format.jsonl:
+                    if not rows:
                         stand_in = JournalEntry(
                             position=entry.position, aggregate=entry.aggregate, corrupt=entry.stored
                         )
                         out.write(encode(stand_in) + b"\n")
-        finally:
-            text.detach()
     if corrupt:
         raise typer.Exit(FAILED)
 

@@ -11,9 +11,9 @@ from ...events.record import TYPES
 from ...events.replies import HandleReply
 from ...events.turn import TurnReport
 from ...projections import History
-from ..arguments import At, Loop, instant_of, moment_of
+from ..arguments import At, Loop, Since, Until, instant_of, moment_of
 from ..invocation import Invocation, WrongUsage
-from ..render.history import print_explanation, print_offline_turn, print_steps, print_turns
+from ..render.history import print_explanation, print_offline_turn, print_steps
 from ..render.output import print_json, say, when
 
 _RUN_SHOWN = 100  # turns
@@ -29,10 +29,8 @@ async def history(
     type: Annotated[
         list[str] | None, typer.Option(help="Only this type, as in mode_changed.")
     ] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="As in 2h, or 2026-12-31.")
-    ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to this instant.")] = None,
+    since: Since = None,
+    until: Until = None,
 ) -> None:
     """Show what each of a loop's records changed, by whom and why."""
     actions = {_action(name) for name in type or ()} or {*_ACTIONS}
@@ -96,21 +94,6 @@ async def explain(
         )
         return
     print_explanation(explanation, report, run, query.at_time)
-
-
-async def turns(
-    cli: Invocation,
-    loop: Loop,
-    open: Annotated[bool, typer.Option("--open", help="Only those that are running.")] = False,
-) -> None:
-    """List a loop's turns, and the version that each pinned."""
-    async with cli.connect() as steer:
-        reports = [report async for report in steer.turns(loop, open=open or None)]
-    reports.sort(key=lambda report: report.started_at)  # stale turns are recorded late
-    if cli.json:
-        print_json({"ok": True, "turns": reports})
-        return
-    print_turns(reports)
 
 
 async def _run_of(steer: Steer, loop: str, turn: TurnReport) -> list[TurnReport]:

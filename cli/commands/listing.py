@@ -25,7 +25,8 @@ async def ls(
         str | None, typer.Option(help="Only loops on this alias or model name.")
     ] = None,
     status: Annotated[
-        LoopStatus | None, typer.Option(help="Only these. By default, all but those that rest.")
+        LoopStatus | None,
+        typer.Option(help="Only these. Default: live, which neither rest nor have stopped."),
     ] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Keep the list current.")] = False,
 ) -> None:
@@ -35,7 +36,7 @@ async def ls(
         definition=definition,
         mode=mode_of(mode, base_mode),
         model=model,
-        status=status,
+        status=status or (None if cli.json else "live"),
     )
     async with cli.connect() as steer:
         listing = await _listing(steer, query)

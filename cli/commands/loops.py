@@ -6,17 +6,18 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
+from ...client.caller import UNANSWERED
 from ...events.catalog import RuntimeChoice
-from ...events.commands import Change, Command, Interrupt, Restart, Start, Stop, WireItem
-from ...events.errors import LoopsteerError
+from ...events.commands import Change, Command, Interrupt, Label, Restart, Start, Stop, WireItem
+from ...events.errors import LoopsteerError, quoted
 from ...events.parsing import convert
 from ...events.replies import LoopDone
 from ...projections.history import differences
 from .. import arguments
-from ..arguments import handover_of, labels_of, mode_of, wait_of
-from ..invocation import Invocation, WrongUsage
+from ..arguments import handover_of, labels_of, mode_of, selector_of, wait_of
+from ..invocation import FAILED, UNSURE, Invocation, WrongUsage
 from ..render.loops import print_adoption, print_change, smaller_window
-from ..render.output import print_json
+from ..render.output import counted, print_failures, print_json, say
 
 
 async def start(
@@ -24,7 +25,9 @@ async def start(
     loop: arguments.Loop,
     definition: Annotated[str, typer.Option(help="What it runs on.", show_default=False)],
     label: arguments.Labels = None,
-    revision: Annotated[int | None, typer.Option(min=1, help="Default: the latest.")] = None,
+    revision: Annotated[
+        int | None, typer.Option(min=1, help="Default: what its rollout gives, else the latest.")
+    ] = None,
     mode: Annotated[str | None, typer.Option(help="Default: the initial mode.")] = None,
     base_mode: arguments.BaseMode = False,
     restart: Annotated[
@@ -110,9 +113,39 @@ async def interrupt(
     await _carry_out(cli, loop, command, wait)
 
 
-async def stop(
+async def label(
     cli: Invocation,
     loop: arguments.Loop,
+    labels: Annotated[
+        list[str],
+        typer.Argument(help="key=value sets one, and key- removes one.", show_default=False),
+    ],
+    reason: arguments.Reason = None,
+    if_version: arguments.IfVersion = None,
+    dry_run: arguments.DryRun = False,
+    force: arguments.Force = False,
+    command_id: arguments.CommandId = None,
+) -> None:
+    """Change some of a loop's labels, and nothing else but what selectors make of them."""
+    removed = {word[:-1] for word in labels if word.endswith("-") and "=" not in word}
+    given = labels_of([word for word in labels if "=" in word or not word.endswith("-")])
+    if both := removed & given.keys():
+        raise WrongUsage(f"the label {quoted(both.pop())} is both set and removed")
+    command = Label(
+        labels={**given, **dict.fromkeys(removed)},
+        reason=reason,
+        if_version=if_version,
+        dry_run=dry_run,
+        force=force,
+        command_id=command_id,
+    )
+    await _carry_out(cli, loop, command)
+
+
+async def stop(
+    cli: Invocation,
+    loop: Annotated[str | None, typer.Argument(help="The loop's id.", show_default=False)] = None,
+    label: arguments.Selector = None,
     reason: arguments.Reason = None,
     if_version: arguments.IfVersion = None,
     dry_run: arguments.DryRun = False,
@@ -120,8 +153,33 @@ async def stop(
     command_id: arguments.CommandId = None,
 ) -> None:
     """Refuse new turns, and stop the loop once its open ones have ended."""
+    if (loop is None) == (not label):
+        raise WrongUsage("give a loop's id or a selector with -l")
+    if loop is None:
+        if if_version is not None or command_id or wait:
+            raise WrongUsage("--if-version, --command-id and --wait are for one loop")
+        await _stop_all(cli, selector_of(label) or "", reason, dry_run)
+        return
     command = Stop(reason=reason, if_version=if_version, dry_run=dry_run, command_id=command_id)
     await _carry_out(cli, loop, command, wait)
+
+
+async def _stop_all(cli: Invocation, selector: str, reason: str | None, dry_run: bool) -> None:
+    async with cli.connect() as steer:
+        stopped, failed = await steer.stop_loops(selector, reason=reason, dry_run=dry_run)
+    if cli.json:
+        errors = [{"loop": loop, **asdict(error.problem)} for loop, error in failed.items()]
+        print_json({"ok": not failed, "stopped": stopped, "not_stopped": errors})
+    else:
+        say(
+            f"{'Would stop' if dry_run else 'Stopped'} "
+            f"{counted(len(stopped), 'loop')}{':' if stopped else '.'}"
+        )
+        say(*(f"  {loop}" for loop in stopped))
+        print_failures("stop", failed)
+    if failed:
+        unsure = any(isinstance(error, UNANSWERED) for error in failed.values())
+        raise typer.Exit(UNSURE if unsure else FAILED)
 
 
 async def _carry_out(

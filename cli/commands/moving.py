@@ -1,28 +1,23 @@
-"""Moves running loops to newer revisions, or works out which of them could be moved."""
+"""Sees `apply --redefine` through, or works out which loops it could move."""
 
-import asyncio
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...client import ChangeError, Handle, LoopsteerError, Steer, Unavailable
+from ...client import ChangeError, Handle, LoopsteerError, Steer
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
 from ...events.commands import Redefine
 from ...events.definition import Defined
 from ...events.queries import ListLoops
-from ...events.replies import LoopDone
 from ..fleet_file import FleetFile
-from ..render.output import progress
-
-_AT_ONCE = 32
 
 Document = tuple[str, str]  # "definition" or "catalog", and its name
 
 
 class Behind(NamedTuple):
     loop: str
-    revision: int  # of its definition, that it is due
+    revision: int | None  # of its definition, that it is due; None if only its catalog has moved
 
 
 class Moves(NamedTuple):
@@ -30,42 +25,41 @@ class Moves(NamedTuple):
     failed: dict[str, LoopsteerError]
 
 
-async def loops_behind(steer: Steer, latest: Mapping[Document, int]) -> list[Behind]:
-    def due(handle: Handle) -> int | None:
+async def running_loops(steer: Steer) -> list[Handle]:
+    pages = steer.loop_pages(ListLoops(status="all"))
+    return [handle async for page in pages for handle in page.handles if handle.status == "running"]
+
+
+def loops_behind(handles: Iterable[Handle], latest: Mapping[Document, int]) -> list[Behind]:
+    behind = []
+    for handle in handles:
         definition, catalog = handle.definition, handle.catalog
-        # A definition that the file does not hold stays as it is, though the loop's catalog moves.
-        revision = max(latest.get(("definition", definition.name), 0), definition.revision)
-        newer_catalog = catalog and latest.get(("catalog", catalog.name), 0) > catalog.revision
-        return revision if newer_catalog or revision > definition.revision else None
-
-    return [
-        Behind(handle.id, revision)
-        async for page in steer.loop_pages(ListLoops(status="all"))
-        for handle in page.handles
-        if handle.status == "running" and (revision := due(handle))
-    ]
+        if (revision := latest.get(("definition", definition.name), 0)) > definition.revision:
+            behind.append(Behind(handle.id, revision))
+        elif catalog and latest.get(("catalog", catalog.name), 0) > catalog.revision:
+            behind.append(Behind(handle.id, None))
+    return behind
 
 
-async def move(steer: Steer, behind: list[Behind], reason: str | None, force: bool) -> Moves:
-    moves, queue = Moves([], {}), iter(behind)
-
-    async def work(advance: Callable[[int, int], None]) -> None:
-        unreachable = None
-        for item in queue:
-            try:
-                if unreachable:
-                    raise unreachable  # spare each of the rest its own long wait
-                command = Redefine(revision=item.revision, reason=reason, force=force)
-                await steer.command(item.loop, command, LoopDone)
-                moves.moved.append(item.loop)
-            except LoopsteerError as error:
-                moves.failed[item.loop] = error
-                unreachable = error if isinstance(error, Unavailable) else None
-            advance(len(moves.moved) + len(moves.failed), len(behind))
-
-    with progress("Moving loops") as advance:
-        await asyncio.gather(*(work(advance) for _ in range(_AT_ONCE)))
-    return moves
+async def move(
+    steer: Steer,
+    behind: list[Behind],
+    latest: Mapping[Document, int],
+    reason: str | None,
+    force: bool,
+) -> Moves:
+    """The service moves the loops of a rollout. What it leaves is asked one by one, to hear why."""
+    for kind, name in latest:
+        if kind == "definition":
+            await steer.await_rollout(name)
+    left = loops_behind(await running_loops(steer), latest)
+    failed = await steer.command_each(
+        {
+            i.loop: Redefine(catalog_only=i.revision is None, reason=reason, force=force)
+            for i in left
+        }
+    )
+    return Moves([item.loop for item in behind if item.loop not in failed], failed)
 
 
 async def rehearse(
@@ -79,12 +73,12 @@ async def rehearse(
         else:
             fleet.add_revision(name, file.catalogs[name].published)
     moves = Moves([], {})
-    for item in behind:
+    for loop, revision in behind:
         try:
-            loops[item.loop].redefine(fleet, item.revision, force=force)
-            moves.moved.append(item.loop)
+            loops[loop].redefine(fleet, revision, force=force, catalog_only=revision is None)
+            moves.moved.append(loop)
         except ChangeError as refusal:
-            moves.failed[item.loop] = refusal
+            moves.failed[loop] = refusal
     return moves
 
 

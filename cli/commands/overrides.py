@@ -30,9 +30,7 @@ async def override(
     all: Annotated[bool, typer.Option("--all", help="Every running loop.")] = False,
     label: arguments.Selector = None,
     definition: arguments.OfDefinition = None,
-    percent: Annotated[
-        float | None, typer.Option(min=0, max=100, help="A stable share of them.")
-    ] = None,
+    percent: arguments.Percent = None,
     when_model: Annotated[
         list[str] | None,
         typer.Option(metavar="ALIAS", help="Replace only this model. Can be repeated."),

@@ -30,12 +30,12 @@ def print_steps(steps: list[Step]) -> None:
 def _turn_rows(turn: TurnReport, run: Sequence[TurnReport]) -> list[tuple[str, str]]:
     ended = f" to {when(turn.ended_at)}" if turn.ended_at else ""
     why = "it began from a cached Handle, or outlived its lease"
-    span = f"{when(turn.started_at)}{ended}: {_outcome_text(turn)}"
+    span = f"{when(turn.started_at)}{ended}: {outcome_text(turn)}"
     pinned = f"version {turn.version}, record {turn.record_hash}"
     return [
         ("turn", f"{turn.turn} by {turn.actor}, {span}"),
         *(
-            ("continues", f"{t.turn} on version {t.version}: {_outcome_text(t)}")
+            ("continues", f"{t.turn} on version {t.version}: {outcome_text(t)}")
             for t in run[-2::-1]
         ),
         ("pinned", _OFFLINE if turn.setting else pinned),
@@ -45,7 +45,7 @@ def _turn_rows(turn: TurnReport, run: Sequence[TurnReport]) -> list[tuple[str, s
     ]
 
 
-def _outcome_text(turn: TurnReport) -> str:
+def outcome_text(turn: TurnReport) -> str:
     on = f" on {turn.model}" if turn.model else ""
     why = f" ({failure_text(turn.failure)}{on})" if turn.failure else ""
     return f"{turn.outcome or 'open'}{why}{', stale' if turn.stale else ''}"
@@ -125,7 +125,7 @@ def print_turns(turns: list[TurnReport]) -> None:
     def row(turn: TurnReport) -> Sequence[object]:
         run = [f"continues {turn.continues}"] if turn.continues else []
         run += [f"on the fallback {turn.fallback}"] if turn.fallback else []
-        said = _outcome_text(turn), shown(_served(turn)), " ".join(run) or "-"
+        said = outcome_text(turn), shown(_served(turn)), " ".join(run) or "-"
         return turn.turn, when(turn.started_at), turn.version or "offline", *said
 
     print_table(("TURN", "STARTED", "VERSION", "OUTCOME", "SERVED BY", "RUN"), map(row, turns))

@@ -3,13 +3,14 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import msgspec
 from rich.cells import cell_len
 
+from ...events.errors import LoopsteerError
 from ...projections.history import Difference
 
 # Control characters, line and paragraph separators, direction marks, and stray bytes.
@@ -25,6 +26,11 @@ def say(*lines: str) -> None:
     for line in lines:
         print(safe(line))
     sys.stdout.flush()
+
+
+def say_text(text: str, indent: str = "") -> None:
+    """Text of several lines, such as a diff."""
+    say(*(indent + line.expandtabs(4) for line in text.splitlines()))
 
 
 def warn(line: str) -> None:
@@ -66,6 +72,12 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
             console.out(safe("  " + "   ".join(more)), style="dim", highlight=False)
 
 
+def print_failures(verb: str, failed: Mapping[str, LoopsteerError]) -> None:
+    if failed:
+        say(f"Could not {verb} {counted(len(failed), 'loop')}:")
+        say(*table(((loop, e.kind, e.message) for loop, e in sorted(failed.items())), "  "))
+
+
 def shown(value: str | None) -> str:
     return "-" if value is None else value or '""'
 
@@ -103,3 +115,9 @@ def progress(doing: str) -> Iterator[Callable[[int, int], None]]:
     ) as bar:
         task = bar.add_task(doing, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "unpriced"
+    return f"${cost:,.2f}" if cost >= 1 or not cost else f"${max(cost, 0.0001):.4f}"

@@ -9,7 +9,7 @@ from ...events.override import LapsedTurn, LoopRefusal, Move, OverrideReport, Pa
 from ...events.replies import OverrideDone
 from ...projections.history import labels_text
 from .loops import LAPSED
-from .output import counted, print_table, say, shown, when
+from .output import counted, dollars, print_table, say, shown, when
 
 _LOOPS_NAMED = 50
 
@@ -72,6 +72,8 @@ def print_moves(moves: Sequence[Move]) -> None:
         notes = ["effort adjusted"] * move.effort_adjusted + [
             "smaller context window"
         ] * move.smaller_window
+        if (move.cost_before, move.cost_after) != (0, 0):
+            notes.append(f"{dollars(move.cost_before)} → {dollars(move.cost_after)} an hour")
         after = "unchanged" if move.after == move.before else _parts_text(move.after)
         return move.loops, _parts_text(move.before), after, ", ".join(notes)
 

@@ -1,16 +1,13 @@
-"""Shows what a new revision of a definition or a catalog changes."""
+"""Puts revisions, what they change and their rollouts into words."""
 
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Literal
 
-from msgspec.structs import asdict
-
-from ...events.catalog import CatalogEntry
-from ...events.definition import BoundDefinition
+from ...events.rollout import DefinitionReport
 from ...events.value import Value
-from ...projections.history import Difference, leaf_differences
-from .output import print_differences, say
+from ...projections.history import Difference
+from .output import counted, print_differences, print_table, say, when
 
 _SHOWN = 120  # characters of a value that differs
 
@@ -21,23 +18,6 @@ class Applied(Value, frozen=True):
     revision: int
     changed: bool
     changes: list[Difference]
-
-
-def definition_changes(*revisions: BoundDefinition) -> list[Difference]:
-    before, after = (
-        asdict(d) | {"base": d.modes[0], "modes": {m.name: m for m in d.modes[1:]}}
-        for d in revisions
-    )
-    return leaf_differences(before, after)
-
-
-def catalog_changes(*revisions: Sequence[CatalogEntry]) -> list[Difference]:
-    def named(entry: CatalogEntry) -> tuple[str, dict[str, Any]]:
-        name = f"{entry.agent_type}/{entry.agent_harness}/{entry.source}"
-        return name, asdict(entry) | {"models": {option.alias: option for option in entry.models}}
-
-    before, after = (dict(map(named, entries)) for entries in revisions)
-    return leaf_differences(before, after)
 
 
 def print_applied(item: Applied, dry_run: bool) -> None:
@@ -58,3 +38,39 @@ def _around_the_change(before: str | None, after: str | None) -> Iterator[str | 
         else:
             end = start + _SHOWN
             yield "…" * bool(start) + text[start:end] + "…" * (len(text) > end)
+
+
+def rollout_text(report: DefinitionReport) -> str:
+    if (rollout := report.rollout) is None:
+        return "-"
+    share = [f"{rollout.percent:g}% of"] * (rollout.percent < 100) + [rollout.selector or "all"]
+    rest = f", the others on {rollout.base}" if rollout.canary else ""
+    counts = f"{rollout.moved:,} of {counted(rollout.matched, 'loop')} on it"
+    counts += f", {rollout.refused:,} refused" * bool(rollout.refused) + ", moving" * rollout.moving
+    return f"revision {rollout.revision} to {' '.join(share)}{rest} ({counts})"
+
+
+def print_definitions(reports: Sequence[DefinitionReport]) -> None:
+    def row(report: DefinitionReport) -> Sequence[object]:
+        in_use = ", ".join(f"{r.loops:,} on {r.revision}" for r in report.revisions if r.loops)
+        last = report.revisions[-1]
+        return (
+            report.name,
+            report.latest,
+            in_use or "-",
+            when(last.defined_at),
+            last.defined_by,
+            rollout_text(report),
+        )
+
+    print_table(("DEFINITION", "LATEST", "LOOPS", "DEFINED", "BY", "ROLLOUT"), map(row, reports))
+
+
+def print_revisions(report: DefinitionReport) -> None:
+    rows = (
+        (r.revision, f"{r.loops:,}", when(r.defined_at), r.defined_by, r.reason or "")
+        for r in report.revisions
+    )
+    print_table(("REVISION", "LOOPS", "DEFINED", "BY", "REASON"), rows)
+    if report.rollout:
+        say(f"Rollout: {rollout_text(report)}")

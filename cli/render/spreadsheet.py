@@ -1,12 +1,18 @@
 """Records as rows of a flat change log."""
 
+import csv
+import io
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 from ...client import Entry
 from ...events.loop import Setting
 from ...events.override import Terms
 from ...events.record import encode
+from ...events.rollout import RolloutSet
 from ...events.turn import TurnEnded, TurnState
 from ...projections import History
 from ...projections.history import model_text
@@ -49,7 +55,7 @@ class Sheet:
                 f"{difference.field}: {arrow(difference)}" for difference in differences
             )
             details = [handle.status, handle.mode, model_text(handle), handle.effort, changes]
-        elif isinstance(event, Terms):
+        elif isinstance(event, Terms | RolloutSet):
             details[-1] = encode(event).decode()
         elif isinstance(event, TurnState):
             details[:2] = event.turn, "yes" if event.stale else "no"
@@ -74,3 +80,14 @@ def as_text(cell: str) -> str:
     cell = safe(cell, keep="\t\r\n")
     guarded = _AFTER_SEPARATOR.sub(r"\1'", cell)
     return f"'{guarded}" if _NOT_TEXT.match(cell) or cell.startswith(("\t", "\r")) else guarded
+
+
+@contextmanager
+def csv_sheet(columns: Sequence[str]) -> Iterator[Any]:
+    """A CSV writer on standard output. The byte order mark is what makes Excel read UTF-8."""
+    text = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8-sig", newline="", write_through=True)
+    try:
+        (rows := csv.writer(text)).writerow(map(as_text, columns))
+        yield rows
+    finally:
+        text.detach()

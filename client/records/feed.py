@@ -32,6 +32,7 @@ class Feed:
         self._shared: Freshness | None = None
         self.listeners: set[Listener] = set()
         self.lost = False  # whether the journal lacks what we hold
+        self.suspect = False  # whether the service has to say what became of it
         self.used_at = asked_at
         self.starting: asyncio.Task[None] | None = None  # while it has only begun offline
         self.on_change: Callable[[Feed], None] | None = None

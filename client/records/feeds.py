@@ -172,7 +172,7 @@ class Feeds:
         self._doubted.add(loop)
 
     def _trust(self, feed: Feed, asked_at: float) -> None:
-        feed.lost = False
+        feed.lost = feed.suspect = False
         feed.confirm(feed.folded, asked_at)
         if _ALL in self._subscriptions and feed.heard_of <= feed.folded.version:
             feed.share(self._freshness)
@@ -222,6 +222,7 @@ class Feeds:
             version = reply.versions.get(loop, 0)
             same = digest.startswith(reply.record_hashes.get(loop, ""))
             if loop in reply.corrupt:
+                feed.suspect = True
                 continue  # the service has stopped it, and its Handle here grows old
             if version < newest or (version == folded and not same):
                 self.lose(feed)
@@ -263,6 +264,7 @@ class Feeds:
         try:
             record = decode_record(event.data)
         except UnreadableRecord:
+            feed.suspect = True
             return self._doubt(loop, feed)  # the service stops it, and its Handle here grows old
         # The chain proves that it is the loop's next record. If it cannot, the service decides.
         is_next = record.id == f"loop.{loop}.{feed.folded.version + 1}"
@@ -270,7 +272,8 @@ class Feeds:
             feed.take(record, event.data)
         feed.heard_of = max(feed.heard_of, record.version)
         behind = record.version > feed.folded.version
-        if behind or not is_next or feed.handle.definition not in self._definitions:
+        feed.suspect = feed.suspect or behind or not is_next
+        if feed.suspect or feed.handle.definition not in self._definitions:
             self._doubt(loop, feed)
         if behind:
             self._behind.set()

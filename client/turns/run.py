@@ -30,7 +30,8 @@ _OUTDATED_CHOICE = ("version_conflict", "invalid_model", "loop_shutting_down", "
 
 
 @asynccontextmanager
-async def running(run: "Run", give: Callable[["Run"], T]) -> AsyncIterator[T]:
+async def running(make: Callable[[], "Run"], give: Callable[["Run"], T]) -> AsyncIterator[T]:
+    run = make()
     run.feed.listeners.add(run.listen)  # before the start: an interrupt can overtake its reply
     try:
         await run.begin()

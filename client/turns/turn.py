@@ -50,10 +50,10 @@ class Turn:
         self.model = handle.model
         self.effort = handle.effort
         self.system = definition.effective_system(handle.mode)
-        self.tools = mode.tools
+        self.tools = mode.allowed
         self.tool_limits = mode.tool_limits
         self.timeout = definition.failover.timeout
-        self.budget = budget or ToolBudget(handle.mode, mode.tools, mode.tool_limits)
+        self.budget = budget or ToolBudget(handle.mode, self.tools, mode.tool_limits)
         self._end = TurnEnd(turn=self.id, outcome="done")
         self._recording = threading.Lock()
 

@@ -81,7 +81,7 @@ class Failover:
             async with self.writer.lane(f"override.{plan.name}") as lane:
                 if record := await lane.commit(context, change, create):
                     await lane.settled()
-                    self.writer.override_written.set()
+                    self.writer.sweep_due.set()
                     fields = {"override": plan.name, "detail": record.reason}
                     log.warning("failover", extra={"fields": fields})
         except (ChangeError, StoreFailed) as error:

@@ -37,15 +37,15 @@ class Sweeper:
     follow_ups: FollowUps
 
     async def run(self) -> None:
-        journal, ours = self.journal, self.writer.override_written
-        noticed, swept, quiet_at = journal.override_records, 0, 0.0
+        journal, ours = self.journal, self.writer.sweep_due
+        noticed, swept, quiet_at = journal.sweep_causes, 0, 0.0
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK):
                     await ours.wait()
-            if journal.override_records != noticed or journal.sweep_records - swept >= _BUSY:
+            if journal.sweep_causes != noticed or journal.sweep_records - swept >= _BUSY:
                 quiet_at = monotonic() + random.uniform(*_SILENCE)
-            noticed, swept = journal.override_records, journal.sweep_records
+            noticed, swept = journal.sweep_causes, journal.sweep_records
             if ours.is_set() or monotonic() >= quiet_at:
                 ours.clear()
                 await self.progress.recount()
@@ -63,7 +63,7 @@ class Sweeper:
 
     async def _work(self, queue: Iterator[str]) -> None:
         for number, name in enumerate(queue, 1):
-            if self.writer.override_written.is_set():  # begin again, with those in a turn
+            if self.writer.sweep_due.is_set():  # begin again, with those in a turn
                 return self.progress.behind.update([name], queue)
             if number % 10 == 0:
                 await asyncio.sleep(0)  # let single commands through

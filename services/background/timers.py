@@ -67,7 +67,7 @@ class Timers:
         async with self.writer.lane(f"override.{name}") as lane:
             if await lane.commit(context, decide):
                 await lane.settled()
-                self.writer.override_written.set()
+                self.writer.sweep_due.set()
 
     async def _finish_stopping(self, replayed: Replayed[Loop]) -> None:
         async with self.writer.lane(f"loop.{replayed.latest.subject}") as lane:

@@ -1,4 +1,4 @@
-"""Carries out the commands on definitions, catalogs and overrides."""
+"""Carries out the commands on definitions, catalogs, rollouts and overrides."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,16 +10,20 @@ from ...domain.catalog import RuntimeCatalog
 from ...domain.models import is_blank
 from ...domain.override import Override, is_amendment, not_active, terms_of
 from ...domain.revisions import Revised
-from ...events.commands import Define, PublishCatalog, Revert, SetOverride
+from ...domain.rollout import Rollout
+from ...events.commands import Define, PublishCatalog, Revert, SetOverride, SetRollout
 from ...events.errors import ChangeError, quoted
 from ...events.record import Record
-from ...events.replies import CatalogDone, DefinitionDone, OverrideDone
+from ...events.replies import CatalogDone, DefinitionDone, OverrideDone, RolloutDone
+from ...events.rollout import DefinedV2
 from ..jetstream.clock import now
 from ..state.journal_view import JournalView
 from ..state.override_progress import OverrideProgress
+from ..state.recent_use import RecentUse
+from ..state.rollout_report import definition_report
 from ..writing.command_context import CommandContext
 from ..writing.writer import Writer
-from .override_preview import preview
+from .override_preview import preview, tally_of
 
 
 @dataclass
@@ -27,24 +31,54 @@ class FleetCommands:
     journal: JournalView
     writer: Writer
     progress: OverrideProgress
+    recent_use: RecentUse
 
     async def define(self, name: str, command: Define, context: CommandContext) -> DefinitionDone:
         given = command.definition.name
         if given != name and not is_blank(given):
             message = f"the definition is named {quoted(given)}, but the subject says {name}"
             raise ChangeError("bad_request", message, field="definition.name")
-        record, changed = await self._revise(
-            f"definition.{name}", context, lambda: define(command.definition)
+        record, changed = await self._commit(
+            f"definition.{name}",
+            context,
+            lambda old: old.define(self.journal.fleet, define(command.definition), command),
+            lambda: Revised.begin(name, define(command.definition)),
         )
+        if changed and isinstance(record.data, DefinedV2) and not context.dry_run:
+            self.writer.sweep_due.set()
         return DefinitionDone(
             changed=changed, revision=record.version, definition=record.data.definition
         )
 
+    async def rollout(self, name: str, command: SetRollout, context: CommandContext) -> RolloutDone:
+        journal, progress = self.journal, self.progress
+        await journal.tail.caught_up()
+        async with self.writer.lane(f"rollout.{name}") as lane:
+            record = await lane.commit(
+                context,
+                _at_version(context, lambda rollout: rollout.step(journal.fleet, command)),
+                _at_version_0(context, name, lambda: Rollout.begin(journal.fleet, name, command)),
+            )
+            await lane.settled()
+        if record and context.dry_run:
+            fleet = journal.fleet.supposing(record)
+            report = definition_report(
+                journal, fleet, await tally_of(journal, progress, fleet), name, set()
+            )
+        else:
+            self.writer.sweep_due.set()
+            moving, _ = await progress.settled()
+            report = definition_report(journal, journal.fleet, progress.tally, name, moving)
+        return RolloutDone(changed=record is not None, definition=report)
+
     async def publish_catalog(
         self, name: str, command: PublishCatalog, context: CommandContext
     ) -> CatalogDone:
-        record, changed = await self._revise(
-            f"catalog.{name}", context, lambda: RuntimeCatalog(command.entries).published
+        record, changed = await self._commit(
+            f"catalog.{name}",
+            context,
+            lambda old: old.publish(RuntimeCatalog(command.entries).published),
+            lambda: Revised.begin(name, RuntimeCatalog(command.entries).published),
         )
         return CatalogDone(changed=changed, revision=record.version, digest=record.data.digest)
 
@@ -75,24 +109,13 @@ class FleetCommands:
         committed = await self._commit(f"override.{name}", context, Override.revert)
         return await self._override_done(*committed, context)
 
-    async def _revise(
-        self, aggregate: str, context: CommandContext, revision: Callable[[], Any]
-    ) -> tuple[Record[Any], bool]:
-        name = aggregate.partition(".")[2]
-        return await self._commit(
-            aggregate,
-            context,
-            lambda old: old.revise(revision()),
-            lambda: Revised.begin(name, revision()),
-        )
-
     async def _override_done(
         self, record: Record[Any], changed: bool, context: CommandContext
     ) -> OverrideDone:
         if context.dry_run:
-            return await preview(self.journal, self.progress, record, changed)
+            return await preview(self.journal, self.progress, self.recent_use, record, changed)
         if changed:
-            self.writer.override_written.set()
+            self.writer.sweep_due.set()
         return OverrideDone(
             changed=changed, override=self.progress.report(record, await self.progress.settled())
         )
@@ -105,19 +128,31 @@ class FleetCommands:
         create: Callable[[], Aggregate] | None = None,
     ) -> tuple[Record[Any], bool]:
         """The aggregate's record, and whether this command made it."""
-
-        def checked(existing: Aggregate) -> None:
-            require_version(existing.id, existing.version, context.if_version)
-            decide(existing)
-
-        def created() -> Aggregate:
-            require_version(aggregate.partition(".")[2], 0, context.if_version)
-            assert create is not None
-            return create()
-
-        fresh = self.journal.tail.caught_up()
+        fresh, name = self.journal.tail.caught_up(), aggregate.partition(".")[2]
         async with self.writer.lane(aggregate) as lane:
             await fresh
-            record = await lane.commit(context, checked, created)
+            record = await lane.commit(
+                context,
+                _at_version(context, decide),
+                create and _at_version_0(context, name, create),
+            )
             await lane.settled()
             return record or self.journal.replayed[aggregate].latest, record is not None
+
+
+def _at_version(context: CommandContext, decide: Callable[[Any], None]) -> Callable[[Any], None]:
+    def checked(existing: Aggregate) -> None:
+        require_version(existing.id, existing.version, context.if_version)
+        decide(existing)
+
+    return checked
+
+
+def _at_version_0(
+    context: CommandContext, name: str, create: Callable[[], Aggregate | None]
+) -> Callable[[], Aggregate | None]:
+    def checked() -> Aggregate | None:
+        require_version(name, 0, context.if_version)
+        return create()
+
+    return checked

@@ -13,6 +13,7 @@ from ...events.commands import (
     Change,
     ChangeMode,
     Interrupt,
+    Label,
     Redefine,
     Restart,
     SetMode,
@@ -31,7 +32,7 @@ from ..writing.command_context import CommandContext
 from ..writing.follow_ups import FollowUps
 from ..writing.writer import Lane, Writer
 
-LoopCommand = Start | Restart | SetMode | Change | Redefine | Stop | Interrupt
+LoopCommand = Start | Restart | SetMode | Change | Redefine | Label | Stop | Interrupt
 
 _FINISH_WAIT = 2.0
 
@@ -83,8 +84,15 @@ class LoopCommands:
                 loop.start_again(fleet, command)
             case Redefine():
                 loop.redefine(
-                    fleet, command.revision, command.labels, command.if_version, command.force
+                    fleet,
+                    command.revision,
+                    command.labels,
+                    command.if_version,
+                    command.force,
+                    command.catalog_only,
                 )
+            case Label():
+                loop.label(fleet, command)
             case Stop():
                 loop.stop(fleet, command.if_version)
 

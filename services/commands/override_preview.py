@@ -2,7 +2,8 @@
 
 import asyncio
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -11,37 +12,69 @@ from msgspec.structs import replace
 from ...domain.effective import effective_selection
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
+from ...domain.prices import Tokens, cost_of
 from ...domain.sweep import Mark
 from ...events.errors import ChangeError
 from ...events.loop import Selection
+from ...events.model import Model
 from ...events.override import Move, Parts
 from ...events.record import Record
 from ...events.replies import OverrideDone
 from ...projections.history import model_text
 from ..state.journal_view import JournalView
-from ..state.override_progress import OverrideProgress, Tally
+from ..state.list_prices import load_list_prices
+from ..state.override_progress import Marks, OverrideProgress, Tally
 from ..state.paging import fitting
+from ..state.recent_use import RecentUse
 
 _MOVES_SHOWN = 200
 
+Models = tuple[Model | None, Model | None]  # before and after
 
-async def preview(
-    journal: JournalView, progress: OverrideProgress, record: Record[Any], changed: bool
-) -> OverrideDone:
-    fleet, name, tally, moves = (
-        journal.fleet.supposing(record),
-        record.subject,
-        Tally(),
-        Counter[Move](),
-    )
+
+async def tally_of(
+    journal: JournalView,
+    progress: OverrideProgress,
+    fleet: Fleet,
+    each: Callable[[str, Marks], None] = lambda loop, marks: None,
+) -> Tally:
+    """Where every loop would stand in such a fleet."""
+    tally = Tally()
     for number, loop in enumerate(journal.names("loop"), 1):
         if number % 200 == 0:
             await asyncio.sleep(0)  # let single commands through
         tally.put(loop, marks := await progress.marks_of(fleet, loop))
+        each(loop, marks)
+    return tally
+
+
+async def preview(
+    journal: JournalView,
+    progress: OverrideProgress,
+    use: RecentUse,
+    record: Record[Any],
+    changed: bool,
+) -> OverrideDone:
+    fleet, name = journal.fleet.supposing(record), record.subject
+    moves, tokens = Counter[Move](), defaultdict[Move, dict[Models, Tokens]](dict)
+
+    def note(loop: str, marks: Marks) -> None:
         if not marks.isdisjoint({(name, Mark.MOVING), (name, Mark.CARRIED)}):
             with suppress(ChangeError):  # its revision is corrupt
-                moves[_move(fleet, journal.loop(loop).aggregate)] += 1
-    shown = (replace(move, loops=loops) for move, loops in moves.most_common())
+                move, models = _move(fleet, journal.loop(loop).aggregate)
+                moves[move] += 1
+                if (hourly := use.hourly(loop)).any:
+                    tokens[move][models] = hourly.plus(tokens[move].get(models, Tokens()))
+
+    tally = await tally_of(journal, progress, fleet, note)
+    if tokens:
+        await load_list_prices()
+    shown = (
+        replace(
+            move, loops=loops, cost_before=_cost(tokens[move], 0), cost_after=_cost(tokens[move], 1)
+        )
+        for move, loops in moves.most_common()
+    )
     return OverrideDone(
         changed=changed,
         override=tally.report(record),
@@ -50,17 +83,26 @@ async def preview(
     )
 
 
-def _move(fleet: Fleet, loop: Loop) -> Move:
+def _cost(used: dict[Models, Tokens], side: int) -> float | None:
+    costs = [
+        cost_of(model, tokens) if (model := models[side]) else None
+        for models, tokens in used.items()
+    ]
+    return None if None in costs else sum(filter(None, costs), 0.0)
+
+
+def _move(fleet: Fleet, loop: Loop) -> tuple[Move, Models]:
     menu, before = loop.menu(fleet), loop.setting
     after, _, adjusted = effective_selection(menu, loop.own, loop.due(fleet))
     smaller = after.model is not None and after.model.has_smaller_window_than(before.model)
-    return Move(
+    move = Move(
         loops=1,
         before=_parts(before),
         after=_parts(after),
         effort_adjusted=adjusted,
         smaller_window=smaller,
     )
+    return move, (before.model, after.model)
 
 
 def _parts(selection: Selection) -> Parts:

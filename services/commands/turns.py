@@ -17,6 +17,7 @@ from ...events.replies import Done, LeaseRenewal, LoopDone, TurnRenewal
 from ...events.turn import TurnStarted
 from ..jetstream.clock import now
 from ..state.journal_view import JournalView
+from ..state.list_prices import load_list_prices
 from ..state.paging import fitting
 from ..state.replayed import Replayed
 from ..state.turns_view import TurnsView
@@ -93,10 +94,11 @@ class TurnCommands:
             if turn.ended:
                 return Done(changed=resent)
             model = None
-            if command.failure:
-                with suppress(ChangeError):  # the journal may have lost what it pinned
-                    model = (await self._setting_of(loop, turn)).model
-            ended = turn.end(command, now(), model.name if model else None)
+            with suppress(ChangeError):  # the journal may have lost what it pinned
+                model = (await self._setting_of(loop, turn)).model
+            if model and model.price is None and command.usage:
+                await load_list_prices()
+            ended = turn.end(command, now(), model)
         await self.turn_writer.append(name, ended, context)
         return Done(changed=True)
 

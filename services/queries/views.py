@@ -7,6 +7,7 @@ from operator import attrgetter
 
 from msgspec.structs import asdict
 
+from ...domain.loop import Loop
 from ...domain.sweep import Mark
 from ...domain.turn import Turn
 from ...events import queries, replies
@@ -64,7 +65,9 @@ class ViewQueries:
         page = PageBuilder[Handle | LoopRefusal](query.limit)
         last, open_turns, swept = None, {}, 0
         resting: list[str] = []
-        for name in self.journal.names("loop", query.after):
+        for number, name in enumerate(self.journal.names("loop", query.after), 1):
+            if number % 500 == 0:
+                await asyncio.sleep(0)  # let single commands through
             item: Handle | LoopRefusal
             if swept == _SWEPT_FOR_A_PAGE:
                 page.more = True
@@ -76,9 +79,10 @@ class ViewQueries:
                 if not _has_status("resting" if rests else replayed.aggregate.status, query):
                     continue
                 swept += rests and await self.follow_ups.bring_into_line(replayed)
-                if not _matches(item := replayed.handle, query):
+                if not _matches(replayed.aggregate, query):
                     last = name
                     continue
+                item = replayed.handle
             else:
                 item = refusal_by(name, self.journal.corrupt[f"loop.{name}"])
             turns = self.turns.book.open(name)
@@ -102,9 +106,9 @@ class ViewQueries:
         replayed = {
             name: replayed for name in query.loops if (replayed := journal.sound_loop(name))
         }
-        if journal.override_records:
+        if journal.sweep_causes:
             may_rest = [loop for loop in replayed.values() if loop.aggregate.basis.idle]
-            behind = [loop for loop in may_rest if loop.aggregate.next_step(journal.fleet)]
+            behind = [loop for loop in may_rest if loop.aggregate.is_behind(journal.fleet)]
             await asyncio.gather(*map(self.follow_ups.bring_into_line, behind))
         return replies.VersionsReply(
             versions={name: replayed.latest.version for name, replayed in replayed.items()},
@@ -195,15 +199,18 @@ class ViewQueries:
         )
 
 
-def _matches(handle: Handle, query: queries.ListLoops) -> bool:
+def _matches(loop: Loop, query: queries.ListLoops) -> bool:
+    setting = loop.setting
     return (
-        query.definition in (None, handle.definition.name)
-        and query.mode in (None, handle.mode)
-        and query.model in (None, handle.model_alias, handle.model and handle.model.name)
+        query.definition in (None, loop.basis.definition.name)
+        and query.mode in (None, setting.mode)
+        and query.model in (None, setting.model_alias, setting.model and setting.model.name)
     )
 
 
 def _has_status(status: str, query: queries.ListLoops) -> bool:
+    if query.status == "live":
+        return status in ("running", "stopping")
     return query.status in (status, "all") or (query.status is None and status != "resting")
 
 

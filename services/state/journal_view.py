@@ -2,6 +2,7 @@
 
 import logging
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -13,9 +14,12 @@ from ...domain.fleet import Fleet
 from ...domain.loop import Loop
 from ...domain.override import Override
 from ...domain.revisions import Revised
+from ...domain.rollout import Rollout
 from ...events import loop
 from ...events.errors import ChangeError
+from ...events.loop import Revision, Setting
 from ...events.record import Record, UnreadableRecord, decode_record, digest
+from ...events.rollout import DefinedV2
 from ...events.subjects import Subjects
 from ...projections.chain import break_in_chain
 from ..jetstream.journal_tail import JournalTail
@@ -30,6 +34,7 @@ _AGGREGATES: dict[str, type[Aggregate]] = {
     "override": Override,
     "definition": Revised,
     "catalog": Revised,
+    "rollout": Rollout,
 }
 _SWEPT = {loop.OverrideApplied, loop.OverrideRemoved}
 _PLAIN = {loop.ModeChanged, loop.InferenceChanged}  # most records, and they need no index
@@ -48,9 +53,11 @@ class JournalView:
         self.newer_type: str | None = None  # of a record that only a later release can fold
         self.fleet = Fleet(self.corrupt)
         self.stopping: set[str] = set()
+        self.defined: dict[str, list[Record[Any]]] = {}  # by definition
+        self.loops_on: Counter[Revision] = Counter()  # that have not stopped
         self.interrupted: dict[tuple[str, str], datetime] = {}  # by loop and turn
-        # What an override's progress is counted from.
-        self.override_records = self.sweep_records = 0
+        # What a sweep's progress is counted from.
+        self.sweep_causes = self.sweep_records = 0
         self.uncounted: set[str] = set()
         self._names: dict[str, list[str]] = {"loop": [], "override": []}
         self._prefix_length = len(subjects.journal(""))
@@ -90,7 +97,7 @@ class JournalView:
     def expire_corrupt_override(self, name: str) -> None:
         """It can take no record, but its last sound terms still end on time."""
         self.fleet.drop_override(name)
-        self.override_records += 1
+        self.sweep_causes += 1
 
     def _fold(self, position: int, subject: str, stored: bytes) -> None:
         aggregate = subject[self._prefix_length :]
@@ -116,6 +123,8 @@ class JournalView:
             replayed = self.replayed[aggregate] = Replayed()
         elif record.kind == "loop":
             self.past.keep(replayed.latest)
+        if isinstance(record.data, loop.Basis | loop.Stopped):
+            self._count(before, record.data)
         replayed.aggregate = _AGGREGATES[record.kind].replay(before, record)
         replayed.latest, replayed.digest = record, digest(stored)
         replayed.positions.append(position)
@@ -123,16 +132,28 @@ class JournalView:
             replayed.remember(record.commandid, record.version)
         if type(record.data) not in _PLAIN:
             self._index(replayed, record, len(stored))
+        elif self.fleet.rollouts:  # a change may let it take a revision that it has refused
+            self.uncounted.add(record.subject)
+
+    def _count(self, before: Loop | None, event: Setting) -> None:
+        if before and before.status != "stopped":
+            self.loops_on[before.basis.definition] -= 1
+        if isinstance(event, loop.Basis):
+            self.loops_on[event.definition] += 1
 
     def _index(self, replayed: Replayed[Any], record: Record[Any], size: int) -> None:
         name, event = record.subject, record.data
         if record.kind != "loop":
             self.fleet.fold(record)
-            self.override_records += record.kind == "override"
+            self.sweep_causes += record.kind in ("override", "rollout") or isinstance(
+                event, DefinedV2
+            )
+            if record.kind == "definition":
+                self.defined.setdefault(name, []).append(record)
             return
-        if self.override_records:
+        if self.sweep_causes:
             self.uncounted.add(name)
-        self.sweep_records += type(event) in _SWEPT
+        self.sweep_records += type(event) in _SWEPT or type(event) is loop.Redefined
         (self.stopping.add if replayed.aggregate.status == "stopping" else self.stopping.discard)(
             name
         )

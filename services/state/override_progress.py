@@ -1,4 +1,4 @@
-"""How far each override has come. A loop is looked at again only when something happened to it."""
+"""How far each override and rollout has come. A loop is looked at again only after news of it."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -163,7 +163,8 @@ class OverrideProgress:
             )
         selecting = fleet.selecting(name, loop.basis.definition, loop.basis.labels)
         due: Overrides = [o for o in selecting if self._refusal(fleet, name, o.name) is None]
-        return marks(selecting, due, loop.setting.overrides, pinned, lapsed)
+        found = marks(selecting, due, loop.setting.overrides, pinned, lapsed)
+        return found | rollout_marks(fleet, loop) if fleet.rollouts else found
 
     def refusals(
         self, fleet: Fleet, tally: Tally, name: str, after: str = ""
@@ -188,10 +189,10 @@ class OverrideProgress:
         loops = journal.uncounted | self._turns.uncounted | self.resting.gone_quiet()
         journal.uncounted.clear()
         self._turns.uncounted.clear()
-        if not journal.override_records:
+        if not journal.sweep_causes:
             return
-        if self._counted != journal.override_records:
-            self._counted, loops = journal.override_records, {*journal.names("loop")}
+        if self._counted != journal.sweep_causes:
+            self._counted, loops = journal.sweep_causes, {*journal.names("loop")}
         for number, name in enumerate(loops, 1):
             if number % 200 == 0:
                 await asyncio.sleep(0)  # let single commands through
@@ -202,6 +203,22 @@ class OverrideProgress:
                 continue
             if any(mark in (Mark.MOVING, Mark.IN_TURN, Mark.LAPSED) for _, mark in found):
                 self.behind.add(name)
+
+
+def rollout_name(definition: str) -> str:
+    """What a rollout is counted under, beside the overrides."""
+    return f"@{definition}"
+
+
+def rollout_marks(fleet: Fleet, loop: Loop) -> Marks:
+    basis, found = loop.basis, []
+    rollout = fleet.rollouts.get(basis.definition.name)
+    if rollout and rollout.leads(basis.definition.revision, basis.explicit):
+        if behind := loop.next_revision(fleet):
+            found.append(Mark.REFUSED if loop.rollout_refusal(fleet) else Mark.MOVING)
+        if rollout.is_for(loop.id, basis.labels):
+            found += [Mark.MATCHED] if behind else [Mark.MATCHED, Mark.APPLIED]
+    return frozenset((rollout_name(basis.definition.name), mark) for mark in found)
 
 
 def refusal_by(loop: str, error: ChangeError) -> LoopRefusal:

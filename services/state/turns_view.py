@@ -9,7 +9,7 @@ from typing import Any
 
 from ...domain.turn import Turn, fold_turn, id_used
 from ...domain.turn_book import TurnBook
-from ...events.errors import ChangeError
+from ...events.errors import INDEXING, ChangeError
 from ...events.record import TURN_KINDS, Record, UnreadableRecord, decode_record
 from ...events.subjects import Subjects
 from ...events.turn import TurnEnded, TurnEvent, TurnStarted
@@ -113,7 +113,7 @@ class TurnsView:
         done, _ = await asyncio.wait([filling := self._filling[loop]], timeout=_INDEX_WAIT)
         if not done:
             message = f"this replica is reading the older turns of {loop}; try again shortly"
-            raise ChangeError("overloaded", message, cause="indexing")
+            raise ChangeError("overloaded", message, cause=INDEXING)
         filling.result()
 
     async def _fill(self, loop: str) -> None:

@@ -25,16 +25,22 @@ class FollowUps:
 
     async def bring_into_line(self, loop: Replayed[Loop]) -> bool:
         """Before anyone is told its setting. False if it was in line."""
-        if loop.aggregate.next_step(self.journal.fleet) is None:
+        if not loop.aggregate.is_behind(self.journal.fleet):
             return False
         async with self.writer.lane(loop.latest.aggregate) as lane:
             await self.sweep(lane, loop)
         return True
 
     async def sweep(self, lane: Lane, loop: Replayed[Loop]) -> None:
-        """Brings a loop into line, with one record for each override that it takes or sheds."""
+        """Brings a loop into line, with one record for its rollout, and one for each override."""
         fleet = self.journal.fleet
         await lane.settled()
+        if loop.aggregate.next_revision(fleet):
+            context = CommandContext.following(
+                fleet.rollouts[loop.aggregate.basis.definition.name].cause
+            )
+            await lane.commit(context, partial(Loop.follow_rollout, fleet=fleet))
+            await lane.settled()
         while step := loop.aggregate.next_step(fleet):
             if (cause := self.journal.replayed.get(f"override.{step.override.name}")) is None:
                 return  # it is corrupt from its first record, so there is nobody to act for

@@ -23,7 +23,7 @@ class Writer:
         self.journal = journal
         self.metrics = metrics
         self.lanes: dict[str, Lane] = {}
-        self.override_written = asyncio.Event()  # by this replica, which therefore sweeps at once
+        self.sweep_due = asyncio.Event()  # by this replica, which therefore sweeps at once
 
     def lane(self, aggregate: str) -> "Lane":
         """Enter it at once, with `async with`."""

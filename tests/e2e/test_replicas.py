@@ -184,16 +184,16 @@ async def test_turns_go_on_while_nats_is_down_and_are_recorded_as_stale(nats, st
     async with loop.turn(lease=1) as spanning:
         nats.kill()
         await until(lambda: loop.age > 2)
-    ran = [spanning.id]
+    stale = {spanning.id: False}  # an outage of ours lapses no lease
     for _ in range(20):
         async with loop.turn(lease=1) as turn:
             assert (turn.stale, turn.system) == (True, "You handle refunds.")
-            ran.append(turn.id)
+            stale[turn.id] = True
     await asyncio.to_thread(nats.start)
 
     async def all_recorded():
         turns = await collect(steer.turns("a"))
-        return {t.turn: t.stale for t in turns if t.outcome == "done"} == dict.fromkeys(ran, True)
+        return {t.turn: t.stale for t in turns if t.outcome == "done"} == stale
 
     await until(all_recorded)
     async with loop.turn() as turn:

@@ -60,8 +60,8 @@ def loaded(tmp_path, right, wrong):
 @pytest.mark.parametrize(
     ("right", "wrong", "said"),
     [
-        ('["lookup", "refund"]', '["*"]', "list each tool"),
-        ('["lookup"]', '["look*"]', 'mode "review": the tool "look*"'),
+        ('["lookup", "refund"]', '["lookup, refund"]', "list each tool"),
+        ('["lookup"]', '["a,b"]', 'mode "review": the tool "a,b"'),
         ('["lookup", "refund"]', '["lookup, refund"]', "list each tool"),
         ("calls = 20", "calls = 0", "calls = 0 would become 100"),
         ('initial_mode = "work"', 'initial_mode = "work"\ntool_limits.parallel = 0', "become 8"),

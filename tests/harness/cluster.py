@@ -140,11 +140,15 @@ class Cluster:
         return self._monitor(name, "/jsz").get("meta_cluster", {})
 
     def nodes_of(self, user):
-        """The running nodes to which this user is connected."""
+        """The running nodes to which this user is connected, its heartbeat aside."""
         return [
             name
             for name, node in self.nodes.items()
-            if node.running and self._monitor(name, f"/connz?user={user}")["connections"]
+            if node.running
+            and any(
+                not each.get("name", "").endswith("heartbeat")
+                for each in self._monitor(name, f"/connz?user={user}")["connections"]
+            )
         ]
 
     def _monitor(self, name, path):

@@ -96,6 +96,10 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
         "cmd.override.o.ana": {"select": {"all": True}, "set": {"mode": "nope"}},
         "query.override.o": {},
         "cmd.revert.o.ana": {},
+        "cmd.report.a.ana": {"requests": [{"loop": "a", "turn": "t"}]},
+        "cmd.label.a.ana": {"labels": {"team": "pay", "env": None}},
+        "cmd.rollout.assistant.ana": {"revision": 1},
+        "query.usage": {"by": ["label:team", "day"]},
         "cmd.stop.b.ana": {},
         "cmd.restart.b.ana": {"definition": "assistant"},
         "query.versions": {"loops": ["a"]},
@@ -112,7 +116,7 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
         "turn_journal",
         "turns.a",
         "overrides",
-        "status",
+        *("status", "models", "definitions", "rollout.assistant", "log", "fleet_turns"),
     )
     requests |= {f"query.{subject}": {} for subject in whole}
     assert len(requests) == len(COMMANDS) + len(QUERIES)

@@ -168,3 +168,9 @@ def test_the_asyncapi_document_has_not_drifted():
     assert json.loads(made) == json.loads((ROOT / "docs/asyncapi.json").read_bytes()), (
         "run make asyncapi"
     )
+
+
+def test_a_star_in_a_revision_that_was_stored_earlier_is_still_a_letter():
+    line = next(line for line in lines_of(FIRST / "journal.jsonl") if b'"lookup"' in line)
+    mode = decode_record(line.replace(b'"lookup"', b'"look*"')).data.definition.modes[0]
+    assert ("look*" in mode.allowed, "lookup" in mode.allowed) == (True, False)

@@ -1,0 +1,114 @@
+"""The commands that list, compare and roll out the revisions of definitions."""
+
+from typing import Annotated
+
+import typer
+from msgspec.structs import asdict
+
+from ...client import ChangeError, LoopsteerError, NotAdopted, Steer
+from ...events.questions import UsageRow
+from ...events.rollout import DefinitionReport
+from ...projections.revisions import definition_changes, is_prompt, prompt_diff
+from .. import arguments
+from ..arguments import selector_of
+from ..invocation import FAILED, Invocation
+from ..render.output import print_differences, print_failures, print_json, say, say_text
+from ..render.questions import print_usage
+from ..render.revisions import print_definitions, print_revisions, rollout_text
+
+Name = Annotated[str, typer.Argument(help="The definition's name.", show_default=False)]
+Revision = Annotated[int, typer.Argument(min=1, help="A revision.", show_default=False)]
+
+
+async def definitions(
+    cli: Invocation,
+    name: Annotated[str | None, typer.Argument(help="Show this one's revisions.")] = None,
+) -> None:
+    """List the definitions; or one's revisions, and how those of its canary compare."""
+    async with cli.connect() as steer:
+        if name is None:
+            reports = [report async for report in steer.definitions()]
+            print_json({"ok": True, "definitions": reports}) if cli.json else print_definitions(
+                reports
+            )
+            return
+        report = (await steer.rollout_status(name)).definition
+        compared = await _side_by_side(steer, report)
+    if cli.json:
+        print_json({"ok": True, "definition": report, "side_by_side": compared})
+        return
+    print_revisions(report)
+    if compared:
+        say("Since the canary began:")
+        print_usage(["revision"], compared)
+
+
+async def diff(cli: Invocation, name: Name, a: Revision, b: Revision) -> None:
+    """Show what differs between two revisions, with a unified diff for prompts."""
+    async with cli.connect() as steer:
+        before, after = [(await steer.definition(name, revision)).definition for revision in (a, b)]
+    changes, prompts = (
+        definition_changes(before, after),
+        prompt_diff(before, after, (f"{name}@{a}", f"{name}@{b}")),
+    )
+    if cli.json:
+        print_json({"ok": True, "changes": changes, "diff": prompts})
+        return
+    print_differences(change for change in changes if not (prompts and is_prompt(change)))
+    say_text(prompts if changes else "They are the same.")
+
+
+async def rollout(
+    cli: Invocation,
+    name: Name,
+    revision: Annotated[
+        int | None, typer.Option(min=1, help="Default: its rollout's, else the latest.")
+    ] = None,
+    percent: arguments.Percent = None,
+    label: arguments.Selector = None,
+    redefine: Annotated[
+        bool, typer.Option("--redefine", help="Also move loops that were given their revision.")
+    ] = False,
+    reason: arguments.Reason = None,
+    dry_run: arguments.DryRun = False,
+    force: arguments.Force = False,
+    command_id: arguments.CommandId = None,
+) -> None:
+    """Move a definition's loops, or a share of them, to a revision: wider, all, or back."""
+    if revision is None and percent is None and not (label or redefine):
+        await definitions(cli, name)  # a bare `rollout` must not finish a canary
+        return
+    async with cli.connect() as steer:
+        done = await steer.rollout(
+            name,
+            revision,
+            percent=percent,
+            selector=selector_of(label),
+            redefine=redefine,
+            reason=reason,
+            dry_run=dry_run,
+            force=force,
+            command_id=command_id,
+        )
+        report, refusals = done.definition, []
+        try:
+            if not dry_run and (page := await steer.await_rollout(name)):
+                report, refusals = page.definition, [r async for r in steer.rollout_refusals(name)]
+        except LoopsteerError as error:
+            raise NotAdopted(f"the service will go on by itself, but for now {error}", ()) from None
+    failed = bool(report.rollout and report.rollout.refused)
+    if cli.json:
+        print_json(asdict(done) | {"ok": not failed, "definition": report, "refusals": refusals})
+    else:
+        state = "stays at" if not done.changed else "would go as" if dry_run else "now goes as"
+        say(f"The rollout of {name} {state} {rollout_text(report)}")
+        print_failures("move", {refusal.loop: ChangeError.of(refusal) for refusal in refusals})
+    if failed:
+        raise typer.Exit(FAILED)
+
+
+async def _side_by_side(steer: Steer, report: DefinitionReport) -> list[UsageRow]:
+    if report.rollout is None or not report.rollout.canary:
+        return []
+    rows = steer.usage(by="revision", definition=report.name, since=report.rollout.began_at)
+    return [row async for row in rows]

@@ -1,0 +1,168 @@
+"""The commands that ask about the whole fleet: who changed what, which turns ran, at what cost."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Annotated, Any, Literal, TypeVar
+
+import typer
+
+from ...client.questions import Scope
+from .. import arguments
+from ..arguments import instant_of, selector_of
+from ..invocation import Invocation, WrongUsage
+from ..render import questions as render
+from ..render.history import print_turns
+from ..render.output import print_json, warn
+from ..render.spreadsheet import csv_sheet
+
+T = TypeVar("T")
+
+Format = Annotated[Literal["table", "csv"], typer.Option(help="csv is for a spreadsheet.")]
+Limit = Annotated[
+    int | None,
+    typer.Option(min=1, help="Only the newest so many. Default: 100 in a table, else all."),
+]
+Outcome = Literal["done", "failed", "interrupted", "withdrawn", "abandoned", "open"]
+
+_IN_A_TABLE = 100
+
+
+async def log(
+    cli: Invocation,
+    since: arguments.Since = None,
+    until: arguments.Until = None,
+    label: arguments.Selector = None,
+    by: Annotated[
+        list[str] | None, typer.Option(metavar="ACTOR", help="Only this actor's.")
+    ] = None,
+    type: Annotated[
+        list[str] | None, typer.Option(help="Only this type, as in mode_changed or override.")
+    ] = None,
+    limit: Limit = None,
+    format: Format = "table",
+) -> None:
+    """Show who changed what across the fleet, newest first. A sweep is one line."""
+    limit = _limit(cli, format, limit)
+    async with cli.connect() as steer:
+        lines = steer.log(by=by or (), types=type or (), **_scope(since, until, label, limit))
+        await _show(
+            cli, format, "lines", lines, limit, render.LOG_COLUMNS, render.log_row, render.print_log
+        )
+
+
+async def turns(
+    cli: Invocation,
+    loop: Annotated[str | None, typer.Argument(help="Default: every loop.")] = None,
+    open: Annotated[bool, typer.Option("--open", help="Only those that are running.")] = False,
+    since: arguments.Since = None,
+    until: arguments.Until = None,
+    label: arguments.Selector = None,
+    model: Annotated[str | None, typer.Option(help="Only on this alias or model name.")] = None,
+    outcome: Annotated[Outcome | None, typer.Option(help="Only those that ended so.")] = None,
+    limit: Limit = None,
+    format: Format = "table",
+) -> None:
+    """List a loop's turns, and the version that each pinned; or the fleet's, newest first."""
+    if open and outcome not in (None, "open"):
+        raise WrongUsage("give --open or --outcome, not both")
+    async with cli.connect() as steer:
+        if loop and format == "table" and not any((since, until, label, model, outcome, limit)):
+            reports = [report async for report in steer.turns(loop, open=open or None)]
+            reports.sort(key=lambda report: report.started_at)  # stale turns are recorded late
+            print_json({"ok": True, "turns": reports}) if cli.json else print_turns(reports)
+            return
+        if loop:
+            await steer.handle(loop, at_version=1)  # a slip in its id must not look like no turns
+        limit = _limit(cli, format, limit)
+        scope = _scope(since, until, label, limit)
+        found = steer.fleet_turns(
+            loop=loop, model=model, outcome="open" if open else outcome, **scope
+        )
+        await _show(
+            cli,
+            format,
+            "turns",
+            found,
+            limit,
+            render.TURN_COLUMNS,
+            render.turn_row,
+            render.print_fleet_turns,
+        )
+
+
+async def usage(
+    cli: Invocation,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="label:KEY, model, definition, revision, loop, day or hour. Can be repeated."
+        ),
+    ] = None,
+    since: arguments.Since = None,
+    until: arguments.Until = None,
+    label: arguments.Selector = None,
+    definition: arguments.OfDefinition = None,
+    format: Format = "table",
+) -> None:
+    """Sum up turns, tokens and cost. Days are in UTC."""
+    groups = [*dict.fromkeys(by or ())]
+    async with cli.connect() as steer:
+        rows = steer.usage(by=groups, definition=definition, **_scope(since, until, label, None))
+        columns = (*groups, *render.USAGE_COLUMNS)
+        await _show(
+            cli,
+            format,
+            "rows",
+            rows,
+            None,
+            columns,
+            render.usage_row,
+            lambda found: render.print_usage(groups, found),
+        )
+
+
+def _limit(cli: Invocation, format: str, given: int | None) -> int | None:
+    return given or (_IN_A_TABLE if format == "table" and not cli.json else None)
+
+
+def _scope(
+    since: str | None, until: str | None, label: list[str] | None, limit: int | None
+) -> Scope:
+    return {
+        "since": None if since is None else instant_of(since),
+        "until": None if until is None else instant_of(until),
+        "selector": selector_of(label),
+        "limit": limit + 1 if limit else 10_000,
+    }
+
+
+async def _show(
+    cli: Invocation,
+    format: str,
+    name: str,
+    items: AsyncIterator[T],
+    limit: int | None,
+    columns: Sequence[str],
+    row: Callable[[T], Sequence[object]],
+    print_all: Callable[[Sequence[T]], Any],
+) -> None:
+    more = False
+
+    async def wanted() -> AsyncIterator[T]:
+        nonlocal more
+        count = 0
+        async for item in items:
+            if more := count == limit:
+                return
+            count += 1
+            yield item
+
+    if format == "csv" and not cli.json:
+        with csv_sheet(columns) as rows:
+            async for item in wanted():
+                rows.writerow(row(item))
+    elif cli.json:
+        print_json({"ok": True, name: [item async for item in wanted()], "more": more})
+    else:
+        print_all([item async for item in wanted()])
+    if more and not cli.json:
+        warn(f"these are the newest {limit:,}; raise --limit for more")

@@ -1,0 +1,57 @@
+"""A definition's rollout as it stands, and the revision that it wants for each loop."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..events.record import Record
+from ..events.rollout import Share
+from ..events.selector import matches
+from ..events.value import EMPTY, Instant
+from .active_override import share
+
+
+class ActiveRollout(NamedTuple):
+    cause: Record[Any]
+    share: Share
+    revision: int
+    latest: int  # the definition's revision at that time. Loops on a later one are left alone.
+    number: int  # how many rollouts the definition has had
+    last_for_all: int  # the number of the last that moved explicit loops too
+    tried: frozenset[int]  # the revisions of this canary, and of those that it replaced
+    began_at: Instant
+
+    def is_for(self, loop: str, labels: Mapping[str, str]) -> bool:
+        """The share is stable, so a wider one only adds loops."""
+        percent, name = self.share.percent, f"{self.cause.subject}@{self.revision}"
+        selected = matches(labels, EMPTY, self.share.selector)
+        return selected and (percent >= 100 or share(name, loop) < percent)
+
+    def leads(self, revision: int, explicit: int | None) -> bool:
+        """Whether it has a say over a loop that runs on this revision."""
+        return revision <= self.latest and (explicit is None or explicit < self.last_for_all)
+
+    def for_new(self, loop: str, labels: Mapping[str, str]) -> int:
+        return self.revision if self.is_for(loop, labels) else self.share.base
+
+    def for_running(self, loop: str, labels: Mapping[str, str], revision: int) -> int:
+        """Outside the share a loop stays as it is, unless an earlier share had moved it."""
+        if self.is_for(loop, labels):
+            return self.revision
+        return self.share.base if revision in self.tried else revision
+
+
+def fold_rollout(
+    before: ActiveRollout | None, record: Record[Any], share: Share, revision: int, latest: int
+) -> ActiveRollout:
+    number = before.number + 1 if before else 1
+    earlier = before.tried if before and before.share.is_partial else frozenset()
+    return ActiveRollout(
+        cause=record,
+        share=share,
+        revision=revision,
+        latest=latest,
+        number=number,
+        last_for_all=number if share.all else before.last_for_all if before else 0,
+        tried=earlier | {revision} if share.is_partial else frozenset(),
+        began_at=before.began_at if before and before.revision == revision else record.time,
+    )

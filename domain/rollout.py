@@ -1,0 +1,76 @@
+"""The Rollout aggregate: the steps of a definition's rollouts, but for a revision's first."""
+
+from typing import Any, Self
+
+from eventsourcing.domain import CanMutateAggregate
+from msgspec.structs import asdict, replace
+
+from ..events.commands import Define, SetRollout
+from ..events.definition import Defined
+from ..events.errors import ChangeError
+from ..events.rollout import DefinedV2, RolloutSet, Share
+from ..events.value import fields_of
+from .aggregate import Aggregate, event
+from .fleet import Fleet
+
+
+class Rollout(Aggregate):
+    class Event(CanMutateAggregate[str]):
+        pass
+
+    Begun = event(RolloutSet, Event, creates=True)
+    Stepped = event(RolloutSet, Event)
+
+    def __init__(self) -> None:
+        pass
+
+    @classmethod
+    def begin(cls, fleet: Fleet, name: str, command: SetRollout) -> Self | None:
+        step = _step(fleet, name, command)
+        return cls._create(cls.Begun, id=name, **step) if step else None
+
+    def step(self, fleet: Fleet, command: SetRollout) -> None:
+        if step := _step(fleet, self.id, command):
+            self.trigger_event(self.Stepped, **step)
+
+
+def with_first_share(fleet: Fleet, defined: Defined, command: Define) -> Defined:
+    """For a revision that differs from the latest. During a canary, it must say who gets it."""
+    name = defined.definition.name
+    if command.percent is not None or command.selector is not None or command.redefine:
+        return DefinedV2(definition=defined.definition, rollout=_share(fleet, name, command))
+    if (canary := fleet.rollout(name)) and canary.share.is_partial:
+        message = (
+            f"{name} has a canary on revision {canary.revision}, so say which loops get the new "
+            "one: a percent, a selector, or redefine for all"
+        )
+        raise ChangeError("rollout_running", message, field="percent")
+    return defined
+
+
+def _step(fleet: Fleet, name: str, command: SetRollout) -> dict[str, Any] | None:
+    present = fleet.rollout(name)
+    wanted = command.revision or (present.revision if present else None)
+    revision, share = fleet.definition(name, wanted)[0].revision, _share(fleet, name, command)
+    if share.is_partial and revision == share.base:
+        # It was everyone's. Now the others get what they had before it.
+        before = present.share.base if present and present.share.base != revision else revision - 1
+        share = replace(share, base=max(before, 1))
+    same = present and (present.revision, present.share.percent, present.share.selector) == (
+        revision,
+        share.percent,
+        share.selector,
+    )
+    if same and not command.force and not share.all:
+        return None
+    return asdict(RolloutSet(revision=revision, **fields_of(share, Share)))
+
+
+def _share(fleet: Fleet, name: str, command: Define | SetRollout) -> Share:
+    percent = 100.0 if command.percent is None else command.percent
+    return Share(
+        base=fleet.default_revision(name),
+        percent=percent,
+        selector=command.selector,
+        all=command.redefine,
+    )

@@ -1,0 +1,62 @@
+"""A rollout: which revision of a definition its loops should be on."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from .definition import Defined
+from .value import Instant, Value
+
+Percent = Annotated[float, Meta(ge=0, le=100)]
+
+
+class Share(Value, frozen=True, kw_only=True):
+    """Which loops take a revision."""
+
+    base: int  # the revision for the others
+    percent: float = 100.0
+    selector: str | None = None
+    all: bool = False  # those that were given their revision explicitly, too
+
+    @property
+    def is_partial(self) -> bool:
+        return self.percent < 100 or self.selector is not None
+
+
+class DefinedV2(Defined, frozen=True, kw_only=True):
+    """A revision together with its first share, so that no loop takes it early."""
+
+    rollout: Share
+
+
+class RolloutSet(Share, frozen=True, kw_only=True):
+    revision: int
+
+
+class RolloutReport(RolloutSet, frozen=True, kw_only=True, omit_defaults=False):
+    began_at: Instant  # of this revision's first share
+    updated_at: Instant
+    updated_by: str
+    reason: str | None
+    canary: bool  # it is for a share of the loops, and not finished
+    moving: bool  # the service has loops left to move
+    matched: int  # running loops that should be on the revision
+    moved: int  # of those, the ones that are
+    refused: int  # loops that cannot be moved
+
+
+class RevisionReport(Value, frozen=True, kw_only=True, omit_defaults=False):
+    revision: int
+    defined_at: Instant
+    defined_by: str
+    reason: str | None
+    loops: int  # that run on it
+
+
+class DefinitionReport(Value, frozen=True, kw_only=True, omit_defaults=False):
+    name: str
+    latest: int
+    default: int  # what a new loop gets, outside any share
+    loops: int
+    revisions: tuple[RevisionReport, ...]  # in a list, only the latest and those in use
+    rollout: RolloutReport | None

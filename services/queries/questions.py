@@ -1,0 +1,196 @@
+"""Answers the questions about the whole fleet, from the ledger."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from msgspec.structs import asdict
+
+from ...domain.turn import Turn
+from ...events import queries, replies
+from ...events.questions import FleetTurn, UsageRow
+from ...events.record import decode_record, types_named
+from ...events.selector import requirements
+from ...events.value import EMPTY
+from ..state.journal_view import JournalView
+from ..state.ledger import Ledger
+from ..state.paging import fitting
+from ..state.turns_view import TurnsView
+from .log_lines import log_line
+
+T = TypeVar("T")
+
+_MOST_READ, _READ_AT_ONCE, _MOST_ROWS = 500, 25, 3000
+_GROUPS = {
+    "model": "model",
+    "definition": "definition",
+    "revision": "definition || '@' || revision",
+    "loop": "loop",
+    "day": "floor(time / 86400) * 86400",
+    "hour": "floor(time / 3600) * 3600",
+    "minute": "floor(time / 60) * 60",
+}
+_TIMES = {"day": "%Y-%m-%d", "hour": "%Y-%m-%dT%H:00Z", "minute": "%Y-%m-%dT%H:%MZ"}
+
+
+class _Where:
+    """Conditions in SQL. Whatever a user gave is a parameter."""
+
+    def __init__(self, question: queries.Question) -> None:
+        self.parameters: list[object] = []
+        self._conditions = ["true"]
+        self.add("time >= {}", question.since and question.since.timestamp())
+        self.add("time <= {}", question.until and question.until.timestamp())
+        if question.selector is not None:
+            met = []
+            for key, values, negated in requirements(question.selector):
+                label = f"labels[{self.given(key)}]"
+                has = (
+                    f"{label} IS NOT NULL"
+                    if values is None
+                    else f"list_contains({self.given(values)}, {label})"
+                )
+                met.append(f"coalesce({has}, false) != {negated}")
+            self._conditions.append(f"basis IN (SELECT basis FROM bases WHERE {' AND '.join(met)})")
+
+    def __str__(self) -> str:
+        return " AND ".join(self._conditions)
+
+    def given(self, value: object) -> str:
+        self.parameters.append([*value] if isinstance(value, tuple) else value)
+        return f"${len(self.parameters)}"
+
+    def add(self, condition: str, value: object) -> None:
+        if value is not None and value != ():
+            self._conditions.append(f"({condition.replace('{}', self.given(value))})")
+
+
+@dataclass
+class Questions:
+    """Each is called once the journal's view has caught up."""
+
+    journal: JournalView
+    turns: TurnsView
+    ledger: Ledger
+
+    async def log(self, _: str, query: queries.GetLog) -> replies.LogPage:
+        await self.ledger.caught_up()
+        where, limit = _Where(query), min(query.limit, _MOST_READ)
+        where.add("list_contains({}, actor)", query.by)
+        where.add("list_contains({}, type) OR list_contains({}, cause)", types_named(query.types))
+        where.add("line < {}", query.after)
+        found = await self.ledger.rows(
+            f"""WITH swept AS (
+                SELECT line, count(DISTINCT name) AS loops FROM records
+                WHERE {where} AND line != position GROUP BY line
+            ), own AS (
+                SELECT line FROM records WHERE {where} AND line = position
+                ORDER BY line DESC LIMIT {limit + 1}
+            )
+            SELECT line, coalesce(loops, 0) FROM own FULL JOIN swept USING (line)
+            ORDER BY line DESC LIMIT {limit + 1}""",
+            where.parameters,
+        )
+        lines = await _each(found[:limit], lambda row: log_line(self.journal, *row))
+        page, cut = fitting(lines, limit)
+        more = cut or len(found) > limit
+        return replies.LogPage(lines=page, next=page[-1].position if more else None)
+
+    async def fleet_turns(self, _: str, query: queries.ListFleetTurns) -> replies.FleetTurnsPage:
+        await self.ledger.caught_up()
+        where, limit = _Where(query), min(query.limit, _MOST_READ)
+        where.add("position >= {}", self.turns.tail.info.state.first_seq)
+        where.add("position < {}", query.after)
+        where.add("loop = {}", query.loop)
+        where.add("{} IN (model, alias)", query.model)
+        parts = []
+        if query.outcome not in ("open", "abandoned"):
+            outcome = f" AND outcome = {where.given(query.outcome)}" if query.outcome else ""
+            parts.append(f"SELECT position FROM ends WHERE {where}{outcome}")
+        if query.outcome in (None, "open", "abandoned"):
+            parts.append(
+                f"SELECT max(position) FROM starts ANTI JOIN ends USING (turn) WHERE {where} "
+                "GROUP BY turn"
+            )
+        sql = f"{' UNION ALL '.join(parts)} ORDER BY 1 DESC LIMIT {limit + 1}"
+        found = [position for (position,) in await self.ledger.rows(sql, where.parameters)]
+        turns = await _each(found[:limit], self._turn)
+        wanted = [
+            (p, t)
+            for p, t in zip(found, turns, strict=False)
+            if query.outcome in (None, t.outcome or "open")
+        ]
+        page, cut = fitting((turn for _, turn in wanted), limit)
+        last = wanted[len(page) - 1][0] if cut else found[limit - 1] if len(found) > limit else None
+        return replies.FleetTurnsPage(turns=page, next=last)
+
+    async def usage(self, _: str, query: queries.GetUsage) -> replies.UsagePage:
+        await self.ledger.caught_up()
+        where, limit, by = _Where(query), min(query.limit, _MOST_ROWS), [*dict.fromkeys(query.by)]
+        where.add("position >= {}", self.turns.tail.info.state.first_seq)
+        where.add("definition = {}", query.definition)
+        labels = [
+            f", labels[{where.given(g[6:])}] AS label{n}"
+            for n, g in enumerate(by)
+            if g not in _GROUPS
+        ]
+        groups = [_GROUPS.get(group, f"label{n}") for n, group in enumerate(by)]
+        numbers = ", ".join(map(str, range(1, len(by) + 1)))
+        found = await self.ledger.rows(
+            f"""SELECT {"".join(f"{group}, " for group in groups)}
+                count(*), count(*) FILTER (outcome = 'failed'), avg(seconds),
+                sum(input), sum(cached), sum(output), fsum(cost),
+                count(*) FILTER (cost IS NULL AND input + output > 0)
+            FROM ends LEFT JOIN (
+                SELECT basis, definition, revision {"".join(labels)} FROM bases
+            ) USING (basis)
+            WHERE {where} AND outcome != 'withdrawn'
+            {f"GROUP BY {numbers} ORDER BY {numbers}" if by else "HAVING count(*) > 0"}
+            LIMIT {limit + 1} OFFSET {query.after or 0}""",
+            where.parameters,
+        )
+        page, more = fitting((_usage_row(by, row) for row in found), limit)
+        return replies.UsagePage(rows=page, next=(query.after or 0) + len(page) if more else None)
+
+    async def _turn(self, position: int) -> FleetTurn:
+        record, book = decode_record((await self.turns.stream.get(position)).data), self.turns.book
+        turn = Turn(position, record, record)
+        if not turn.ended:
+            turn = book.find(record.subject, record.data.turn) or turn.abandoned()
+        fields = asdict(turn.report(book.expiry(turn)))
+        labels: Mapping[str, str] = EMPTY
+        loop = self.journal.replayed.get(f"loop.{record.subject}")
+        if loop and turn.latest.version <= loop.latest.version:
+            pinned = await self.journal.past.pinned_by(loop, turn.latest)
+            labels, fields["model"] = pinned.labels, pinned.model and pinned.model.name
+        return FleetTurn(**fields, loop=record.subject, labels=labels)
+
+
+def _usage_row(by: Sequence[str], row: Sequence[Any]) -> UsageRow:
+    turns, failures, seconds, input, cached, output, cost, unpriced = row[len(by) :]
+    return UsageRow(
+        group={
+            group: datetime.fromtimestamp(value, UTC).strftime(_TIMES[group])
+            if group in _TIMES
+            else value
+            for group, value in zip(by, row, strict=False)
+        },
+        turns=turns,
+        failures=failures,
+        seconds=seconds,
+        input_tokens=round(input),
+        cached_input_tokens=round(cached),
+        output_tokens=round(output),
+        cost=None if cost is None and unpriced else cost or 0.0,
+        unpriced=unpriced,
+    )
+
+
+async def _each(items: Sequence[Any], read: Callable[[Any], Awaitable[T]]) -> Iterable[T]:
+    """A few at a time, so that commands get through."""
+    results: list[T] = []
+    for start in range(0, len(items), _READ_AT_ONCE):
+        results += await asyncio.gather(*map(read, items[start : start + _READ_AT_ONCE]))
+    return results

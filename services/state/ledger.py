@@ -1,0 +1,206 @@
+"""An index of both streams in DuckDB, for questions about the whole fleet.
+
+It is a cache in a temporary file, built when the first question comes and kept up from then on.
+"""
+
+import asyncio
+import logging
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, suppress
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from ...domain.prices import Tokens
+from ...events.errors import INDEXING, ChangeError
+from ...events.loop import Basis
+from ...events.record import Record, UnreadableRecord, decode_record, encode
+from ...events.turn import TurnEnded, TurnStarted
+from ..jetstream.consumer import read
+from ..jetstream.tail import Tail
+from .journal_view import JournalView
+from .turns_view import TurnsView
+
+log = logging.getLogger("loopsteer")
+
+_TURN = "position BIGINT, turn BIGINT, time DOUBLE, loop TEXT, basis BIGINT, model TEXT, alias TEXT"
+_TABLES = {
+    # `line` and `cause` are the position and the type of the record that caused it, or its own.
+    "records": "position BIGINT, time DOUBLE, name TEXT, type TEXT, actor TEXT, basis BIGINT, "
+    "line BIGINT, cause TEXT",
+    "bases": "basis BIGINT, definition TEXT, revision BIGINT, labels MAP(TEXT,TEXT)",
+    "starts": _TURN,
+    "ends": f"{_TURN}, outcome TEXT, seconds DOUBLE, input DOUBLE, cached DOUBLE, "
+    "output DOUBLE, cost DOUBLE",
+}
+_COLUMNS = {table: dict(map(str.split, columns.split(", "))) for table, columns in _TABLES.items()}
+_BATCH, _SLICE = 5000, 50  # records for each insert, and between commands
+_REPEATS_WITHIN = 50_000  # ends, among which one may have been stored twice
+_WAIT, _KEEP_UP = 1.5, 5.0  # seconds
+
+Rows = dict[str, list[tuple[Any, ...]]]  # by table
+
+
+class Ledger:
+    def __init__(self, journal: JournalView, turns: TurnsView) -> None:
+        self._journal, self._turns = journal, turns
+        self._read = {journal.tail: 0, turns.tail: 0}
+        self._asking: list[asyncio.Future[None]] = []
+        self._asked = asyncio.Event()
+        self._thread = ThreadPoolExecutor(1, "ledger")
+        self._db: Any = None
+        self._causes: dict[str, tuple[int, str]] = {}  # by the hash of their command
+        self._ended: OrderedDict[int, None] = OrderedDict()
+
+    async def caught_up(self) -> None:
+        await self._turns.tail.caught_up()
+        self._asking.append(ticket := asyncio.get_running_loop().create_future())
+        self._asked.set()
+        if not (await asyncio.wait([ticket], timeout=_WAIT))[0]:
+            done = sum(self._read.values()) / max(sum(tail.position for tail in self._read), 1)
+            message = f"this replica is indexing the fleet's records, and is {done:.0%} through"
+            raise ChangeError("overloaded", message, cause=INDEXING)
+        ticket.result()
+
+    async def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        return await self._on_thread(lambda: self._db.execute(sql, parameters).fetchall())  # type: ignore[no-any-return]
+
+    async def run(self) -> None:
+        while True:
+            await self._asked.wait()
+            with TemporaryDirectory(prefix="loopsteer-", ignore_cleanup_errors=True) as folder:
+                try:
+                    await self._on_thread(lambda: self._open(folder))
+                    await self._keep_up()
+                except Exception as error:  # a full disk, say, which must not stop the replica
+                    log.exception("the index has failed, and is built again for the next question")
+                    self._tell(
+                        self._asking,
+                        ChangeError("unavailable", f"the index has failed: {error}"[:300]),
+                    )
+                finally:
+                    self._asked.clear()
+                    self._read, self._ended = dict.fromkeys(self._read, 0), OrderedDict()
+                    self._thread.submit(lambda db: db and db.close(), self._db)
+
+    async def _keep_up(self) -> None:
+        journal, turns = self._journal, self._turns
+        while True:
+            self._asked.clear()
+            asking, heads = self._asking[:], {tail: tail.position for tail in self._read}
+            if heads[turns.tail] < self._read[turns.tail]:
+                raise ChangeError("unavailable", "the turns stream has lost records")
+            await self._take(
+                journal.tail, journal.subjects.journal(), heads[journal.tail], self._of_journal
+            )
+            await self._take(turns.tail, journal.subjects.turns(), heads[turns.tail], self._of_turn)
+            self._tell(asking)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_KEEP_UP):
+                    await self._asked.wait()
+
+    def _tell(self, tickets: list[asyncio.Future[None]], error: Exception | None = None) -> None:
+        for ticket in tickets:
+            ticket.set_exception(error) if error else ticket.set_result(None)
+        self._asking = self._asking[len(tickets) :]
+
+    async def _take(
+        self,
+        tail: Tail,
+        subject: str,
+        head: int,
+        note: Callable[[int, Record[Any], Rows], Coroutine[Any, Any, None]],
+    ) -> None:
+        rows: Rows = {table: [] for table in _TABLES}
+        async with aclosing(read(tail.stream, subject, self._read[tail], head)) as records:
+            async for stored in records:
+                with suppress(UnreadableRecord):  # `verify` and `doctor` tell of it
+                    await note(stored.position, decode_record(stored.data), rows)
+                if stored.position % _SLICE == 0:
+                    await asyncio.sleep(0)
+                if stored.position - self._read[tail] >= _BATCH:
+                    await self._on_thread(lambda: self._insert(rows))
+                    self._read[tail] = stored.position
+        await self._on_thread(lambda: self._insert(rows))
+        self._read[tail] = head
+
+    async def _of_journal(self, position: int, record: Record[Any], rows: Rows) -> None:
+        basis, event, type = None, record.data, f"{record.kind}.{record.action}"
+        if record.kind == "loop":
+            basis = self._basis(record.subject, record.version)
+        else:
+            self._causes[record.commandhash] = position, type
+        if isinstance(event, Basis):
+            definition = event.definition
+            rows["bases"].append((position, definition.name, definition.revision, event.labels))
+        cause = self._causes.get(record.commandhash, (position, type))
+        said = record.subject, type, record.actor
+        rows["records"].append((position, record.time.timestamp(), *said, basis, *cause))
+
+    async def _of_turn(self, position: int, record: Record[Any], rows: Rows) -> None:
+        name, turn = record.subject, record.data
+        if not isinstance(turn, TurnStarted | TurnEnded) or not turn.lease:
+            return  # with no lease it was withdrawn before it began
+        key, model, alias = hash((name, turn.turn)), None, None
+        if loop := self._journal.replayed.get(f"loop.{name}"):
+            with suppress(ChangeError):
+                pinned = await self._journal.past.pinned_by(loop, turn)
+                model, alias = pinned.model and pinned.model.name, pinned.model_alias
+        row = (
+            position,
+            key,
+            turn.started_at.timestamp(),
+            name,
+            self._basis(name, turn.version or 1),
+            model,
+            alias,
+        )
+        if isinstance(turn, TurnStarted):
+            rows["starts"].append(row)
+        elif key not in self._ended:
+            self._ended[key] = None
+            if len(self._ended) > _REPEATS_WITHIN:
+                self._ended.popitem(last=False)
+            seconds, tokens = (
+                (turn.ended_at - turn.started_at).total_seconds(),
+                Tokens.of(turn.usage),
+            )
+            used = tokens.input, tokens.cached, tokens.output, turn.cost
+            rows["ends"].append((*row, turn.outcome, max(seconds, 0), *used))
+
+    def _basis(self, name: str, version: int) -> int | None:
+        """The position of the record that gave a loop its labels at that version."""
+        loop = self._journal.replayed.get(f"loop.{name}")
+        if loop is None or not loop.basis_versions:
+            return None
+        return loop.positions[
+            loop.basis_versions[bisect_right(loop.basis_versions, version) - 1] - 1
+        ]
+
+    def _on_thread(self, work: Callable[[], Any]) -> asyncio.Future[Any]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    def _open(self, folder: str) -> None:
+        import duckdb
+
+        settings = {"threads": 1, "memory_limit": "256MB", "autoinstall_known_extensions": False}
+        self._db = duckdb.connect(f"{folder}/ledger.duckdb", config=settings)  # type: ignore[arg-type]
+        for table, columns in _TABLES.items():
+            self._db.execute(f"CREATE TABLE {table} ({columns})")
+
+    def _insert(self, rows: Rows) -> None:
+        """As one JSON text for each table, which DuckDB takes far faster than Python's values."""
+        for table, columns in _COLUMNS.items():
+            if rows[table]:
+                text = encode(
+                    dict(zip(columns, zip(*rows[table], strict=True), strict=True))
+                ).decode()
+                shape = encode({name: [type] for name, type in columns.items()}).decode()
+                each = ", ".join(f"unnest(c.{name})" for name in columns)
+                sql = (
+                    f"INSERT INTO {table} SELECT {each} FROM (SELECT from_json(?, '{shape}') AS c)"
+                )
+                self._db.execute(sql, [text])
+                rows[table].clear()
