@@ -4,7 +4,7 @@ import sys
 
 import uvloop
 
-from benchmarks import commands, fleet, incidents, scale
+from benchmarks import commands, fleet, incidents, questions, scale
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -17,6 +17,7 @@ BENCHMARKS = {
             incidents.recovery,
             incidents.failover,
             fleet.running_agents,
+            questions.questions,
         ),
     )
 }

@@ -1,7 +1,7 @@
 """What grows with the fleet, the history and the turns, and what must not."""
 
 import subprocess
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -171,15 +171,25 @@ async def _milliseconds(rig: Rig, loop: str) -> float:
     return (perf_counter() - began) * 1e3
 
 
-async def _fill(rig: Rig, loops: int, records_each: int = 9) -> int:
+async def _fill(
+    rig: Rig,
+    loops: int,
+    records_each: int = 9,
+    turns: Callable[[Iterator[bytes]], Iterator[bytes]] | None = None,
+) -> int:
     """Restores a made-up journal, through a server that does not sync. Returns its length."""
     export = rig.folder / "export.jsonl"
     with export.open("wb") as file:
         total = sum(bool(file.write(line + b"\n")) for line in _journal(loops, records_each))
+    options: list[object] = []
+    if turns:
+        options = ["--turns", file_of_turns := rig.folder / "turns.jsonl"]
+        with file_of_turns.open("wb") as file, export.open("rb") as journal:
+            file.writelines(line + b"\n" for line in turns(map(bytes.strip, journal)))
     rig.nats.stop()
     config = (rig.folder / "nats/nats.conf").read_text()
     quick = rig.start(Nats(rig.folder / "nats"))
-    loopsteer("restore", export, url=quick.url, check=True, timeout=900)
+    loopsteer("restore", export, *options, url=quick.url, check=True, timeout=900)
     quick.stop()
     (rig.folder / "nats/nats.conf").write_text(config)
     rig.nats.start()
