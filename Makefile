@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+NEWEST_NATS := build/nats-sid/nats-server
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: dev example asyncapi test test-js check chaos bench nats constraints
@@ -12,7 +13,7 @@ example: $(VENV)/.runtime ## Agents at work on a mock provider; run `make dev` f
 	@$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[pydantic-ai]"
 	@$(BIN)/python examples/outage/run.py $(ARGS)
 
-test: $(VENV)/.dev nats ## Run the tests; ARGS=--docker takes NATS from testcontainers
+test: $(VENV)/.dev nats $(NEWEST_NATS) ## Run the tests; ARGS=--docker takes NATS from testcontainers
 	$(BIN)/pytest -n 3 --dist loadgroup -m "not javascript" $(ARGS)
 
 test-js: $(VENV)/.dev nats ## Run the JavaScript example; needs Node.js
@@ -32,7 +33,7 @@ chaos: $(VENV)/.dev nats ## Kill and pause a cluster under load; SUITE=sid takes
 	$(if $(SUITE),scripts/get-nats-server build/nats-$(SUITE) $(SUITE))
 	$(BIN)/python -m tests.chaos $(if $(SUITE),--nats build/nats-$(SUITE)/nats-server) $(ARGS)
 
-bench: $(VENV)/.dev nats ## Measure loopsteer beside its peers
+bench: $(VENV)/.dev nats $(NEWEST_NATS) ## Measure loopsteer beside its peers
 	scripts/get-etcd $(BIN)
 	$(BIN)/pip install -q -c constraints.txt -e ".[bench]"
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -47,6 +48,9 @@ constraints: ## Pin the newest versions that pyproject.toml allows
 
 nats: $(BIN)/python
 	@scripts/get-nats-server $(BIN)
+
+$(NEWEST_NATS):
+	scripts/get-nats-server $(@D) sid
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "loopsteer needs Python 3.11 or newer; try make PYTHON=python3.11")'

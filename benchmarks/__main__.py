@@ -9,7 +9,13 @@ from benchmarks import commands, fleet, incidents, questions, scale
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(commands.against_peers, commands.two_replicas, incidents.override),
+        *(
+            commands.on_the_cluster,
+            commands.against_peers,
+            commands.flood,
+            commands.two_replicas,
+            incidents.override,
+        ),
         *(
             scale.journal_size,
             scale.turn_memory,

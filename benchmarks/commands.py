@@ -6,12 +6,15 @@ import subprocess
 import sys
 import urllib.request
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 from functools import partial
 from resource import RUSAGE_CHILDREN, getrusage
 from time import perf_counter
 from timeit import timeit
 
 import aetcd
+import nats
+from nats.aio.msg import Msg
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.measure import (
@@ -27,9 +30,67 @@ from benchmarks.measure import (
 )
 from benchmarks.peers.stock import Stock
 from benchmarks.rig import Rig, new_rig
-from tests.harness.processes import ROOT, Process, free_port
+from loopsteer.events.commands import Start
+from loopsteer.events.replies import Done
+from tests.harness.cluster import Cluster
+from tests.harness.processes import NEWEST_NATS, ROOT, Process, free_port
+from tests.harness.samples import ASSISTANT
 
-LOOPS, MANY, FEW = 1000, 12_000, 1500
+LOOPS, MANY, FEW, FLOOD = 1000, 12_000, 1500, 60_000
+
+
+async def on_the_cluster() -> AsyncIterator[Row]:
+    """The shipped cluster, with its accounts and its two replicas."""
+    async with new_rig() as rig:
+        (rig.folder / "cluster").mkdir()
+        async with AsyncExitStack() as stack:
+            cluster = stack.enter_context(Cluster(rig.folder / "cluster", NEWEST_NATS))
+            steer = await stack.enter_async_context(cluster.connect("operator"))
+            await steer.define(ASSISTANT)
+            await rate(
+                lambda n: steer.command(f"l{n}", Start(definition="assistant"), Done), LOOPS, LOOPS
+            )
+            login = {"user": "operator", "password": cluster.passwords["operator"]}
+            rig.connection = await nats.connect(
+                cluster.url.split(","), **login, inbox_prefix="_INBOX.operator"
+            )
+            rig.actor, replicas = "operator", [replica.pid for replica in cluster.replicas]
+            await rig.change(0)
+            size = len([entry async for entry in steer.journal()][-1].stored)
+            etcd = await _etcd(rig, size, nodes=3)
+            ours, theirs = (
+                await alternating(
+                    {
+                        "ours": lambda: rate(rig.change, MANY, LOOPS, *replicas),
+                        "etcd": lambda: rate(etcd, MANY // 3, LOOPS),
+                    }
+                )
+            ).values()
+            await rig.connection.close()
+        ratio = ours.per_second / theirs.per_second
+        yield at_least("Accepted changes, against etcd, three nodes each", ours, theirs, ratio, 2)
+
+
+async def flood() -> AsyncIterator[Row]:
+    async with new_rig() as rig:
+        rig.service()
+        await rig.start_loops(LOOPS)
+        inbox, refused_at = rig.connection.new_inbox(), list[float]()
+
+        async def hear(reply: Msg) -> None:
+            if b"overloaded" in reply.data:
+                refused_at.append(perf_counter())
+
+        await rig.connection.subscribe(inbox, cb=hear)
+        for number in range(FLOOD):
+            body = b'{"changes":[{"model":{"provider":"acme","name":"m%d"}}]}' % number
+            await rig.connection.publish(
+                f"loopsteer.cmd.change.l{number % LOOPS}.bench", body, inbox
+            )
+        sent_at = perf_counter()
+        await asyncio.sleep(8)
+        took, work = refused_at[-1] - sent_at, f"The last refusal after a burst of {FLOOD:,}"
+        yield at_most(work, f"{took:.2f} s", "1 s allowed", took, 1)
 
 
 async def against_peers() -> AsyncIterator[Row]:
@@ -51,7 +112,7 @@ async def against_peers() -> AsyncIterator[Row]:
             }
         )
         ours = rates.pop("ours")
-        for (peer, theirs), target in zip(rates.items(), (0.5, 1, 1), strict=True):
+        for (peer, theirs), target in zip(rates.items(), (1, 1.5, 1), strict=True):
             yield at_least(
                 f"Accepted changes, against {peer}",
                 ours,
@@ -89,7 +150,7 @@ async def against_peers() -> AsyncIterator[Row]:
             seen,
             trip,
             seen.p50 / trip.p50,
-            2,
+            1.5,
         )
         yield at_most(
             "The same, p99", f"{seen.p99:.2f} ms", f"{trip.p99:.2f} ms", seen.p99 / trip.p99, 3
@@ -99,7 +160,7 @@ async def against_peers() -> AsyncIterator[Row]:
             times["turn"],
             trip,
             times["turn"].p50 / trip.p50,
-            5,
+            3,
         )
 
         stats, handle = steer._caller.link.nats.stats, loop.current
@@ -184,27 +245,26 @@ def _appends(ports: tuple[int, int]) -> dict[str, float]:
     }
 
 
-async def _etcd(rig: Rig, size: int) -> Operation:
-    port, peers = free_port(), f"http://127.0.0.1:{free_port()}"
-    clients = f"http://127.0.0.1:{port}"
-    command = [
-        "etcd",
-        "--data-dir",
-        rig.folder / "etcd",
-        "--listen-client-urls",
-        clients,
-        "--advertise-client-urls",
-        clients,
-    ]
-    command += [
-        "--listen-peer-urls",
-        peers,
-        "--initial-advertise-peer-urls",
-        peers,
-        "--initial-cluster",
-        f"default={peers}",
-    ]
-    rig.start(Process(command, rig.folder / "etcd.log", "ready to serve client requests"))
+async def _etcd(rig: Rig, size: int, nodes: int = 1) -> Operation:
+    ports = {f"etcd{number}": free_port() for number in range(nodes)}
+    peers = {name: f"http://127.0.0.1:{free_port()}" for name in ports}
+    members = []
+    for name, port in ports.items():
+        command = ["etcd", "--name", name, "--data-dir", rig.folder / name]
+        for option in ("--listen-client-urls", "--advertise-client-urls"):
+            command += [option, f"http://127.0.0.1:{port}"]
+        for option in ("--listen-peer-urls", "--initial-advertise-peer-urls"):
+            command += [option, peers[name]]
+        command += ["--initial-cluster", ",".join(map("=".join, peers.items()))]
+        members.append(
+            Process(command, rig.folder / f"{name}.log", "ready to serve client requests")
+        )
+    rig.start_together(members)
+    port = next(
+        ports[name]
+        for name, member in zip(ports, members, strict=True)
+        if "became leader" in member.output
+    )
     client = aetcd.Client("127.0.0.1", port, options={"grpc.enable_http_proxy": 0})
     await rig.enter(client)
 

@@ -49,7 +49,7 @@ async def override() -> AsyncIterator[Row]:
         rates = await alternating({"ours": sweep, "bare": lambda: rate(append, LOOPS, LOOPS)})
         ratio = rates["ours"].per_second / rates["bare"].per_second
         yield at_least(
-            "An override over 10,000 loops, against bare appends", *rates.values(), ratio, 0.55
+            "An override over 10,000 loops, against bare appends", *rates.values(), ratio, 1.5
         )
 
 

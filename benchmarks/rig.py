@@ -17,7 +17,7 @@ from benchmarks.measure import rate
 from loopsteer.client import Steer, connect
 from loopsteer.events.subjects import Subjects
 from loopsteer.services.jetstream.setup import journal_config
-from tests.harness.processes import ROOT, Nats, Process, Service
+from tests.harness.processes import NEWEST_NATS, ROOT, Nats, Process, Service, start_together
 from tests.harness.samples import ASSISTANT
 
 P = TypeVar("P", bound=Process)
@@ -31,12 +31,18 @@ class Rig:
     def __init__(self, folder: Path, stack: AsyncExitStack) -> None:
         self.folder, self._stack = folder, stack
         self.enter = stack.enter_async_context
-        self.nats = self.start(Nats(folder / "nats", sync=True))
+        self.nats = self.start(Nats(folder / "nats", program=NEWEST_NATS, sync=True))
         self._numbers = count()
+        self.actor = "bench"
 
     def start(self, process: P) -> P:
         self._stack.callback(process.kill)
         return process.start()
+
+    def start_together(self, processes: list[Process]) -> None:
+        for process in processes:
+            self._stack.callback(process.kill)
+        start_together(processes)
 
     def service(self, *options: object) -> Service:
         return self.start(Service(self.folder, self.nats.url, *options))
@@ -67,7 +73,8 @@ class Rig:
         """Always differs from the last, so that it is always journalled."""
         body = b'{"changes":[{"model":{"provider":"acme","name":"m%d"}}],"command_id":"%s"}'
         await self.send(
-            f"{prefix}.cmd.change.l{loop}.bench", body % (next(self._numbers), uuid4().hex.encode())
+            f"{prefix}.cmd.change.l{loop}.{self.actor}",
+            body % (next(self._numbers), uuid4().hex.encode()),
         )
 
     async def start_loops(self, loops: int) -> None:

@@ -3,6 +3,7 @@
 import subprocess
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from time import perf_counter, sleep
@@ -25,7 +26,7 @@ from benchmarks.measure import (
 from benchmarks.rig import Rig, new_rig
 from loopsteer.client import ChangeEffort, ChangeModel
 from loopsteer.events.record import digest, encode
-from tests.harness.processes import LOOPSTEER, Nats, loopsteer
+from tests.harness.processes import LOOPSTEER, NEWEST_NATS, Nats, loopsteer
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import until
 from tests.harness.world import World
@@ -50,17 +51,18 @@ async def journal_size() -> AsyncIterator[Row]:
         records = await _fill(large, LOOPS)
         await _fill(small, LOOPS // 10)
 
+        first = large.service()  # which reads it all, and leaves a snapshot
+        first.wait_for("snapshot written").kill()
+
         async def replica() -> Boot:
             began, service = perf_counter(), large.service()
-            boot = (
-                perf_counter() - began,
-                cpu_of(service.pid) / records * 1e6,
-                megabytes_of(service.pid),
-            )
+            boot = perf_counter() - began, cpu_of(service.pid) / records * 1e6
             await large.change(0)  # so that neither of the two pays for a cold process
             firsts = [await _milliseconds(large, loop) for loop in ("deep", "shallow")]
+            loopsteer("ls", "--mode", "review", url=large.nats.url)  # which unpacks every loop
+            megabytes = megabytes_of(service.pid)
             service.kill()
-            return Boot(*boot, *firsts)
+            return Boot(*boot, megabytes, *firsts)
 
         async def bare() -> Boot:
             began, follower = perf_counter(), large.peer("follower")
@@ -78,7 +80,7 @@ async def journal_size() -> AsyncIterator[Row]:
             ours,
             theirs,
             theirs.seconds / ours.seconds,
-            0.4,
+            4,
         )
         yield at_most(
             "Its memory, with 100,000 loops",
@@ -96,6 +98,15 @@ async def journal_size() -> AsyncIterator[Row]:
         )
 
         big, little = large.service(), small.service()
+        for rig in (large, small):
+            loopsteer("ls", "--mode", "review", url=rig.nats.url)
+        for command in ("history", "explain"):
+            lines = await alternating(
+                {loop: partial(_first_line, large, command, loop) for loop in ("ldeep", "lshallow")}
+            )
+            deep, short = (took.seconds for took in lines.values())
+            work = f"The first line of {command} at 100,000 records, against 10"
+            yield at_most(work, f"{deep:.2f} s", f"{short:.2f} s", deep / short, 1.3)
         sizes = megabytes_of(big.pid), megabytes_of(little.pid)
         times = await alternating(
             {
@@ -171,6 +182,15 @@ async def _milliseconds(rig: Rig, loop: str) -> float:
     return (perf_counter() - began) * 1e3
 
 
+async def _first_line(rig: Rig, *command: str) -> Boot:
+    began, line = perf_counter(), [*LOOPSTEER, *command, "--server", rig.nats.url]
+    with subprocess.Popen(line, stdout=subprocess.PIPE) as process:
+        assert process.stdout and process.stdout.readline()
+        took = perf_counter() - began
+        process.kill()
+    return Boot(took, 0, 0)
+
+
 async def _fill(
     rig: Rig,
     loops: int,
@@ -188,7 +208,7 @@ async def _fill(
             file.writelines(line + b"\n" for line in turns(map(bytes.strip, journal)))
     rig.nats.stop()
     config = (rig.folder / "nats/nats.conf").read_text()
-    quick = rig.start(Nats(rig.folder / "nats"))
+    quick = rig.start(Nats(rig.folder / "nats", program=NEWEST_NATS))
     loopsteer("restore", export, *options, url=quick.url, check=True, timeout=900)
     quick.stop()
     (rig.folder / "nats/nats.conf").write_text(config)

@@ -3,7 +3,7 @@
 import asyncio
 import getpass
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -275,13 +275,10 @@ class Steer(Overrides, Rollouts, Questions):
         query = queries.GetHandle(at_version=at_version)
         last = (await self.query(query, replies.HandleReply, loop)).handle.version
         explanation = Explanation()
-        async with aclosing(reading.history(self._caller, loop, 0)) as records:
-            async for record, _ in records:
-                if isinstance(record.data, Basis):
-                    definition = await self._feeds.definition(record.data.definition)
-                explanation.add(record, definition)
-                if record.version == last:
-                    break
+        async for record, _ in reading.history(self._caller, loop, 0, explaining=last):
+            if isinstance(record.data, Basis):
+                definition = await self._feeds.definition(record.data.definition)
+            explanation.add(record, definition)
         return explanation
 
     def journal(

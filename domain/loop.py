@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Self
 
 from eventsourcing.domain import CanMutateAggregate
@@ -14,7 +15,7 @@ from ..events.definition import DEFAULT_IDLE
 from ..events.errors import ChangeError, RuntimeCatalogError
 from ..events.loop import Basis, FromCatalog, Revision, Selection, Setting, Status, require_running
 from ..events.override import CarriedOverride
-from ..events.value import fields_of
+from ..events.value import EMPTY, FrozenDict, fields_of
 from .aggregate import Aggregate, event, require_version
 from .effective import effective_selection, refusal_of
 from .fallbacks import fallbacks_of
@@ -344,6 +345,7 @@ def _basis(
     }
 
 
+@lru_cache(maxsize=4096)  # a fleet is in few states, so a sweep decides each of them once
 def _setting(
     menu: Menu, own: Selection, chosen: tuple[str, ...], overrides: tuple[CarriedOverride, ...]
 ) -> dict[str, Any]:
@@ -357,6 +359,6 @@ def _setting(
         "own": None if own == effective else own,
         "chosen": chosen,
         "overrides": overrides,
-        "overridden": overridden,
+        "overridden": FrozenDict(overridden) or EMPTY,
         "fallbacks": fallbacks_of(menu, own, overrides, effective),
     }

@@ -110,10 +110,14 @@ class ResolveTarget(Query, frozen=True, kw_only=True):
 
 
 class GetHistory(Paged, frozen=True, kw_only=True):
-    """A loop's records after a version."""
+    """A loop's records after a version.
+
+    With `explaining`, only enough of them to tell who set each part of that version.
+    """
 
     what = "history"
 
+    explaining: Positive | None = None
     after: Count | None = None
 
 

@@ -63,6 +63,10 @@ class Subjects:
         return f"{self.journal_stream}_MIRROR"
 
     @property
+    def snapshots_stream(self) -> str:
+        return f"{self.journal_stream}_SNAPSHOTS"
+
+    @property
     def roll_call(self) -> str:
         """Every replica answers here, to the others."""
         return f"{self.prefix}.replicas"
@@ -89,6 +93,9 @@ class Subjects:
     def turns(self, loop: str = ">") -> str:
         return f"{self.prefix}.turns.{loop}"
 
+    def snapshots(self, part: str = ">") -> str:
+        return f"{self.prefix}.snapshots.{part}"
+
     def of(self, record: Record[Any]) -> str:
         """Where a record is stored."""
         if record.kind == "turn":
@@ -97,7 +104,7 @@ class Subjects:
 
     def may_reply_to(self, subject: str) -> bool:
         """A reply outside an inbox could be stored as a record, or taken for a command."""
-        another_journal = subject.split(".", 2)[1:2] in (["journal"], ["turns"])
+        another_journal = subject.split(".", 2)[1:2] in (["journal"], ["turns"], ["snapshots"])
         ours = subject.startswith((f"{self.prefix}.", "$"))
         if ours or (another_journal and not subject.startswith("_")):
             return False

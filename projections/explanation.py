@@ -51,19 +51,33 @@ class Explanation:
         )
         if isinstance(event, Started):
             self.causes, self._own = {}, {}
-        for part, value in _parts(event.own or event, definition).items():
-            if part not in self._own or self._own[part].value != value:
-                self._own[part] = Cause(value=value, set_by=decision)
-        overrides = {override.name: override for override in event.overrides}
-        for part, value in _parts(event, definition).items():
-            deciding = event.overridden.get(part if part in ("model", "effort") else "mode")
-            override, known = overrides.get(deciding or ""), self.causes.get(part)
+        for part, (own_value, value, override) in standing(event, definition).items():
+            if part not in self._own or self._own[part].value != own_value:
+                self._own[part] = Cause(value=own_value, set_by=decision)
+            known = self.causes.get(part)
             if known is None or (known.value, known.override) != (value, override):
                 own = self._own[part].set_by
                 chosen_by = own if override is None and own != decision else None
                 self.causes[part] = Cause(
                     value=value, set_by=decision, override=override, chosen_by=chosen_by
                 )
+
+
+def standing(
+    event: Setting, definition: BoundDefinition
+) -> dict[str, tuple[Any, Any, CarriedOverride | None]]:
+    """For each part: the loop's own value, the effective one, and the override that decides it."""
+    own, overrides = _parts(event.own or event, definition), {o.name: o for o in event.overrides}
+    return {
+        part: (
+            own[part],
+            value,
+            overrides.get(
+                event.overridden.get(part if part in ("model", "effort") else "mode", "")
+            ),
+        )
+        for part, value in _parts(event, definition).items()
+    }
 
 
 def _parts(selection: Selection, definition: BoundDefinition) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from .api.intake import BUDGET, Intake
 from .api.roster import Roster
 from .background.failover import Failover
 from .background.lease_keeper import LeaseKeeper
+from .background.snapshots import Snapshots
 from .background.sweeper import Sweeper
 from .background.timers import Timers
 from .commands.fleet import FleetCommands
@@ -77,6 +78,7 @@ class Replica:
         progress = OverrideProgress(journal, turns)
         self._sweeper = Sweeper(journal, turns, progress, writer, follow_ups)
         self._timers = Timers(journal, turns, writer, follow_ups)
+        self._snapshots = Snapshots(journal, turns.storage)
         turn_writer = TurnWriter(turns, subjects)
         self._leases = LeaseKeeper(journal, turns, turn_writer)
         on_loops = LoopCommands(journal, turns, writer, follow_ups)
@@ -128,11 +130,12 @@ class Replica:
                 queries.GetStatus: self._roster.status,
             },
         )
-        self._broker = Broker(link, subjects, self._intake.accept)
+        self._broker = Broker(link, subjects, self._intake.shed, self._intake.accept)
         self._add_gauges()
 
     async def run(self, ready: asyncio.Event, stop: asyncio.Event) -> None:
         """Serves until `stop` is set, and then answers all that it has received."""
+        await self._snapshots.load()
         async with asyncio.TaskGroup() as group:
             work = [
                 self._journal.tail.run(),
@@ -174,6 +177,7 @@ class Replica:
             self._leases.run(),
             self._failover.run(),
             self._ledger.run(),
+            self._snapshots.run(),
             self._roster.keep_uptime(),
             self._turns.storage.run(),
         )

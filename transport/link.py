@@ -139,6 +139,11 @@ class Link:
             del self._gathering[inbox]
         return [answer for answer in answers if answer]
 
+    async def publish(self, subject: str, body: bytes, headers: dict[str, str]) -> None:
+        if not self.nats.is_connected:
+            raise NotSent
+        await self.nats.publish(subject, body, headers=headers)
+
     async def request(
         self, subject: str, body: bytes, timeout: float, headers: dict[str, str] | None = None
     ) -> bytes:

@@ -13,7 +13,7 @@ from ...events.turn import TurnReport
 from ...projections import History
 from ..arguments import At, Loop, Since, Until, instant_of, moment_of
 from ..invocation import Invocation, WrongUsage
-from ..render.history import print_explanation, print_offline_turn, print_steps
+from ..render.history import print_explanation, print_offline_turn, print_step
 from ..render.output import print_json, say, when
 
 _RUN_SHOWN = 100  # turns
@@ -35,29 +35,22 @@ async def history(
     """Show what each of a loop's records changed, by whom and why."""
     actions = {_action(name) for name in type or ()} or {*_ACTIONS}
     earliest, latest = (None if text is None else instant_of(text) for text in (since, until))
+    filters = [f"{word} {when(at)}" for word, at in (("since", earliest), ("until", latest)) if at]
+    filters += [f"by {' or '.join(by)}"] if by else []
+    if filters and not cli.json:
+        say(f"Records {' '.join(filters)}:")
     steps, fold = [], History()
-    try:
-        async with cli.connect() as steer:
-            async for record in steer.history(loop):
-                step = fold.add(record)
-                in_time = (earliest or record.time) <= record.time <= (latest or record.time)
-                if in_time and record.action in actions and (not by or record.actor in by):
-                    steps.append(step)
-    except ChangeError:
-        if steps and not cli.json:
-            print_steps(steps)  # all that came before a corrupt record
-        raise
+    async with cli.connect() as steer:
+        async for record in steer.history(loop):
+            step = fold.add(record)
+            in_time = (earliest or record.time) <= record.time <= (latest or record.time)
+            if in_time and record.action in actions and (not by or record.actor in by):
+                steps.append(step) if cli.json else print_step(step)
     if cli.json:
         records = [
             msgspec.to_builtins(step.record) | {"changes": step.differences} for step in steps
         ]
         print_json({"ok": True, "records": records, "since": earliest, "until": latest})
-        return
-    filters = [f"{word} {when(at)}" for word, at in (("since", earliest), ("until", latest)) if at]
-    filters += [f"by {' or '.join(by)}"] if by else []
-    if filters:
-        say(f"Records {' '.join(filters)}:")
-    print_steps(steps)
 
 
 async def explain(

@@ -15,16 +15,15 @@ from .output import counted, print_differences, print_json, print_table, say, sh
 _OFFLINE = "no version: its loop began offline, so this setting is its definition's own"
 
 
-def print_steps(steps: list[Step]) -> None:
-    for record, _, differences in steps:
-        # To the microsecond, so that `show --at` with this time gives this version.
-        what = f"v{record.version}  {when(record.time, 'microseconds')}  {record.action}"
-        if isinstance(record.data, Interrupted):
-            what += f" {counted(len(record.data.turns), 'turn')}"
-        what += " with a handover" * hands_over(record.data)
-        what += " with force" * record.force
-        say(f"{what} by {record.actor}" + (f": {record.reason}" if record.reason else ""))
-        print_differences(differences)
+def print_step(step: Step) -> None:
+    record = step.record
+    # To the microsecond, so that `show --at` with this time gives this version.
+    what = f"v{record.version}  {when(record.time, 'microseconds')}  {record.action}"
+    if isinstance(record.data, Interrupted):
+        what += f" {counted(len(record.data.turns), 'turn')}"
+    what += " with a handover" * hands_over(record.data) + " with force" * record.force
+    say(f"{what} by {record.actor}" + (f": {record.reason}" if record.reason else ""))
+    print_differences(step.differences)
 
 
 def _turn_rows(turn: TurnReport, run: Sequence[TurnReport]) -> list[tuple[str, str]]:

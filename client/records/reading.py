@@ -74,10 +74,12 @@ async def journal(caller: Caller, query: GetJournal) -> AsyncIterator[Entry]:
 
 
 async def history(
-    caller: Caller, loop: str, after: int
+    caller: Caller, loop: str, after: int, explaining: int | None = None
 ) -> AsyncGenerator[tuple[Record[Any], bytes], None]:
     """A loop's records after a version, each with its stored bytes."""
-    async for page in pages(caller, GetHistory(after=after, limit=_PAGE), HistoryPage, loop):
+    async for page in pages(
+        caller, GetHistory(after=after, limit=_PAGE, explaining=explaining), HistoryPage, loop
+    ):
         for item in page.records:
             stored = bytes(item)
             try:

@@ -23,7 +23,7 @@ from ..jetstream.setup import (
     turns_config,
     update_stream,
 )
-from ..jetstream.stream import ApiReply, Conflict, StoreFailed, Stream, StreamInfo
+from ..jetstream.stream import IN_ORDER, ApiReply, Conflict, StoreFailed, Stream, StreamInfo
 
 _AT_ONCE = 256
 
@@ -132,7 +132,7 @@ async def _append(stream: Stream, subjects: Subjects, after: int, batch: list[by
         stream.append(
             subjects.of(decode_record(stored)),
             stored,
-            {"Nats-Expected-Last-Sequence": str(position)},
+            {IN_ORDER: str(position)},
         )
         for position, stored in enumerate(batch, after)
     )

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import nats.errors
@@ -18,12 +19,18 @@ from ...transport.nats_internals import parse_subjects_as_the_server_does
 
 _DRAIN = 3.0
 
+Shed = Callable[[Msg, int], Awaitable[bool]]
+
 
 class Broker(NatsBroker):
     """Hands each raw request on. FastStream decodes leniently, and sends no reply on error."""
 
     def __init__(
-        self, link: Link, subjects: Subjects, accept: Callable[[Msg], Awaitable[None]]
+        self,
+        link: Link,
+        subjects: Subjects,
+        shed: Shed,
+        accept: Callable[[Msg], Awaitable[None]],
     ) -> None:
         super().__init__(logger=None, apply_types=False, serializer=None, decoder=_raw)
         self._link = link
@@ -40,6 +47,7 @@ class Broker(NatsBroker):
         ]
         for inlet in self._inlets:
             inlet(accept)
+            inlet.consume = partial(_unless, shed, inlet, inlet.consume)  # type: ignore[method-assign]
         parse_subjects_as_the_server_does()
 
     async def take_requests(self) -> None:
@@ -64,6 +72,14 @@ class Broker(NatsBroker):
     async def _connect(self) -> Client:
         self.config.connect(self._link.nats)
         return self._link.nats
+
+
+async def _unless(
+    shed: Shed, inlet: Any, consume: Callable[[Msg], Awaitable[Any]], message: Msg
+) -> None:
+    """FastStream's own handling costs several times what a refusal does."""
+    if not await shed(message, inlet.subscription.pending_msgs if inlet.subscription else 0):
+        await consume(message)
 
 
 async def _raw(message: Any) -> Msg:

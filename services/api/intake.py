@@ -34,6 +34,9 @@ T = TypeVar("T")
 MOST_IN_FLIGHT, MOST_BYTES = 4096, 32 * limits.MESSAGE
 _RESERVE = 1.5  # times as much is let in of what is never shed. Past that, it waits its turn.
 _BURST = 64
+_BUSY = encode(
+    Refused(error=Problem(kind="overloaded", message="the service is busy; try again shortly"))
+)
 BUDGET = 5.0  # seconds for one request, after which it is answered with what is known
 
 CommandHandlers = Mapping[type[Command], Callable[[str, Any, CommandContext], Awaitable[Reply]]]
@@ -72,26 +75,38 @@ class Intake:
         self._queries = queries
         self._bytes = 0
         self._accepted = count(1)
+        self._shed, self._shed_logged_at = 0, float("-inf")
 
-    async def accept(self, message: Msg) -> None:
+    async def shed(self, message: Msg, queued: int) -> bool:
+        """Refuses what there is no room for. `queued` more are waiting behind it."""
         if next(self._accepted) % _BURST == 0:
             await asyncio.sleep(0)  # or a flood would starve the requests that were let in
-        _, sort, verb, name, rest, *_ = *message.subject.split(".", 4), None, None
-        request = _Request(message, sort or "", verb or "", name, rest, monotonic())
+        busy = self._is_past(1) or len(self.in_flight) + queued >= MOST_IN_FLIGHT
+        if not busy or _keeps_turns_true(request := _request_of(message)):
+            return False
+        self._shed += 1
+        self._metrics.shed(request.sort, _known_verb(request))
+        if request.began - self._shed_logged_at > 1:
+            fields = {"kind": "overloaded", "requests": self._shed, "verb": _known_verb(request)}
+            log.info("refused", extra={"fields": fields})
+            self._shed, self._shed_logged_at = 0, request.began
+        if self._subjects.may_reply_to(message.reply):
+            with suppress(nats.errors.Error):
+                await self._link.nats.publish(message.reply, _BUSY)
+        return True
+
+    async def accept(self, message: Msg) -> None:
+        request = _request_of(message)
         if message.reply and not self._subjects.may_reply_to(message.reply):
-            self._note(
-                request, Problem(kind="bad_request", message="the reply subject is not an inbox")
-            )
-        elif self._is_past(1) and not _keeps_turns_true(request):
-            busy = Problem(kind="overloaded", message="the service is busy; try again shortly")
-            await self._answer(request, Refused(error=busy))
-        else:
-            while self._is_past(_RESERVE):
-                await asyncio.wait([next(iter(self.in_flight))], timeout=0.01)
-            self._bytes += len(message.data)
-            task = asyncio.create_task(self._serve(request))
-            self.in_flight.add(task)
-            task.add_done_callback(self.in_flight.discard)
+            problem = Problem(kind="bad_request", message="the reply subject is not an inbox")
+            self._note(request, problem)
+            return
+        while self._is_past(_RESERVE):
+            await asyncio.wait([next(iter(self.in_flight))], timeout=0.01)
+        self._bytes += len(message.data)
+        task = asyncio.create_task(self._serve(request))
+        self.in_flight.add(task)
+        task.add_done_callback(self.in_flight.discard)
 
     def _is_past(self, share: float) -> bool:
         return len(self.in_flight) >= MOST_IN_FLIGHT * share or self._bytes >= MOST_BYTES * share
@@ -182,9 +197,21 @@ class Intake:
         )
 
     def _count(self, request: _Request, outcome: str) -> None:
-        known = request.verb in (COMMANDS if request.sort == "cmd" else QUERIES)
-        verb = request.verb if known else "unknown"
+        verb = _known_verb(request)
         self._metrics.answered(request.sort, verb, outcome, monotonic() - request.began)
+
+
+def _request_of(message: Msg) -> _Request:
+    _, sort, verb, name, rest, *_ = *message.subject.split(".", 4), None, None
+    return _Request(message, sort or "", verb or "", name, rest, monotonic())
+
+
+def _known_verb(request: _Request) -> str:
+    return (
+        request.verb
+        if request.verb in (COMMANDS if request.sort == "cmd" else QUERIES)
+        else "unknown"
+    )
 
 
 def _keeps_turns_true(request: _Request) -> bool:

@@ -15,6 +15,7 @@ from ...events.errors import ChangeError, quoted
 from ...events.loop import Handle, require_running
 from ...events.replies import Done, LeaseRenewal, LoopDone, TurnRenewal
 from ...events.turn import TurnStarted
+from ...events.turn_ids import made_at
 from ..jetstream.clock import now
 from ..state.journal_view import JournalView
 from ..state.list_prices import load_list_prices
@@ -39,7 +40,12 @@ class TurnCommands:
         So of a turn and a change that race, at least one sees the other. One new pin is enough:
         whatever commits after the second read finds this turn open.
         """
-        loop, past = await self._fresh(name), self.journal.past
+        loop = self.journal.sound_loop(name)
+        # Where nothing can be refused, the second read makes up for skipping the first.
+        running = loop and loop.aggregate.status == "running" and not self.journal.tail.is_behind
+        if not (loop and running and _is_plain(command)):
+            loop = await self._fresh(name)
+        past = self.journal.past
         if known := await self.turns.find(name, command.turn):
             return await self._started_before(loop, known, command, context)
         context.check_deadline()
@@ -57,8 +63,7 @@ class TurnCommands:
         await self.turn_writer.append(name, started, context)
         if stale is None:
             await self.journal.tail.caught_up()
-            if loop.aggregate.basis.idle:  # the sweep may have passed it by, as resting
-                await self.follow_ups.bring_into_line(loop)
+            await self.follow_ups.bring_into_line(self.journal.loop(name))
             if loop.latest.version != handle.version:
                 return await self._pin_again(loop, started, context)
         return LoopDone(changed=True, handle=handle)
@@ -184,3 +189,9 @@ class TurnCommands:
             raise
         await self.turn_writer.append(handle.id, again, context)
         return LoopDone(changed=True, handle=handle)
+
+
+def _is_plain(command: TurnStart) -> bool:
+    """Whether it is a client's one attempt at a fresh turn, with no condition on the loop."""
+    conditions = command.stale, command.fallback, command.if_version, command.command_id
+    return conditions == (None,) * 4 and not command.dry_run and made_at(command.turn) is not None

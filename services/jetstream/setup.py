@@ -1,6 +1,7 @@
 """The streams' settings: what we create, and what we refuse to run on."""
 
 import re
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 from uuid import uuid4
@@ -22,6 +23,7 @@ from .stream import (
 )
 
 OLDEST_SERVER = (2, 10, 23)  # older ones can lose a stream in a crash, or let two writers both win
+_BATCHES_SINCE = (2, 15)  # 2.12 has them, but the fault suite has run on none before this
 RESTORING = "loopsteer: restore in progress"
 
 _PATIENCE = 20.0  # for a cluster that is still electing
@@ -114,14 +116,17 @@ def mirror_config(subjects: Subjects, replicas: int, across_accounts: bool) -> d
     return _BASE | {"name": subjects.mirror_stream, "mirror": source, "num_replicas": replicas}
 
 
-def server_version(link: Link) -> str:
+def _version(link: Link) -> tuple[int, ...]:
     version = link.nats.connected_server_version
-    return f"{version.major}.{version.minor}.{version.patch}"
+    return version.major or 0, version.minor or 0, version.patch or 0
+
+
+def server_version(link: Link) -> str:
+    return ".".join(map(str, _version(link)))
 
 
 def server_fault(link: Link) -> str | None:
-    version = link.nats.connected_server_version
-    if (version.major, version.minor, version.patch) < OLDEST_SERVER:
+    if _version(link) < OLDEST_SERVER:
         return (
             f"nats-server {server_version(link)} can lose acknowledged writes; "
             "upgrade to 2.10.23 or newer"
@@ -230,6 +235,9 @@ async def prepare(
         if fault := stream_fault(info, wanted) or _too_few_replicas(info, replicas):
             raise CannotServe(fault)
         info = await _resize(stream, info, wanted)
+        if _version(link) >= _BATCHES_SINCE and not info.config.get("allow_atomic"):
+            with suppress(CannotServe):  # a node that is older, say; it is only slower without
+                info = await update_stream(stream, info, allow_atomic=True)
         streams.append(stream)
     age = info.config["max_age"] if turn_retention is None else int(turn_retention * NANOSECONDS)
     if age != info.config["max_age"]:

@@ -11,6 +11,7 @@ from ...events.errors import ChangeError
 from ...events.record import CONTENT_TYPE, encode
 from ...transport.link import Link, NoAnswer, NoResponders, NotSent
 from ...transport.retry import retry
+from .batches import Batches, Message, NotStored
 
 T = TypeVar("T", bound="ApiReply")
 
@@ -20,10 +21,12 @@ _NO_MESSAGE = 10037
 _CONFLICTS = (10071, 10164)
 # Sealed, too large, or past the account's limit: checked before a leader passes a record on.
 _REJECTIONS = (10002, 10054, 10097, 10109)
+_BAD_BATCH = (10174, 10176, 10199, 10210)  # not allowed, incomplete, too large, or one too many
 _SERVER_FULL, _STORE_FAILED = 10023, 10077
 
 WAIT = 1.0  # for an answer from JetStream, before asking again
 PAUSE = 0.05
+IN_ORDER = "Nats-Expected-Last-Sequence"  # a header that only a batch's first message may have
 NANOSECONDS = 1_000_000_000  # in a second; the API gives durations in them
 _APPEND_WAIT = 2.0
 _HEADERS = {"Content-Type": CONTENT_TYPE}
@@ -120,6 +123,7 @@ class Stream:
         self.bytes = 0
         self.failure: str | None = None  # why the last append was not stored, if it is the store
         self.readers = asyncio.Semaphore(_READERS)
+        self._batches = Batches(link, self._send)
 
     def api(self, endpoint: str) -> str:
         """`{}` in `endpoint` stands for the stream's name."""
@@ -167,15 +171,24 @@ class Stream:
         Conflict, NotSent and `durable_append_failed` are certain. There is no Nats-Msg-Id: on a
         replicated stream a refused publish can poison its id, and the retry is lost.
         """
-        headers = _HEADERS | expect if expect else _HEADERS
+        message = Message(subject, data, _HEADERS | expect if expect else _HEADERS)
+        if self.config.get("allow_atomic") and IN_ORDER not in message.headers:
+            return await self._batches.append(message)
+        return await self._send(message, False)
+
+    async def _send(self, message: Message, ends_batch: bool) -> int:
         try:
-            answer = await self.link.request(subject, data, _APPEND_WAIT, headers)
+            answer = await self.link.request(
+                message.subject, message.data, _APPEND_WAIT, message.headers
+            )
         except NoResponders:
             raise NoAnswer from None  # during an election this proves nothing
         ack = msgspec.json.decode(answer, type=_Ack)
         if ack.error is None:
             self.failure = None
             return ack.seq
+        if ends_batch and ack.error.err_code in (*_CONFLICTS, *_REJECTIONS, *_BAD_BATCH):
+            raise NotStored
         if ack.error.err_code in _CONFLICTS:
             raise Conflict
         if ack.error.err_code not in (*_REJECTIONS, _SERVER_FULL, _STORE_FAILED):
@@ -185,6 +198,8 @@ class Stream:
             f"the stream {self.name} did not take a record: {why or ack.error.description}"
         )
         if self._is_certain(ack.error):
+            if ends_batch:
+                raise NotStored  # there may be room for some
             raise ChangeError("durable_append_failed", self.failure)
         raise StoreFailed(self.failure)
 

@@ -44,6 +44,11 @@ class Tail(ABC):
     def head(self) -> int:
         return self.info.state.last_seq
 
+    @property
+    def is_behind(self) -> bool:
+        """As far as we know without asking."""
+        return self.position < max(self.head, self._last[0])
+
     def caught_up(self) -> asyncio.Future[None]:
         """Done once the view holds everything that was acknowledged before this call.
 
@@ -64,6 +69,10 @@ class Tail(ABC):
         """Tells of an acknowledged message, so that its loss is seen even before it is folded."""
         if position > self._last[0]:
             self._last = position, stored
+
+    def resume(self, position: int, stored: bytes) -> None:
+        """Before it runs: the view holds everything up to this message already."""
+        self.position, self._last = position, (position, stored)
 
     def halt(self) -> None:
         """The sink could not take its message in, so the view will never be fresh again."""

@@ -1,11 +1,13 @@
 """Answers the queries for records, which go out as their stored bytes."""
 
+import asyncio
 from contextlib import aclosing
 from dataclasses import dataclass
 
 from msgspec import Raw
 from msgspec.structs import replace
 
+from ...domain.loop import Loop
 from ...events import limits, queries
 from ...events.errors import ChangeError
 from ...events.record import UnreadableRecord, decode_record, encode
@@ -15,7 +17,8 @@ from ..jetstream.consumer import BATCH, read, read_at
 from ..jetstream.stream import NANOSECONDS, Stored
 from ..jetstream.tail import Tail
 from ..state.journal_view import JournalView
-from ..state.paging import PageBuilder
+from ..state.paging import PageBuilder, fitting
+from ..state.replayed import Replayed
 from ..state.turns_view import TurnsView
 
 _CORRUPT_SHOWN = 720 * limits.KIB  # as much as fits a page in base64
@@ -30,6 +33,8 @@ class RecordQueries:
 
     async def history(self, name: str, query: queries.GetHistory) -> HistoryPage:
         journal, aggregate, after = self.journal, f"loop.{name}", query.after or 0
+        if query.explaining and (found := journal.replayed.get(aggregate)):
+            return await self._explaining(found, min(query.explaining, found.latest.version), query)
         corrupt = journal.corrupt.get(aggregate)
         replayed = journal.replayed.get(aggregate) if corrupt else journal.loop(name)
         positions = replayed.positions[after : after + query.limit + 1] if replayed else []
@@ -47,6 +52,16 @@ class RecordQueries:
         return HistoryPage(
             records=tuple(page.items), next=after + len(page.items) if page.more else None
         )
+
+    async def _explaining(
+        self, loop: Replayed[Loop], version: int, query: queries.GetHistory
+    ) -> HistoryPage:
+        versions = [each for each in loop.explaining(version) if each > (query.after or 0)]
+        found = await asyncio.gather(
+            *(self.journal.stream.get(loop.positions[v - 1]) for v in versions)
+        )
+        page, more = fitting((Raw(stored.data) for stored in found), query.limit)
+        return HistoryPage(records=page, next=versions[len(page) - 1] if more else None)
 
     async def all_records(self, _: str, query: queries.GetJournal) -> JournalPage:
         return await _page(self.journal.tail, self.journal.subjects.journal(), query)

@@ -3,7 +3,7 @@
 import logging
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -23,9 +23,10 @@ from ...events.rollout import DefinedV2
 from ...events.subjects import Subjects
 from ...projections.chain import break_in_chain
 from ..jetstream.journal_tail import JournalTail
-from ..jetstream.stream import Stream
+from ..jetstream.stream import Stored, Stream
 from .past import Past
 from .replayed import Replayed
+from .turning_points import SHORT, TurningPoints
 
 log = logging.getLogger("loopsteer")
 
@@ -59,6 +60,7 @@ class JournalView:
         # What a sweep's progress is counted from.
         self.sweep_causes = self.sweep_records = 0
         self.uncounted: set[str] = set()
+        self.before_change: Callable[[str, Replayed[Loop]], None] | None = None  # of a loop
         self._names: dict[str, list[str]] = {"loop": [], "override": []}
         self._prefix_length = len(subjects.journal(""))
 
@@ -99,6 +101,14 @@ class JournalView:
         self.fleet.drop_override(name)
         self.sweep_causes += 1
 
+    def resume(self, others: Iterable[Stored], loops: Mapping[str, bytes], last: Stored) -> None:
+        """From a snapshot of the loops, and the journal's own records of everything else."""
+        for stored in others:
+            self._fold(stored.position, stored.subject, stored.data)
+        self.replayed |= {aggregate: Replayed(packed) for aggregate, packed in loops.items()}
+        self._names["loop"] = [aggregate.removeprefix("loop.") for aggregate in loops]
+        self.tail.resume(last.position, last.data)
+
     def _fold(self, position: int, subject: str, stored: bytes) -> None:
         aggregate = subject[self._prefix_length :]
         if aggregate in self.corrupt or self.newer_type:
@@ -123,6 +133,10 @@ class JournalView:
             replayed = self.replayed[aggregate] = Replayed()
         elif record.kind == "loop":
             self.past.keep(replayed.latest)
+            if self.before_change:
+                self.before_change(aggregate, replayed)
+            if record.version > SHORT:
+                self._note_turning_points(replayed, record)
         if isinstance(record.data, loop.Basis | loop.Stopped):
             self._count(before, record.data)
         replayed.aggregate = _AGGREGATES[record.kind].replay(before, record)
@@ -134,6 +148,16 @@ class JournalView:
             self._index(replayed, record, len(stored))
         elif self.fleet.rollouts:  # a change may let it take a revision that it has refused
             self.uncounted.add(record.subject)
+
+    def _note_turning_points(self, replayed: Replayed[Loop], record: Record[Any]) -> None:
+        revisions = self.fleet.revisions((old := replayed.aggregate.basis.definition).name)
+        new = record.data.definition if isinstance(record.data, loop.Basis) else old
+        points = replayed.turning_points = replayed.turning_points or TurningPoints()
+        with suppress(IndexError):  # the revision is corrupt, and nothing can explain it
+            points.resume(replayed.latest.data, revisions[old.revision - 1])
+            points.add(
+                record.version, record.data, self.fleet.revisions(new.name)[new.revision - 1]
+            )
 
     def _count(self, before: Loop | None, event: Setting) -> None:
         if before and before.status != "stopped":

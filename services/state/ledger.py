@@ -5,7 +5,6 @@ It is a cache in a temporary file, built when the first question comes and kept 
 
 import asyncio
 import logging
-from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -175,9 +174,7 @@ class Ledger:
         loop = self._journal.replayed.get(f"loop.{name}")
         if loop is None or not loop.basis_versions:
             return None
-        return loop.positions[
-            loop.basis_versions[bisect_right(loop.basis_versions, version) - 1] - 1
-        ]
+        return loop.positions[loop.basis_version(version) - 1]
 
     def _on_thread(self, work: Callable[[], Any]) -> asyncio.Future[Any]:
         return asyncio.get_running_loop().run_in_executor(self._thread, work)

@@ -1,6 +1,5 @@
 """Looks up a loop as it was. A view holds only its latest record, so this reads the stream."""
 
-from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable
 from datetime import datetime
@@ -73,7 +72,7 @@ class Past:
             return handle_of(record.data, record)
         if record.version > loop.basis_versions[-1]:
             return handle_of(loop.aggregate.basis, record)
-        version = loop.basis_versions[bisect_right(loop.basis_versions, record.version) - 1]
+        version = loop.basis_version(record.version)
         return handle_of((await self.record_at(loop, version)).data, record)
 
     async def last_version(

@@ -1,24 +1,47 @@
 """What a replica holds of one aggregate: the aggregate itself, and where to find its records."""
 
 from array import array
+from bisect import bisect_right
 from struct import Struct
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from zlib import crc32
+
+import msgspec
+from msgspec.structs import replace
 
 from ...domain.aggregate import Aggregate
 from ...domain.loop import Loop
-from ...events.loop import Handle
-from ...events.record import Record
+from ...events.loop import Basis, Handle, Started
+from ...events.record import TYPES, Record, decode_record, encode
+from ...events.value import fields_of
 from ...projections.handle import handle_of
+from .turning_points import SHORT, TurningPoints
 
 A = TypeVar("A", bound=Aggregate)
 
 _COMMANDS_REMEMBERED = 2000
-_COMMAND = Struct("=qI")  # the hash of an id, and its version: a tenth of a dict's memory
+_COMMAND = Struct("=II")  # the checksum of an id, and its version: far less memory than a dict
+
+
+class _Packed(msgspec.Struct, array_like=True, gc=False):
+    records: list[bytes]  # that replay into the aggregate
+    digest: str
+    positions: bytes
+    commands: bytes
+    basis_versions: tuple[int, ...]
+    basis_size: int
+    started_at: float
+    handover_version: int
+    turning_points: list[bytes] | None
+
+
+_unpack = msgspec.msgpack.Decoder(_Packed).decode
 
 
 class Replayed(Generic[A]):
     __slots__ = (
         "_commands",
+        "_packed",
         "aggregate",
         "basis_size",
         "basis_versions",
@@ -26,33 +49,90 @@ class Replayed(Generic[A]):
         "latest",
         "positions",
         "started_at",
+        "turning_points",
     )
 
     aggregate: A
     latest: Record[Any]
     digest: str  # of the latest record
 
-    def __init__(self) -> None:
-        self.positions = array("Q")  # by version
-        self._commands = bytearray()
-        self.basis_versions: tuple[int, ...] = ()  # of a loop: its starts and redefinitions
-        self.basis_size = 0
-        self.started_at = 0.0
+    def __init__(self, packed: bytes | None = None) -> None:
+        """A loop that comes `packed` from a snapshot is unpacked when it is first looked at."""
+        self._packed = packed
+        if packed is None:
+            self.positions = array("Q")  # by version
+            self._commands = bytearray()
+            self.basis_versions: tuple[int, ...] = ()  # of a loop: its starts and redefinitions
+            self.basis_size = 0
+            self.started_at = 0.0
+            self.turning_points: TurningPoints | None = None
 
     @property
     def handle(self: "Replayed[Loop]") -> Handle:
         return handle_of(self.aggregate.basis, self.latest)
 
+    def basis_version(self, version: int) -> int:
+        """The start or redefinition that a version of a loop rests on."""
+        return self.basis_versions[max(bisect_right(self.basis_versions, version) - 1, 0)]
+
+    def explaining(self, version: int) -> list[int]:
+        """The versions whose records tell who set each part of that one."""
+        found = self.turning_points.explaining(version) if self.turning_points else set()
+        found |= {*range(1, min(version, SHORT) + 1), version}
+        return sorted(found | {*map(self.basis_version, found)})
+
     def remember(self, command_id: str, version: int) -> None:
-        self._commands += _COMMAND.pack(hash(command_id), version)
+        self._commands += _COMMAND.pack(crc32(command_id.encode()), version)
         if len(self._commands) > _COMMANDS_REMEMBERED * _COMMAND.size:
             del self._commands[: _COMMAND.size]
 
     def versions_with(self, command_id: str) -> list[int]:
         """The versions whose command may have had this id."""
-        fingerprint, found = _COMMAND.pack(hash(command_id), 0)[:8], []
-        at = len(self._commands)
-        while (at := self._commands.rfind(fingerprint, 0, at)) >= 0:
+        fingerprint, found = _COMMAND.pack(crc32(command_id.encode()), 0)[:4], []
+        at = -1
+        while (at := self._commands.find(fingerprint, at + 1)) >= 0:
             if at % _COMMAND.size == 0:
                 found.append(_COMMAND.unpack_from(self._commands, at)[1])
         return found
+
+    def packed(self: "Replayed[Loop]") -> bytes:
+        if self._packed:
+            return self._packed
+        latest, loop = self.latest, self.aggregate
+        # A made-up start gives the aggregate its basis, and the latest record all else.
+        start = Started(**fields_of(loop.basis, Basis))
+        before = replace(latest, type=TYPES[Started], version=latest.version - 1, data=start)
+        packed = _Packed(
+            [*map(encode, (before, latest) if before.version else (latest,))],
+            self.digest,
+            self.positions.tobytes(),
+            bytes(self._commands),
+            self.basis_versions,
+            self.basis_size,
+            self.started_at,
+            loop.handover_version,
+            self.turning_points.packed() if self.turning_points else None,
+        )
+        return msgspec.msgpack.encode(packed)
+
+    def _unpack(self: "Replayed[Loop]", stored: bytes) -> None:
+        packed, loop = _unpack(stored), None
+        for self.latest in map(decode_record, packed.records):
+            self.aggregate = loop = Loop.replay(loop, self.latest)
+        if packed.handover_version:
+            self.aggregate.handover_version = packed.handover_version
+        self.digest, self.positions = packed.digest, array("Q", packed.positions)
+        self._commands, self._packed = bytearray(packed.commands), None
+        self.basis_versions, self.basis_size = packed.basis_versions, packed.basis_size
+        self.started_at = packed.started_at
+        self.turning_points = (
+            TurningPoints(packed.turning_points) if packed.turning_points else None
+        )
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Only called for what is not set, so an unpacked loop pays nothing for it."""
+            if self._packed:
+                self._unpack(self._packed)
+            return object.__getattribute__(self, name)

@@ -32,6 +32,9 @@ class Metrics:
             self._observers[sort, verb] = self._latency.labels(sort, verb).observe
         self._observers[sort, verb](seconds)
 
+    def shed(self, sort: str, verb: str) -> None:
+        self._answered[sort, verb, "overloaded"] += 1
+
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         Gauge(f"loopsteer_{name}", meaning, registry=self.registry).set_function(read)
 

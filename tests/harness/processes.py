@@ -13,6 +13,7 @@ from pathlib import Path
 from loopsteer.services.admin.local_server import find_program
 
 ROOT = Path(__file__).parents[2]
+NEWEST_NATS = ROOT / "build/nats-sid/nats-server"  # `make test` and `make bench` fetch it
 LOOPSTEER = (sys.executable, "-m", "loopsteer.cli")
 
 

@@ -1,0 +1,92 @@
+"""Sends appends that wait together as one atomic batch, which NATS stores under one sync."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from ...events import limits
+from ...transport.link import Link
+
+_MOST, _MOST_BYTES = 256, 2 * limits.MESSAGE
+_UNDER_WAY = 2  # so that we prepare one batch while NATS stores another
+_FEWEST = 4  # a batch costs NATS more than a few single messages do
+
+
+class Message(NamedTuple):
+    subject: str
+    data: bytes
+    headers: dict[str, str]
+
+
+class NotStored(Exception):
+    """NATS refused a batch whole, perhaps for the sake of one of its messages."""
+
+
+class Batches:
+    def __init__(self, link: Link, send: Callable[[Message, bool], Awaitable[int]]) -> None:
+        """`send` gives a message's position, and is told whether that ends a batch."""
+        self._link = link
+        self._send = send
+        self._waiting: list[tuple[Message, asyncio.Future[int | None]]] = []
+        self._alone = 0  # appends that are under way by themselves
+        self._senders: set[asyncio.Task[None]] = set()
+
+    async def append(self, message: Message) -> int:
+        """With few others under way it goes at once, so a lone command waits for nothing."""
+        if self._senders or self._alone >= _FEWEST:
+            stored = asyncio.get_running_loop().create_future()
+            self._waiting.append((message, stored))
+            if not self._senders or (
+                len(self._senders) < _UNDER_WAY and len(self._waiting) == _FEWEST
+            ):
+                self._senders.add(asyncio.create_task(self._send_waiting()))
+            position: int | None = await stored
+            if position is not None:
+                return position
+        self._alone += 1
+        try:
+            return await self._send(message, False)
+        finally:
+            self._alone -= 1
+
+    async def _send_waiting(self) -> None:
+        try:
+            while batch := self._next_batch():
+                try:
+                    last = await self._commit([message for message, _ in batch])
+                except Exception as error:
+                    for _, stored in batch:
+                        if not stored.done():
+                            stored.set_exception(error)
+                else:
+                    for place, (_, stored) in enumerate(batch, 1 - len(batch)):
+                        if not stored.done():
+                            stored.set_result(None if last is None else last + place)
+                await asyncio.sleep(0)  # those who were told may have more
+        finally:
+            self._senders.discard(asyncio.current_task())
+
+    def _next_batch(self) -> list[tuple[Message, asyncio.Future[int | None]]]:
+        waiting, size, count = [w for w in self._waiting if not w[1].done()], 0, 0
+        while count < min(len(waiting), _MOST) and size < _MOST_BYTES:
+            size, count = size + len(waiting[count][0].data), count + 1
+        self._waiting = waiting[count:]
+        return waiting[:count]
+
+    async def _commit(self, messages: list[Message]) -> int | None:
+        """The last one's position. None if each must go by itself, and so hear its own answer."""
+        too_large = (len(m.data) + limits.KIB > self._link.nats.max_payload for m in messages)
+        if len(messages) < _FEWEST or any(too_large):
+            return None
+        id = secrets.token_hex(8)
+        for number, (subject, data, headers) in enumerate(messages, 1):
+            headers = headers | {"Nats-Batch-Id": id, "Nats-Batch-Sequence": str(number)}
+            if number < len(messages):
+                await self._link.publish(subject, data, headers)
+        try:
+            return await self._send(
+                Message(subject, data, headers | {"Nats-Batch-Commit": "1"}), True
+            )
+        except NotStored:
+            return None

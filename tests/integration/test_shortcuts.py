@@ -1,0 +1,130 @@
+"""What makes things fast must change no answer: snapshots, turning points and atomic batches."""
+
+import asyncio
+import logging
+import random
+from contextlib import suppress
+
+import pytest
+from msgspec.structs import replace
+
+from loopsteer.client import ChangeEffort, ChangeError, ChangeModel
+from loopsteer.events.subjects import Subjects
+from loopsteer.projections import Explanation
+from loopsteer.services.background import snapshots
+from loopsteer.services.jetstream.setup import journal_config, open_stream
+from loopsteer.services.jetstream.stream import Conflict
+from loopsteer.services.state import journal_view, replayed
+from loopsteer.transport.endpoint import Endpoint
+from loopsteer.transport.link import Link
+from tests.harness.processes import NEWEST_NATS, Nats
+from tests.harness.samples import ASSISTANT
+from tests.harness.waiting import collect, until
+
+
+async def wander(steer, dice, steps, names="ab"):
+    async def step(number, loop):
+        match dice.choices(range(6), [20, 5, 3, 2, 2, 1])[0]:
+            case 0:
+                await loop.change(ChangeEffort(dice.choice(["low", "medium"])))
+            case 1:
+                await loop.change(ChangeModel(dice.choice(["balanced", "fast"])))
+            case 2:
+                await loop.set_mode(dice.choice(["work", "review", "triage"]))
+            case 3:
+                await steer.override("o", all=True, wait=30, **dice.choice(OVERRIDES))
+            case 4:
+                await steer.revert("o", wait=30)
+            case 5:
+                await steer.define(replace(ASSISTANT, system=str(number)), redefine=True)
+
+    for number in range(steps):
+        with suppress(ChangeError):
+            await step(number, await steer.controller(dice.choice(names)))
+
+
+OVERRIDES = [{"model": "backup"}, {"mode": "review"}, {"effort": "low"}]
+
+
+async def test_explain_reads_few_records_and_says_the_same_as_all(site, steer, loop, monkeypatch):
+    for module in (journal_view, replayed):
+        monkeypatch.setattr(module, "SHORT", 3)
+    await wander(steer, random.Random(1), 250, "a")
+    whole, records = Explanation(), await collect(steer.history("a"))
+    for record in records:
+        revision = (await steer.handle("a", at_version=record.version)).definition.revision
+        whole.add(record, (await steer.definition("assistant", revision)).definition)
+        assert (await steer.explain("a", at_version=record.version)).causes == whole.causes
+    read = (await site.ask("query.history.a", {"explaining": len(records)}))["records"]
+    assert len(read) < 30 < 100 < len(records)
+
+
+@pytest.fixture
+async def snapshotted(site, monkeypatch, caplog):
+    """What a replica that wrote snapshots while it worked would answer."""
+    monkeypatch.setattr(snapshots, "EVERY", 20)
+    monkeypatch.setattr(snapshots, "_LOOK_EVERY", (0.01, 0.02))
+    monkeypatch.setattr(snapshots, "_CHUNK", 500)
+    caplog.set_level(logging.INFO, "loopsteer")
+    steer, first = await site.client(), {"mode": "review", "command_id": "1", "handover": True}
+
+    async def answers():
+        asked = {"loops": {}, "definitions": {}, "overrides": {}, "history.a": {"explaining": 70}}
+        return [
+            *[await site.ask(f"query.{what}", body) for what, body in asked.items()],
+            await site.ask("cmd.set_mode.c.ana", first),
+            (await site.ask("cmd.turn_renew.c.bot", {"turn": "t"})) | {"changed": None},
+        ]
+
+    async with site.replica():
+        await steer.define(ASSISTANT)
+        for name in "abcd":
+            await steer.start(name, definition="assistant", labels={"n": name})
+        await site.ask("cmd.turn_start.c.bot", {"turn": "t", "lease": 600})
+        for verb, body in (("set_mode", first), ("interrupt", {}), ("stop", {})):
+            await site.ask(f"cmd.{verb}.c.ana", body)
+        await wander(steer, random.Random(2), 60)
+        await until(lambda: caplog.text.count("snapshot written") > 1)
+        monkeypatch.setattr(snapshots, "EVERY", 10**9)
+        await wander(steer, random.Random(3), 10)
+        await steer.await_rollout("assistant")
+        return answers, await answers()
+
+
+@pytest.mark.parametrize("harm", [None, "deleted", "chunk lost", "other journal"])
+async def test_a_replica_answers_the_same_with_a_snapshot_or_without(
+    site, snapshotted, caplog, harm
+):
+    (answers, before), streams, name = snapshotted, site.nats.jsm(), site.subjects.snapshots_stream
+    if harm == "deleted":
+        await streams.delete_stream(name)
+    elif harm == "chunk lost":
+        await streams.delete_msg(name, (await streams.stream_info(name)).state.first_seq)
+    elif harm == "other journal":
+        config = (await streams.stream_info(site.subjects.journal_stream)).config
+        await streams.update_stream(config, description=f"loopsteer {'0' * 32}")
+    await site.serve()
+    assert ("snapshot loaded" in caplog.text) == (harm is None)
+    assert await answers() == before
+    assert (await site.ask("cmd.start.d.ana", {"definition": "assistant"}))["ok"]
+
+
+async def test_appends_share_batches_and_one_conflict_fails_no_other(spawn, tmp_path):
+    server = spawn(Nats(tmp_path, program=NEWEST_NATS))
+    async with Link.open(Endpoint(server=server.url)) as link:
+        stream, _ = await open_stream(link, journal_config(Subjects(), 1) | {"allow_atomic": True})
+
+        def append(number, expected=0):
+            expect = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
+            return stream.append(f"loopsteer.journal.loop.l{number}", b"%d" % number, expect)
+
+        lone = await append(0)
+        positions = await asyncio.gather(*map(append, range(1, 600)))
+        assert [(await stream.get(p)).data for p in positions] == [b"%d" % n for n in range(1, 600)]
+        headers = [(await link.nats.jsm().get_msg("LOOPSTEER", p)).headers for p in (lone, 300)]
+        assert ["Nats-Batch-Id" in each for each in headers] == [False, True]
+        results = await asyncio.gather(
+            *(append(n, 7 * (n == 650)) for n in range(600, 700)), return_exceptions=True
+        )
+        assert [n for n, result in enumerate(results, 600) if not isinstance(result, int)] == [650]
+        assert (type(results[50]), (await stream.info()).state.messages) == (Conflict, 699)
