@@ -7,7 +7,6 @@ import asyncio
 import logging
 import random
 import secrets
-import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -36,7 +35,7 @@ _LOOK_EVERY, _AFTER_FAILURE, _LOAD_WITHIN = (2.0, 6.0), 3600.0, 60.0  # seconds
 _CHUNK = 512 * limits.KIB
 _FULLEST = 0.5  # of the store; past that the room is the records'
 _OTHER_KINDS = "definition", "catalog", "rollout", "override"
-_FAILURES = (*TRANSIENT, LoopsteerError, StoreFailed, TimeoutError, msgspec.DecodeError, zlib.error)
+_FAILURES = (*TRANSIENT, LoopsteerError, StoreFailed, TimeoutError, msgspec.DecodeError)
 
 
 class _Manifest(msgspec.Struct):
@@ -51,6 +50,7 @@ class _Manifest(msgspec.Struct):
 class _Contents(msgspec.Struct):
     loops: dict[str, bytes]
     stopping: set[str]
+    stopped: set[str]
     interrupted: list[tuple[tuple[str, str], datetime]]
     loops_on: list[tuple[Revision, int]]
 
@@ -121,7 +121,7 @@ class Snapshots:
         packed = b"".join([chunk.data async for chunk in read(stream, subject, 0, head)])
         if sha256(packed).hexdigest() != manifest.digest:
             raise msgspec.DecodeError("it is not whole")
-        contents = msgpack.decode(zlib.decompress(packed), type=_Contents)
+        contents = msgpack.decode(packed, type=_Contents)
         others = [
             stored
             for kind in _OTHER_KINDS
@@ -132,6 +132,7 @@ class Snapshots:
         last = await journal.stream.get(manifest.position)
         journal.resume(sorted(others, key=lambda stored: stored.position), contents.loops, last)
         journal.stopping, journal.interrupted = contents.stopping, dict(contents.interrupted)
+        journal.stopped = contents.stopped
         journal.loops_on.update(dict(contents.loops_on))
         self._position = manifest.position
         log.info("snapshot loaded", extra={"fields": {"position": manifest.position}})
@@ -147,7 +148,7 @@ class Snapshots:
         if journal.corrupt or journal.newer_type:
             return  # a new replica must find that for itself
         position, contents = await self._contents()
-        packed = await asyncio.to_thread(lambda: zlib.compress(msgpack.encode(contents), 1))
+        packed = msgpack.encode(contents)
         manifest = _Manifest(
             release=version("loopsteer"),
             journal_id=journal.tail.identity,
@@ -172,7 +173,11 @@ class Snapshots:
             {n: r for n, r in journal.replayed.items() if n.startswith("loop.")},
         )
         contents = _Contents(
-            {}, {*journal.stopping}, [*journal.interrupted.items()], [*journal.loops_on.items()]
+            {},
+            {*journal.stopping},
+            {*journal.stopped},
+            [*journal.interrupted.items()],
+            [*journal.loops_on.items()],
         )
 
         def pack(aggregate: str, loop: Replayed[Loop]) -> None:

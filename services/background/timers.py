@@ -21,6 +21,7 @@ from ..writing.writer import Writer
 log = logging.getLogger("loopsteer")
 
 _TICK = 0.1
+_PACKED_A_TICK = 300
 _LEFT_TO_ITS_COMMAND = timedelta(seconds=0.5)  # `stop` finishes an idle loop itself
 
 
@@ -35,6 +36,7 @@ class Timers:
         journal = self.journal
         while True:
             await asyncio.sleep(_TICK)
+            journal.pack_stopped(_PACKED_A_TICK)
             moment = now()
             due = [
                 name

@@ -69,6 +69,8 @@ class ViewQueries:
             if number % 500 == 0:
                 await asyncio.sleep(0)  # let single commands through
             item: Handle | LoopRefusal
+            if name in self.journal.stopped and not _has_status("stopped", query):
+                continue  # without unpacking it
             if swept == _SWEPT_FOR_A_PAGE:
                 page.more = True
                 break

@@ -2,7 +2,7 @@
 
 import logging
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -54,6 +54,9 @@ class JournalView:
         self.newer_type: str | None = None  # of a record that only a later release can fold
         self.fleet = Fleet(self.corrupt)
         self.stopping: set[str] = set()
+        self.stopped: set[str] = set()
+        self._to_pack: deque[Replayed[Loop]] = deque()  # stopped loops that are still objects
+        self._on_unpack = self._pack_if_stopped  # one bound method for all loops
         self.defined: dict[str, list[Record[Any]]] = {}  # by definition
         self.loops_on: Counter[Revision] = Counter()  # that have not stopped
         self.interrupted: dict[tuple[str, str], datetime] = {}  # by loop and turn
@@ -91,7 +94,8 @@ class JournalView:
 
     def running_loops(self) -> Iterator[RunningLoop]:
         for name in self._names["loop"]:
-            if (found := self.sound_loop(name)) and found.aggregate.status == "running":
+            found = None if name in self.stopped else self.sound_loop(name)
+            if found and found.aggregate.status == "running":
                 with suppress(ChangeError):  # its revision is corrupt
                     basis = found.aggregate.basis
                     yield name, basis.definition, basis.labels, found.aggregate.menu(self.fleet)
@@ -101,11 +105,23 @@ class JournalView:
         self.fleet.drop_override(name)
         self.sweep_causes += 1
 
+    def pack_stopped(self, most: int) -> None:
+        for _ in range(min(most, len(self._to_pack))):
+            replayed = self._to_pack.popleft()
+            if not replayed.is_packed and replayed.aggregate.status == "stopped":
+                replayed.pack_away()
+
+    def _pack_if_stopped(self, replayed: Replayed[Loop]) -> None:
+        if replayed.aggregate.status == "stopped":
+            self._to_pack.append(replayed)
+
     def resume(self, others: Iterable[Stored], loops: Mapping[str, bytes], last: Stored) -> None:
         """From a snapshot of the loops, and the journal's own records of everything else."""
         for stored in others:
             self._fold(stored.position, stored.subject, stored.data)
-        self.replayed |= {aggregate: Replayed(packed) for aggregate, packed in loops.items()}
+        self.replayed |= {
+            aggregate: Replayed(self._on_unpack, packed) for aggregate, packed in loops.items()
+        }
         self._names["loop"] = [aggregate.removeprefix("loop.") for aggregate in loops]
         self.tail.resume(last.position, last.data)
 
@@ -130,7 +146,7 @@ class JournalView:
         before = replayed.aggregate if replayed else None
         if replayed is None:
             self._list(aggregate)
-            replayed = self.replayed[aggregate] = Replayed()
+            replayed = self.replayed[aggregate] = Replayed(self._on_unpack)
         elif record.kind == "loop":
             self.past.keep(replayed.latest)
             if self.before_change:
@@ -181,7 +197,11 @@ class JournalView:
         (self.stopping.add if replayed.aggregate.status == "stopping" else self.stopping.discard)(
             name
         )
-        if isinstance(event, loop.Basis):
+        if isinstance(event, loop.Stopped):
+            self.stopped.add(name)
+            self._to_pack.append(replayed)
+        elif isinstance(event, loop.Basis):
+            self.stopped.discard(name)
             replayed.basis_size = size
             if isinstance(event, loop.Started):
                 replayed.started_at = record.time.timestamp()

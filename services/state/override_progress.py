@@ -143,7 +143,8 @@ class OverrideProgress:
         return setting.overrides
 
     async def marks_of(self, fleet: Fleet, name: str) -> Marks:
-        if (replayed := self._journal.sound_loop(name)) is None:
+        over = name in self._journal.stopped and not self._turns.book.unended(name)
+        if over or (replayed := self._journal.sound_loop(name)) is None:
             return _NONE
         if replayed.aggregate.basis.idle:
             if self.resting.rests(replayed):

@@ -2,9 +2,10 @@
 
 from array import array
 from bisect import bisect_right
+from collections.abc import Callable
 from struct import Struct
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
-from zlib import crc32
+from zlib import compress, crc32, decompress
 
 import msgspec
 from msgspec.structs import replace
@@ -41,6 +42,7 @@ _unpack = msgspec.msgpack.Decoder(_Packed).decode
 class Replayed(Generic[A]):
     __slots__ = (
         "_commands",
+        "_on_unpack",
         "_packed",
         "aggregate",
         "basis_size",
@@ -56,9 +58,11 @@ class Replayed(Generic[A]):
     latest: Record[Any]
     digest: str  # of the latest record
 
-    def __init__(self, packed: bytes | None = None) -> None:
-        """A loop that comes `packed` from a snapshot is unpacked when it is first looked at."""
-        self._packed = packed
+    def __init__(
+        self, on_unpack: Callable[["Replayed[Any]"], None], packed: bytes | None = None
+    ) -> None:
+        """A loop that is `packed`, as from a snapshot, is unpacked when it is first looked at."""
+        self._on_unpack, self._packed = on_unpack, packed
         if packed is None:
             self.positions = array("Q")  # by version
             self._commands = bytearray()
@@ -70,6 +74,10 @@ class Replayed(Generic[A]):
     @property
     def handle(self: "Replayed[Loop]") -> Handle:
         return handle_of(self.aggregate.basis, self.latest)
+
+    @property
+    def is_packed(self) -> bool:
+        return self._packed is not None
 
     def basis_version(self, version: int) -> int:
         """The start or redefinition that a version of a loop rests on."""
@@ -113,10 +121,16 @@ class Replayed(Generic[A]):
             loop.handover_version,
             self.turning_points.packed() if self.turning_points else None,
         )
-        return msgspec.msgpack.encode(packed)
+        return compress(msgspec.msgpack.encode(packed), 1)
+
+    def pack_away(self: "Replayed[Loop]") -> None:
+        """Lets go of all but a few hundred bytes."""
+        self._packed = self.packed()
+        for name in {*self.__slots__} - {"_packed", "_on_unpack"}:
+            delattr(self, name)
 
     def _unpack(self: "Replayed[Loop]", stored: bytes) -> None:
-        packed, loop = _unpack(stored), None
+        packed, loop = _unpack(decompress(stored)), None
         for self.latest in map(decode_record, packed.records):
             self.aggregate = loop = Loop.replay(loop, self.latest)
         if packed.handover_version:
@@ -128,6 +142,7 @@ class Replayed(Generic[A]):
         self.turning_points = (
             TurningPoints(packed.turning_points) if packed.turning_points else None
         )
+        self._on_unpack(self)
 
     if not TYPE_CHECKING:
 

@@ -128,3 +128,16 @@ async def test_appends_share_batches_and_one_conflict_fails_no_other(spawn, tmp_
         )
         assert [n for n, result in enumerate(results, 600) if not isinstance(result, int)] == [650]
         assert (type(results[50]), (await stream.info()).state.messages) == (Conflict, 699)
+
+
+async def test_a_stopped_loop_is_packed_away_and_still_answers(site, steer, loop, monkeypatch):
+    packed, pack = [], replayed.Replayed.pack_away
+    monkeypatch.setattr(replayed.Replayed, "pack_away", lambda it: (pack(it), packed.append(it)))
+    first = await loop.stop(command_id="s")
+    await until(lambda: packed)
+    await steer.override("o", all=True, mode="review", wait=30)
+    assert (await collect(steer.loops(status="live")), len(packed)) == ([], 1)
+    assert await loop.stop(command_id="s") == first
+    await until(lambda: len(packed) > 1 and packed[0].is_packed)
+    again = await steer.start("a", definition="assistant", restart=True)
+    assert (again.version, again.mode) == (4, "review")
