@@ -100,7 +100,7 @@ def test_a_page_works_under_dev(page, spawn, tmp_path):
         Process([*LOOPSTEER, "dev", "--port", port], tmp_path / "dev.log", "ready", cwd=tmp_path)
     )
     reader = Reader(tmp_path, f"nats://127.0.0.1:{port}", spawn)
-    if page.stem in ("agents", "overrides"):
+    if page.stem in ("adapters", "agents", "overrides"):
         command = [sys.executable, ROOT / "examples/outage/run.py", reader.ports["8400"]]
         spawn(Process(command, tmp_path / "example.log", "refunded", reader.env))
     reader.read(page)
