@@ -147,6 +147,7 @@ class Run:
                 request.hand_over()
 
     def _interrupt(self, turn: Turn) -> None:
+        turn.budget.close()  # first, for a thread that sees the flag and then asks for a tool
         turn.interrupted = self.turn.interrupted = True
         self.block.interrupt(turn.id)
 
