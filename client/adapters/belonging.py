@@ -1,15 +1,19 @@
 """Which `steered` block the running code belongs to.
 
-A context variable answers for most code. It cannot for a block in an async generator: set there,
+A context variable answers for most code. It cannot for a block in a generator: set there,
 it would stay behind with the consumer, and be missing in the task that fetches the next item. Such
 a block is *held* by the generator's frame, and whatever runs under that frame belongs to it.
 """
 
 import asyncio
+import inspect
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
+from itertools import pairwise
+from traceback import walk_stack
 from types import FrameType
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
@@ -21,6 +25,8 @@ if TYPE_CHECKING:
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 
 
 class _Job(threading.local):
@@ -41,17 +47,47 @@ def current_block() -> "Governed | None":
 
 def held_block() -> "Governed | None":
     """The current block, if it is one that the context does not know of."""
-    if asyncio._get_running_loop() is None:
-        return _job.held
-    if not _generators:
-        return None
-    return next((_generators[frame][-1] for frame in callers() if frame in _generators), None)
+    held = (_generators.get(frame) for frame in _callers()) if _generators else ()
+    if blocks := next(filter(None, held), None):
+        return blocks[-1]
+    return None if asyncio._get_running_loop() else _job.held
 
 
 def inside(block: "Governed") -> AbstractContextManager[None]:
     """Makes the code of a `steered` block belong to it."""
     generator = enclosing_generator()
     return _held_by(generator, block) if generator else known_to_context(block)
+
+
+@contextmanager
+def inside_blocking(block: "Governed") -> Iterator[None]:
+    """The same for a plain `with`, which a generator of either kind may hold."""
+    generator = next(
+        (
+            frame
+            for frame, caller in pairwise([*_callers(), None])
+            if frame
+            and frame.f_code.co_flags & _GENERATOR
+            and not (caller and caller.f_code.co_name in ("__enter__", "__aenter__"))
+        ),
+        None,
+    )
+    if generator:
+        with _held_by(generator, block):
+            yield
+        return
+    held_before, _job.held = _job.held, None
+    try:
+        with known_to_context(block):
+            yield
+    finally:
+        _job.held = held_before
+
+
+def _callers() -> list[FrameType]:
+    if asyncio._get_running_loop():
+        return callers()
+    return [frame for frame, _ in walk_stack(sys._getframe())]
 
 
 @contextmanager

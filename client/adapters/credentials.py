@@ -1,41 +1,53 @@
 """Which key may go to an endpoint. The environment's credentials belong to one URL alone."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 _USUAL_PORTS = {"https": ":443", "http": ":80"}
 
 
 def same_endpoint(url: str, other: str) -> bool:
-    return _canonical(url) == _canonical(other)
+    return canonical(url) == canonical(other)
 
 
 @dataclass(frozen=True)
 class Environment:
     """The variables that one provider's SDK reads."""
 
-    home: str  # the provider's own endpoint
+    home: str  # the provider's own endpoint, if it has one
     key_variable: str
     url_variable: str
+    header_variables: Mapping[str, str] = field(default_factory=dict)  # by header
+    custom_headers_variable: str = ""
+    covers_paths_below: bool = False
 
     @property
     def url(self) -> str:
         """The endpoint that they are meant for, in a form that holds no secret."""
-        return _canonical(os.environ.get(self.url_variable, "").strip() or self.home)
+        return canonical(os.environ.get(self.url_variable, "").strip() or self.home)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        lines = os.environ.get(self.custom_headers_variable, "").split("\n")
+        named = {name: os.environ.get(each) for name, each in self.header_variables.items()}
+        custom = (line.split(":", 1) for line in lines if ":" in line)
+        return {name: value for name, value in named.items() if value} | {
+            name.strip(): value.strip() for name, value in custom
+        }
 
     def is_for(self, url: str) -> bool:
-        return _canonical(url) == self.url
+        url, own = canonical(url), self.url
+        return url == own or (self.covers_paths_below and url.startswith(f"{own}/"))
 
     def key_for(self, url: str) -> str | None:
         return os.environ.get(self.key_variable) if self.is_for(url) else None
 
 
-OPENAI = Environment("https://api.openai.com/v1", "OPENAI_API_KEY", "OPENAI_BASE_URL")
-ANTHROPIC = Environment("https://api.anthropic.com", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")
-
-
-def _canonical(url: str) -> str:
+@lru_cache(1024)
+def canonical(url: str) -> str:
     parts = urlsplit(url)
     host = parts.netloc.rpartition("@")[2].lower().removesuffix(_USUAL_PORTS.get(parts.scheme, ""))
     return f"{parts.scheme}://{host}{parts.path.rstrip('/')}"

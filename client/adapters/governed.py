@@ -1,134 +1,118 @@
-"""What both adapters share: one turn, in force for every agent run inside its block."""
+"""What every adapter shares: one run, in force for all the agents inside its block."""
 
 import asyncio
-import json
-import re
 import threading
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+import warnings
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 
-import httpx2
-
-from ..turns.budget import ToolNotAllowed
-from ..turns.turn import Turn
+from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
+from ..turns.run import Run
+from ..turns.turn import Turn, TurnInterrupted
 from .provider import CannotEnforce, Provider
+from .wire.answers import Answer
 
-_PLAIN_HEADERS = re.compile(
-    r"host|accept(-encoding)?|connection|content-(type|length)|user-agent|idempotency-key"
-    r"|trace(parent|state)|anthropic-(version|beta)|openai-beta|x-stainless-.*"
-)
-_SERVED = re.compile(rb'"model"\s*:\s*"([^"\\]{1,256})"')
+_OURS = (CannotEnforce, ToolLimitExceeded, ToolNotAllowed, TurnInterrupted)
 
 
 class Governed:
-    """Its runs may be on any thread, each with an event loop of its own."""
+    """Its agents may be on any thread. `event_loop` is None for a blocking Controller's block."""
 
-    def __init__(self, turn: Turn, keys: Mapping[str, str], *, tracing: bool) -> None:
-        self.turn = turn
-        self.provider = Provider.of(turn, keys)
+    def __init__(
+        self,
+        run: Run,
+        keys: Mapping[str, str],
+        event_loop: asyncio.AbstractEventLoop | None,
+        *,
+        tracing: bool,
+    ) -> None:
+        self.run = run
+        self.event_loop = event_loop
         self.tracing = tracing
+        self.answers: dict[object, Answer] = {}
+        self._keys = keys
+        self._providers: dict[Turn, Provider] = {}
         self._over = False
-        self._at_end: list[tuple[asyncio.AbstractEventLoop, Callable[[], object]]] = []
+        self._at_end: set[Callable[[], object]] = set()
         self._ending = threading.Lock()
-        self._closing: list[asyncio.Task[None]] = []
-        self._event_loop = asyncio.get_running_loop()
-        self._tls = httpx2.create_ssl_context()
-        self._http = self._new_http()
+        self.provider(run.turn)  # what cannot be called is refused before the block begins
+        run.on_interrupt(self.end)
+        if run.interrupted:
+            self.end()
+
+    def provider(self, turn: Turn) -> Provider:
+        if turn not in self._providers:
+            self._providers[turn] = Provider.of(turn, self._keys)
+        return self._providers[turn]
 
     def require_open(self) -> None:
         if self._over:
             raise CannotEnforce(
-                f"turn {self.turn.id} is over; finish each run inside its `steered` block"
+                f"turn {self.run.turn.id} is over; finish each run inside its `steered` block"
             )
 
     @asynccontextmanager
     async def admit(self, tool: str) -> AsyncIterator[None]:
-        try:
-            async with self.turn.budget.admit(tool):
+        with self._told_if_over():
+            async with self.run.budget.admit(tool):
                 yield
-        except ToolNotAllowed:
-            self.require_open()
-            raise
 
-    def http(self) -> httpx2.AsyncClient:
-        """A client for one run, on the running event loop."""
-        self.require_open()
-        if asyncio.get_running_loop() is self._event_loop:
-            return self._http
-        # That loop may be gone when the block ends, so no connection outlasts its request.
-        return self._new_http(limits=httpx2.Limits(max_keepalive_connections=0))
+    @contextmanager
+    def admit_blocking(self, tool: str) -> Iterator[None]:
+        with self._told_if_over(), self.run.budget.admit_blocking(tool):
+            yield
 
     def at_end(self, stop: Callable[[], object]) -> None:
-        """Has `stop` called on the running event loop, if that still runs when the block ends."""
+        """Has `stop` called as the block ends, on whichever thread ends it."""
         with self._ending:
             if not self._over:
-                self._at_end.append((asyncio.get_running_loop(), stop))
+                self._at_end.add(stop)
                 return
         stop()
+
+    def no_longer_at_end(self, stop: Callable[[], object]) -> None:
+        with self._ending:
+            self._at_end.discard(stop)
 
     def end(self) -> None:
         """Refuses every further request and tool call, and stops what is under way."""
         with self._ending:
             self._over = True
-            stops, self._at_end = self._at_end, []
-        self.turn.budget.close()
-        for event_loop, stop in stops:
-            if event_loop is self._event_loop:
-                stop()
-            elif event_loop.is_running():
-                with suppress(RuntimeError):  # it has closed since
-                    event_loop.call_soon_threadsafe(stop)
+            stops, self._at_end = self._at_end, set()
+        self.run.budget.close()
+        for stop in stops:
+            stop()
 
-    async def aclose(self) -> None:
-        self.end()
-        await asyncio.gather(
-            *(task for task in self._closing if task.get_loop() is self._event_loop)
-        )
-
-    def _new_http(self, **options: Any) -> httpx2.AsyncClient:
-        http = httpx2.AsyncClient(
-            verify=self._tls,
-            timeout=httpx2.Timeout(600, connect=5),
-            follow_redirects=False,  # a redirect would take the key along
-            event_hooks={"request": [self._on_request], "response": [self._on_response]},
-            **options,
-        )
-        self.at_end(lambda: self._closing.append(asyncio.create_task(http.aclose())))
-        return http
-
-    async def _on_progress(self, step: str, _: object) -> None:
-        """The block may have ended while the request was waiting for its connection."""
-        if step.endswith("send_request_headers.started"):
+    @contextmanager
+    def _told_if_over(self) -> Iterator[None]:
+        try:
+            yield
+        except ToolNotAllowed:
             self.require_open()
+            raise
 
-    async def _on_request(self, request: httpx2.Request) -> None:
-        self.require_open()
-        request.extensions["trace"] = self._on_progress
-        provider = self.provider
-        if request.method == "POST":
-            provider.check(json.loads(request.content))
-            self.turn.record(sent_effort=provider.effort or "unset")
-        if not provider.takes_environment:
-            # The SDKs add headers from the environment, and those are meant for another endpoint.
-            for name in [name for name in request.headers if not _PLAIN_HEADERS.fullmatch(name)]:
-                del request.headers[name]
-        if not (provider.is_home and provider.takes_environment):
-            if provider.api == "anthropic":
-                request.headers.setdefault("x-api-key", provider.key)
-            else:
-                request.headers.setdefault("authorization", f"Bearer {provider.key}")
 
-    async def _on_response(self, response: httpx2.Response) -> None:
-        """Notes the model that the provider names; frameworks often report the one asked for."""
-        read = response.aiter_bytes
+@contextmanager
+def unwrapped() -> Iterator[None]:
+    """The frameworks and SDKs wrap what we raise in errors of their own."""
+    try:
+        yield
+    except Exception as error:
+        if (ours := _our_cause(error)) and ours is not error:
+            raise ours from None
+        raise
 
-        async def noting(chunk_size: int | None = None) -> AsyncIterator[bytes]:
-            tail, noted = b"", not response.is_success
-            async for chunk in read(chunk_size):
-                if not noted and (served := _SERVED.search(tail := tail[-300:] + chunk)):
-                    self.turn.record(served_model=served[1].decode(errors="replace"))
-                    noted = True
-                yield chunk
 
-        response.aiter_bytes = noting  # type: ignore[method-assign, assignment]
+def warn_of_own_fallback(name: str) -> None:
+    warnings.warn(
+        f"{name} has no effect inside a `steered` block, where the turn names the model; "
+        "declare `fallbacks` in the loop's definition instead",
+        stacklevel=3,
+    )
+
+
+def _our_cause(error: BaseException | None) -> Exception | None:
+    if error is None or isinstance(error, _OURS):
+        return error
+    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]
+    return next(filter(None, map(_our_cause, inner)), None)

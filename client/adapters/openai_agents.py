@@ -4,120 +4,115 @@ async with steered(loop):
     result = await Runner.run(agent, "Refund order 7")
 """
 
-from collections.abc import AsyncIterator, Callable, Iterable
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from contextlib import aclosing, suppress
 from copy import copy
 from dataclasses import replace
-from functools import wraps
-from inspect import signature
-from typing import Any
+from functools import lru_cache, partial, wraps
+from inspect import signature, unwrap
+from typing import Any, cast
 
+import agents.run
 from agents import (
     AgentBase,
     FunctionTool,
     Model,
     ModelResponse,
-    ModelSettings,
     OpenAIChatCompletionsModel,
     OpenAIResponsesModel,
     RunConfig,
+    Runner,
+    RunResultStreaming,
     Tool,
 )
-from agents.run import DEFAULT_MAX_TURNS, AgentRunner
+from agents.run import AgentRunner
 from agents.tracing.provider import DefaultTraceProvider
-from openai import AsyncOpenAI
 from openai.types.shared import Reasoning
 from pydantic_core import to_json
 
+from ..turns.budget import ToolNotAllowed
 from .belonging import current_block
 from .frameworks import reach_every_run
 from .governed import Governed
 from .provider import CannotEnforce, beyond_reach
 from .steering import steered
+from .vendors import Api
+from .wire.call import Call
+from .wire.openai_clients import shared_client
 
 __all__ = ["steered"]
 
 
+class _Unchosen(int):
+    """The SDK's default for `max_turns`, which can be told from a 10 that the program chose."""
+
+
 class _PinnedModel(Model):
     def __init__(self, governed: Governed) -> None:
-        provider = governed.provider
-        if provider.api == "anthropic":
-            raise CannotEnforce(
-                "the OpenAI Agents SDK does not speak Anthropic's API; "
-                'give the model an OpenAI-compatible base_url and api_format = "openai"'
-            )
-        client = AsyncOpenAI(
-            api_key=provider.key, base_url=provider.url, http_client=governed.http()
-        )
-        kind = OpenAIResponsesModel if provider.api == "responses" else OpenAIChatCompletionsModel
-        self._model: Model = kind(provider.model.name, client)
         self._governed = governed
-        self._own_items: set[str] = set()
 
     async def get_response(self, *args: Any, **options: Any) -> ModelResponse:
-        response = await self._model.get_response(**self._request(args, options))
-        self._count(response.output, response.usage)
-        return response
+        call, request = self._call(args, options)
+        while True:
+            with call.attempt():
+                model, written = _written(call, request)
+                return await model.get_response(**written)
 
     async def stream_response(self, *args: Any, **options: Any) -> AsyncIterator[Any]:
-        async for event in self._model.stream_response(**self._request(args, options)):
-            if event.type == "response.completed":
-                self._count(event.response.output, event.response.usage)
-            yield event
+        (call, request), first = self._call(args, options), None
+        while first is None:
+            with call.attempt():
+                model, written = _written(call, request)
+                events = cast(AsyncGenerator[Any], model.stream_response(**written))
+                first = await anext(events)
+        async with aclosing(events):
+            yield first
+            async for event in events:
+                yield event
 
-    def _request(self, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
-        self._governed.require_open()
+    def _call(self, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Call, dict[str, Any]]:
         request = dict(zip(_PARAMETERS, args, strict=False)) | options
-        for tool in request["tools"]:
-            if not isinstance(getattr(tool, "on_invoke_tool", None), _Limited):
-                raise beyond_reach(tool.name)
-        texts = self._governed.turn.system, request["system_instructions"]
-        request["system_instructions"] = "\n\n".join(filter(None, texts)) or None
-        request["model_settings"] = self._settings(request["model_settings"])
-        if not isinstance(request["input"], str):
-            request["input"] = [*self._portable(request["input"])]
-        return request
+        handoffs = [handoff.tool_name for handoff in request["handoffs"]]
+        return Call(self._governed, own_tools=handoffs), request
 
-    def _settings(self, own: ModelSettings) -> ModelSettings:
-        provider = self._governed.provider
-        sampling, reasoning = provider.model.sampling, None
-        if provider.effort:
-            reasoning = (own.reasoning or Reasoning()).model_copy(
-                update={"effort": provider.effort}
-            )
-        pinned = ModelSettings(
-            temperature=sampling.temperature,
-            top_p=sampling.top_p,
-            max_tokens=sampling.max_tokens,
-            include_usage=True,
-            extra_args={"stop": list(sampling.stop)} if sampling.stop else None,
+
+def _written(call: Call, request: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
+    provider, settings, items = call.provider, request["model_settings"], request["input"]
+    tools = [tool for tool in request["tools"] if call.offers(tool.name)]
+    for tool in tools:
+        if not isinstance(getattr(tool, "on_invoke_tool", None), _Limited):
+            raise beyond_reach(tool.name)
+    api = provider.api(with_tools=bool(tools or request["handoffs"]))
+    call.require_stored(api, request.get("previous_response_id"), request.get("conversation_id"))
+    reasoning = (settings.reasoning or Reasoning()).model_copy(update={"effort": provider.effort})
+    return _model(api, provider.url, provider.model.name), request | {
+        "tools": tools,
+        "input": items if isinstance(items, str) else _readable(call, items),
+        "model_settings": replace(
+            settings, reasoning=reasoning if provider.effort else None, include_usage=True
+        ),
+    }
+
+
+def _readable(call: Call, items: Iterable[Any]) -> list[Any]:
+    """The SDK would rewrite another API's reasoning for this one, where none could tell."""
+    return [
+        item
+        for item in items
+        if item.get("type") != "reasoning" or not call.is_foreign(item.get("id"))
+    ]
+
+
+@lru_cache(256)
+def _model(api: Api, url: str, name: str) -> Model:
+    if api == "anthropic":
+        raise CannotEnforce(
+            "the OpenAI Agents SDK does not speak Anthropic's API; "
+            'give the model an OpenAI-compatible base_url and api_format = "openai"'
         )
-        if sampling.stop and provider.api == "responses":
-            raise CannotEnforce(
-                "the Responses API has no stop sequences; take them out of the model's sampling"
-            )
-        return replace(own.resolve(pinned), reasoning=reasoning)
-
-    def _portable(self, items: Iterable[Any]) -> Iterable[Any]:
-        """Reasoning from another run may be another endpoint's, which this one cannot read."""
-        for item in items:
-            if item.get("id") in self._own_items:
-                yield item
-            elif item.get("type") in ("message", "function_call"):
-                yield {key: value for key, value in item.items() if key != "id"}
-            elif item.get("type") != "reasoning":
-                yield item
-
-    def _count(self, output: Iterable[Any], usage: Any) -> None:
-        turn = self._governed.turn
-        tokens = (
-            {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-            if usage
-            else {}
-        )
-        turn.record(usage={"requests": 1, **tokens})
-        self._own_items.update(item.id for item in output if item.id)
-        if any(item.type == "function_call" for item in output):
-            turn.budget.begin_round()
+    kind = OpenAIResponsesModel if api == "responses" else OpenAIChatCompletionsModel
+    return kind(name, shared_client(url, blocking=False))
 
 
 _PARAMETERS = (
@@ -134,10 +129,13 @@ class _Limited:
         self._tool = tool
 
     async def __call__(self, context: Any, arguments: str) -> Any:
-        budget = self._governed.turn.budget
-        async with self._governed.admit(self._tool.name):
-            result = await self._tool.on_invoke_tool(context, arguments)
-        if not self._governed.turn.tool_limits.result_bytes:
+        budget = self._governed.run.budget
+        try:
+            async with self._governed.admit(self._tool.name):
+                result = await self._tool.on_invoke_tool(context, arguments)
+        except ToolNotAllowed as refusal:
+            result = str(refusal)
+        if not self._governed.run.tool_limits.result_bytes:
             return result
         # The SDK sends a result as its `str`, but images and files as JSON.
         texts = (
@@ -156,7 +154,17 @@ def _limited(governed: Governed, tool: Tool) -> Tool:
     return limited
 
 
+def _cancel(event_loop: asyncio.AbstractEventLoop, result: RunResultStreaming) -> None:
+    if event_loop is asyncio._get_running_loop():
+        if not result.is_complete:
+            result.cancel()
+    elif event_loop.is_running():
+        with suppress(RuntimeError):  # it has closed since
+            event_loop.call_soon_threadsafe(_cancel, event_loop, result)
+
+
 def _pinned(governed: Governed, options: dict[str, Any]) -> dict[str, Any]:
+    governed.require_open()
     given = options.get("run_config") or RunConfig()
     config = RunConfig(**given) if isinstance(given, dict) else given
     pinned = replace(
@@ -169,7 +177,7 @@ def _pinned(governed: Governed, options: dict[str, Any]) -> dict[str, Any]:
     max_turns = options.get("max_turns")
     return options | {
         "run_config": pinned,
-        "max_turns": None if max_turns == DEFAULT_MAX_TURNS else max_turns,
+        "max_turns": None if isinstance(max_turns, _Unchosen) else max_turns,
     }
 
 
@@ -198,7 +206,7 @@ def _govern_every_run() -> None:
             return run_streamed(runner, *args, **options)
         result = run_streamed(runner, *args, **_pinned(governed, options))
         # It runs in a task of its own, which an interrupt would not reach.
-        governed.at_end(lambda: None if result.is_complete else result.cancel())
+        governed.at_end(partial(_cancel, asyncio.get_running_loop(), result))
         return result
 
     @wraps(get_all_tools)
@@ -206,13 +214,24 @@ def _govern_every_run() -> None:
         tools = await get_all_tools(agent, *args, **options)
         if (governed := current_block()) is None:
             return tools
-        return [
-            _limited(governed, tool) for tool in tools if governed.turn.budget.allows(tool.name)
-        ]
+        # Functions stay, as a handover may allow them. Each request offers only its turn's.
+        allows = governed.run.budget.allows
+        kept = [tool for tool in tools if isinstance(tool, FunctionTool) or allows(tool.name)]
+        return [_limited(governed, tool) for tool in kept]
 
     AgentRunner.run = governed_run  # type: ignore[method-assign, assignment]
     AgentRunner.run_streamed = governed_run_streamed  # type: ignore[method-assign, assignment]
     AgentBase.get_all_tools = governed_tools  # type: ignore[method-assign, assignment]
+
+
+def _mark_default_max_turns() -> None:
+    unchosen = agents.run.DEFAULT_MAX_TURNS = _Unchosen(agents.run.DEFAULT_MAX_TURNS)
+    for entry in (Runner.run, Runner.run_sync):
+        unwrap(entry).__kwdefaults__["max_turns"] = unchosen
+    streamed = unwrap(vars(Runner)["run_streamed"])
+    streamed.__defaults__ = tuple(
+        unchosen if each == unchosen else each for each in streamed.__defaults__
+    )
 
 
 def _untraced(create: Callable[..., Any]) -> Callable[..., Any]:
@@ -236,5 +255,6 @@ def _govern_tracing() -> None:
 
 
 _govern_every_run()
+_mark_default_max_turns()
 _govern_tracing()
 reach_every_run()

@@ -1,29 +1,25 @@
-"""Where a turn's model is, which key may go there, and what its requests must hold."""
+"""Where a turn's model is, which API and key go there, and which effort it is sent."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Self
 from urllib.parse import urlsplit
 
 from ...events.errors import listed, quoted
-from ...events.model import LOOPBACK, NO_EFFORT, Model
+from ...events.model import API_FORMATS, LOOPBACK, NO_EFFORT, Model
 from ..turns.turn import Turn
-from .credentials import ANTHROPIC, OPENAI, Environment, same_endpoint
+from . import vendors
+from .credentials import Environment, canonical, same_endpoint
+from .vendors import ANTHROPIC, OPENAI, Api, Vendor
 
-Api = Literal["chat", "responses", "anthropic"]
-
-_APIS: dict[str, Api] = {
-    "openai": "chat",
+_ONLY: dict[str, Api] = {
     "openai-chat": "chat",
     "openai-responses": "responses",
     "anthropic": "anthropic",
 }
-_HOMES: dict[str, tuple[str, Api]] = {
-    "openai": (OPENAI.home, "responses"),
-    "anthropic": (ANTHROPIC.home, "anthropic"),
-}
-# With these a provider runs tools of its own, or swaps in a stored prompt.
-_PROVIDER_SIDE = ("web_search_options", "mcp_servers", "prompt")
+_AZURE_API_VERSION = "2025-04-01-preview"  # the dated one that takes an effort
+NO_KEY = "none"
 
 
 class CannotEnforce(Exception):
@@ -33,71 +29,78 @@ class CannotEnforce(Exception):
 @dataclass(frozen=True, kw_only=True)
 class Provider:
     model: Model
-    api: Api
+    vendor: Vendor
+    apis: tuple[Api, ...]  # the usual one first
     url: str
     key: str = field(repr=False)
-    is_home: bool  # the provider's own endpoint
     takes_environment: bool  # whether what its SDK reads from the environment is meant for it
     effort: str | None  # None is sent as nothing, to a model that takes no effort
 
     @classmethod
     def of(cls, turn: Turn, keys: Mapping[str, str]) -> Self:
-        model = turn.model
-        if model is None:
+        if turn.model is None:
             raise CannotEnforce(
                 f"the harness manages the model of {turn.handle.id}, so there is none to call"
             )
-        home, home_api = _HOMES.get(model.provider, ("", "chat"))
-        url = model.base_url or home
-        if not url:
+        return cls.at(turn.model, turn.effort, keys)
+
+    @classmethod
+    def at(cls, model: Model, effort: str, keys: Mapping[str, str]) -> Self:
+        vendor = vendors.VENDORS.get(model.provider, vendors.UNKNOWN)
+        if not (url := model.base_url or vendor.home):
             raise CannotEnforce(f"the model {quoted(model.name)} needs a base_url")
-        if model.api_format and model.api_format not in _APIS:
-            raise CannotEnforce(
-                f"the api_format {quoted(model.api_format)} is none of {listed([*_APIS])}"
-            )
-        is_home = same_endpoint(url, home)
-        usual: Api = home_api if is_home or home_api == "anthropic" else "chat"
-        api = _APIS.get(model.api_format, usual)
-        own, other = (ANTHROPIC, OPENAI) if api == "anthropic" else (OPENAI, ANTHROPIC)
+        apis = _apis(model, url)
+        own, other = (ANTHROPIC, OPENAI) if "anthropic" in apis else (OPENAI, ANTHROPIC)
+        is_azure_resource = model.provider == "azure" and not urlsplit(url).path.strip("/")
         return cls(
             model=model,
-            api=api,
-            url=url,
-            key=_key(url, keys, (own, other)),
-            is_home=is_home,
+            vendor=vendor,
+            apis=apis,
+            url=f"{url.rstrip('/')}/openai/v1" if is_azure_resource else url,
+            key=_key(url, keys, vendor, (own, other)),
             takes_environment=own.is_for(url),
-            effort=_effort(turn, model, api),
+            effort=_effort(model, effort, "anthropic" in apis),
         )
 
-    def check(self, body: Mapping[str, Any]) -> None:
-        """The last word, on the request as it leaves: whatever a framework did, this is sent."""
-        if body.get("model") != self.model.name:
-            raise CannotEnforce(
-                f"the turn is pinned to {quoted(self.model.name)}, but another model was asked for"
-            )
-        if (effort := self._effort_in(body)) != self.effort:
-            raise CannotEnforce(
-                f"the turn is pinned to the effort {self.effort or NO_EFFORT}, but the request has "
-                f"{effort or 'none at all'}; take any effort out of the agent's own settings"
-            )
-        hosted = [
-            tool["type"]
-            for tool in body.get("tools") or ()
-            if tool.get("type", "function") not in ("function", "custom")
-        ]
-        if hosted := hosted + [name for name in _PROVIDER_SIDE if name in body]:
-            raise beyond_reach(hosted[0])
+    @property
+    def endpoint(self) -> str:
+        return canonical(self.url)
 
-    def _effort_in(self, body: Mapping[str, Any]) -> str | None:
-        if self.api == "anthropic":
-            thinking = (body.get("thinking") or {}).get("type")
-            effort = (body.get("output_config") or {}).get("effort")
-            found = {"adaptive": effort, "disabled": NO_EFFORT}.get(
-                thinking or "", thinking or effort
-            )
-        else:
-            found = body.get("reasoning_effort") or (body.get("reasoning") or {}).get("effort")
-        return None if found is None else str(found)
+    @property
+    def reasons(self) -> bool:
+        return self.effort not in (None, NO_EFFORT)
+
+    @property
+    def tools_need_responses(self) -> bool:
+        return (
+            self.reasons
+            and self.model.provider in ("openai", "azure")
+            and bool(vendors.OPENAI_TOOLS_NEED_RESPONSES.search(self.model.name))
+        )
+
+    def api(self, *, with_tools: bool) -> Api:
+        """For a framework, which speaks whichever it is told to."""
+        if with_tools and self.tools_need_responses and not self.model.api_format:
+            return "responses"
+        return self.apis[0]
+
+    @property
+    def environment_headers(self) -> dict[str, str]:
+        own = ANTHROPIC if "anthropic" in self.apis else OPENAI
+        return own.headers if self.takes_environment else {}
+
+    @property
+    def key_header(self) -> tuple[str, str]:
+        if "anthropic" in self.apis:
+            return "x-api-key", self.key
+        return ("api-key", self.key) if self.query else ("authorization", f"Bearer {self.key}")
+
+    @property
+    def query(self) -> dict[str, str]:
+        """Azure's older URLs need a version, which a base_url may not hold."""
+        if self.model.provider == "azure" and "/openai/deployments/" in self.url:
+            return {"api-version": os.environ.get("OPENAI_API_VERSION") or _AZURE_API_VERSION}
+        return {}
 
 
 def beyond_reach(tool: str) -> CannotEnforce:
@@ -107,13 +110,24 @@ def beyond_reach(tool: str) -> CannotEnforce:
     )
 
 
-def _key(url: str, keys: Mapping[str, str], environments: Sequence[Environment]) -> str:
+def _apis(model: Model, url: str) -> tuple[Api, ...]:
+    declared = model.api_format or ("anthropic" if model.provider == "anthropic" else "")
+    if declared and declared not in API_FORMATS:
+        raise CannotEnforce(f"the api_format {quoted(declared)} is none of {listed(API_FORMATS)}")
+    if declared in _ONLY:
+        return (_ONLY[declared],)
+    if not declared and model.provider == "openai" and same_endpoint(url, OPENAI.home):
+        return "responses", "chat"
+    return "chat", "responses"
+
+
+def _key(url: str, keys: Mapping[str, str], vendor: Vendor, usual: Sequence[Environment]) -> str:
+    environments = [*filter(None, [vendor.environment]), *usual]
     given = [key for endpoint, key in keys.items() if same_endpoint(endpoint, url)]
-    found = [each.key_for(url) for each in environments]
-    if key := next(filter(None, [*given, *found]), None):
+    if key := next(filter(None, given or (each.key_for(url) for each in environments)), None):
         return key
-    if urlsplit(url).hostname in LOOPBACK:
-        return "none"
+    if urlsplit(url).hostname in LOOPBACK or not vendor.needs_key:
+        return NO_KEY
     remedy = f"pass keys={{{url!r}: …}}"
     for each in environments:
         if each.is_for(url):
@@ -125,17 +139,24 @@ def _key(url: str, keys: Mapping[str, str], environments: Sequence[Environment])
                 f'{each.key_variable} is for another endpoint; declare base_url = "{each.url}" '
                 f"on the model, or {remedy}"
             )
+    if own := vendor.environment:
+        remedy = f"set {own.url_variable} to it and {own.key_variable}, or {remedy}"
     raise CannotEnforce(f"there is no key for {url}; {remedy}")
 
 
-def _effort(turn: Turn, model: Model, api: Api) -> str | None:
-    if turn.effort != NO_EFFORT:
-        if api == "anthropic" and model.caps.thinking_dialect == "budget":
+def _effort(model: Model, effort: str, on_anthropics_api: bool) -> str | None:
+    name = model.name
+    if effort == NO_EFFORT:
+        # Others reject the field, while a model that reasons would go on doing so without it.
+        if not (model.caps.thinking or any(each != NO_EFFORT for each in model.efforts or ())):
+            return None
+        if on_anthropics_api and vendors.CLAUDE_ALWAYS_THINKING.search(name):
+            raise CannotEnforce(f"{quoted(name)} always thinks; take none out of its efforts")
+    elif on_anthropics_api:
+        if model.caps.thinking_dialect == "budget" or vendors.CLAUDE_WITH_BUDGET.search(name):
             raise CannotEnforce(
-                f"{quoted(model.name)} takes a token budget, which is no effort; "
-                "use the effort none"
+                f"{quoted(name)} takes a token budget, which is no effort; use the effort none"
             )
-        return turn.effort
-    # Others reject the field, while a model that reasons would go on doing so without it.
-    reasons = model.caps.thinking or any(effort != NO_EFFORT for effort in model.efforts or ())
-    return NO_EFFORT if reasons else None
+        if effort == "minimal":
+            raise CannotEnforce("Anthropic's API has no effort minimal; use low")
+    return effort

@@ -7,33 +7,130 @@ async with steered(loop):
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import wraps
-from typing import Any, cast
+from functools import lru_cache, wraps
+from typing import Any, Self, cast
 
-from anthropic import AsyncAnthropic
-from openai import AsyncOpenAI
 from pydantic_ai import Agent, ModelRetry, RunContext, ToolDefinition, UsageLimits
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ModelFallback
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ThinkingPart, ToolCallPart
-from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 from pydantic_ai.settings import ModelSettings
+from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_json
 
 from ...events.model import NO_EFFORT
 from ..turns.budget import ToolNotAllowed
 from .belonging import current_block, known_to_context
 from .frameworks import reach_every_run
-from .governed import Governed
-from .provider import beyond_reach
+from .governed import Governed, warn_of_own_fallback
+from .provider import CannotEnforce, Provider, beyond_reach
 from .steering import steered
+from .vendors import Api
+from .wire import anthropic_clients, openai_clients
+from .wire.call import Call
 
 __all__ = ["steered"]
 
 _EFFORT_SETTINGS = ("thinking", "openai_reasoning_effort", "anthropic_effort", "anthropic_thinking")
+
+_Request = tuple[list[ModelMessage], ModelSettings | None, ModelRequestParameters]
+
+
+class _PinnedModel(WrapperModel):
+    """Wraps the model of the run's present turn."""
+
+    def __init__(self, governed: Governed) -> None:
+        provider = governed.provider(governed.run.turn)
+        super().__init__(_model(provider.apis[0], provider.url, provider.model.name))
+        self._governed = governed
+
+    async def __aenter__(self) -> Self:
+        return self  # other runs share the wrapped model
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
+
+    def prepare_messages(self, messages: list[ModelMessage], *_: Any, **__: Any) -> Any:
+        return messages  # until it is known which model they go to
+
+    async def request(self, *request: Any) -> ModelResponse:
+        call = self._call(*request)
+        while True:
+            with call.attempt():
+                written = self._written(call, *request)
+                return await self.wrapped.request(*written)
+
+    async def count_tokens(self, *request: Any) -> RequestUsage:
+        call = self._call(*request)
+        with call.attempt():
+            written = self._written(call, *request)
+            return await self.wrapped.count_tokens(*written)
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncIterator[StreamedResponse]:
+        request = messages, model_settings, model_request_parameters
+        call, stream = self._call(*request), None
+        async with AsyncExitStack() as stack:
+            while stream is None:
+                with call.attempt():
+                    written = self._written(call, *request)
+                    opening = self.wrapped.request_stream(*written, run_context)
+                    stream = await stack.enter_async_context(opening)
+            yield stream
+
+    def _call(self, _: object, __: object, parameters: ModelRequestParameters) -> Call:
+        return Call(self._governed, answer_tools=[tool.name for tool in parameters.output_tools])
+
+    def _written(
+        self,
+        call: Call,
+        messages: list[ModelMessage],
+        settings: ModelSettings | None,
+        parameters: ModelRequestParameters,
+    ) -> _Request:
+        beyond = [tool.kind for tool in parameters.native_tools]
+        beyond += [tool.name for tool in parameters.function_tools if tool.kind == "external"]
+        if allowed := next(filter(call.offers, beyond), None):
+            raise beyond_reach(allowed)
+        offered = [tool for tool in parameters.function_tools if call.offers(tool.name)]
+        parameters = replace(parameters, function_tools=offered, native_tools=[])
+        provider = call.provider
+        api = provider.api(with_tools=bool(offered or parameters.output_tools))
+        own: dict[str, Any] = dict(settings or {})
+        stored = own.get("openai_previous_response_id"), own.get("openai_conversation_id")
+        call.require_stored(api, *(id for id in stored if id != "auto"))
+        self.wrapped = _model(api, provider.url, provider.model.name)
+        messages = [self._portable(call, message) for message in messages]
+        messages = self.wrapped.prepare_messages(messages, parameters)
+        return messages, _settings(provider, api, own), parameters
+
+    def _portable(self, call: Call, message: ModelMessage) -> ModelMessage:
+        """The library would pass on another model's reasoning as text, where none could tell."""
+        if not isinstance(message, ModelResponse):
+            return message
+        thoughts = [part for part in message.parts if isinstance(part, ThinkingPart)]
+        pieces = (piece for part in thoughts for piece in (part.id, part.signature, part.content))
+        if message.provider_url == self.wrapped.base_url and not any(map(call.is_foreign, pieces)):
+            return message
+        parts = [
+            replace(part, id=None) if isinstance(part, TextPart | ToolCallPart) else part
+            for part in message.parts
+            if not isinstance(part, ThinkingPart)
+        ]
+        return replace(message, parts=parts, provider_response_id=None)
 
 
 @dataclass
@@ -44,53 +141,28 @@ class _Obey(AbstractCapability[Any]):
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="innermost")
 
-    def get_instructions(self) -> str | None:
-        return self.governed.turn.system or None
-
     async def prepare_tools(
         self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
     ) -> list[ToolDefinition]:
-        return [tool for tool in tool_defs if self.governed.turn.budget.allows(tool.name)]
+        """Functions stay, as a handover may allow them. The rest would be run by the caller."""
+        allows = self.governed.run.budget.allows
+        return [tool for tool in tool_defs if tool.kind == "function" or allows(tool.name)]
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        self.governed.require_open()
-        budget, parameters = self.governed.turn.budget, request_context.model_request_parameters
-        beyond = [tool.kind for tool in parameters.native_tools]
-        beyond += [tool.name for tool in parameters.function_tools if tool.kind == "external"]
-        if allowed := next(filter(budget.allows, beyond), None):
-            raise beyond_reach(allowed)
-        offered = [tool for tool in parameters.function_tools if budget.allows(tool.name)]
         request_context.model = self.model
-        request_context.model_settings = self._settings(request_context.model_settings)
-        request_context.model_request_parameters = replace(
-            parameters, function_tools=offered, native_tools=[]
-        )
-        request_context.messages = [self._portable(message) for message in request_context.messages]
         return request_context
 
-    async def after_model_request(
-        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
-    ) -> ModelResponse:
-        turn, usage = self.governed.turn, response.usage
-        turn.record(
-            usage={
-                "requests": 1,
-                "input_tokens": usage.input_tokens,
-                "output_tokens": usage.output_tokens,
-            }
-        )
-        outputs = {tool.name for tool in request_context.model_request_parameters.output_tools}
-        if any(call.tool_name not in outputs for call in response.tool_calls):
-            turn.budget.begin_round()
-        return response
-
-    async def on_model_request_error(
-        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
-    ) -> ModelResponse:
-        self.governed.require_open()  # the SDKs report the block's end as a lost connection
-        raise error
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        if request_context.attempt > 1 and request_context.model is not self.model:
+            raise CannotEnforce(
+                "a capability would send the request to a model of its own; "
+                "declare `fallbacks` in the loop's definition instead"
+            )
+        return request_context
 
     async def wrap_tool_execute(
         self,
@@ -101,13 +173,13 @@ class _Obey(AbstractCapability[Any]):
         args: Any,
         handler: Any,
     ) -> Any:
-        budget = self.governed.turn.budget
+        budget = self.governed.run.budget
         try:
             async with self.governed.admit(tool_def.name):
                 result = await handler(args)
         except (ToolNotAllowed, ModelRetry) as refusal:
             raise ModelRetry(budget.clip(str(refusal))) from None
-        if not self.governed.turn.tool_limits.result_bytes:
+        if not self.governed.run.tool_limits.result_bytes:
             return result
         text = (
             result
@@ -116,53 +188,41 @@ class _Obey(AbstractCapability[Any]):
         )
         return result if (clipped := budget.clip(text)) is text else clipped
 
-    def _settings(self, own: ModelSettings | None) -> ModelSettings:
-        """The providers' own settings: the unified `thinking` is silently bent to fit a model."""
-        provider = self.governed.provider
-        settings = {
-            name: value for name, value in (own or {}).items() if name not in _EFFORT_SETTINGS
-        }
-        sampling, effort = provider.model.sampling, provider.effort
-        pinned = {
-            "temperature": sampling.temperature,
-            "top_p": sampling.top_p,
-            "max_tokens": sampling.max_tokens,
-            "stop_sequences": list(sampling.stop) or None,
-        }
-        settings |= {name: value for name, value in pinned.items() if value is not None}
-        if provider.api != "anthropic":
-            settings |= {"openai_reasoning_effort": effort} if effort else {}
-        elif effort == NO_EFFORT:
-            settings |= {"anthropic_thinking": {"type": "disabled"}}
-        elif effort:
-            settings |= {"anthropic_thinking": {"type": "adaptive"}, "anthropic_effort": effort}
-        return cast(ModelSettings, settings)
 
-    def _portable(self, message: ModelMessage) -> ModelMessage:
-        """Another endpoint cannot read encrypted reasoning, nor the ids that point to it."""
-        if not isinstance(message, ModelResponse) or message.provider_url == self.model.base_url:
-            return message
-        parts = [
-            replace(part, id=None) if isinstance(part, TextPart | ToolCallPart) else part
-            for part in message.parts
-            if not isinstance(part, ThinkingPart)
-        ]
-        return replace(message, parts=parts, provider_response_id=None)
+def _settings(provider: Provider, api: Api, own: dict[str, Any]) -> ModelSettings:
+    """The providers' own settings: the unified `thinking` is silently bent to fit a model."""
+    settings = {name: value for name, value in own.items() if name not in _EFFORT_SETTINGS}
+    if api != "anthropic":
+        settings |= {"openai_reasoning_effort": provider.effort} if provider.effort else {}
+    elif provider.reasons:
+        settings |= {"anthropic_thinking": {"type": "adaptive"}}
+    elif provider.effort == NO_EFFORT:
+        settings |= {"anthropic_thinking": {"type": "disabled"}}
+    return cast(ModelSettings, settings)
 
 
-def _model(governed: Governed) -> Model:
-    provider, name = governed.provider, governed.provider.model.name
-    client: dict[str, Any] = {
-        "api_key": provider.key,
-        "base_url": provider.url,
-        "http_client": governed.http(),
-    }
-    if provider.api == "anthropic":
-        return AnthropicModel(
-            name, provider=AnthropicProvider(anthropic_client=AsyncAnthropic(**client))
-        )
-    kind = OpenAIResponsesModel if provider.api == "responses" else OpenAIChatModel
-    return kind(name, provider=OpenAIProvider(openai_client=AsyncOpenAI(**client)))
+@lru_cache(256)
+def _model(api: Api, url: str, name: str) -> Model:
+    if api == "anthropic":
+        client = anthropic_clients.shared_client(url, blocking=False)
+        return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
+    provider = OpenAIProvider(openai_client=openai_clients.shared_client(url, blocking=False))
+    if api == "responses":
+        return OpenAIResponsesModel(name, provider=provider)
+    # The library goes by the name alone, but a gateway may well take both.
+    profile = OpenAIModelProfile(openai_chat_function_tools_require_reasoning_off=False)
+    return OpenAIChatModel(name, provider=provider, profile=profile)
+
+
+def _warn_of_own_fallbacks(agent: Agent[Any, Any], options: dict[str, Any]) -> None:
+    parts: list[object] = [
+        options.get("model") or agent.model,
+        *(options.get("capabilities") or ()),
+    ]
+    agent.root_capability.apply(parts.append)
+    for part in parts:
+        if isinstance(part, FallbackModel | ModelFallback):
+            warn_of_own_fallback(type(part).__name__)
 
 
 @asynccontextmanager
@@ -185,7 +245,9 @@ def _govern_every_run() -> None:
     def governed_iter(agent: Agent[Any, Any], *args: Any, **options: Any) -> Any:
         if (governed := current_block()) is None:
             return plain(agent, *args, **options)
-        options["model"] = _model(governed)
+        governed.require_open()
+        _warn_of_own_fallbacks(agent, options)
+        options["model"] = _PinnedModel(governed)
         options["capabilities"] = [
             *(options.get("capabilities") or ()),
             _Obey(governed, options["model"]),

@@ -1,72 +1,108 @@
 """The `steered` block, which is the same for every framework."""
 
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from functools import cached_property
 from typing import Any, ClassVar
 
+from ..blocking import Blocking
 from ..controller import Controller
-from ..turns.budget import ToolLimitExceeded
-from ..turns.run import Run
-from ..turns.turn import Turn
-from .belonging import inside
-from .governed import Governed
-from .provider import CannotEnforce
+from .belonging import inside, inside_blocking
+from .governed import Governed, unwrapped
 
 
-def steered(
-    loop: Controller,
-    *,
-    keys: Mapping[str, str] | None = None,
-    tracing: bool = False,
-    **turn_options: Any,
-) -> AbstractAsyncContextManager[Turn]:
-    """One turn. Every agent run that starts from inside the block obeys it, or is refused.
+class Steered:
+    """What the block yields. It has the attributes of the run's present turn."""
 
-    `keys` maps a base_url to its key. `tracing` lets the Agents SDK trace, which by its default
-    uploads prompts to OpenAI. The other options are those of `loop.turn`.
-    """
-    return _KeptAlive(_governing(loop.run(**turn_options), keys or {}, tracing))
-
-
-@asynccontextmanager
-async def _governing(
-    opening: AbstractAsyncContextManager[Run], keys: Mapping[str, str], tracing: bool
-) -> AsyncIterator[Turn]:
-    async with opening as run, aclosing(Governed(run.turn, keys, tracing=tracing)) as governed:
-        run.on_interrupt(governed.end)
-        try:
-            with inside(governed):
-                yield run.turn
-        except Exception as error:
-            if (ours := _our_cause(error)) and ours is not error:
-                raise ours from None
-            raise
-
-
-class _KeptAlive(AbstractAsyncContextManager[Turn]):
-    """Has an abandoned generator's block unwound in order.
-
-    Were our own generators collected along with it, asyncio would close them all at once.
-    """
-
-    _open: ClassVar[set["_KeptAlive"]] = set()
-
-    def __init__(self, block: AbstractAsyncContextManager[Turn]) -> None:
+    def __init__(self, run: Any, block: Governed, new_client: Callable[[Governed], Any]) -> None:
+        self._run = run
         self._block = block
+        self._new_client = new_client
 
-    async def __aenter__(self) -> Turn:
-        turn = await self._block.__aenter__()
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._run, name)
+
+    def __repr__(self) -> str:
+        return repr(self._run)
+
+    @cached_property
+    def client(self) -> Any:
+        """Under the `openai` and `anthropic` adapters, that SDK's client, for this block alone."""
+        return self._new_client(self._block)
+
+
+class SteeredBlock:
+    """One run: `async with` for an async Controller, and `with` for a blocking one.
+
+    Every agent run that starts from inside the block obeys the loop, or is refused. `keys` maps a
+    base_url to its key. `tracing` lets the Agents SDK trace, which by its default uploads prompts
+    to OpenAI. The other options are those of `loop.turn`.
+    """
+
+    # Were our generators collected along with an abandoned one that holds the block, they would
+    # all be closed at once, and not in order.
+    _open: ClassVar[set["SteeredBlock"]] = set()
+
+    def __init__(
+        self,
+        loop: Controller | Blocking[Controller],
+        *,
+        keys: Mapping[str, str] | None = None,
+        tracing: bool = False,
+        **turn_options: Any,
+    ) -> None:
+        self._loop = loop
+        self._keys = keys or {}
+        self._tracing = tracing
+        self._turn_options = turn_options
+
+    def new_client(self, block: Governed) -> Any:
+        raise AttributeError("client")
+
+    async def __aenter__(self) -> Steered:
+        if isinstance(self._loop, Blocking):
+            raise TypeError("this Controller is a blocking one, so write `with steered(loop)`")
+        self._block = self._governing(self._loop)
+        steered = await self._block.__aenter__()
         self._open.add(self)
-        return turn
+        return steered
 
     async def __aexit__(self, *ending: Any) -> bool | None:
         self._open.discard(self)
         return await self._block.__aexit__(*ending)
 
+    def __enter__(self) -> Steered:
+        if not isinstance(self._loop, Blocking):
+            raise TypeError("this Controller is an async one, so write `async with steered(loop)`")
+        self._blocking_block = self._governing_blocking(self._loop)
+        steered = self._blocking_block.__enter__()
+        self._open.add(self)
+        return steered
 
-def _our_cause(error: BaseException | None) -> Exception | None:
-    """The frameworks and SDKs wrap what we raise in errors of their own."""
-    if error is None or isinstance(error, CannotEnforce | ToolLimitExceeded):
-        return error
-    inner = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]
-    return next(filter(None, map(_our_cause, inner)), None)
+    def __exit__(self, *ending: Any) -> bool | None:
+        self._open.discard(self)
+        return self._blocking_block.__exit__(*ending)
+
+    @asynccontextmanager
+    async def _governing(self, loop: Controller) -> AsyncIterator[Steered]:
+        async with loop.run(**self._turn_options) as run:
+            block = Governed(run, self._keys, asyncio.get_running_loop(), tracing=self._tracing)
+            try:
+                with unwrapped(), inside(block):
+                    yield Steered(run, block, self.new_client)
+            finally:
+                block.end()
+
+    @contextmanager
+    def _governing_blocking(self, loop: Blocking[Controller]) -> Iterator[Steered]:
+        with loop.run(**self._turn_options) as run:
+            block = Governed(run.__wrapped__, self._keys, None, tracing=self._tracing)
+            try:
+                with unwrapped(), inside_blocking(block):
+                    yield Steered(run, block, self.new_client)
+            finally:
+                block.end()
+
+
+steered = SteeredBlock

@@ -1,8 +1,9 @@
 """Enforces a turn's tools and limits, for the adapters and for hand-written loops alike."""
 
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 
 from ...events.definition import ToolLimits
@@ -40,6 +41,7 @@ class ToolBudget:
         self._limits = limits
         self._slots = Slots(limits.parallel)
         self._counting = threading.Lock()
+        self._counted_ahead: Counter[str] = Counter()
         self._closed = False
 
     def allows(self, tool: str) -> bool:
@@ -57,38 +59,64 @@ class ToolBudget:
         async with self.admit(tool):
             return self.clip(await call())
 
+    def run_blocking(self, tool: str, call: Callable[[], str]) -> str:
+        with self.admit_blocking(tool):
+            return self.clip(call())
+
     @asynccontextmanager
     async def admit(self, tool: str) -> AsyncIterator[None]:
         """Counts one call, and holds one of the `parallel` slots for it."""
         self._count(tool)
-        # A tool that runs a sub-agent lends its slot to that agent's tools, one at a time.
-        # If they waited for slots of their own, `parallel` such tools would wait for ever.
-        lent = lent_slot.get()
-        async with lent[1] if lent and lent[0] is self else self._slots:
-            self._require_open(tool)
-            token = lent_slot.set((self, Slots(1)))
-            try:
+        async with self._slots_here():
+            with self._lending(tool):
                 yield
-            finally:
-                lent_slot.reset(token)
+
+    @contextmanager
+    def admit_blocking(self, tool: str) -> Iterator[None]:
+        self._count(tool)
+        with self._slots_here(), self._lending(tool):
+            yield
+
+    def expect(self, tool: str) -> None:
+        """Counts a call as the model asks for it, for code that may run it without `admit`."""
+        self._count(tool, ahead=True)
 
     def close(self) -> None:
         """No call starts from now on, not even one that is waiting for a slot."""
         self._closed = True
 
+    def _slots_here(self) -> Slots:
+        lent = lent_slot.get()
+        return lent[1] if lent and lent[0] is self else self._slots
+
+    @contextmanager
+    def _lending(self, tool: str) -> Iterator[None]:
+        # A tool that runs a sub-agent lends its slot to that agent's tools, one at a time.
+        # If they waited for slots of their own, `parallel` such tools would wait for ever.
+        self._require_open(tool)
+        token = lent_slot.set((self, Slots(1)))
+        try:
+            yield
+        finally:
+            lent_slot.reset(token)
+
     def _require_open(self, tool: str) -> None:
         if self._closed:
             raise ToolNotAllowed(f"the turn is over, so {quoted(tool)} was not run")
 
-    def _count(self, tool: str) -> None:
+    def _count(self, tool: str, *, ahead: bool = False) -> None:
         self._require_open(tool)
         if not self.allows(tool):
             message = f"{quoted(tool)} is not available in mode {quoted(self._mode)}"
             raise ToolNotAllowed(f"{message}; its tools are {listed(self._tools)}")
         with self._counting:
+            if self._counted_ahead[tool] and not ahead:
+                self._counted_ahead[tool] -= 1
+                return
             if self.calls >= self._limits.calls:
                 raise ToolLimitExceeded("calls", self._limits.calls)
             self.calls += 1
+            self._counted_ahead[tool] += ahead
 
     def clip(self, result: str) -> str:
         """At most `result_bytes` of UTF-8, the mark that says so included."""

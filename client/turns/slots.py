@@ -1,9 +1,11 @@
-"""A semaphore for tasks on any number of event loops; asyncio's own belongs to one."""
+"""A semaphore for threads and for tasks on any event loop; asyncio's own belongs to one."""
 
 import asyncio
 import threading
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 
 
 class Slots:
@@ -13,21 +15,37 @@ class Slots:
         self._lock = threading.Lock()
 
     async def __aenter__(self) -> None:
-        with self._lock:
-            if self._free:
-                self._free -= 1
-                return
-            ticket: Future[None] = Future()
-            self._waiting.append(ticket)
-        try:
-            await asyncio.wrap_future(ticket)
-        except asyncio.CancelledError:
-            if not ticket.cancel():  # the slot was ours already
-                self._release()
-            raise
+        if ticket := self._take_or_queue():
+            with self._awaiting(ticket):
+                await asyncio.wrap_future(ticket)
 
     async def __aexit__(self, *_: object) -> None:
         self._release()
+
+    def __enter__(self) -> None:
+        if ticket := self._take_or_queue():
+            with self._awaiting(ticket):
+                ticket.result()
+
+    def __exit__(self, *_: object) -> None:
+        self._release()
+
+    def _take_or_queue(self) -> Future[None] | None:
+        with self._lock:
+            if self._free:
+                self._free -= 1
+                return None
+            self._waiting.append(ticket := Future[None]())
+            return ticket
+
+    @contextmanager
+    def _awaiting(self, ticket: Future[None]) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            if not ticket.cancel():  # the slot was ours already
+                self._release()
+            raise
 
     def _release(self) -> None:
         with self._lock:

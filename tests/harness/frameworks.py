@@ -1,11 +1,19 @@
-"""The two agent frameworks behind one face, so that every test runs on both."""
+"""The three agent frameworks behind one face, so that every test runs on each."""
+
+import asyncio
 
 import agents
 import pydantic_ai
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
+from langchain_core.messages import HumanMessage
+from langchain_core.tools import StructuredTool
+from langchain_openai import ChatOpenAI
 from openai import AsyncOpenAI
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
+from loopsteer.client.adapters import langchain as langchain_adapter
 from loopsteer.client.adapters import openai_agents as openai_adapter
 from loopsteer.client.adapters import pydantic_ai as pydantic_adapter
 
@@ -13,6 +21,7 @@ agents.set_tracing_disabled(True)
 
 
 class PydanticAi:
+    apis = ("openai", "openai-responses", "anthropic")
     steered = staticmethod(pydantic_adapter.steered)
 
     def __init__(self, streamed):
@@ -25,6 +34,8 @@ class PydanticAi:
         return OpenAIChatModel("own", provider=OpenAIProvider(openai_client=_client(llm)))
 
     def run_sync(self, agent):
+        if self.streamed:
+            return asyncio.run(self.run(agent))
         return agent.run_sync("go")
 
     def own_choices(self):
@@ -55,6 +66,7 @@ class PydanticAi:
 
 
 class OpenAiAgents:
+    apis = ("openai", "openai-responses")
     steered = staticmethod(openai_adapter.steered)
 
     def __init__(self, streamed):
@@ -71,6 +83,8 @@ class OpenAiAgents:
         return agents.OpenAIChatCompletionsModel("own", _client(llm))
 
     def run_sync(self, agent):
+        if self.streamed:
+            return asyncio.run(self.run(agent))
         return agents.Runner.run_sync(agent, "go")
 
     def own_choices(self):
@@ -94,6 +108,74 @@ class OpenAiAgents:
         async for _ in result.stream_events():
             pass
         return result.to_input_list()
+
+
+class LangChain:
+    apis = ("openai", "openai-responses", "anthropic")
+    steered = staticmethod(langchain_adapter.steered)
+
+    def __init__(self, streamed):
+        self.streamed = streamed
+
+    def agent(self, *tools, model=None, instructions=None):
+        """A run's own settings need a graph of their own, so this gives what makes one."""
+
+        def graph(settings=None):
+            @wrap_model_call
+            async def choosing(request, handler):
+                return await handler(request.override(model_settings=settings))
+
+            return create_agent(
+                model or langchain_adapter.SteeredModel(),
+                tools=[*map(_langchain_tool, tools)],
+                system_prompt=instructions,
+                middleware=[*([choosing] if settings else []), langchain_adapter.Steering()],
+            )
+
+        return graph
+
+    def own_model(self, llm):
+        return ChatOpenAI(model="own", api_key="own", base_url=f"{llm.url}/own")
+
+    def run_sync(self, agent):
+        given = {"messages": [HumanMessage("go")]}
+        if not self.streamed:
+            return agent().invoke(given)["messages"]
+        *_, (_, state) = agent().stream(given, stream_mode=["messages", "values"])
+        return state["messages"]
+
+    def own_choices(self):
+        return self.settings(model="other", reasoning_effort="minimal")
+
+    def settings(self, **settings):
+        return {"settings": settings}
+
+    def with_web_search(self):
+        return self.agent({"type": "web_search"})
+
+    def events(self, agent):
+        return agent().astream({"messages": [HumanMessage("go")]}, stream_mode="messages")
+
+    async def run(self, agent, history=None, **options):
+        graph, given = agent(**options), {"messages": [*(history or ()), HumanMessage("go")]}
+        if not self.streamed:
+            return (await graph.ainvoke(given))["messages"]
+        steps = [step async for step in graph.astream(given, stream_mode=["messages", "values"])]
+        return steps[-1][1]["messages"]
+
+
+def _langchain_tool(tool):
+    if isinstance(tool, dict):
+        return tool
+    if not asyncio.iscoroutinefunction(tool):
+        return StructuredTool.from_function(tool, description="A tool")
+    return StructuredTool.from_function(
+        lambda **arguments: asyncio.run(tool(**arguments)),
+        coroutine=tool,
+        name=tool.__name__,
+        description="A tool",
+        args_schema={"type": "object", "properties": {}},
+    )
 
 
 def _client(llm):

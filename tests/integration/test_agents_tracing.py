@@ -41,7 +41,7 @@ def traced(monkeypatch):
 async def test_nothing_in_a_block_is_traced(start, llm, tools, kind, traced, streamed, outer):
     framework, llm.script = OpenAiAgents(streamed), [["lookup"]]
     with agents.trace("outer") if outer else nullcontext():
-        async with kind.steered(await start()):
+        async with kind(False).steered(await start("openai")):
             await framework.run(framework.agent(*tools.both))
             with agents.custom_span("by hand"), agents.trace("inner"):
                 await framework.run(framework.agent())

@@ -13,11 +13,18 @@ import pytest
 import uvloop
 
 from tests.harness.frameworks import OpenAiAgents, PydanticAi
+from tests.harness.steering import FRAMEWORKS
 from tests.harness.waiting import collect, until
 
 pytest_plugins = ["tests.harness.steering"]
 
 OBEYED, LEFT_ALONE = ({"one"}, []), ({"own"}, ["refund"])
+
+
+@pytest.fixture(params=FRAMEWORKS)
+def kind(request):
+    """A plain SDK's client is its block's wherever it is used, so there is nothing to follow."""
+    return request.param
 
 
 class Probe:

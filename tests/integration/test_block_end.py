@@ -6,8 +6,9 @@ from contextlib import AsyncExitStack, suppress
 
 import pytest
 
-from loopsteer.client import TurnInterrupted
+from loopsteer.client import ToolNotAllowed, TurnInterrupted
 from loopsteer.client.adapters import CannotEnforce
+from tests.harness.steering import FRAMEWORKS, SDKS, only
 from tests.harness.waiting import until
 
 pytest_plugins = ["tests.harness.steering"]
@@ -17,9 +18,9 @@ async def outcome(steer):
     return (await anext(steer.turns("a"))).outcome
 
 
-async def stopped(run):
+async def stopped(run, *also):
     """A streamed run of the Agents SDK is cancelled, which it takes in silence."""
-    with suppress(CannotEnforce):
+    with suppress(CannotEnforce, *also):
         await asyncio.wait_for(run, 30)
 
 
@@ -36,7 +37,7 @@ async def stopped(run):
     ],
 )
 async def test_a_waiting_tool_never_starts(
-    steer, start, llm, framework, tools, caplog, how, recorded
+    steer, start, llm, kind, framework, tools, caplog, how, recorded
 ):
     loop, release = await start(parallel=1), asyncio.Event()
     tools.during, llm.script = release.wait, [["lookup", "lookup"]]
@@ -50,7 +51,7 @@ async def test_a_waiting_tool_never_starts(
     holder = []
     stream = items(holder)
     turn, run = await asyncio.ensure_future(anext(stream))
-    await until(lambda: turn.budget.calls == 2)
+    await until(lambda: turn.budget.calls == 2 and tools.ran)
     if how.startswith("dropped"):
         holder += [stream] if "cycle" in how else []
         del stream, holder
@@ -66,11 +67,12 @@ async def test_a_waiting_tool_never_starts(
         await asyncio.gather(last, return_exceptions=True)
     assert await until(lambda: outcome(steer)) == recorded
     release.set()
-    await stopped(run)
+    await stopped(run, *[ToolNotAllowed] * (kind in SDKS))  # those call the budget themselves
     assert (tools.ran, len(llm.requests)) == (["lookup"], 1)
     assert [record for record in caplog.records if record.name == "asyncio"] == []
 
 
+@only(*FRAMEWORKS)
 @pytest.mark.parametrize("on_thread", [False, True])
 @pytest.mark.parametrize("trouble", ["busy", "hangs"])
 async def test_a_request_is_dropped_and_not_retried(start, llm, kind, trouble, on_thread):
@@ -85,6 +87,18 @@ async def test_a_request_is_dropped_and_not_retried(start, llm, kind, trouble, o
     with pytest.raises(CannotEnforce, match="is over"):
         await asyncio.wait_for(run, 30)
     assert len(llm.requests) == 1
+
+
+@pytest.mark.parametrize("trouble", ["hangs", "stalls"])
+@only(*SDKS)
+async def test_a_plain_programs_request_is_dropped(start, llm, kind, trouble):
+    framework, llm.trouble = kind(True), lambda _: trouble
+    async with framework.steered(await start()):
+        run = asyncio.create_task(framework.run(framework.agent()))
+        await until(lambda: llm.requests)
+    with pytest.raises(CannotEnforce, match="is over"):
+        await asyncio.wait_for(run, 30)
+    await until(lambda: llm.dropped)
 
 
 async def test_an_interrupt_stops_the_runs_of_a_generator_that_rests(steer, start, llm, framework):
@@ -103,6 +117,7 @@ async def test_an_interrupt_stops_the_runs_of_a_generator_that_rests(steer, star
     assert (len(llm.requests), await outcome(steer)) == (1, "interrupted")
 
 
+@only(*FRAMEWORKS)
 async def test_a_job_that_starts_after_its_block_is_refused(start, llm, kind):
     framework, later = kind(False), asyncio.Event()
     here = asyncio.get_running_loop()
@@ -121,6 +136,6 @@ async def test_a_job_that_starts_after_its_block_is_refused(start, llm, kind):
 
 async def test_another_task_may_close_the_block(steer, start, kind):
     stack = AsyncExitStack()
-    await asyncio.create_task(stack.enter_async_context(kind.steered(await start())))
+    await asyncio.create_task(stack.enter_async_context(kind(False).steered(await start())))
     await stack.aclose()
     assert await outcome(steer) == "done"

@@ -41,14 +41,15 @@ def resolve(steer):
 async def test_a_gateway_gets_its_key_and_headers_and_its_neighbour_neither(
     start, llm, kind, gateway
 ):
-    gateway("openai", f"{llm.url}/a/")
+    sdk = kind.apis[0]
+    gateway(sdk, f"{llm.url}/a/")
     framework, loop = kind(False), await start()
     for mode in ("look", "pay"):
         await loop.set_mode(mode)
         async with framework.steered(loop):
             await framework.run(framework.agent())
     own, other = (request.headers for request in llm.requests)
-    assert (own["authorization"], own["x-team"]) == ("Bearer s3cret-openai", "s3cret-openai")
+    assert (llm.requests[0].key, own["x-team"]) == (f"s3cret-{sdk}", f"s3cret-{sdk}")
     assert "s3cret" not in json.dumps(other)
 
 

@@ -1,0 +1,27 @@
+"""Makes a program on the `openai` SDK obey a loop:
+
+with steered(loop) as turn:
+    turn.client.chat.completions.create(model=turn.model.name, messages=messages)
+"""
+
+from typing import Any
+
+from .frameworks import reach_every_run
+from .governed import Governed
+from .steering import SteeredBlock
+from .wire.openai_clients import new_client
+
+__all__ = ["steered"]
+
+
+class _WithClient(SteeredBlock):
+    """`turn.client` is an `openai.OpenAI`, or under `async with` its async twin."""
+
+    def new_client(self, block: Governed) -> Any:
+        url = block.provider(block.run.turn).url
+        return new_client(url, blocking=block.event_loop is None, block=block)
+
+
+steered = _WithClient
+
+reach_every_run()

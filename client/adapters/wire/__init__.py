@@ -1,0 +1,1 @@
+"""The core under every adapter. Each request passes through it as HTTP, whoever made it."""

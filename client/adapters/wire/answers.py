@@ -1,0 +1,204 @@
+"""Reads an answer in each of the three APIs, whole or event by event."""
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from ....events.turn import Failure
+from ..vendors import Api
+from . import failures
+
+Json = dict[str, Any]
+
+MALFORMED = (ValueError, AttributeError, TypeError)
+
+
+@dataclass
+class ToolCall:
+    id: str = ""
+    name: str = ""
+    extra_content: Any = None  # holds Gemini's thought signature
+
+
+class Answer(ABC):
+    def __init__(self) -> None:
+        self.begun = False  # the first token has come
+        self.finished = False  # the model has stopped
+        self.ended = False  # the stream's last event has come
+        self.failure: Failure | None = None
+        self.served_model: str | None = None
+        self.stored_as: str | None = None  # the id under which the provider keeps it
+        self.calls: list[ToolCall] = []
+        self.thought = ""
+        self.seals: list[str] = []  # reasoning and ids that mean something to this model alone
+        self._usage: Json = {}
+
+    def take_response(self, status: int, content: bytes) -> Failure | None:
+        if not 200 <= status < 300:
+            return failures.of_response(status, content)
+        try:
+            self.take_whole(parsed(content))
+        except MALFORMED:
+            return Failure(kind="server")
+        return self.failure
+
+    @abstractmethod
+    def take_whole(self, said: Json) -> None: ...
+
+    @abstractmethod
+    def take_event(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def _tokens(self) -> dict[str, Any]: ...
+
+    @property
+    def tokens(self) -> dict[str, int]:
+        """`input_tokens` includes the cached ones, and `output_tokens` the reasoning."""
+        return {name: n for name, n in self._tokens().items() if n and isinstance(n, int)}
+
+    def _take_envelope(self, said: Json) -> None:
+        if isinstance(model := said.get("model"), str) and model:
+            self.served_model = model[:256]
+        if usage := said.get("usage"):
+            self._usage |= {name: value for name, value in usage.items() if value is not None}
+        if said.get("error") or said.get("type") == "error" or said.get("status") == "failed":
+            self.failure = failures.of_error_in_success(said)
+
+    def _detail(self, details: str, name: str) -> Any:
+        return (self._usage.get(details) or {}).get(name)
+
+
+class _Chat(Answer):
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_place: dict[object, ToolCall] = {}
+
+    def take_whole(self, said: Json) -> None:
+        self.take_event(said)
+
+    def take_event(self, event: Json) -> None:
+        self._take_envelope(event)
+        for choice in event.get("choices") or ():
+            self._take_envelope(choice)
+            self.finished |= bool(choice.get("finish_reason"))
+            part = choice.get("delta") or choice.get("message") or {}
+            self.begun |= self.finished or any(v for name, v in part.items() if name != "role")
+            if isinstance(text := part.get("reasoning_content") or part.get("reasoning"), str):
+                self.thought += text
+            self.seals += sealed_details(part)
+            for call in part.get("tool_calls") or ():
+                self._take_call((choice.get("index"), call.get("index")), call)
+            if call := part.get("function_call"):
+                self._take_call(choice.get("index"), {"function": call})
+
+    def _take_call(self, place: object, part: Json) -> None:
+        call, id = self._by_place.get(place), part.get("id")
+        name = (part.get("function") or part.get("custom") or {}).get("name")
+        # Some servers give every call the same index, or none.
+        if call is None or (name and call.name and (name != call.name or id != call.id)):
+            self.calls.append(call := ToolCall())
+            self._by_place[place] = call
+        call.id, call.name = id or call.id, name or call.name
+        if extra := part.get("extra_content"):
+            call.extra_content = extra
+            self.seals.append(signature_in(extra))
+
+    def _tokens(self) -> dict[str, Any]:
+        cached = self._detail("prompt_tokens_details", "cached_tokens")
+        return {
+            "input_tokens": self._usage.get("prompt_tokens"),
+            "output_tokens": self._usage.get("completion_tokens"),
+            "cached_input_tokens": cached or self._usage.get("prompt_cache_hit_tokens"),
+            "cache_write_tokens": self._detail("prompt_tokens_details", "cache_write_tokens"),
+            "reasoning_tokens": self._detail("completion_tokens_details", "reasoning_tokens"),
+        }
+
+
+class _Responses(Answer):
+    def take_whole(self, said: Json) -> None:
+        self._take_envelope(said)
+        self.stored_as = said.get("id")
+        for item in said.get("output") or ():
+            self._take_item(item)
+
+    def take_event(self, event: Json) -> None:
+        kind = event.get("type", "")
+        self._take_envelope(event)
+        if item := event.get("item"):
+            self._take_item(item)
+        if response := event.get("response"):
+            self.take_whole(response)
+        self.finished = self.ended = kind in ("response.completed", "response.incomplete")
+        self.begun |= self.finished or kind.endswith((".delta", ".done"))
+
+    def _take_item(self, item: Json) -> None:
+        self.seals += filter(None, [item.get("id")])
+        if item.get("type") in ("function_call", "custom_tool_call"):
+            call = ToolCall(item.get("call_id", ""), item.get("name", ""))
+            if call not in self.calls:
+                self.calls.append(call)
+
+    def _tokens(self) -> dict[str, Any]:
+        return {
+            "input_tokens": self._usage.get("input_tokens"),
+            "output_tokens": self._usage.get("output_tokens"),
+            "cached_input_tokens": self._detail("input_tokens_details", "cached_tokens"),
+            "cache_write_tokens": self._detail("input_tokens_details", "cache_write_tokens"),
+            "reasoning_tokens": self._detail("output_tokens_details", "reasoning_tokens"),
+        }
+
+
+class _Anthropic(Answer):
+    def take_whole(self, said: Json) -> None:
+        self._take_envelope(said)
+        for block in said.get("content") or ():
+            self._take_block(block)
+
+    def take_event(self, event: Json) -> None:
+        kind = event.get("type")
+        self._take_envelope(event)
+        if message := event.get("message"):
+            self.take_whole(message)
+        self._take_block(event.get("content_block") or event.get("delta") or {})
+        self.finished = self.ended = kind == "message_stop"
+        self.begun |= self.finished or kind in ("content_block_delta", "content_block_stop")
+
+    def _take_block(self, block: Json) -> None:
+        self.seals += filter(None, [block.get("signature") or block.get("data")])
+        if block.get("type") == "tool_use":
+            self.calls.append(ToolCall(block.get("id", ""), block.get("name", "")))
+
+    def _tokens(self) -> dict[str, Any]:
+        names = "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"
+        fresh, read, written = (self._usage.get(name, 0) for name in names)
+        return {
+            "input_tokens": fresh + read + written,
+            "output_tokens": self._usage.get("output_tokens"),
+            "cached_input_tokens": read,
+            "cache_write_tokens": written,
+            "reasoning_tokens": self._detail("output_tokens_details", "thinking_tokens"),
+        }
+
+
+def parsed(data: bytes) -> Any:
+    try:
+        return orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return json.loads(data)  # as the SDKs do, which takes half an emoji, or -Infinity
+
+
+def answer_in(api: Api) -> Answer:
+    return _Chat() if api == "chat" else _Responses() if api == "responses" else _Anthropic()
+
+
+def signature_in(extra_content: Json) -> str:
+    return str((extra_content.get("google") or {}).get("thought_signature") or "")
+
+
+def sealed_details(message: Json) -> list[str]:
+    """OpenRouter passes on each vendor's sealed reasoning in this list."""
+    details = message.get("reasoning_details") or ()
+    return [seal for each in details if (seal := each.get("signature") or each.get("data"))]

@@ -1,0 +1,216 @@
+"""One call to a model, which a handover or a fallback may send more than once."""
+
+import asyncio
+from collections.abc import Collection, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import TypeVar
+
+import httpx2
+import orjson
+
+from ....events.errors import quoted
+from ....events.turn import Failure
+from ...turns.request import Request
+from ..governed import Governed, unwrapped
+from ..provider import CannotEnforce, Provider
+from ..vendors import Api
+from . import connections, origins, setting
+from .answers import Answer, Json, answer_in
+from .exchange import Exchange
+from .history import History, origin_of
+from .waiting import CutShort
+
+_R = TypeVar("_R", Request, Request | None)
+
+current_call: ContextVar["Call"] = ContextVar("loopsteer_call")
+
+
+class _Moved(Exception):
+    """The run has gone on in another turn, for which the framework must write its request anew."""
+
+
+class Call:
+    """`own_tools` are a framework's, such as handoffs, and are offered in every mode. So are
+    `answer_tools`, which carry a structured answer, and use no round.
+
+    With `guards_tools` the adapter will not see the tools run, so their calls are counted, or
+    refused, as the model asks for them.
+    """
+
+    def __init__(
+        self,
+        block: Governed,
+        *,
+        own_tools: Collection[str] = (),
+        answer_tools: Collection[str] = (),
+        guards_tools: bool = False,
+    ) -> None:
+        block.require_open()
+        self.block = block
+        self._turn = block.run.turn
+        self._own_tools = own_tools
+        self._answer_tools = answer_tools
+        self._guards_tools = guards_tools
+        self._by_framework = False
+        self._next: Request | None = None
+        self._stored_at: str | None = None
+        self._round_begun = False
+        self._calls_seen = 0
+
+    @property
+    def provider(self) -> Provider:
+        return self.block.provider(self._turn)
+
+    def offers(self, tool: str) -> bool:
+        return tool in self._turn.tools or tool in self._own_tools or tool in self._answer_tools
+
+    def is_foreign(self, reasoning: str | None) -> bool:
+        return origins.is_foreign(reasoning, origin_of(self.provider, self._turn))
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """For a framework, which makes its request for `provider` in here.
+
+        If the run moves meanwhile, the block is left in silence, and is to be tried again.
+        """
+        self._by_framework = True
+        earlier, token = self._next, current_call.set(self)
+        try:
+            with unwrapped():
+                yield
+        except BaseException as error:
+            if self._next not in (None, earlier) and isinstance(error, Exception):
+                return
+            if self._next:
+                self._next.abandoned()
+            if isinstance(error, Exception):
+                self.block.require_open()  # the SDKs report the block's end as a lost connection
+            raise
+        finally:
+            current_call.reset(token)
+
+    def require_stored(self, api: Api, *ids: object) -> None:
+        """History that a provider keeps can be reached only there, through the Responses API."""
+        endpoint = self.provider.endpoint
+        for id in filter(None, ids):
+            self._stored_at = self._stored_at or endpoint
+            if (
+                api != "responses"
+                or self._stored_at != endpoint
+                or origins.is_foreign(id, endpoint)
+            ):
+                raise CannotEnforce(
+                    f"{quoted(self.provider.model.name)} cannot reach the history that another "
+                    f"endpoint or API keeps as {quoted(str(id))}; send the whole history instead"
+                )
+
+    async def send(self, api: Api, given: httpx2.Request) -> Exchange:
+        """Gives the exchange that answered, or the last one that failed."""
+        request, self._next = self._next, None
+        may_forget = True
+        while True:
+            request = request or await self._wait_for(self.block.run.request())
+            moved, self._turn = request.turn is not self._turn, request.turn
+            if moved and self._by_framework:
+                self._next = request
+                raise _Moved
+            try:
+                exchange, history = await self._open(request, api, given)
+            except CutShort:
+                self.block.require_open()
+                request = None
+                continue
+            if (failure := exchange.failure) is None:
+                await exchange.deliver()
+                return exchange
+            is_refusal = failure.kind in ("request", "not_found")
+            if is_refusal and may_forget and history.forget_if_blamed(exchange.content):
+                request.abandoned()
+                request, may_forget = None, False
+            elif (request := await self._wait_for(request.failed(failure))) is None:
+                self.block.require_open()
+                return exchange
+
+    async def _wait_for(self, coming: Future[_R]) -> _R:
+        if coming.done():
+            return coming.result()
+        try:
+            return await asyncio.shield(asyncio.wrap_future(coming))
+        except BaseException:
+            coming.add_done_callback(_abandon)
+            if coming.cancelled():
+                self.block.require_open()
+            raise
+
+    async def _open(
+        self, request: Request, api: Api, given: httpx2.Request
+    ) -> tuple[Exchange, History]:
+        turn, answer = request.turn, answer_in(api)
+        try:
+            self.block.require_open()
+            provider, body = self.provider, orjson.loads(given.content)
+            history = History(provider, turn, self.block.answers)
+            self._shape(api, body, history)
+            hides_usage = setting.ask_for_usage(provider, api, body)
+            outgoing = connections.addressed(
+                provider, connections.PATHS[api], body, given.headers.items(), given.url.query
+            )
+        except Exception:
+            request.failed(Failure(kind="agent"))
+            raise
+        turn.record(sent_effort=provider.effort or "unset")
+        exchange = Exchange(
+            self.block,
+            request,
+            answer,
+            on_progress=partial(self._count_tools, answer),
+            on_success=partial(_learn, history, answer, provider, _conversation_in(body)),
+            hides_usage=hides_usage,
+        )
+        self._round_begun, self._calls_seen = False, 0
+        await exchange.open(outgoing, given.extensions.get("timeout") or {})
+        return exchange, history
+
+    def _shape(self, api: Api, body: Json, history: History) -> None:
+        provider, turn = self.provider, self._turn
+        setting.require_api(provider, api)
+        if self._by_framework:
+            setting.require_as_told(provider, body)
+        self.require_stored(api, body.get("previous_response_id"), _conversation_in(body))
+        setting.offer_only(self.offers, body)
+        setting.pin_model(provider, api, body)
+        history.adapt(api, body, turn.budget.clip if turn.tool_limits.result_bytes else None)
+        if turn.system:
+            setting.add_system(api, body, turn.system)
+
+    def _count_tools(self, answer: Answer) -> None:
+        budget = self._turn.budget
+        for call in answer.calls[self._calls_seen :]:
+            if not call.name:
+                return  # it is still to come
+            self._calls_seen += 1
+            if call.name in self._answer_tools:
+                continue
+            if not self._round_begun:
+                self._round_begun = True
+                budget.begin_round()
+            if self._guards_tools:
+                budget.expect(call.name)
+
+
+def _conversation_in(body: Json) -> str | None:
+    conversation = body.get("conversation")
+    return conversation.get("id") if isinstance(conversation, dict) else conversation
+
+
+def _learn(history: History, answer: Answer, provider: Provider, conversation: str | None) -> None:
+    history.learn(answer)
+    origins.remember(filter(None, [answer.stored_as, conversation]), provider.endpoint)
+
+
+def _abandon(coming: Future[_R]) -> None:
+    if not coming.cancelled() and not coming.exception() and (request := coming.result()):
+        request.abandoned()

@@ -1,0 +1,163 @@
+"""Connections to providers, kept from turn to turn. Each event loop has its own.
+
+They are aiohttp's, which takes a third of the CPU that the SDKs' own HTTP client does.
+"""
+
+import asyncio
+import os
+import ssl
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from functools import cache, lru_cache
+from types import SimpleNamespace
+from typing import NamedTuple
+from urllib.parse import urlencode, urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import httpx2
+import orjson
+
+from ....events.value import EMPTY
+from ...blocking.background import leave_to_parent
+from ..provider import Provider
+from ..vendors import Api
+from .answers import Json
+
+PATHS: dict[Api, str] = {
+    "chat": "/chat/completions",
+    "responses": "/responses",
+    "anthropic": "/v1/messages",
+}
+NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
+
+_CONNECT_TIMEOUT = 5.0
+_IDLE_TIMEOUT = 30.0
+_NOT_THE_CALLERS = {
+    *("host", "connection", "content-length", "accept-encoding"),
+    *("authorization", "x-api-key", "api-key"),
+}
+
+_pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, object]] = {}
+
+
+class Patience(NamedTuple):
+    """In seconds: for a connection, and then for each byte."""
+
+    connect: float
+    read: float
+
+    @classmethod
+    def of(cls, silence: float, own: Mapping[str, float | None] = EMPTY) -> "Patience":
+        """The caller's `own` timeouts count where they are shorter."""
+        connect = min(silence, _CONNECT_TIMEOUT)
+        return cls(
+            min(own.get("connect") or connect, connect), min(own.get("read") or silence, silence)
+        )
+
+
+class Outgoing(NamedTuple):
+    url: str
+    headers: dict[str, str]
+    content: bytes | None
+
+
+def addressed(
+    provider: Provider,
+    path: str,
+    body: Json | None,
+    own_headers: Iterable[tuple[str, str]],
+    own_query: bytes = b"",
+) -> Outgoing:
+    """With the caller's own headers and query, but with the key that is the provider's."""
+    name, key = provider.key_header
+    headers = {name: key} | {name.lower(): v for name, v in provider.environment_headers.items()}
+    headers |= {name: value for name, value in own_headers if name not in _NOT_THE_CALLERS}
+    query = own_query.decode()
+    if needed := {name: v for name, v in provider.query.items() if f"{name}=" not in query}:
+        query = "&".join(filter(None, [urlencode(needed), query]))
+    url = provider.url.rstrip("/") + path + (f"?{query}" if query else "")
+    return Outgoing(url, headers, None if body is None else orjson.dumps(body))
+
+
+async def send(
+    outgoing: Outgoing,
+    patience: Patience,
+    method: str = "POST",
+    on_connected: Callable[[], None] | None = None,
+) -> aiohttp.ClientResponse:
+    """Returns once the headers have come. `on_connected` may raise, and then nothing is sent."""
+    event_loop = asyncio.get_running_loop()
+    if event_loop not in _pools:
+        for closed in [each for each in [*_pools] if each.is_closed()]:
+            _pools.pop(closed, None)
+        keeping = _until_shutdown(event_loop)
+        _pools[event_loop] = await anext(keeping), keeping
+    async with asyncio.timeout(sum(patience)):  # a provider may not even take the request
+        return await _pools[event_loop][0].request(
+            method,
+            outgoing.url,
+            headers=outgoing.headers,
+            data=outgoing.content,
+            allow_redirects=False,  # a redirect would take the key along
+            proxy=_proxy_for(outgoing.url),
+            timeout=aiohttp.ClientTimeout(connect=patience.connect, sock_read=patience.read),
+            trace_request_ctx=on_connected,
+        )
+
+
+def for_sdks(error: Exception) -> httpx2.RequestError:
+    """The same error as the SDKs know it."""
+    kind: type[httpx2.RequestError] = httpx2.ReadError
+    if isinstance(error, aiohttp.ConnectionTimeoutError):
+        kind = httpx2.ConnectTimeout
+    elif isinstance(error, TimeoutError):
+        kind = httpx2.ReadTimeout
+    elif isinstance(error, aiohttp.ClientConnectorError):
+        kind = httpx2.ConnectError
+    return kind(str(error))
+
+
+async def _until_shutdown(
+    event_loop: asyncio.AbstractEventLoop,
+) -> AsyncGenerator[aiohttp.ClientSession]:
+    """An event loop closes its generators as it shuts down, and has no other hook for that."""
+    steps = aiohttp.TraceConfig()
+    steps.on_connection_create_end.append(_connected)
+    pool = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=_tls(), limit=0, keepalive_timeout=_IDLE_TIMEOUT),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        trace_configs=[steps],
+    )
+    try:
+        yield pool
+    finally:
+        _pools.pop(event_loop, None)
+        await pool.close()
+
+
+async def _connected(_: object, context: SimpleNamespace, __: object) -> None:
+    if context.trace_request_ctx:
+        context.trace_request_ctx()
+
+
+@lru_cache(1024)
+def _proxy_for(url: str) -> str | None:
+    parts, proxies = urlsplit(url), getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    """It trusts what the SDKs do."""
+    return httpx2.create_ssl_context()
+
+
+def _after_fork() -> None:
+    leave_to_parent(_pools.copy())
+    _pools.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)

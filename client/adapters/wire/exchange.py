@@ -1,0 +1,234 @@
+"""One request to one provider, from sending it to its last byte."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+import aiohttp
+import httpx2
+
+from ....events.turn import Failure
+from ...turns.budget import ToolLimitExceeded, ToolNotAllowed
+from ...turns.request import Request
+from . import connections
+from .answers import MALFORMED, Answer, parsed
+from .connections import NETWORK_ERRORS, Outgoing, Patience
+from .events import data_of, events_of
+from .waiting import CutShort, Waiting
+
+if TYPE_CHECKING:
+    from ..governed import Governed
+
+_LAST_BYTES = 1.0  # seconds to wait for a stream's end after its last event, to keep the connection
+
+
+class Exchange:
+    """`open` gives nothing to the caller, so until `deliver` the request can go elsewhere.
+
+    `on_progress` sees the answer before the caller does, and raises to withhold it.
+    """
+
+    def __init__(
+        self,
+        block: "Governed",
+        request: Request,
+        answer: Answer,
+        on_progress: Callable[[], None],
+        on_success: Callable[[], None],
+        *,
+        hides_usage: bool,
+    ) -> None:
+        self.failure: Failure | None = None
+        self.error: Exception | None = None  # to raise, if the failure has no response to show
+        self.response: aiohttp.ClientResponse | None = None
+        self.content = b""
+        self._block = block
+        self._request = request
+        self._answer = answer
+        self._on_progress = on_progress
+        self._on_success = on_success
+        self._hides_usage = hides_usage
+        self._waiting = Waiting()
+        self._events: AsyncGenerator[bytes] | None = None
+        self._unread: deque[bytes] = deque()
+        self._patience = Patience.of(block.run.timeout)
+        self._delivered = self._settled = False
+
+    @property
+    def is_stream(self) -> bool:
+        return self._events is not None
+
+    async def open(self, outgoing: Outgoing, own_timeouts: Mapping[str, float | None]) -> None:
+        """Waits for the first token, or the whole answer, or a failure.
+
+        Raises CutShort for a handover, and at the end of the block.
+        """
+        self._patience = Patience.of(self._block.run.timeout, own_timeouts)
+        self._block.at_end(self._on_end)
+        self._request.on_handover(partial(self._on_own_loop, self._on_handover))
+        try:
+            await self._waiting.on(self._open(outgoing))
+            if not self.failure:
+                self._request.answering()
+            if self._waiting.is_cut:
+                raise CutShort
+        except NETWORK_ERRORS as error:
+            self._fail(error)
+        except BaseException:
+            self._close()
+            raise
+        if self.failure:
+            self._settled = True  # by the caller, who decides what comes next
+            self._close()
+
+    async def deliver(self) -> None:
+        self._delivered = True
+        usage = {"requests": 1} | ({} if self.is_stream else self._answer.tokens)
+        self._request.turn.record(served_model=self._answer.served_model, usage=usage)
+        if not self.is_stream:
+            self._settle(None)
+            self._close()
+        await self._check()
+
+    async def read(self) -> bytes:
+        """A stream's next event, and at its end nothing."""
+        try:
+            while not self._unread and not self._settled:
+                await self._read_on()
+                await self._check()
+        except BaseException:
+            self._close()
+            raise
+        if self._waiting.is_cut:
+            self._block.require_open()
+        if self._unread:
+            return self._unread.popleft()
+        if self.failure:
+            raise self.error or httpx2.RemoteProtocolError("the provider ended with an error")
+        return b""
+
+    def close(self) -> None:
+        """Safe from any thread."""
+        if not self._settled:
+            self._on_own_loop(self._close)
+
+    def _on_own_loop(self, step: Callable[[], None]) -> None:
+        if self._waiting.event_loop is asyncio._get_running_loop():
+            step()
+        else:
+            with suppress(RuntimeError):  # the event loop has closed
+                self._waiting.event_loop.call_soon_threadsafe(step)
+
+    def _close(self) -> None:
+        self._block.no_longer_at_end(self._on_end)
+        if self._delivered and self._answer.finished:
+            self._settle(None)
+        elif not self._settled:
+            self._settled = True
+            self._record_stream()
+            self._request.abandoned()
+        if self.response:
+            self.response.close()  # a connection that was read to its end is back in the pool
+
+    async def _open(self, outgoing: Outgoing) -> None:
+        response = self.response = await connections.send(
+            outgoing, self._patience, on_connected=self._block.require_open
+        )
+        if response.status == 200 and response.content_type == "text/event-stream":
+            self._events = events_of(response.content.iter_any())
+            while not (self._answer.begun or self._answer.ended or self.failure):
+                await self._take_event()
+        else:
+            self.content = await response.read()
+            self.failure = self._answer.take_response(response.status, self.content)
+
+    async def _take_event(self) -> None:
+        assert self._events
+        answer, event = self._answer, await anext(self._events, None)
+        if event is None and not answer.finished:
+            raise aiohttp.ClientPayloadError("the stream ended before the answer did")
+        if event is None or (data := data_of(event)) == b"[DONE]":
+            answer.finished = answer.ended = True
+        elif data:
+            try:
+                answer.take_event(said := parsed(data))
+            except MALFORMED:
+                raise aiohttp.ClientPayloadError("the stream held a broken event") from None
+            self.failure = answer.failure
+            if self._hides_usage and said.get("usage") and not said.get("choices"):
+                return
+        self._unread += filter(None, [event])
+
+    async def _read_on(self) -> None:
+        try:
+            if not self._answer.ended:
+                await self._waiting.on(self._take_event())
+        except CutShort:
+            self._block.require_open()
+            raise
+        except NETWORK_ERRORS as error:
+            self._block.require_open()  # its end closes the connection
+            if self._answer.finished:
+                self._answer.ended = True
+            else:
+                self._fail(error)
+        if self.failure or self._answer.ended:
+            self._settle(self.failure)
+            await self._read_last_bytes()
+            self._close()
+
+    async def _read_last_bytes(self) -> None:
+        with suppress(*NETWORK_ERRORS):
+            async with asyncio.timeout(_LAST_BYTES):
+                if self._events and not self.failure:
+                    async for _ in self._events:
+                        pass
+
+    async def _check(self) -> None:
+        try:
+            self._on_progress()
+        except (ToolLimitExceeded, ToolNotAllowed):
+            while not self._settled:  # the tokens are spent, and are counted only at the end
+                await self._read_on()
+            self._unread.clear()
+            self._block.require_open()
+            raise
+
+    def _settle(self, failure: Failure | None) -> None:
+        if self._settled:
+            return
+        self._settled = True
+        self._record_stream()
+        if failure:
+            self._request.failed(failure)
+        else:
+            self._on_success()
+            self._request.succeeded()
+
+    def _record_stream(self) -> None:
+        """Its tokens are told at its end, and by some servers its model too."""
+        if self._delivered and self.is_stream:
+            answer = self._answer
+            self._request.turn.record(served_model=answer.served_model, usage=answer.tokens)
+
+    def _fail(self, error: Exception) -> None:
+        ours, used = Patience.of(self._block.run.timeout), self._patience
+        self.error = connections.for_sdks(error)
+        if isinstance(self.error, httpx2.ReadTimeout):
+            self.failure = Failure(kind="agent" if used.read < ours.read else "timeout")
+        elif isinstance(self.error, httpx2.ConnectTimeout) and used.connect < ours.connect:
+            self.failure = Failure(kind="agent")
+        else:
+            self.failure = Failure(kind="connection")
+
+    def _on_handover(self) -> None:
+        if not self._delivered:  # it may have come from another thread, just too late
+            self._waiting.cut()
+
+    def _on_end(self) -> None:
+        self._waiting.cut()
+        if self._delivered:  # nobody may be reading it
+            self.close()

@@ -1,0 +1,160 @@
+"""The HTTP clients that the SDKs are given. They hold no connection, and hand each request on.
+
+A request runs on its block's event loop if it is made there, and else on the background thread.
+So one that blocks can be cancelled too, and no connection is left with a short-lived event loop.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from datetime import timedelta
+from time import perf_counter
+from typing import Any, TypeVar
+
+import aiohttp
+import httpx2
+import orjson
+
+from ...blocking import background
+from ..governed import Governed
+from ..provider import NO_KEY, CannotEnforce
+from ..vendors import Api
+from . import connections
+from .call import Call, current_call
+from .connections import NETWORK_ERRORS, Patience
+from .exchange import Exchange
+
+_T = TypeVar("_T")
+
+_APIS = {path: api for api, path in connections.PATHS.items()}
+_COUNTING = ("/v1/messages/count_tokens", "/responses/input_tokens")
+_OF_THE_ENCODED_BODY = (b"content-encoding", b"content-length", b"transfer-encoding")
+
+
+def sdk_options(url: str, *, blocking: bool, block: Governed | None = None) -> dict[str, Any]:
+    """For an SDK's client: that of one `block`, or else one that frameworks share."""
+    return {
+        "api_key": NO_KEY,  # each request gets that of the endpoint that it goes to
+        "base_url": url,
+        "http_client": (_BlockingClient if blocking else _AsyncClient)(url, block),
+        "max_retries": 0,
+        "timeout": None,
+    }
+
+
+class _Relay:
+    def __init__(self, url: str, block: Governed | None) -> None:
+        self._base = httpx2.URL(url).path.rstrip("/")
+        self._block = block
+
+    def call(self) -> Call:
+        if self._block:
+            return Call(self._block, guards_tools=True)
+        if call := current_call.get(None):
+            return call
+        raise CannotEnforce("this client is a turn's, and serves only the requests of its agents")
+
+    async def send(self, call: Call, request: httpx2.Request) -> httpx2.Response:
+        began, path = perf_counter(), request.url.path.removeprefix(self._base)
+        if request.method == "POST" and path in _APIS:
+            response = await _ask(call, _APIS[path], request)
+        elif request.method in ("GET", "DELETE") or path in _COUNTING:
+            response = await _pass_on(call, path, request)
+        else:
+            raise CannotEnforce(
+                f"{path} is no call to the turn's model; make it with a client of your own"
+            )
+        response.request, response.elapsed = request, timedelta(seconds=perf_counter() - began)
+        return response
+
+
+async def _ask(call: Call, api: Api, request: httpx2.Request) -> httpx2.Response:
+    exchange = await call.send(api, request)
+    if exchange.error or exchange.response is None:
+        raise exchange.error or CannotEnforce("the provider gave no answer")
+    if exchange.is_stream:
+        return _like(exchange.response, stream=_Events(exchange))
+    return _like(exchange.response, content=exchange.content)
+
+
+async def _pass_on(call: Call, path: str, request: httpx2.Request) -> httpx2.Response:
+    """It makes the model say nothing, so it is not counted, and is sent nowhere else."""
+    provider = call.provider
+    body = (
+        orjson.loads(request.content) | {"model": provider.model.name} if request.content else None
+    )
+    outgoing = connections.addressed(
+        provider, path, body, request.headers.items(), request.url.query
+    )
+    patience = Patience.of(call.block.run.timeout, request.extensions.get("timeout") or {})
+    try:
+        async with await connections.send(outgoing, patience, request.method) as response:
+            return _like(response, content=await response.read())
+    except NETWORK_ERRORS as error:
+        raise connections.for_sdks(error) from error
+
+
+def _like(response: aiohttp.ClientResponse, **body: Any) -> httpx2.Response:
+    headers = [each for each in response.raw_headers if each[0].lower() not in _OF_THE_ENCODED_BODY]
+    return httpx2.Response(response.status, headers=headers, **body)
+
+
+class _Events(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._event_loop = asyncio.get_running_loop()
+
+    def __iter__(self) -> Iterator[bytes]:
+        while event := background.wait_for(self._exchange.read()):
+            yield event
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while event := await _on(self._event_loop, self._exchange.read()):
+            yield event
+
+    def close(self) -> None:
+        self._exchange.close()
+
+    async def aclose(self) -> None:
+        self._exchange.close()
+
+
+async def _on(event_loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
+    if event_loop is asyncio.get_running_loop():
+        return await work
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, event_loop))
+
+
+class _BlockingClient(httpx2.Client):
+    def __init__(self, url: str, block: Governed | None) -> None:
+        super().__init__(transport=httpx2.BaseTransport(), trust_env=False, timeout=None)
+        self._relay = _Relay(url, block)
+
+    def send(self, request: httpx2.Request, *, stream: bool = False, **_: Any) -> httpx2.Response:
+        call = self._relay.call()
+        if call.block.event_loop and call.block.event_loop is asyncio._get_running_loop():
+            raise CannotEnforce(
+                "a blocking call would stop the event loop that keeps the turn; "
+                "await the async one, or make it on a thread"
+            )
+        request.read()
+        response = background.wait_for(self._relay.send(call, request))
+        if not stream:
+            response.read()
+        return response
+
+
+class _AsyncClient(httpx2.AsyncClient):
+    def __init__(self, url: str, block: Governed | None) -> None:
+        super().__init__(transport=httpx2.AsyncBaseTransport(), trust_env=False, timeout=None)
+        self._relay = _Relay(url, block)
+
+    async def send(
+        self, request: httpx2.Request, *, stream: bool = False, **_: Any
+    ) -> httpx2.Response:
+        call, here = self._relay.call(), asyncio.get_running_loop()
+        await request.aread()
+        event_loop = here if here is call.block.event_loop else background.event_loop()
+        response = await _on(event_loop, self._relay.send(call, request))
+        if not stream:
+            await response.aread()
+        return response

@@ -1,0 +1,35 @@
+"""Remembers which model made each piece of reasoning that this process has seen.
+
+A history is the program's own, and often has no place for that. Only hashes are kept.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+
+_CAPACITY = 100_000
+_NOBODY = 0
+
+_origins: OrderedDict[int, int] = OrderedDict()
+
+
+def remember(pieces: Iterable[str], origin: object) -> None:
+    _keep(pieces, hash(origin))
+
+
+def disown(pieces: Iterable[str]) -> None:
+    """A provider has refused them, so they are sent to no model again."""
+    _keep(pieces, _NOBODY)
+
+
+def is_foreign(piece: object, origin: object) -> bool:
+    """What another process saw is not known to be foreign, and so gets the benefit of the doubt."""
+    if not isinstance(piece, str):
+        return False
+    return _origins.get(hash(piece.strip())) not in (None, hash(origin))
+
+
+def _keep(pieces: Iterable[str], origin: int) -> None:
+    for piece in filter(None, map(str.strip, pieces)):
+        _origins[hash(piece)] = origin
+    while len(_origins) > _CAPACITY:
+        _origins.popitem(last=False)

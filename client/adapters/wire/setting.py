@@ -1,0 +1,195 @@
+"""Writes a turn's setting into a request's body, in the form that the provider takes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ....events.errors import quoted
+from ....events.model import NO_EFFORT
+from .. import vendors
+from ..provider import CannotEnforce, Provider, beyond_reach
+from ..vendors import Api
+from .answers import Json
+
+# With these a provider runs tools of its own, swaps in a stored prompt, or picks another model.
+_PROVIDER_SIDE = ("web_search_options", "mcp_servers", "prompt")
+_OTHER_MODELS = ("models", "fallbacks")
+_OUTPUT_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls")
+_API_NAMES = {
+    "chat": "Chat Completions",
+    "responses": "the Responses API",
+    "anthropic": "Anthropic's API",
+}
+
+
+def require_api(provider: Provider, api: Api) -> None:
+    if api not in provider.apis:
+        raise CannotEnforce(
+            f"{quoted(provider.model.name)} is reached through {_API_NAMES[provider.apis[0]]}, and "
+            f"this call is for {_API_NAMES[api]}; give the loop a model whose api_format fits"
+        )
+
+
+def require_as_told(provider: Provider, body: Json) -> None:
+    """A framework is told the model and effort, so any other was put in behind its back."""
+    if body.get("model") != provider.model.name:
+        raise CannotEnforce(
+            f"the turn is pinned to {quoted(provider.model.name)}, but another model was asked for"
+        )
+    thinking = (body.get("thinking") or {}).get("type")
+    efforts = {
+        body.get("reasoning_effort"),
+        (body.get("reasoning") or {}).get("effort"),
+        (body.get("output_config") or {}).get("effort"),
+        {"disabled": NO_EFFORT, "adaptive": provider.effort}.get(thinking or "", thinking),
+    }
+    if others := efforts - {None, provider.effort}:
+        raise CannotEnforce(
+            f"the turn is pinned to the effort {provider.effort or NO_EFFORT}, but the request has "
+            f"{others.pop()}; take any effort out of the agent's own settings"
+        )
+
+
+def pin_model(provider: Provider, api: Api, body: Json) -> None:
+    """With its effort and sampling."""
+    if field := next((name for name in _OTHER_MODELS if name in body), None):
+        raise CannotEnforce(
+            f"with {quoted(field)} the provider may pick another model; "
+            "declare `fallbacks` in the definition instead"
+        )
+    if api == "chat" and body.get("tools") and provider.tools_need_responses:
+        raise CannotEnforce(
+            f"{quoted(provider.model.name)} takes tools together with reasoning only through the "
+            'Responses API; call that, with api_format = "openai-responses", or use the effort none'
+        )
+    body["model"] = provider.model.name
+    _pin_effort(provider, api, body)
+    _pin_sampling(provider, api, body)
+    _pin_output_cap(provider, api, body)
+
+
+def add_system(api: Api, body: Json, text: str) -> None:
+    """Ahead of the agent's own, and joined to it, since some servers take only one."""
+    holder, field = body, "instructions" if api == "responses" else "system"
+    if api == "chat":
+        messages = body.setdefault("messages", [])
+        if not messages or messages[0].get("role") not in ("system", "developer"):
+            messages.insert(0, {"role": "system"})
+        holder, field = messages[0], "content"
+    if isinstance(own := holder.get(field), list):
+        holder[field] = [{"type": "text", "text": text}, *own]
+    else:
+        holder[field] = f"{text}\n\n{own}" if own else text
+
+
+def offer_only(allows: Callable[[str], bool], body: Json) -> None:
+    if hosted := next((name for name in _PROVIDER_SIDE if name in body), None):
+        raise beyond_reach(hosted)
+    if "functions" in body:
+        raise CannotEnforce("`functions` is not steered; pass them as `tools`")
+    offered = [tool for tool in body.get("tools") or () if allows(tool_name(tool))]
+    for tool in offered:
+        if (tool.get("type") or "function") not in ("function", "custom"):
+            raise beyond_reach(tool_name(tool))
+    choice = body.get("tool_choice")
+    if isinstance(choice, dict) and (name := _name_in(choice)) and not allows(name):
+        raise CannotEnforce(
+            f"tool_choice names {quoted(name)}, which the turn's mode does not have"
+        )
+    body["tools"] = offered
+    if not offered:
+        for field in _TOOL_FIELDS:
+            body.pop(field, None)
+
+
+def tool_name(tool: Json) -> str:
+    return _name_in(tool) or str(tool.get("type"))
+
+
+def ask_for_usage(provider: Provider, api: Api, body: Json) -> bool:
+    """Whether the stream will now end in an event that the caller did not ask for."""
+    if api != "chat" or not body.get("stream"):
+        return False
+    options = body.pop("stream_options", None) or {}
+    if not provider.vendor.takes_stream_options:
+        return False
+    body["stream_options"] = options | {"include_usage": True}
+    return not options.get("include_usage")
+
+
+def _name_in(tool: Json) -> str | None:
+    name: str | None = (tool.get("function") or tool.get("custom") or tool).get("name")
+    return name
+
+
+def _pin_effort(provider: Provider, api: Api, body: Json) -> None:
+    effort, vendor = provider.effort, provider.model.provider
+    thinking = body.pop("thinking", None) or {}
+    body.pop("reasoning_effort", None)
+    _set_within(body, "output_config", "effort", None)
+    _set_within(body, "reasoning", "effort", None)
+    if effort is None:
+        body.pop("reasoning", None)
+    elif api == "anthropic" and effort == NO_EFFORT:
+        between = vendors.CLAUDE_THINKING_BETWEEN_TOOLS.search(provider.model.name)
+        body["thinking"] = {"type": "between_tools" if between else "disabled"}
+    elif api == "anthropic":
+        thinking.pop("budget_tokens", None)
+        body["thinking"] = thinking | {"type": "adaptive"}
+        _set_within(body, "output_config", "effort", effort)
+    elif api == "responses" or vendor == "openrouter":
+        _set_within(body, "reasoning", "effort", effort)
+    elif vendor == "deepseek" and effort == NO_EFFORT:
+        body["thinking"] = {"type": "disabled"}
+    else:
+        body["reasoning_effort"] = effort
+
+
+def _set_within(body: Json, outer: str, name: str, value: Any) -> None:
+    inner = (body.pop(outer, None) or {}) | {name: value}
+    if inner := {key: each for key, each in inner.items() if each is not None}:
+        body[outer] = inner
+
+
+def _pin_sampling(provider: Provider, api: Api, body: Json) -> None:
+    """What the model would refuse is left out if the agent chose it, and refused if pinned."""
+    name, sampling = provider.model.name, provider.model.sampling
+    if api == "anthropic":
+        takes_none = provider.reasons or bool(vendors.CLAUDE_WITHOUT_SAMPLING.search(name))
+    else:
+        takes_none = provider.reasons and _is_openai_reasoner(provider)
+    pinned = {"temperature": sampling.temperature, "top_p": sampling.top_p, "top_k": None}
+    for field, value in pinned.items():
+        if takes_none and value is not None:
+            raise CannotEnforce(
+                f"{quoted(name)} takes no {field} at the effort {provider.effort or NO_EFFORT}; "
+                "take it out of the model's sampling"
+            )
+        if takes_none:
+            body.pop(field, None)
+        elif value is not None:
+            body[field] = value
+    if sampling.stop and api == "responses":
+        raise CannotEnforce(
+            "the Responses API has no stop sequences; take them out of the model's sampling"
+        )
+    if sampling.stop:
+        body["stop_sequences" if api == "anthropic" else "stop"] = list(sampling.stop)
+
+
+def _pin_output_cap(provider: Provider, api: Api, body: Json) -> None:
+    caps = [provider.model.sampling.max_tokens, *(body.pop(name, None) for name in _OUTPUT_CAPS)]
+    if (cap := next((each for each in caps if each is not None), None)) is None:
+        return
+    if api != "chat":
+        body["max_tokens" if api == "anthropic" else "max_output_tokens"] = cap
+    elif provider.vendor is vendors.UNKNOWN and _is_openai_reasoner(provider):
+        body["max_completion_tokens"] = cap
+    else:
+        body[provider.vendor.output_cap] = cap
+
+
+def _is_openai_reasoner(provider: Provider) -> bool:
+    """On Azure a model goes by its deployment's name, which says nothing."""
+    model = provider.model
+    return model.provider == "azure" or bool(vendors.OPENAI_REASONING.search(model.name))

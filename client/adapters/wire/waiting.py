@@ -1,0 +1,43 @@
+"""Waits on the network that another thread can cut short."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+
+class CutShort(Exception):
+    """`Waiting.cut` was called."""
+
+
+class Waiting:
+    """One wait at a time. It leaves alone any other cancellation of the task that waits."""
+
+    def __init__(self) -> None:
+        self.event_loop = asyncio.get_running_loop()
+        self.is_cut = False
+        self._scope: asyncio.Timeout | None = None
+
+    def cut(self) -> None:
+        """Ends the present wait and every later one. Safe from any thread."""
+        self.is_cut = True
+        with suppress(RuntimeError):  # the event loop has closed
+            self.event_loop.call_soon_threadsafe(self._expire)
+
+    async def on(self, step: Awaitable[_T]) -> _T:
+        scope = self._scope = asyncio.timeout(0 if self.is_cut else None)
+        try:
+            async with scope:
+                return await step
+        except TimeoutError:
+            if scope.expired():
+                raise CutShort from None
+            raise
+        finally:
+            self._scope = None
+
+    def _expire(self) -> None:
+        if self._scope and not self._scope.expired():
+            self._scope.reschedule(0)

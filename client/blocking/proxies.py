@@ -1,0 +1,173 @@
+"""Stand-ins for the async client's objects. They name no method, so every method comes through."""
+
+import atexit
+import inspect
+import os
+import threading
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
+from functools import partial, wraps
+from typing import Any, Generic, ParamSpec, Self, TypeVar
+
+from .. import steer as async_client
+from ..controller import Controller
+from ..live_handle import LiveHandle
+from ..steer import Steer
+from ..turns.budget import ToolBudget
+from . import background
+from .held import Held
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+_END = object()
+
+
+class Blocking(Generic[_T]):
+    """Has the attributes of the async object, and its methods without `await` or `async`."""
+
+    def __init__(self, find: Callable[[], _T], steer: "BlockingSteer") -> None:
+        self._find = find
+        self._steer = steer
+
+    @property
+    def __wrapped__(self) -> _T:
+        return self._find()
+
+    def __repr__(self) -> str:
+        return repr(self._find())
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(self._find())})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = getattr(self._find(), name)
+        return wraps(value)(partial(self._call, name)) if inspect.ismethod(value) else value
+
+    def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
+        method = getattr(self._find(), name)
+
+        async def call() -> Any:
+            result = method(*args, **options)
+            return await result if inspect.isawaitable(result) else result
+
+        result = background.wait_for(call())
+        if isinstance(result, AbstractAsyncContextManager):
+            return _turn(result)
+        if isinstance(result, AsyncIterator):
+            return _items(result)
+        if isinstance(result, LiveHandle):
+            return Blocking(_Followed(result, self._steer), self._steer)
+        return result
+
+
+class BlockingSteer(Blocking[Steer]):
+    """Open until `close`, the end of a `with` block, or the end of the program."""
+
+    def __init__(self, opening: Callable[[], AbstractAsyncContextManager[Steer]]) -> None:
+        super().__init__(self._connected, self)
+        self._opening = opening
+        self._reconnecting: dict[int, threading.Lock] = {}  # a fork may copy a lock that is held
+        self._closed = False
+        self._connect()
+        atexit.register(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Waits a moment for turns to be recorded. A forked process closes only what it opened."""
+        if not self._closed:
+            self._closed = True
+            atexit.unregister(self.close)
+            self._connection[0].__exit__(None, None, None)
+
+    def _connect(self) -> None:
+        held = Held(self._opening())
+        self._connection = held, held.__enter__()
+
+    def _connected(self) -> Steer:
+        if self._connection[0].inherited and not self._closed:
+            with self._reconnecting.setdefault(os.getpid(), threading.Lock()):
+                if self._connection[0].inherited:
+                    background.leave_to_parent(self._connection)
+                    self._connect()
+        return self._connection[1]
+
+
+class _Followed:
+    """Finds a loop's live view, again after each fork."""
+
+    def __init__(self, handle: LiveHandle, steer: BlockingSteer) -> None:
+        self._handle = handle
+        self._steer = steer
+        self._through = steer.__wrapped__
+
+    def __call__(self) -> LiveHandle:
+        if (steer := self._steer.__wrapped__) is not self._through:
+            follow = steer.controller if isinstance(self._handle, Controller) else steer.handle
+            self._handle = background.wait_for(follow(self._handle.id))
+            self._through = steer
+        return self._handle
+
+
+class _Turn:
+    """A turn or a run, which is safe from any thread as it is."""
+
+    def __init__(self, turn: Any) -> None:
+        self.__wrapped__ = turn
+        self.budget = _Budget(turn.budget)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+class _Budget:
+    """Tools run on the caller's own thread."""
+
+    def __init__(self, budget: ToolBudget) -> None:
+        self._budget = budget
+        self.run = budget.run_blocking
+        self.admit = budget.admit_blocking
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._budget, name)
+
+
+@contextmanager
+def _turn(block: AbstractAsyncContextManager[Any]) -> Iterator[_Turn]:
+    with Held(block) as turn:
+        yield _Turn(turn)
+
+
+def _items(items: AsyncIterator[Any]) -> Iterator[Any]:
+    async def fetch() -> Any:
+        return await anext(items, _END)
+
+    try:
+        while (item := background.wait_for(fetch())) is not _END:
+            yield item
+    finally:
+        if isinstance(items, AsyncGenerator):
+            background.submit(items.aclose())
+
+
+def _blocking(
+    opening: Callable[_P, AbstractAsyncContextManager[Steer]],
+) -> Callable[_P, BlockingSteer]:
+    @wraps(opening, assigned=("__name__", "__doc__"))
+    def connect(*args: _P.args, **options: _P.kwargs) -> BlockingSteer:
+        return BlockingSteer(partial(opening, *args, **options))
+
+    return connect
+
+
+connect = _blocking(async_client.connect)
