@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 NEWEST_NATS := build/nats-sid/nats-server
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: dev example asyncapi test test-js check chaos bench nats constraints
+.PHONY: dev example asyncapi test test-js test-real check chaos bench nats constraints
 
 dev: $(VENV)/.runtime nats ## Run NATS and the service, with sample loops
 	@$(BIN)/loopsteer dev $(ARGS)
@@ -18,6 +18,15 @@ test: $(VENV)/.dev nats $(NEWEST_NATS) ## Run the tests; ARGS=--docker takes NAT
 
 test-js: $(VENV)/.dev nats ## Run the JavaScript example; needs Node.js
 	$(BIN)/pytest -m javascript tests/e2e/test_deployment.py
+
+test-real: $(VENV)/.dev nats build/real/model.gguf ## Run the adapters against llama.cpp; no part of CI
+	scripts/get-llama-server build/real
+	$(BIN)/pytest tests/real $(ARGS)
+
+build/real/model.gguf: scripts/tiny_model.py
+	$(PYTHON) -m venv build/real/venv
+	build/real/venv/bin/pip install -q --disable-pip-version-check gguf huggingface_hub
+	build/real/venv/bin/python scripts/tiny_model.py $@
 
 check: $(VENV)/.dev ## ruff, mypy --strict and import-linter
 	$(BIN)/ruff check .
