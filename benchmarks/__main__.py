@@ -4,7 +4,7 @@ import sys
 
 import uvloop
 
-from benchmarks import commands, fleet, incidents, questions, scale
+from benchmarks import adapters, commands, fleet, incidents, questions, scale
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -25,6 +25,7 @@ BENCHMARKS = {
             fleet.running_agents,
             questions.questions,
         ),
+        adapters.adapters,
     )
 }
 

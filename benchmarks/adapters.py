@@ -1,0 +1,171 @@
+"""What steering adds to the CPU of the shortest run: one request, with two tools on offer.
+
+The other side is the same agent with a model or client of its own, made once, on the same mock.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from time import process_time
+from typing import Any, NamedTuple
+
+import agents
+import anthropic
+import openai
+import pydantic_ai
+from langchain.agents import create_agent
+from langchain_openai import ChatOpenAI
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
+
+from benchmarks.measure import Row, alternating, at_most
+from benchmarks.rig import new_rig
+from loopsteer.client import Definition, Model, blocking
+from loopsteer.client.adapters import anthropic as anthropic_adapter
+from loopsteer.client.adapters import openai as openai_adapter
+from loopsteer.client.adapters import pydantic_ai as pydantic_adapter
+from loopsteer.client.adapters.langchain import SteeredModel, Steering
+
+RUNS, WARM_UP = 200, 20
+SYSTEM, GO = "Be brief.", [{"role": "user", "content": "go"}]
+SCHEMA = {"type": "object", "properties": {}}
+
+Run = Callable[[], Any]
+
+
+class Cpu(NamedTuple):
+    ms: float
+
+    def __str__(self) -> str:
+        return f"{self.ms:.2f} ms CPU"
+
+
+def lookup() -> str:
+    """Looks."""
+    return "paid"
+
+
+def refund() -> str:
+    """Refunds."""
+    return "refunded"
+
+
+def ask_openai(client: Any, *system: Any) -> Any:
+    names = "lookup", "refund"
+    tools = [{"type": "function", "function": {"name": n, "parameters": SCHEMA}} for n in names]
+    return client.chat.completions.create(model="m", messages=[*system, *GO], tools=tools)
+
+
+def ask_anthropic(client: Any, **system: Any) -> Any:
+    tools = [{"name": name, "input_schema": SCHEMA} for name in ("lookup", "refund")]
+    return client.messages.create(model="m", max_tokens=99, messages=GO, tools=tools, **system)
+
+
+async def cpu_of_awaited(run: Callable[[], Awaitable[object]]) -> Cpu:
+    for number in range(WARM_UP + RUNS):
+        if number == WARM_UP:
+            began = process_time()
+        await run()
+    return Cpu((process_time() - began) / RUNS * 1e3)
+
+
+async def cpu_of_blocking(run: Run) -> Cpu:
+    async def as_it_is() -> None:
+        run()
+
+    return await asyncio.to_thread(asyncio.run, cpu_of_awaited(as_it_is))
+
+
+async def compared(measure: Callable[[Run], Awaitable[Cpu]], ours: Run, theirs: Run) -> list[Cpu]:
+    sides = {"ours": lambda: measure(ours), "theirs": lambda: measure(theirs)}
+    return [*(await alternating(sides)).values()]
+
+
+def framework_runs(url: str) -> dict[str, tuple[Run, Run]]:
+    """For each, the run to make inside a block, and the same with a model of its own."""
+    tools, client = [lookup, refund], openai.AsyncOpenAI(base_url=url, api_key="none")
+    model = OpenAIChatModel("m", provider=OpenAIProvider(openai_client=client))
+    bare, own = (
+        pydantic_ai.Agent(tools=tools),
+        pydantic_ai.Agent(model, tools=tools, instructions=SYSTEM),
+    )
+    graph = create_agent(SteeredModel(), tools, middleware=[Steering()])
+    own_graph = create_agent(
+        ChatOpenAI(model="m", base_url=url, api_key="none"), tools, system_prompt=SYSTEM
+    )
+    agents.set_tracing_disabled(True)
+    clerk = agents.Agent(name="clerk", tools=[*map(agents.function_tool, tools)])
+    own_clerk = clerk.clone(
+        instructions=SYSTEM, model=agents.OpenAIChatCompletionsModel("m", client)
+    )
+    return {
+        "pydantic-ai": (lambda: bare.run("go"), lambda: own.run("go")),
+        "LangChain": (
+            lambda: graph.ainvoke({"messages": GO}),
+            lambda: own_graph.ainvoke({"messages": GO}),
+        ),
+        "the Agents SDK": (
+            lambda: agents.Runner.run(clerk, "go"),
+            lambda: agents.Runner.run(own_clerk, "go"),
+        ),
+    }
+
+
+def steered_run(adapter: Any, loop: Any, run: Callable[[Any], Any]) -> Run:
+    async def awaited() -> None:
+        async with adapter.steered(loop) as turn:
+            await run(turn)
+
+    def blocked() -> None:
+        with adapter.steered(loop) as turn:
+            run(turn)
+
+    return blocked if isinstance(loop, blocking.Blocking) else awaited
+
+
+async def adapters() -> AsyncIterator[Row]:
+    async with new_rig() as rig:
+        rig.service()
+        url = rig.peer("provider").output.split()[-1]
+        steer = await rig.client()
+        for name in ("openai", "anthropic"):
+            model = Model(provider=name, name="m", base_url=url)
+            tools = "lookup", "refund"
+            await steer.define(Definition(name=name, system=SYSTEM, model=model, tools=tools))
+            await steer.start(name, definition=name)
+
+        loop = await steer.controller("openai")
+        for name, (run, own) in framework_runs(url).items():
+            steered = steered_run(pydantic_adapter, loop, lambda _, run=run: run())
+            ours, theirs = await compared(cpu_of_awaited, steered, own)
+            work = f"A steered run of {name}, against one unsteered"
+            yield at_most(work, ours, theirs, ours.ms / theirs.ms, 1.4)
+
+        own = {"base_url": url, "api_key": "none"}
+        system = {"role": "system", "content": SYSTEM}
+        sdks = {
+            "openai": (openai_adapter, ask_openai, lambda c: ask_openai(c, system)),
+            "anthropic": (
+                anthropic_adapter,
+                ask_anthropic,
+                lambda c: ask_anthropic(c, system=SYSTEM),
+            ),
+        }
+        with blocking.connect(rig.nats.url, actor="bench") as plain:
+            for name, client in (
+                ("openai", openai.AsyncOpenAI(**own)),
+                ("openai", openai.OpenAI(**own)),
+                ("anthropic", anthropic.AsyncAnthropic(**own)),
+                ("anthropic", anthropic.Anthropic(**own)),
+            ):
+                (adapter, ask, ask_own), kind = sdks[name], type(client).__name__
+                awaited = kind.startswith("Async")
+                loop = await steer.controller(name) if awaited else plain.controller(name)
+                ours, theirs = await compared(
+                    cpu_of_awaited if awaited else cpu_of_blocking,
+                    steered_run(adapter, loop, lambda turn, ask=ask: ask(turn.client)),
+                    partial(ask_own, client),
+                )
+                more = ours.ms - theirs.ms
+                work = f"A steered call of {kind}, against one unsteered"
+                yield Row(work, str(ours), str(theirs), f"{more:+.2f} ms", "≤ +1.5 ms", more <= 1.5)
