@@ -4,8 +4,11 @@ It is one SQLite file, which any number of processes may share.
 """
 
 import logging
+import os
 import sqlite3
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic, time
 from typing import Any
@@ -36,6 +39,26 @@ CREATE TABLE IF NOT EXISTS outbox (
 );
 """
 
+# SQLite keeps count of its locks for each process, so no connection may be open across a fork.
+_connections: dict["Cache", sqlite3.Connection] = {}
+_in_use = threading.RLock()
+
+
+def _close_all() -> None:
+    _in_use.acquire()
+    while _connections:
+        _connections.popitem()[1].close()
+
+
+def _in_child() -> None:
+    global _in_use
+    _in_use = threading.RLock()
+
+
+os.register_at_fork(
+    before=_close_all, after_in_parent=lambda: _in_use.release(), after_in_child=_in_child
+)
+
 
 class Cache:
     def __init__(self, folder: str | Path, prefix: str, actor: str) -> None:
@@ -45,15 +68,16 @@ class Cache:
         try:
             self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
             self._file.touch(0o600)  # it holds system texts
-            self._db = sqlite3.connect(self._file)
-            self._db.executescript(_TABLES)
+            self._read("SELECT 1", [])
         except (OSError, sqlite3.Error) as error:
             message = f"cannot use the cache {self._file}: {error}. Mend it, or delete it"
             raise ChangeError("bad_request", message, field="cache") from None
         self._write("DELETE FROM loops WHERE confirmed_at < ?", [(time() - _KEPT_FOR,)])
 
     def close(self) -> None:
-        self._db.close()
+        with _in_use:
+            if db := _connections.pop(self, None):
+                db.close()
 
     def save(self, feed: Feed) -> None:
         """Another process may know the loop better, and then its word stays."""
@@ -81,8 +105,9 @@ class Cache:
 
     def feed(self, loop: str) -> Feed | None:
         query = "SELECT handle, folded, digest, confirmed_at FROM loops WHERE id = ?"
-        if (row := self._db.execute(query, [loop]).fetchone()) is None:
+        if not (rows := self._read(query, [loop])):
             return None
+        [row] = rows
         handle, folded = (msgspec.json.decode(stored, type=Handle) for stored in row[:2])
         feed = Feed(folded, row[2], monotonic() - abs(time() - row[3]))
         feed.learn(handle)
@@ -96,13 +121,14 @@ class Cache:
         self, name: str, revision: int | None
     ) -> tuple[Revision, BoundDefinition] | None:
         """By default the latest that has been seen."""
-        row = self._db.execute(
+        rows = self._read(
             "SELECT revision, definition FROM definitions "
-            "WHERE name = ? AND revision = coalesce(?, revision) ORDER BY revision DESC",
+            "WHERE name = ? AND revision = coalesce(?, revision) ORDER BY revision DESC LIMIT 1",
             [name, revision],
-        ).fetchone()
-        if row is None:
+        )
+        if not rows:
             return None
+        [row] = rows
         return Revision(name=name, revision=row[0]), msgspec.json.decode(
             row[1], type=BoundDefinition
         )
@@ -120,16 +146,29 @@ class Cache:
         query = "SELECT id, loop, verb, body FROM outbox WHERE actor = ? ORDER BY id"
         return [
             (id, loop, msgspec.json.decode(body, type=COMMANDS[verb]))
-            for id, loop, verb, body in self._db.execute(query, [self._actor])
+            for id, loop, verb, body in self._read(query, [self._actor])
         ]
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        with _in_use:
+            if self not in _connections:
+                db = sqlite3.connect(self._file, check_same_thread=False)
+                db.executescript(_TABLES)
+                _connections[self] = db
+            yield _connections[self]
+
+    def _read(self, query: str, values: Sequence[Any]) -> list[Any]:
+        with self._connected() as db:
+            return db.execute(query, values).fetchall()
 
     def _write(self, statement: str, rows: Sequence[Sequence[Any]]) -> int | None:
         """Gives the last row's id. A full disk must not fail a turn."""
         last = None
         try:
-            with self._db:
+            with self._connected() as db, db:
                 for row in rows:
-                    last = self._db.execute(statement, row).lastrowid
+                    last = db.execute(statement, row).lastrowid
         except sqlite3.Error as error:
             if not self._failing:
                 log.error("cannot write to the cache %s: %s", self._file, error)

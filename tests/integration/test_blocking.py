@@ -5,6 +5,7 @@ import inspect
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from contextvars import Context
 from functools import wraps
 
@@ -21,6 +22,7 @@ from loopsteer.client import (
     connect,
 )
 from loopsteer.client.adapters import CannotEnforce
+from loopsteer.client.cache import Cache
 from tests.harness.frameworks import LangChain
 from tests.harness.processes import clean_environment, free_port
 from tests.harness.steering import FRAMEWORKS, only
@@ -157,6 +159,35 @@ async def test_a_forked_worker_connects_anew_and_spares_its_parent(site, steer, 
     assert llm.connections == 3
     turns = await collect(steer.turns("a"))
     assert [(turn.outcome, turn.stale) for turn in turns] == [("done", False)] * 4
+
+
+OUTLIVING = """
+import os, sys
+from loopsteer.client.blocking import connect
+
+steer = connect(sys.argv[1], prefix=sys.argv[2], cache=sys.argv[3])
+(connected, tell_parent), (parent_gone, parent_lives) = os.pipe(), os.pipe()
+if os.fork():
+    os.read(connected, 1)
+else:
+    os.close(parent_lives)
+    steer.start("early", definition="assistant")
+    os.write(tell_parent, b".")
+    os.read(parent_gone, 1)
+    steer.start("late", definition="assistant")
+    os._exit(0)
+"""
+
+
+async def test_a_worker_that_outlives_its_parent_still_writes_to_the_cache(site, steer, tmp_path):
+    program = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-c", OUTLIVING, site.url, site.prefix, tmp_path),
+        env=clean_environment(),
+        stderr=asyncio.subprocess.PIPE,
+    )
+    assert (await program.communicate())[1] == b""
+    with closing(Cache(tmp_path, site.prefix, "ana")) as cache:
+        assert [name for name in ("early", "late") if cache.feed(name)] == ["early", "late"]
 
 
 @only(*FRAMEWORKS)
