@@ -1,10 +1,20 @@
 """Runs the benchmarks that are named, or all of them, and prints one Markdown table."""
 
 import sys
+from collections.abc import AsyncIterator
 
 import uvloop
 
-from benchmarks import adapters, commands, fleet, incidents, questions, scale
+from benchmarks import commands, fleet, incidents, questions, scale
+from benchmarks.measure import Row
+
+
+def adapters() -> AsyncIterator[Row]:
+    """Loaded last, since an adapter wraps asyncio, which would slow the other benchmarks."""
+    from benchmarks.adapters import steered_runs
+
+    return steered_runs()
+
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -25,7 +35,7 @@ BENCHMARKS = {
             fleet.running_agents,
             questions.questions,
         ),
-        adapters.adapters,
+        adapters,
     )
 }
 

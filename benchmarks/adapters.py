@@ -123,7 +123,7 @@ def steered_run(adapter: Any, loop: Any, run: Callable[[Any], Any]) -> Run:
     return blocked if isinstance(loop, blocking.Blocking) else awaited
 
 
-async def adapters() -> AsyncIterator[Row]:
+async def steered_runs() -> AsyncIterator[Row]:
     async with new_rig() as rig:
         rig.service()
         url = rig.peer("provider").output.split()[-1]

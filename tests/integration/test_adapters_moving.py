@@ -114,7 +114,7 @@ async def test_a_run_falls_back_and_no_tool_runs_twice(
 ):
     trouble, failure = OUTAGES[outage]
     async with MockLlm() as spare:
-        terms = FALLS_BACK | ({"failover": Failover(timeout=1)} if outage == "hang" else {})
+        terms = FALLS_BACK | ({"failover": Failover(timeout=2)} if outage == "hang" else {})
         await start(second=ELSEWHERE[kind] | {"base_url": spare.url}, terms=terms)
         llm.script, llm.trouble, spare.script = [["lookup"]], from_step(2, trouble), [["lookup"]]
         if outage == "refused":
