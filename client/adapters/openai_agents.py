@@ -7,7 +7,6 @@ async with steered(loop):
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import aclosing, suppress
-from copy import copy
 from dataclasses import replace
 from functools import lru_cache, partial, wraps
 from inspect import signature, unwrap
@@ -149,7 +148,8 @@ class _Limited:
 def _limited(governed: Governed, tool: Tool) -> Tool:
     if not isinstance(tool, FunctionTool):
         raise beyond_reach(tool.name)
-    limited = copy(tool)
+    limited = object.__new__(type(tool))  # `copy` would check and copy its schema at every step
+    vars(limited).update(vars(tool))
     limited.on_invoke_tool = _Limited(governed, tool)
     return limited
 
@@ -236,15 +236,15 @@ def _mark_default_max_turns() -> None:
 
 def _untraced(create: Callable[..., Any]) -> Callable[..., Any]:
     """For the traces and spans that a program makes by hand, outside any run."""
-    parameters = signature(create)
+    place = [*signature(create).parameters].index("disabled")
 
     @wraps(create)
     def governed_create(*args: Any, **options: Any) -> Any:
         if (governed := current_block()) is None or governed.tracing:
             return create(*args, **options)
-        call = parameters.bind(*args, **options)
-        call.arguments["disabled"] = True
-        return create(*call.args, **call.kwargs)
+        if len(args) > place:
+            return create(*args[:place], True, *args[place + 1 :], **options)
+        return create(*args, **options | {"disabled": True})
 
     return governed_create
 
