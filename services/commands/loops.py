@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any, assert_never, cast
 
 from msgspec.structs import replace
 
@@ -95,6 +95,10 @@ class LoopCommands:
                 loop.label(fleet, command)
             case Stop():
                 loop.stop(fleet, command.if_version)
+            case Interrupt():
+                pass  # which needs the turns, so `_interrupt` decides it
+            case _:
+                assert_never(command)
 
     async def _interrupt(
         self, lane: Lane, loop: Replayed[Loop], command: Interrupt, context: CommandContext

@@ -1,0 +1,90 @@
+"""Writes the samples of this version, with every record type that is new in it.
+
+Run it from the project's root: python -m scripts.samples
+"""
+
+import asyncio
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec.structs import replace
+
+from loopsteer.client import Failure, Model, Steer, connect
+from loopsteer.events.definition import Failover
+from loopsteer.events.model import Price
+from tests.harness.processes import ROOT, Nats, Service, loopsteer
+from tests.harness.samples import ASSISTANT, BALANCED, WITH_FALLBACKS
+
+FILES = {
+    "checkpoint.json": "checkpoint",
+    "turns.jsonl": "export --turns",
+    "journal.jsonl": "export",
+    "handles.json": "ls --json",
+}
+LOCAL = Model(provider="vllm", name="qwen3", base_url="http://vllm.svc:8000/v1", plain_http=True)
+PRICED = replace(BALANCED, price=Price(input=2, output=10, cached_input=0.2))
+
+
+async def override_and_force(steer: Steer) -> None:
+    await steer.define(replace(ASSISTANT, models={**ASSISTANT.models, "local": LOCAL}))
+    loop = await steer.start("billing-7", definition="assistant", labels={"team": "billing"})
+    await steer.override(
+        "inc", selector="team!=pay", when_model=["balanced", "fast"], model="local", wait=10
+    )
+    async with loop.turn(lease=1) as turn:
+        await asyncio.sleep(0.8)
+        turn.record(served_model="qwen3", usage={"input_tokens": 5})
+    await steer.define(WITH_FALLBACKS)
+    await loop.redefine(force=True, reason="retire the local model")
+    await steer.revert("inc", wait=10)
+
+
+async def fall_back_and_hand_over(steer: Steer) -> None:
+    loop = await steer.start("pay-1", definition="assistant", labels={"team": "pay"})
+    async with loop.run() as run:
+        await asyncio.wrap_future(run.request().result().failed(Failure("quota", 429)))
+        await loop.set_mode("review", handover=True)
+        await asyncio.sleep(0.1)
+        await asyncio.wrap_future(run.request())
+
+
+async def roll_out_and_fail_over(steer: Steer) -> None:
+    definition = replace(
+        WITH_FALLBACKS,
+        models={**ASSISTANT.models, "balanced": PRICED},
+        tools=["lookup", "refund_*"],
+        start_offline=True,
+        failover=Failover(after=2),
+    )
+    await steer.define(definition, selector="team=billing")
+    await steer.rollout("assistant", wait=10)
+    chat = await steer.start(key="slack:C01", definition="assistant")
+    await chat.label({"team": "chat"})
+    async with chat.turn() as turn:
+        turn.record(usage={"input_tokens": 900, "cached_input_tokens": 400, "output_tokens": 50})
+    for loop in (chat, await steer.controller("billing-7")):
+        async with loop.turn() as turn:
+            turn.record(failure=Failure("server", 503))
+    await asyncio.sleep(1)
+
+
+async def main(folder: Path) -> None:
+    nats = Nats(folder).start()
+    service = Service(folder, nats.url).start()
+    try:
+        async with connect(nats.url, actor="ana@example.com") as steer:
+            for story in (override_and_force, fall_back_and_hand_over, roll_out_and_fail_over):
+                await story(steer)
+        (samples := ROOT / "tests/samples" / version("loopsteer")).mkdir(exist_ok=True)
+        for name, command in FILES.items():
+            (samples / name).write_text(
+                loopsteer(*command.split(), url=nats.url, check=True).stdout
+            )
+    finally:
+        service.kill()
+        nats.kill()
+
+
+with TemporaryDirectory() as temporary:
+    asyncio.run(main(Path(temporary)))
