@@ -1,16 +1,21 @@
 """What every adapter shares: one run, in force for all the agents inside its block."""
 
 import asyncio
+import logging
 import threading
 import warnings
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 
+from ...events.loop import Selection
 from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
 from ..turns.run import Run
 from ..turns.turn import Turn, TurnInterrupted
 from .provider import CannotEnforce, Provider
+from .vendors import Api
 from .wire.answers import Answer
+
+log = logging.getLogger("loopsteer")
 
 _OURS = (CannotEnforce, ToolLimitExceeded, ToolNotAllowed, TurnInterrupted)
 
@@ -36,6 +41,8 @@ class Governed:
         self._at_end: set[Callable[[], object]] = set()
         self._ending = threading.Lock()
         self.provider(run.turn)  # what cannot be called is refused before the block begins
+        self.written_for: Api | None = None  # under a plain SDK, whose requests cannot be rewritten
+        run.can_call = self._can_call
         run.on_interrupt(self.end)
         if run.interrupted:
             self.end()
@@ -82,6 +89,15 @@ class Governed:
         self.run.budget.close()
         for stop in stops:
             stop()
+
+    def _can_call(self, fallback: Selection) -> bool:
+        try:
+            assert fallback.model is not None
+            apis = Provider.at(fallback.model, fallback.effort, self._keys).apis
+        except CannotEnforce as refusal:
+            log.warning("the fallback %s is passed over: %s", fallback.model_alias, refusal)
+            return False
+        return self.written_for in (None, *apis)
 
     @contextmanager
     def _told_if_over(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ...events.commands import TurnStart
 from ...events.errors import LoopsteerError
-from ...events.loop import Handle, Interrupted, hands_over
+from ...events.loop import Handle, Interrupted, Selection, hands_over
 from ...events.model import Model
 from ...events.record import Record
 from ...events.turn import Ending, Failure
@@ -53,6 +53,7 @@ class Run:
         self.feed = feed
         self.block = Block()
         self.lock = threading.Lock()
+        self.can_call: Callable[[Selection], bool] = lambda fallback: True  # else it is passed over
         self._keeper = keeper
         self._wanted = wanted
         self._max_stale = max_stale
@@ -231,7 +232,7 @@ class Run:
             return start
         for it in handle.fallbacks:
             failing = self._keeper.reporter.is_failing(handle.definition.name, it.model)
-            if _place(it.model) not in self._failed and not failing:
+            if _place(it.model) not in self._failed and not failing and self.can_call(it):
                 return replace(start, fallback=it.model_alias, if_version=handle.version)
         return None if ending == "failed" else start
 

@@ -192,6 +192,16 @@ async def test_a_stream_that_fails_falls_back_only_before_its_first_token(
 
 
 @in_manner("whole")
+async def test_a_fallback_with_no_key_is_passed_over(steer, start, llm, work, caplog):
+    await start(second={"base_url": "https://keyless.invalid/v1"}, terms=FALLS_BACK)
+    llm.trouble = from_step(1, OUTAGES["503"][0])
+    with pytest.raises(Exception, match="Oh"):
+        await work()
+    assert [turn.fallback for turn in await turns_of(steer)] == [None]
+    assert "the fallback second is passed over" in caplog.text
+
+
+@in_manner("whole")
 async def test_with_nowhere_left_to_go_the_caller_gets_the_providers_error(steer, start, llm, work):
     await start(terms=FALLS_BACK)
     llm.trouble = lambda _: Refusal(402, {"message": "Pay first"})

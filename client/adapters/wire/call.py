@@ -130,7 +130,9 @@ class Call:
             if is_refusal and may_forget and history.forget_if_blamed(exchange.content):
                 request.abandoned()
                 request, may_forget = None, False
-            elif (request := await self._wait_for(request.failed(failure))) is None:
+                continue
+            self.block.written_for = None if self._by_framework else api
+            if (request := await self._wait_for(request.failed(failure))) is None:
                 self.block.require_open()
                 return exchange
 
