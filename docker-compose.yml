@@ -28,6 +28,7 @@ x-nats: &nats
 x-loopsteer: &loopsteer
   build: { context: ., dockerfile: deploy/Dockerfile }
   read_only: true
+  volumes: [/tmp] # for the index that questions are answered from
   cap_drop: [ALL]
   depends_on:
     nats-1: { condition: service_healthy }

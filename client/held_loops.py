@@ -76,8 +76,8 @@ class HeldLoops:
                 feed.starting.cancel()
 
     def _confirm(self) -> None:
-        if self._cache and self._held:
-            self._cache.confirm(self._held.values())
+        if self._cache:
+            self._cache.confirm(self._feeds.all())
 
     def _at_hand(self, loop: str) -> Feed | None:
         feed = self._held.get(loop) or self._feeds.get(loop)

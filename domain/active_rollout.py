@@ -19,6 +19,7 @@ class ActiveRollout(NamedTuple):
     last_for_all: int  # the number of the last that moved explicit loops too
     tried: frozenset[int]  # the revisions of this canary, and of those that it replaced
     began_at: Instant
+    last_in_full: tuple[int, int] | None  # the `revision` and `latest` of the last one to all
 
     def is_for(self, loop: str, labels: Mapping[str, str]) -> bool:
         """The share is stable, so a wider one only adds loops."""
@@ -34,10 +35,16 @@ class ActiveRollout(NamedTuple):
         return self.revision if self.is_for(loop, labels) else self.share.base
 
     def for_running(self, loop: str, labels: Mapping[str, str], revision: int) -> int:
-        """Outside the share a loop stays as it is, unless an earlier share had moved it."""
+        """Outside the share a loop stays as it is, unless an earlier share had moved it.
+
+        A resting loop may also have slept through the last rollout to all.
+        """
         if self.is_for(loop, labels):
             return self.revision
-        return self.share.base if revision in self.tried else revision
+        if revision in self.tried:
+            return self.share.base
+        in_full, latest_then = self.last_in_full or (revision, 0)
+        return in_full if revision <= latest_then else revision
 
 
 def fold_rollout(
@@ -54,4 +61,9 @@ def fold_rollout(
         last_for_all=number if share.all else before.last_for_all if before else 0,
         tried=earlier | {revision} if share.is_partial else frozenset(),
         began_at=before.began_at if before and before.revision == revision else record.time,
+        last_in_full=(revision, latest)
+        if not share.is_partial
+        else before.last_in_full
+        if before
+        else None,
     )

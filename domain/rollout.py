@@ -52,6 +52,12 @@ def _step(fleet: Fleet, name: str, command: SetRollout) -> dict[str, Any] | None
     present = fleet.rollout(name)
     wanted = command.revision or (present.revision if present else None)
     revision, share = fleet.definition(name, wanted)[0].revision, _share(fleet, name, command)
+    if share.is_partial and revision == share.base and present and present.share.is_partial:
+        message = (
+            f"the loops outside the canary are on revision {revision} already; to take it back "
+            f"from some, give revision {present.revision} a smaller share"
+        )
+        raise ChangeError("bad_request", message, field="revision")
     if share.is_partial and revision == share.base:
         # It was everyone's. Now the others get what they had before it.
         before = present.share.base if present and present.share.base != revision else revision - 1

@@ -75,7 +75,12 @@ async def apply(
     fleet, is_partial = load(*files), bool(label) or percent is not None
     async with cli.connect() as steer:
         known = {report.name: report async for report in steer.definitions()}
-        handles, applied = await running_loops(steer) if redefine or not is_partial else [], []
+        handles, applied = (
+            await running_loops(steer, redefine and not dry_run)
+            if redefine or not is_partial
+            else [],
+            [],
+        )
         if not dry_run:  # so that a refusal, as during a canary, comes before anything is sent
             async for _ in send(steer, fleet, reason, True, **share):
                 pass

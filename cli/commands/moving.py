@@ -25,8 +25,9 @@ class Moves(NamedTuple):
     failed: dict[str, LoopsteerError]
 
 
-async def running_loops(steer: Steer) -> list[Handle]:
-    pages = steer.loop_pages(ListLoops(status="all"))
+async def running_loops(steer: Steer, resting_too: bool = True) -> list[Handle]:
+    """Reading a loop that rests brings it into line, which makes records."""
+    pages = steer.loop_pages(ListLoops(status="all" if resting_too else "running"))
     return [handle async for page in pages for handle in page.handles if handle.status == "running"]
 
 

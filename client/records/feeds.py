@@ -59,7 +59,7 @@ class Feeds:
         self._opening: Counter[str] = Counter()
         self._behind = asyncio.Event()
         self._cursor = Cursor()
-        self._overridden = False
+        self._sweep_began = False
         self._freshness = Freshness()
         self._doubted: set[str] = set()  # loops for which the cursor proves nothing
 
@@ -89,6 +89,9 @@ class Feeds:
 
     def get(self, loop: str) -> Feed | None:
         return self._feeds.get(loop)
+
+    def all(self) -> list[Feed]:
+        return [*self._feeds.values()]
 
     def resume(self, feed: Feed, revision: Revision, definition: BoundDefinition) -> Feed:
         """Takes on a feed that the service has not given. It is checked once that can be done."""
@@ -157,8 +160,8 @@ class Feeds:
             self._cursor.restart(status.head, where)
         else:
             self._freshness.confirmed_at = max(self._freshness.confirmed_at, confirmed_at)
-        if self._overridden:  # the sweep passes a resting loop by, until someone asks for it
-            self._overridden = False
+        if self._sweep_began:  # the sweep passes a resting loop by, until someone asks for it
+            self._sweep_began = False
             for loop, feed in [*self._feeds.items()]:
                 if feed.handle.idle:
                     self._doubt(loop, feed)
@@ -251,8 +254,8 @@ class Feeds:
             return None
         self._cursor.saw(position)
         kind, _, loop = event.subject.split(".", 2)[2].partition(".")
-        if kind == "override":
-            self._overridden = True
+        if kind in ("override", "rollout", "definition"):
+            self._sweep_began = True
         if kind != "loop":
             return None
         if (feed := self._feeds.get(loop)) is None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from functools import partial
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ class Outbox:
         self.starts_waiting = 0
         self._caller = caller
         self._sending: dict[UnrecordedTurn, asyncio.Task[None]] = {}
-        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._slots = defaultdict[type, asyncio.Semaphore](partial(asyncio.Semaphore, _AT_ONCE))
         self._store_is_full = False
         self._cache = cache
         for id, loop, command in cache.undelivered() if cache else ():
@@ -91,7 +92,8 @@ class Outbox:
             await earlier
         send = partial(self._caller.attempt, key.loop, command, Reply, _WAIT)
         try:
-            async with self._slots:
+            # A full store refuses starts and still takes ends, so those must not wait behind them.
+            async with self._slots[type(command)]:
                 await retry(send, LoopsteerError, self._is_final)
         except LoopsteerError as refusal:
             log.error("turn %s of %s could not be recorded: %s", key.turn, key.loop, refusal)

@@ -153,7 +153,10 @@ class Run:
         self.block.interrupt(turn.id)
 
     def _is_outdated(self, turn: Turn) -> bool:
-        if self._handover_version <= turn.version:
+        began_offline = turn.version == 0  # and its loop may turn out to be in a stricter mode
+        if self._handover_version <= turn.version and not (
+            began_offline and self.feed.handle.version
+        ):
             return False
         wanted = self.feed.handle
         if _place(wanted.model) in self._failed:  # a run does not go back to what has failed it

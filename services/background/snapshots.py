@@ -97,7 +97,7 @@ class Snapshots:
         """The latest, if it is this release's and the journal still has its record."""
         journal, stored = self.journal.stream, None
         with suppress(*TRANSIENT):  # mostly, there is no such stream
-            stored = await self._stream.following(self.journal.subjects.snapshots("manifest"), 0)
+            stored = await self._stream.last(self.journal.subjects.snapshots("manifest"))
         if stored is None:
             return None
         manifest, info = msgpack.decode(stored.data, type=_Manifest), await journal.info()

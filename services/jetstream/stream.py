@@ -157,8 +157,13 @@ class Stream:
 
     async def following(self, subject: str, after: int) -> Stored | None:
         """The subject's first message after a position, as the leader has it."""
+        return await self._find({"seq": after + 1, "next_by_subj": subject})
+
+    async def last(self, subject: str) -> Stored | None:
+        return await self._find({"last_by_subj": subject})
+
+    async def _find(self, request: dict[str, Any]) -> Stored | None:
         try:
-            request = {"seq": after + 1, "next_by_subj": subject}
             return (await self.call("STREAM.MSG.GET.{}", request, _Got)).message
         except ApiError as error:
             if error.code == _NO_MESSAGE:

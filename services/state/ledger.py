@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -50,7 +51,9 @@ class Ledger:
         self._asked = asyncio.Event()
         self._thread = ThreadPoolExecutor(1, "ledger")
         self._db: Any = None
-        self._causes: dict[str, tuple[int, str]] = {}  # by the hash of their command
+        self._causes: dict[
+            tuple[str, str | None], tuple[int, str]
+        ] = {}  # by the hash of their command
         self._ended: OrderedDict[int, None] = OrderedDict()
 
     async def caught_up(self) -> None:
@@ -69,26 +72,26 @@ class Ledger:
     async def run(self) -> None:
         while True:
             await self._asked.wait()
-            with TemporaryDirectory(prefix="loopsteer-", ignore_cleanup_errors=True) as folder:
-                try:
-                    await self._on_thread(lambda: self._open(folder))
+            try:
+                with TemporaryDirectory(prefix="loopsteer-", ignore_cleanup_errors=True) as folder:
+                    await self._on_thread(partial(self._open, folder))
                     await self._keep_up()
-                except Exception as error:  # a full disk, say, which must not stop the replica
-                    log.exception("the index has failed, and is built again for the next question")
-                    self._tell(
-                        self._asking,
-                        ChangeError("unavailable", f"the index has failed: {error}"[:300]),
-                    )
-                finally:
-                    self._asked.clear()
-                    self._read, self._ended = dict.fromkeys(self._read, 0), OrderedDict()
-                    self._thread.submit(lambda db: db and db.close(), self._db)
+            except Exception as error:  # a full disk, say, which must not stop the replica
+                log.exception("the index has failed, and is built again for the next question")
+                why = f"the index has failed, perhaps for lack of room in TMPDIR: {error}"
+                self._tell(self._asking, ChangeError("unavailable", why[:300]))
+            finally:
+                self._asked.clear()
+                self._read, self._ended = dict.fromkeys(self._read, 0), OrderedDict()
+                self._thread.submit(lambda db: db and db.close(), self._db)
 
     async def _keep_up(self) -> None:
         journal, turns = self._journal, self._turns
         while True:
             self._asked.clear()
-            asking, heads = self._asking[:], {tail: tail.position for tail in self._read}
+            asking, heads = self._asking[:], {turns.tail: turns.tail.position}
+            await journal.tail.caught_up()  # so that it has every version that those turns pin
+            heads[journal.tail] = journal.tail.position
             if heads[turns.tail] < self._read[turns.tail]:
                 raise ChangeError("unavailable", "the turns stream has lost records")
             await self._take(
@@ -127,14 +130,15 @@ class Ledger:
 
     async def _of_journal(self, position: int, record: Record[Any], rows: Rows) -> None:
         basis, event, type = None, record.data, f"{record.kind}.{record.action}"
+        hash = record.commandhash  # which two overrides can share, so their names count too
         if record.kind == "loop":
             basis = self._basis(record.subject, record.version)
         else:
-            self._causes[record.commandhash] = position, type
+            self._causes[hash, None] = self._causes[hash, record.subject] = position, type
         if isinstance(event, Basis):
             definition = event.definition
             rows["bases"].append((position, definition.name, definition.revision, event.labels))
-        cause = self._causes.get(record.commandhash, (position, type))
+        cause = self._causes.get((hash, _cause_named_by(record)), (position, type))
         said = record.subject, type, record.actor
         rows["records"].append((position, record.time.timestamp(), *said, basis, *cause))
 
@@ -201,3 +205,9 @@ class Ledger:
                 )
                 self._db.execute(sql, [text])
                 rows[table].clear()
+
+
+def _cause_named_by(record: Record[Any]) -> str | None:
+    if isinstance(record.data, Basis):
+        return record.data.definition.name
+    return getattr(record.data, "override", None)

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from loopsteer.client import Unavailable, connect
-from tests.harness.processes import Nats, Service
+from tests.harness.processes import ROOT, Nats, Service
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect, refused, until
 
@@ -151,3 +151,37 @@ async def test_an_unseen_loop_starts_offline_only_where_its_definition_says_so(s
         "definition": {"name": "strict", "revision": 1},
     }
     assert not (await site.ask("cmd.turn_start.strict.bot", {"turn": "t", "stale": stale}))["ok"]
+
+
+@pytest.mark.parametrize("others", [0, 40])
+async def test_a_loop_that_slept_through_a_rollback_gets_it_during_the_next_canary(
+    site, steer, resting, others
+):
+    held = [await steer.start(f"l{n}", definition="assistant", revision=1) for n in range(others)]
+    live = await steer.handle("b")
+    await asyncio.sleep(2.2 * bool(held))
+    await steer.rollout("assistant", 1)
+    await steer.define(replace(ASSISTANT, system="new"), percent=0)
+    assert (await steer.handle("a")).definition.revision == 1
+    await until(lambda: live.definition.revision == 1)
+    with refused("bad_request", field="revision"):
+        await steer.rollout("assistant", 1, percent=50)
+
+
+async def test_a_dry_run_of_apply_leaves_resting_loops_alone(site, steer, resting):
+    await steer.override("inc", all=True, model="backup", wait=30)
+    length = await site.journal_length()
+    await site.cli("apply", ROOT / "cli/sample.toml", "--dry-run", check=True)
+    assert await site.journal_length() == length
+
+
+async def test_a_run_that_began_offline_takes_its_loops_real_setting(site):
+    steer = await site.client(timeout=1)
+    async with site.replica():
+        await steer.define(replace(ASSISTANT, start_offline=True))
+        await steer.start("known", definition="assistant")
+        await site.ask("cmd.start.a.ana", {"definition": "assistant", "mode": "review"})
+    async with (loop := await steer.start("a", definition="assistant")).run() as run:
+        await site.serve()
+        await until(lambda: loop.version)
+        assert (await asyncio.wrap_future(run.request())).turn.tools == ("lookup",)

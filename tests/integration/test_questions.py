@@ -1,5 +1,6 @@
 """The fleet's log, its turns and their usage."""
 
+import asyncio
 import csv
 import io
 import json
@@ -166,6 +167,22 @@ async def test_turns_are_listed_across_the_fleet(site, steer, loops):
         "large",
     )
     assert len((await site.cli("turns", "--since=1h")).stdout.splitlines()) == 7
+
+
+async def test_two_reverts_that_are_alike_keep_their_own_sweeps(steer, loops):
+    await steer.override("one", selector="team=a", model="backup", wait=30)
+    await steer.override("all", all=True, effort="low", wait=30)
+    await asyncio.gather(steer.revert("one", wait=30), steer.revert("all", wait=30))
+    assert {x.name: x.loops async for x in steer.log(types="reverted")} == {"one": 2, "all": 4}
+
+
+async def test_with_no_room_for_its_index_a_replica_says_so_and_goes_on(
+    site, steer, loops, monkeypatch
+):
+    monkeypatch.setattr("tempfile.tempdir", "/dev/null/none")
+    assert "TMPDIR" in (await site.ask("query.usage"))["error"]["message"]
+    monkeypatch.undo()
+    assert (await site.ask("query.usage"))["ok"]
 
 
 def rows_of(sheet):
