@@ -114,6 +114,8 @@ def _with_system(name: str, table: Any, beside: Path) -> Any:
             system = "\0"
         if "\0" in system:
             raise _bad(f"{file} is not UTF-8; save it as UTF-8")
+        if not system.strip():
+            raise _bad(f"{file} is empty; for no system text, leave system_file out")
         limits.check_size(str(file), len(system), limits.DOCUMENT, "characters or more")
     return table | {"system": system}
 

@@ -19,7 +19,7 @@ from ..events.queries import GetJournal, GetTurnJournal
 from ..events.replies import JournalPage
 from ..projections import Checkpoint, TurnVerifier, Verifier
 from ..projections.checkpoint import TurnsCheckpoint, corrupt
-from ..projections.export import export_lines, verified
+from ..projections.export import empty_export, export_lines, verified
 from .render.output import progress
 
 _LANDS_WITHIN = 1.0  # seconds from the time in a turn record until it is stored
@@ -79,11 +79,13 @@ def verify_file(
     return verifier
 
 
-def verify_turns_file(file: Path, checkpoint: Checkpoint | None) -> TurnVerifier:
+def verify_turns_file(file: Path, checkpoint: Checkpoint | None, force: bool) -> TurnVerifier:
     verifier = TurnVerifier(checkpoint.turns if checkpoint else None, unit="line")
     with at_place(str(file)):
         for number, stored in export_lines(_lines(file)):
             verifier.add(number, stored)
+        if not (verifier.records or verifier.checkpoint or force):
+            raise empty_export()
         verifier.finish()
     return verifier
 

@@ -42,7 +42,7 @@ def with_first_share(fleet: Fleet, defined: Defined, command: Define) -> Defined
     if (canary := fleet.rollout(name)) and canary.share.is_partial:
         message = (
             f"{name} has a canary on revision {canary.revision}, so say which loops get the new "
-            "one: a percent, a selector, or redefine for all"
+            "one: --percent, -l, or --redefine for all"
         )
         raise ChangeError("rollout_running", message, field="percent")
     return defined
@@ -52,16 +52,8 @@ def _step(fleet: Fleet, name: str, command: SetRollout) -> dict[str, Any] | None
     present = fleet.rollout(name)
     wanted = command.revision or (present.revision if present else None)
     revision, share = fleet.definition(name, wanted)[0].revision, _share(fleet, name, command)
-    if share.is_partial and revision == share.base and present and present.share.is_partial:
-        message = (
-            f"the loops outside the canary are on revision {revision} already; to take it back "
-            f"from some, give revision {present.revision} a smaller share"
-        )
-        raise ChangeError("bad_request", message, field="revision")
     if share.is_partial and revision == share.base:
-        # It was everyone's. Now the others get what they had before it.
-        before = present.share.base if present and present.share.base != revision else revision - 1
-        share = replace(share, base=max(before, 1))
+        share = replace(share, base=_before(fleet, name, revision))
     same = present and (present.revision, present.share.percent, present.share.selector) == (
         revision,
         share.percent,
@@ -70,6 +62,25 @@ def _step(fleet: Fleet, name: str, command: SetRollout) -> dict[str, Any] | None
     if same and not command.force and not share.all:
         return None
     return asdict(RolloutSet(revision=revision, **fields_of(share, Share)))
+
+
+def _before(fleet: Fleet, name: str, revision: int) -> int:
+    """For a share of what is everyone's revision so far: the one that the others should have.
+
+    It is never one that has been rolled back.
+    """
+    last, before = fleet.rollouts.get(name), revision - 1
+    if last and last.latest >= revision:
+        before = last.share.base if last.revision == revision else revision
+    elif last and last.latest >= before:
+        before = last.share.base if last.share.is_partial else last.revision
+    if not 0 < before < revision:
+        message = (
+            f"the other loops would be on revision {revision} too; name the revision that the "
+            "share is to get"
+        )
+        raise ChangeError("bad_request", message, field="revision")
+    return before
 
 
 def _share(fleet: Fleet, name: str, command: Define | SetRollout) -> Share:

@@ -197,6 +197,9 @@ class Question(Paged, frozen=True, kw_only=True):
     after: Count | None = None
 
     def __post_init__(self) -> None:
+        times = self.since, self.until
+        if all(t and t.tzinfo for t in times) and self.since > self.until:  # type: ignore[operator]
+            raise ChangeError("bad_request", "since is later than until", field="since")
         if self.selector is not None:
             requirements(self.selector)
 

@@ -13,7 +13,7 @@ from msgspec.structs import force_setattr
 from . import lease, limits, loop, override, rollout, turn
 from .catalog import CatalogPublished
 from .definition import Defined
-from .errors import ChangeError, listed, quoted
+from .errors import ChangeError, quoted
 from .value import Instant, Value
 
 Event = (
@@ -178,7 +178,7 @@ def types_named(words: Iterable[str]) -> tuple[str, ...]:
         plain = re.sub(r"^loopsteer\.|\.v\d+$", "", word)
         if not (meant := {name for name in known if plain in (name, *name.split("."))}):
             allowed = sorted({part for name in known for part in name.split(".")})
-            message = f"{quoted(word)} is no type of record; the types are {listed(allowed)}"
+            message = f"{quoted(word)} is no type of record; the types are {', '.join(allowed)}"
             raise ChangeError("bad_request", message, field="types", allowed=allowed)
         found |= meant
     return tuple(sorted(found))

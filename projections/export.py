@@ -19,13 +19,17 @@ def export_lines(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
             yield number, stored
 
 
+def empty_export() -> VerificationError:
+    message = "it has no records; did the export fail? If there were none, use force"
+    return VerificationError("empty_export", message)
+
+
 def verified(lines: Iterable[bytes], verifier: Verifier, force: bool) -> Iterator[Record[Any]]:
     """An empty file is what a failed export leaves, so it takes a checkpoint or `force`."""
     for number, stored in export_lines(lines):
         yield verifier.add(number, stored)
     if not (verifier.records or verifier.checkpoint or force):
-        message = "it has no records; did the export fail? If the journal was empty, use force"
-        raise VerificationError("empty_export", message)
+        raise empty_export()
     verifier.finish()
 
 

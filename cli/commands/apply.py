@@ -69,7 +69,8 @@ async def apply(
     share = {
         "percent": percent,
         "selector": selector_of(label),
-        "redefine": redefine,
+        "redefine": redefine
+        or (exit_code and percent is None and not label),  # else a canary hides the drift
         "force": force,
     }
     fleet, is_partial = load(*files), bool(label) or percent is not None
@@ -140,6 +141,8 @@ async def apply(
         )
     else:
         say(*(f"{report.name}: {rollout_text(report)}" for report in rollouts))
+        if is_partial:
+            _print_shares(applied, dry_run, percent, selector_of(label))
         say(*(f"definition {name} is in the journal, but in none of the files" for name in missing))
         if redefine:
             say(f"{'Would move' if dry_run else 'Moved'} {counted(len(moves.moved), 'loop')}.")
@@ -152,6 +155,22 @@ async def apply(
     if moves.failed or drift:
         unsure = any(isinstance(e, Unavailable | OutcomeUnknown) for e in moves.failed.values())
         raise typer.Exit(UNSURE if unsure else FAILED)
+
+
+def _print_shares(
+    applied: list[Applied], dry_run: bool, percent: float | None, selector: str | None
+) -> None:
+    definitions = [item for item in applied if item.kind == "definition"]
+    if not any(item.changed for item in definitions):
+        say(
+            "The share is only for a new revision, and there is none; "
+            "`loopsteer rollout` changes one."
+        )
+    elif dry_run:
+        say(
+            f"Each new revision would go to {100 if percent is None else percent:g}% of "
+            f"{selector or 'all'}."
+        )
 
 
 def _is_held(report: DefinitionReport | None) -> bool:

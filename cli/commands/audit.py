@@ -96,7 +96,7 @@ async def verify(
 ) -> None:
     """Check every version and hash chain, and say what that proves."""
     known = read_checkpoint(checkpoint)
-    of_turns = verify_turns_file(turns, known) if turns else None
+    of_turns = verify_turns_file(turns, known, force) if turns else None
     if file:
         verifier = verify_file(file, known, of_turns, force)
     else:
@@ -122,7 +122,7 @@ async def restore(
     from ...services.admin.restore import restore as fill
 
     known = read_checkpoint(checkpoint)
-    of_turns = verify_turns_file(turns, known) if turns else None
+    of_turns = verify_turns_file(turns, known, force) if turns else None
     total = verify_file(file, known, of_turns, force).records
     for path in filter(None, [file, turns]):
         if not path.is_file():

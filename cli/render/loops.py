@@ -119,11 +119,16 @@ def print_listing(as_json: bool, listing: LoopsPage, *, redraw: bool) -> None:
 
 
 def _row(handle: Handle, turns: OpenTurns | None, rests: bool) -> Sequence[object]:
-    running = "resting" if rests else "idle" if turns is None else counted(turns.count, "turn")
+    running = "idle" if turns is None else counted(turns.count, "turn")
     if turns and turns.oldest_version < handle.version:
         running += f", still on v{turns.oldest_version}"
     return (
-        *(handle.id, handle.status, shown(handle.mode), handle.model_alias or model_text(handle)),
+        *(
+            handle.id,
+            "resting" if rests else handle.status,
+            shown(handle.mode),
+            handle.model_alias or model_text(handle),
+        ),
         *(handle.effort, handle.version, running, handle.definition),
         *(" ".join(handle.overrides) or "-", labels_text(handle.labels) or "-"),
     )

@@ -44,8 +44,9 @@ def rollout_text(report: DefinitionReport) -> str:
     if (rollout := report.rollout) is None:
         return "-"
     share = [f"{rollout.percent:g}% of"] * (rollout.percent < 100) + [rollout.selector or "all"]
-    rest = f", the others on {rollout.base}" if rollout.canary else ""
-    counts = f"{rollout.moved:,} of {counted(rollout.matched, 'loop')} on it"
+    rest = f"; other new loops get {rollout.base}" if rollout.canary else ""
+    counts = f"{rollout.moved:,} of its {counted(rollout.matched, 'loop')} moved"
+    counts = counts if rollout.matched else "no running loop is in its share"
     counts += f", {rollout.refused:,} refused" * bool(rollout.refused) + ", moving" * rollout.moving
     return f"revision {rollout.revision} to {' '.join(share)}{rest} ({counts})"
 

@@ -32,6 +32,7 @@ TURN_COLUMNS = (
     "fallback",
     "failure",
     "model",
+    "cost",
 )
 
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
@@ -49,6 +50,7 @@ class Sheet:
     def row(self, entry: Entry) -> Sequence[object]:
         record = entry.record
         event, details = record.data, ["", "", "", "", ""]
+        cost: list[float | None] = []
         if isinstance(event, Setting):
             _, handle, differences = self._history.add(record)
             changes = "; ".join(
@@ -66,12 +68,16 @@ class Sheet:
                     encode(event.usage or {}).decode(),
                 )
             details += event.continues or "", event.fallback or "", "", ""
-            if isinstance(event, TurnEnded) and event.failure:
-                details[-2:] = failure_text(event.failure), event.model or ""
+            if isinstance(event, TurnEnded):
+                details[-2:] = (
+                    failure_text(event.failure) if event.failure else "",
+                    event.model or "",
+                )
+            cost = [getattr(event, "cost", None)]
         texts = record.action, record.actor, record.reason or "", record.commandid, *details
         return (
             *(entry.position, when(record.time, "microseconds"), record.kind),
-            *(as_text(record.subject), record.version, *map(as_text, texts)),
+            *(as_text(record.subject), record.version, *map(as_text, texts), *cost),
         )
 
 

@@ -74,7 +74,8 @@ class Outbox:
         await asyncio.gather(*left.values(), return_exceptions=True)
         if left and self._cache:
             log.warning(
-                "closed with %d turns in the cache, for the next process to record", len(left)
+                "closed with %d turns in the cache, for the next process to record",
+                sum(bool(key.turn) for key in left),
             )
         elif left:
             self.unrecorded += left

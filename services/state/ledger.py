@@ -89,7 +89,7 @@ class Ledger:
         journal, turns = self._journal, self._turns
         while True:
             self._asked.clear()
-            asking, heads = self._asking[:], {turns.tail: turns.tail.position}
+            asking, heads = self._asking[:], dict[Tail, int]({turns.tail: turns.tail.position})
             await journal.tail.caught_up()  # so that it has every version that those turns pin
             heads[journal.tail] = journal.tail.position
             if heads[turns.tail] < self._read[turns.tail]:

@@ -246,3 +246,13 @@ async def test_loops_are_filtered(steer, loop):
 async def test_a_deadline_in_the_past_is_a_plain_refusal(loop):
     with refused("context_done"):
         await loop.set_mode("review", deadline=now() - timedelta(seconds=1))
+
+
+async def test_a_share_never_leaves_the_others_on_a_revision_that_was_rolled_back(steer, loop):
+    await steer.define(replace(ASSISTANT, system="bad"), percent=50)
+    await steer.rollout("assistant", 1)
+    with refused("bad_request", field="revision"):
+        await steer.rollout("assistant", percent=50)
+    await steer.define(replace(ASSISTANT, system="mended"))
+    assert (await steer.rollout("assistant", percent=0)).definition.default == 1
+    assert (await steer.start("new", definition="assistant")).definition.revision == 1
