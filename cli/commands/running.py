@@ -61,7 +61,7 @@ async def dev(
     log_as_json(logging.WARNING)
     for variable in VARIABLES.values():  # they are meant for another server
         os.environ.pop(variable, None)
-    subjects, stop = cli.subjects, _stop_on_signal()
+    subjects, stop = cli.subjects, stop_on_signal()
     async with local_server(port, data) as server:
         if server.warning:
             warn(server.warning)
@@ -113,7 +113,7 @@ async def serve(
         max_bytes=bytes_of(max_bytes),
         http=(http_host, http_port) if http_port else None,
     )
-    await _serve(settings, _stop_on_signal(), asyncio.Event().wait)
+    await _serve(settings, stop_on_signal(), asyncio.Event().wait)
 
 
 async def mirror(
@@ -137,7 +137,7 @@ async def mirror(
         say(f"{stream.name} mirrors {cli.subjects.journal_stream}.")
 
 
-def _stop_on_signal() -> asyncio.Event:
+def stop_on_signal() -> asyncio.Event:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup

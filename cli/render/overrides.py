@@ -18,7 +18,7 @@ def print_overrides(reports: Sequence[OverrideReport]) -> None:
     def row(report: OverrideReport) -> Sequence[object]:
         counts = report.matched, report.applied, report.adopted, report.refused
         numbers = counts if report.active or report.sweeping else ("-",) * 4
-        said = report.updated_by, _summary(report), report.reason or ""
+        said = report.updated_by, terms_summary(report), report.reason or ""
         return report.name, report.status, *numbers, *said
 
     header = "OVERRIDE STATUS MATCHED APPLIED ADOPTED REFUSED BY TERMS REASON"
@@ -113,7 +113,7 @@ def terms_text(terms: Terms) -> dict[str, str]:
     }
 
 
-def _summary(terms: Terms) -> str:
+def terms_summary(terms: Terms) -> str:
     usual = {
         "percent": "100",
         "when model": "any",

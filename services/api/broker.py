@@ -16,6 +16,7 @@ from ...events import limits
 from ...events.subjects import Subjects
 from ...transport.link import Link
 from ...transport.nats_internals import parse_subjects_as_the_server_does
+from ..jetstream.raw import raw_message
 
 _DRAIN = 3.0
 
@@ -32,7 +33,7 @@ class Broker(NatsBroker):
         shed: Shed,
         accept: Callable[[Msg], Awaitable[None]],
     ) -> None:
-        super().__init__(logger=None, apply_types=False, serializer=None, decoder=_raw)
+        super().__init__(logger=None, apply_types=False, serializer=None, decoder=raw_message)
         self._link = link
         self._taking, self._switching = False, asyncio.Lock()
         self._inlets = [
@@ -80,8 +81,3 @@ async def _unless(
     """FastStream's own handling costs several times what a refusal does."""
     if not await shed(message, inlet.subscription.pending_msgs if inlet.subscription else 0):
         await consume(message)
-
-
-async def _raw(message: Any) -> Msg:
-    raw: Msg = message.raw_message
-    return raw

@@ -1,0 +1,1 @@
+"""Sends chosen records on, from the mirror to chat, paging and webhooks."""

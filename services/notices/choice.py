@@ -1,0 +1,54 @@
+"""Which records are worth a notice."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ...events.errors import ChangeError, quoted
+from ...events.override import FAILOVER
+from ...events.record import TURN_KINDS, TYPES, Record
+from ...events.rollout import DefinedV2
+from ...events.subjects import Subjects
+
+DEFAULT_TYPES = ("override", "failover", "rollout")
+
+_ACTIONS = {(kind, action) for _, kind, action, _ in (name.split(".") for name in TYPES.values())}
+# For each word that may be chosen, the kinds of aggregate whose records it can mean.
+_KINDS = {
+    word: {kind}
+    for kind, action in _ACTIONS
+    if kind not in TURN_KINDS
+    for word in (kind, f"{kind}.{action}")
+} | {"failover": {"override"}, "rollout": {"rollout", "definition"}}
+
+
+class Choice:
+    """Each type is a kind, such as `override`, or one of its actions, such as `loop.stopped`."""
+
+    def __init__(self, types: Iterable[str]) -> None:
+        self._words = {_word_for(name) for name in types}
+
+    def subjects(self, subjects: Subjects) -> list[str]:
+        """So that NATS passes over a sweep's thousands of records, and we never see them."""
+        kinds = {kind for word in self._words for kind in _KINDS[word]}
+        return [subjects.journal(f"{kind}.*") for kind in sorted(kinds)]
+
+    def __contains__(self, record: Record[Any]) -> bool:
+        words = {topic_of(record), f"{record.kind}.{record.action}"}
+        if "failover" not in words:  # `override` alone means people's
+            words.add(record.kind)
+        return not words.isdisjoint(self._words)
+
+
+def topic_of(record: Record[Any]) -> str:
+    """Its kind, as a person would name it."""
+    if record.kind == "override" and record.actor == FAILOVER:
+        return "failover"
+    return "rollout" if isinstance(record.data, DefinedV2) else record.kind
+
+
+def _word_for(name: str) -> str:
+    word = ".".join(name.split(".")[1:3]) if name in TYPES.values() else name
+    if word not in _KINDS:
+        message = f"{quoted(name)} is no type of notice; there are {', '.join(sorted(_KINDS))}"
+        raise ChangeError("bad_request", message, field="type")
+    return word
