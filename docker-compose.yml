@@ -15,6 +15,7 @@ x-nats-environment: &nats-environment
   OPERATOR_PASSWORD: '"${OPERATOR_PASSWORD:?run deploy/make-secrets}"'
   AGENT_PASSWORD: '"${AGENT_PASSWORD:?run deploy/make-secrets}"'
   AUDITOR_PASSWORD: '"${AUDITOR_PASSWORD:?run deploy/make-secrets}"'
+  NOTIFIER_PASSWORD: '"${NOTIFIER_PASSWORD:?run deploy/make-secrets}"'
 
 x-nats: &nats
   image: nats:2.15.1-alpine
@@ -79,6 +80,21 @@ services:
       NATS_URL: nats://nats-1,nats://nats-2,nats://nats-3
       NATS_USER: mirror
       NATS_PASSWORD: ${MIRROR_PASSWORD:?run deploy/make-secrets}
+
+  # Put its receivers into .env as LOOPSTEER_NOTIFY_TO, and pass --profile notify.
+  notify:
+    <<: *loopsteer
+    profiles: [notify]
+    command: ["notify", "--js-domain", "mirror"]
+    restart: unless-stopped
+    depends_on:
+      mirror: { condition: service_completed_successfully }
+    environment:
+      NATS_URL: nats://nats-1,nats://nats-2,nats://nats-3
+      NATS_USER: notifier
+      NATS_PASSWORD: ${NOTIFIER_PASSWORD:?run deploy/make-secrets}
+      LOOPSTEER_NOTIFY_TO: ${LOOPSTEER_NOTIFY_TO:-}
+      LOOPSTEER_WEBHOOK_SECRET: ${LOOPSTEER_WEBHOOK_SECRET:?run deploy/make-secrets}
 
 volumes:
   nats-1:

@@ -16,6 +16,7 @@ from loopsteer.services.jetstream import setup
 from loopsteer.transport.link import Link
 from tests.harness.cluster import COMPOSE, Cluster
 from tests.harness.processes import ROOT, clean_environment, start_together
+from tests.harness.receivers import Inbox, Notify
 from tests.harness.waiting import collect, refused, until
 
 pytestmark = pytest.mark.xdist_group("deployment")
@@ -255,6 +256,44 @@ def test_the_official_javascript_client_steers_and_reads_a_durable_consumer(clus
         "billing-7 is at version 3",
         "4 loopsteer.loop.inference_changed.v1 billing-7 v3 by operator",
     ]
+
+
+async def test_the_notifier_sends_notices_and_leaves_the_auditors_consumer_alone(
+    cluster, raw, spawn, tmp_path
+):
+    async with Inbox() as inbox, cluster.connect("operator") as steer:
+        env = cluster.login("notifier") | {
+            "LOOPSTEER_NOTIFY_TO": inbox.url,
+            "LOOPSTEER_WEBHOOK_SECRET": cluster.webhook_secret,
+        }
+        spawn(Notify(tmp_path, *COMPOSE["services"]["notify"]["command"][1:], env=env))
+        await steer.override("drill", labels={"env": "none"}, model="fast")
+        await steer.revert("drill")
+        await until(lambda: len(inbox.events(cluster.webhook_secret)) == 2)
+    assert (
+        "--js-domain mirror"
+        in cluster.run("notifier", "notify", "--to", "json://127.0.0.1:1").stderr
+    )
+
+    notifier, denied = await raw("notifier")
+    subjects = [
+        "loopsteer.cmd.stop.billing-7.notifier",
+        "$JS.mirror.API.CONSUMER.CREATE.LOOPSTEER_MIRROR.auditor",
+        "$JS.mirror.API.CONSUMER.MSG.NEXT.LOOPSTEER_MIRROR.auditor",
+        "$JS.ACK.LOOPSTEER_MIRROR.auditor.1.2.3.4.5",
+        "$JS.ACK._.a1.LOOPSTEER_MIRROR.auditor.1.2.3.4.5",
+    ]
+    for subject in subjects:
+        await notifier.publish(subject)
+    await until(lambda: len(denied) == len(subjects))
+
+
+def test_make_secrets_adds_only_what_is_missing(tmp_path):
+    (env := tmp_path / ".env").write_text("AGENT_PASSWORD=old")
+    subprocess.run([ROOT / "deploy/make-secrets", env], check=True)
+    lines = env.read_text().splitlines()
+    assert [line for line in lines if "AGENT" in line] == ["AGENT_PASSWORD=old"]
+    assert any(line.startswith("NOTIFIER_PASSWORD=p") for line in lines)
 
 
 def test_compose_publishes_only_on_loopback_and_has_no_default_password():

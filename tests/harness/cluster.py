@@ -34,6 +34,7 @@ class Cluster:
             [ROOT / "deploy/make-secrets", folder / ".env"], check=True, capture_output=True
         )
         secrets = dict(line.split("=") for line in (folder / ".env").read_text().split())
+        self.webhook_secret = secrets.pop("LOOPSTEER_WEBHOOK_SECRET")
         self.passwords = {
             name.removesuffix("_PASSWORD").lower(): word for name, word in secrets.items()
         }
