@@ -96,7 +96,7 @@ async def failover() -> AsyncIterator[Row]:
         port, url = free_port(), rig.nats.url
         command = [sys.executable, ROOT / "examples/outage/run.py", port]
         agents = rig.start(
-            Process(command, rig.folder / "agents.log", "refunded", {"NATS_URL": url})
+            Process(command, rig.folder / "agents.log", "They go on working", {"NATS_URL": url})
         )
 
         async def all_say(text: str) -> None:
@@ -118,7 +118,7 @@ async def failover() -> AsyncIterator[Row]:
                 "balanced",
                 "--model",
                 "backup",
-                "--interrupt",
+                "--handover",
             ]
             await asyncio.gather(
                 all_say("backup"), asyncio.to_thread(loopsteer, "override", *options, url=url)
@@ -130,7 +130,7 @@ async def failover() -> AsyncIterator[Row]:
 
         took = (await alternating({"ours": fail_over}))["ours"].seconds
         yield at_most(
-            "The example's stuck agents finish a turn on the backup",
+            "The example's stuck agents, handed over, finish their runs on the backup",
             f"{took:.2f} s",
             "2 s allowed",
             took / 2,

@@ -43,7 +43,7 @@ class Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(body)
         except ConnectionError:
-            pass  # the agent was interrupted, and has gone
+            pass  # the agent has given up on this request
 
 
 def completion(request: dict[str, Any]) -> dict[str, Any]:
@@ -66,6 +66,7 @@ def completion(request: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def start(port: int) -> None:
+def start(port: int) -> ThreadingHTTPServer:
     server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server

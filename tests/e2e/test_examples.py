@@ -1,4 +1,5 @@
 import asyncio
+import re
 import subprocess
 import sys
 
@@ -42,10 +43,15 @@ def test_a_parent_starts_workers_on_two_harnesses(loopsteer_server, example):
     )
 
 
-async def test_agents_stuck_on_a_provider_are_moved_to_the_backup_and_back(
+async def test_the_agents_outlast_an_outage_by_themselves_and_can_then_be_steered(
     loopsteer_server, example
 ):
-    agents = example("outage/run.py", "refunded", port := free_port())
+    agents = example("outage/run.py", "They go on working", port := free_port())
+    story = re.split(r"goes down|comes back|The journal tells it", agents.output)
+    for part, model in zip(story[:3], ("balanced", "backup", "balanced"), strict=True):
+        assert all(f"clerk-{n} [work, {model}, medium] refunded" in part for n in (1, 2, 3))
+    assert "so its loops run on backup" in story[3] and "works again" in story[3]
+    assert not re.search(r"clerk-\d: ", agents.output), "a run failed"
 
     async def all_say(text):
         seen = len(agents.output)
@@ -54,22 +60,13 @@ async def test_agents_stuck_on_a_provider_are_moved_to_the_backup_and_back(
     async def steer(command):
         return await asyncio.to_thread(loopsteer_server.run, *command.split())
 
-    async def all_in_the_same_turns():
-        first, second = [
-            [await steer(f"turns clerk-{n} --open") for n in (1, 2, 3)] for _ in range(2)
-        ]
-        return first == second and all(reply["turns"] for reply in first)
-
     switch("down", port)
-    await until(all_in_the_same_turns)
-    failover = (
-        "override inc -l env=demo --when-model balanced --model backup --interrupt --wait 60s"
-    )
-    _, _, report = await asyncio.gather(
-        all_say(": interrupted"), all_say(" [work, backup, medium] refunded"), steer(failover)
-    )
+    report = await steer("override inc -l env=demo --model backup --handover --wait 60s")
     assert report["override"]["adopted"] == 3
+    await all_say(" [work, backup, medium] refunded")
     switch("up", port)
     await steer("revert inc")
     await steer("override careful --all --mode review")
     await all_say(" [review, balanced, low] looked at")
+    [row] = (await steer("usage --by definition"))["rows"]
+    assert row["cost"] > 0
