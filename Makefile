@@ -42,10 +42,16 @@ chaos: $(VENV)/.dev nats ## Kill and pause a cluster under load; SUITE=sid takes
 	$(if $(SUITE),scripts/get-nats-server build/nats-$(SUITE) $(SUITE))
 	$(BIN)/python -m tests.chaos $(if $(SUITE),--nats build/nats-$(SUITE)/nats-server) $(ARGS)
 
-bench: $(VENV)/.dev nats $(NEWEST_NATS) ## Measure loopsteer beside its peers
+bench: $(VENV)/.dev nats $(NEWEST_NATS) build/litellm/.installed ## Measure loopsteer beside its peers
 	scripts/get-etcd $(BIN)
 	$(BIN)/pip install -q -c constraints.txt -e ".[bench]"
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# A venv of its own, so that its many pins stay out of ours.
+build/litellm/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q --disable-pip-version-check litellm==1.115.1
+	@touch $@
 
 asyncapi: $(VENV)/.runtime ## Write docs/asyncapi.json from the Structs
 	$(BIN)/python scripts/asyncapi.py > docs/asyncapi.json

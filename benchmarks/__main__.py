@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 import uvloop
 
-from benchmarks import commands, fleet, incidents, questions, scale
+from benchmarks import commands, fleet, incidents, outage, questions, scale
 from benchmarks.measure import Row
 
 
@@ -32,6 +32,8 @@ BENCHMARKS = {
             scale.audit_memory,
             incidents.recovery,
             incidents.failover,
+            outage.leaving_a_provider,
+            outage.beside_litellm,
             fleet.running_agents,
             questions.questions,
         ),
