@@ -87,8 +87,10 @@ class Notifier(NatsBroker):
                     log.info("delivered", extra={"fields": fields})
             except UnreadableRecord as error:
                 log.error("unreadable record", extra={"fields": fields | {"detail": str(error)}})
-            except NotDelivered as error:
-                log.warning("not delivered", extra={"fields": fields | {"detail": str(error)}})
+            except Exception as error:  # FastStream would drop it in silence
+                # Another library's message may quote the URL.
+                why = str(error) if isinstance(error, NotDelivered) else type(error).__name__
+                log.warning("not delivered", extra={"fields": fields | {"detail": why}})
                 await message.nak(min(_FIRST_PAUSE * 2 ** min(attempt - 1, 8), _LONGEST_PAUSE))
                 return
             await message.ack()

@@ -53,7 +53,7 @@ class Receiver(ABC):
 
     @abstractmethod
     async def send(self, record: Record[Any], stored: bytes) -> None:
-        """Raises NotDelivered."""
+        """Raises unless the receiver has taken it."""
 
 
 class SignedWebhook(Receiver):
@@ -71,15 +71,12 @@ class SignedWebhook(Receiver):
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": self._signer.sign(id, now, stored.decode()),
         }
-        try:
-            async with (
-                aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT)) as http,
-                http.post(self._url, data=stored, headers=headers, allow_redirects=False) as reply,
-            ):
-                if reply.status // 100 != 2:
-                    raise NotDelivered(f"it answered {reply.status}")
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise NotDelivered(type(error).__name__) from None  # its text quotes the URL
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT)) as http,
+            http.post(self._url, data=stored, headers=headers, allow_redirects=False) as reply,
+        ):
+            if reply.status // 100 != 2:
+                raise NotDelivered(f"it answered {reply.status}")
 
 
 class Chat(Receiver):
