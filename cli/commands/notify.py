@@ -28,7 +28,7 @@ async def notify(
         typer.Option(
             "--type",
             metavar="TYPE",
-            help="Such as loop.stopped. May repeat. Default: override, failover and rollout.",
+            help="Such as mode_changed. May repeat. Default: override, failover and rollout.",
         ),
     ] = None,
 ) -> None:

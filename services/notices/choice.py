@@ -11,18 +11,19 @@ from ...events.subjects import Subjects
 
 DEFAULT_TYPES = ("override", "failover", "rollout")
 
-_ACTIONS = {(kind, action) for _, kind, action, _ in (name.split(".") for name in TYPES.values())}
+_NAMES = [name.split(".")[1:3] for name in TYPES.values()]
+_ACTIONS = [(kind, action) for kind, action in _NAMES if kind not in TURN_KINDS]
 # For each word that may be chosen, the kinds of aggregate whose records it can mean.
 _KINDS = {
-    word: {kind}
-    for kind, action in _ACTIONS
-    if kind not in TURN_KINDS
-    for word in (kind, f"{kind}.{action}")
-} | {"failover": {"override"}, "rollout": {"rollout", "definition"}}
+    **{word: {kind} for kind, action in _ACTIONS for word in (kind, f"{kind}.{action}")},
+    **{word: {kind for kind, action in _ACTIONS if action == word} for _, word in _ACTIONS},
+    "failover": {"override"},
+    "rollout": {"rollout", "definition"},
+}
 
 
 class Choice:
-    """Each type is a kind, such as `override`, or one of its actions, such as `loop.stopped`."""
+    """Each type is a kind, such as `override`, an action, such as `stopped`, or both."""
 
     def __init__(self, types: Iterable[str]) -> None:
         self._words = {_word_for(name) for name in types}
@@ -33,7 +34,7 @@ class Choice:
         return [subjects.journal(f"{kind}.*") for kind in sorted(kinds)]
 
     def __contains__(self, record: Record[Any]) -> bool:
-        words = {topic_of(record), f"{record.kind}.{record.action}"}
+        words = {topic_of(record), record.action, f"{record.kind}.{record.action}"}
         if "failover" not in words:  # `override` alone means people's
             words.add(record.kind)
         return not words.isdisjoint(self._words)
@@ -49,6 +50,7 @@ def topic_of(record: Record[Any]) -> str:
 def _word_for(name: str) -> str:
     word = ".".join(name.split(".")[1:3]) if name in TYPES.values() else name
     if word not in _KINDS:
-        message = f"{quoted(name)} is no type of notice; there are {', '.join(sorted(_KINDS))}"
+        words = ", ".join(sorted(word for word in _KINDS if "." not in word))
+        message = f"{quoted(name)} is no type of notice; there are {words}"
         raise ChangeError("bad_request", message, field="type")
     return word

@@ -137,7 +137,7 @@ async def test_other_types_can_be_chosen_and_a_receiver_keeps_its_place(steer, l
         await steer.override("inc", all=True, model="fast")
         await loop.set_mode("review")
         await loop.stop()
-        await notify("--to", hook.url, "--type", "override", "--type", "loop.stopped")
+        await notify("--to", hook.url, "--type", "override.set", "--type", "stopped")
         await until(lambda: len(hook.taken) == 2)
     assert told(hook) == [("override.set.v1", "inc"), ("loop.stopped.v1", "a")]
 
@@ -171,7 +171,7 @@ def test_a_failover_is_a_type_of_its_own_and_says_where_the_loops_went():
         (["--to", "nosuch://t0ken"], SECRET, "receiver 1 is neither"),
         (["--to", "http://ana:t0ken@127.0.0.1:port"], SECRET, "receiver 1 is neither"),
         (["--to", "http://127.0.0.1:1/t0ken"], "t0ken", "LOOPSTEER_WEBHOOK_SECRET"),
-        (["--to", "http://127.0.0.1:1/t0ken", "--type", "turn"], SECRET, "override.set"),
+        (["--to", "http://127.0.0.1:1/t0ken", "--type", "turn"], SECRET, "mode_changed"),
     ],
 )
 def test_wrong_usage_says_what_would_work_and_shows_no_secret(site, options, secret, hint):
