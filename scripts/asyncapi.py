@@ -6,40 +6,10 @@ from typing import Any
 
 import msgspec
 
-from loopsteer.events import commands, queries, replies
+from loopsteer.events import commands, queries
+from loopsteer.events.operations import ANSWERS, REPLIES, replies_to
 from loopsteer.events.record import TURN_KINDS, TYPES, Record
 
-REPLIES: dict[type, type] = {
-    **dict.fromkeys(commands.COMMANDS.values(), replies.LoopDone),
-    commands.Define: replies.DefinitionDone,
-    commands.PublishCatalog: replies.CatalogDone,
-    commands.TurnRenew: replies.TurnRenewal,
-    commands.TurnEnd: replies.Done,
-    commands.SetRollout: replies.RolloutDone,
-    queries.ListDefinitions: replies.DefinitionsPage,
-    queries.GetRollout: replies.RolloutPage,
-    queries.GetLog: replies.LogPage,
-    queries.ListFleetTurns: replies.FleetTurnsPage,
-    queries.GetUsage: replies.UsagePage,
-    commands.Report: replies.Done,
-    queries.ListModels: replies.ModelsPage,
-    commands.SetOverride: replies.OverrideDone,
-    commands.Revert: replies.OverrideDone,
-    queries.GetHandle: replies.HandleReply,
-    queries.ListLoops: replies.LoopsPage,
-    queries.GetVersions: replies.VersionsReply,
-    queries.GetDefinition: replies.DefinitionReply,
-    queries.GetCatalog: replies.CatalogReply,
-    queries.Resolve: replies.RuntimeReply,
-    queries.ResolveTarget: replies.RuntimeReply,
-    queries.GetHistory: replies.HistoryPage,
-    queries.GetJournal: replies.JournalPage,
-    queries.GetTurnJournal: replies.JournalPage,
-    queries.ListTurns: replies.TurnsPage,
-    queries.GetOverride: replies.OverridePage,
-    queries.ListOverrides: replies.OverridesPage,
-    queries.GetStatus: replies.StatusReply,
-}
 PARAMETERS = {
     "name": {"description": "1 to 128 letters, digits, _ and -"},
     "actor": {
@@ -63,8 +33,7 @@ def channel(address: str, messages: list[str]) -> dict[str, Any]:
 
 
 def document() -> dict[str, Any]:
-    answers = [*dict.fromkeys(REPLIES.values()), replies.LeaseRenewal, replies.Refused]
-    shapes = [*REPLIES, *answers]
+    shapes = [*REPLIES, *ANSWERS]
     (envelope, *_), schemas = msgspec.json.schema_components(
         [Record[Any], *shapes, *TYPES], ref_template="#/components/schemas/{name}"
     )
@@ -80,7 +49,7 @@ def document() -> dict[str, Any]:
         event.__name__ for event, name in TYPES.items() if name.split(".")[1] not in TURN_KINDS
     ]
     channels = {
-        "replies": channel("", [answer.__name__ for answer in answers]) | {"address": None},
+        "replies": channel("", [answer.__name__ for answer in ANSWERS]) | {"address": None},
         "events": channel("loopsteer.events.{kind}.{name}", journalled),
         "turns": channel(
             "loopsteer.turns.{name}", [e.__name__ for e, n in TYPES.items() if ".turn." in n]
@@ -100,8 +69,7 @@ def document() -> dict[str, Any]:
     for request, address in addresses.items():
         key = "_".join(address.split(".")[:2])
         channels[key] = channel(f"loopsteer.{address}", [request.__name__])
-        possible = [REPLIES[request].__name__, "Refused"]
-        possible += ["LeaseRenewal"] * (request is commands.TurnRenew)
+        possible = [*(reply.__name__ for reply in replies_to(request)), "Refused"]
         operations[key] = {
             "action": "receive",
             "summary": request.__doc__,

@@ -1,0 +1,66 @@
+"""The one table of requests: what each is about, and what answers it, over NATS as over HTTP."""
+
+from . import commands, queries, replies
+from .commands import Command
+from .queries import Query
+from .replies import Reply
+
+REPLIES: dict[type[Command | Query], type[Reply]] = {
+    **dict.fromkeys(commands.COMMANDS.values(), replies.LoopDone),
+    commands.Define: replies.DefinitionDone,
+    commands.PublishCatalog: replies.CatalogDone,
+    commands.TurnRenew: replies.TurnRenewal,
+    commands.TurnEnd: replies.Done,
+    commands.SetRollout: replies.RolloutDone,
+    queries.ListDefinitions: replies.DefinitionsPage,
+    queries.GetRollout: replies.RolloutPage,
+    queries.GetLog: replies.LogPage,
+    queries.ListFleetTurns: replies.FleetTurnsPage,
+    queries.GetUsage: replies.UsagePage,
+    commands.Report: replies.Done,
+    queries.ListModels: replies.ModelsPage,
+    commands.SetOverride: replies.OverrideDone,
+    commands.Revert: replies.OverrideDone,
+    queries.GetHandle: replies.HandleReply,
+    queries.ListLoops: replies.LoopsPage,
+    queries.GetVersions: replies.VersionsReply,
+    queries.GetDefinition: replies.DefinitionReply,
+    queries.GetCatalog: replies.CatalogReply,
+    queries.Resolve: replies.RuntimeReply,
+    queries.ResolveTarget: replies.RuntimeReply,
+    queries.GetHistory: replies.HistoryPage,
+    queries.GetJournal: replies.JournalPage,
+    queries.GetTurnJournal: replies.JournalPage,
+    queries.ListTurns: replies.TurnsPage,
+    queries.GetOverride: replies.OverridePage,
+    queries.ListOverrides: replies.OverridesPage,
+    queries.GetStatus: replies.StatusReply,
+}
+ANSWERS = *dict.fromkeys(REPLIES.values()), replies.LeaseRenewal, replies.Refused
+
+_KINDS: dict[str, tuple[type, ...]] = {
+    "definition": (commands.Define, commands.SetRollout, queries.GetDefinition, queries.GetRollout),
+    "catalog": (
+        commands.PublishCatalog,
+        queries.GetCatalog,
+        queries.Resolve,
+        queries.ResolveTarget,
+    ),
+    "override": (commands.SetOverride, commands.Revert, queries.GetOverride),
+}
+
+
+def kind_of(request: type[Command | Query]) -> str:
+    """What the name in a request's address is the name of."""
+    return next((kind for kind, requests in _KINDS.items() if request in requests), "loop")
+
+
+def replies_to(request: type[Command | Query]) -> list[type[Reply]]:
+    """All that can answer such a request, short of a refusal."""
+    return [REPLIES[request], *[replies.LeaseRenewal] * (request is commands.TurnRenew)]
+
+
+def reply_to(request: Command | Query) -> type[Reply]:
+    if isinstance(request, commands.TurnRenew) and request.lease_id is not None:
+        return replies.LeaseRenewal
+    return REPLIES[type(request)]
