@@ -34,6 +34,7 @@ REPLIES: dict[type[Command | Query], type[Reply]] = {
     queries.ListTurns: replies.TurnsPage,
     queries.GetOverride: replies.OverridePage,
     queries.ListOverrides: replies.OverridesPage,
+    queries.GetSummary: replies.SummaryReply,
     queries.GetStatus: replies.StatusReply,
 }
 ANSWERS = *dict.fromkeys(REPLIES.values()), replies.LeaseRenewal, replies.Refused

@@ -249,6 +249,13 @@ class ListModels(Paged, frozen=True, kw_only=True):
     after: Count | None = None
 
 
+class GetSummary(Query, frozen=True, kw_only=True):
+    """How many loops are wanted on each setting, and how many open turns run on it."""
+
+    what = "summary"
+    named = False
+
+
 class GetStatus(Query, frozen=True, kw_only=True):
     """What each replica finds wrong. It is answered even when nothing else can be."""
 
@@ -262,5 +269,6 @@ QUERIES: dict[str, type[Query]] = {
         *(GetHandle, ListLoops, GetVersions, GetDefinition, GetCatalog, Resolve, ResolveTarget),
         *(GetHistory, GetJournal, GetTurnJournal, ListTurns, GetOverride, ListOverrides),
         *(ListDefinitions, GetRollout, GetLog, ListFleetTurns, GetUsage, ListModels, GetStatus),
+        GetSummary,
     )
 }

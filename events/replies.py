@@ -13,6 +13,7 @@ from .loop import Handle
 from .override import LapsedTurn, LoopRefusal, Move, OverrideReport
 from .questions import FleetTurn, LogLine, UsageRow
 from .rollout import DefinitionReport
+from .summary import Group
 from .turn import TurnReport
 from .value import EMPTY, Instant, Value
 
@@ -192,6 +193,13 @@ class UsagePage(Page, frozen=True, kw_only=True):
 class ModelsPage(Page, frozen=True, kw_only=True):
     models: tuple[ModelReport, ...]
     next: int | None
+
+
+class SummaryReply(Reply, frozen=True, kw_only=True):
+    groups: tuple[Group, ...]  # the largest first
+    cut: bool  # there are more than fit a reply
+    behind: int  # open turns on another setting than their loop's
+    corrupt: int  # aggregates that a bad record has stopped
 
 
 class Finding(Value, frozen=True, omit_defaults=False):

@@ -31,6 +31,7 @@ from .jetstream.stream import Stream
 from .queries.definitions import DefinitionQueries
 from .queries.questions import Questions
 from .queries.records import RecordQueries
+from .queries.summary import SummaryQuery
 from .queries.views import ViewQueries
 from .state.health_view import HealthView
 from .state.journal_view import JournalView
@@ -127,6 +128,7 @@ class Replica:
                 queries.GetHistory: records.history,
                 queries.GetJournal: records.all_records,
                 queries.GetTurnJournal: records.turn_records,
+                queries.GetSummary: SummaryQuery(journal, turns).summary,
                 queries.GetStatus: self._roster.status,
             },
         )

@@ -24,6 +24,7 @@ from ...events.subjects import Subjects
 from ...projections.chain import break_in_chain
 from ..jetstream.journal_tail import JournalTail
 from ..jetstream.stream import Stored, Stream
+from .census import Census
 from .past import Past
 from .replayed import Replayed
 from .turning_points import SHORT, TurningPoints
@@ -53,6 +54,7 @@ class JournalView:
         self.corrupt: dict[str, ChangeError] = {}  # likewise
         self.newer_type: str | None = None  # of a record that only a later release can fold
         self.fleet = Fleet(self.corrupt)
+        self.census = Census()
         self.stopping: set[str] = set()
         self.stopped: set[str] = set()
         self._to_pack: deque[Replayed[Loop]] = deque()  # stopped loops that are still objects
@@ -153,11 +155,14 @@ class JournalView:
                 self.before_change(aggregate, replayed)
             if record.version > SHORT:
                 self._note_turning_points(replayed, record)
+            self.census.add(replayed, -1)
         if isinstance(record.data, loop.Basis | loop.Stopped):
             self._count(before, record.data)
         replayed.aggregate = _AGGREGATES[record.kind].replay(before, record)
         replayed.latest, replayed.digest = record, digest(stored)
         replayed.positions.append(position)
+        if record.kind == "loop":
+            self.census.add(replayed, 1)
         if type(record.data) not in _SWEPT:  # no sweep may push a user's id out
             replayed.remember(record.commandid, record.version)
         if type(record.data) not in _PLAIN:

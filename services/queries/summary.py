@@ -1,0 +1,54 @@
+"""Answers what the fleet should run on, beside what its open turns do run on."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ...domain.turn import Turn
+from ...events.queries import GetSummary
+from ...events.replies import SummaryReply
+from ...events.summary import Group
+from ..state.census import Place, place
+from ..state.journal_view import JournalView
+from ..state.paging import fitting
+from ..state.turns_view import TurnsView
+
+_MOST_GROUPS = 2000
+
+
+@dataclass
+class SummaryQuery:
+    journal: JournalView
+    turns: TurnsView
+
+    async def summary(self, _: str, query: GetSummary) -> SummaryReply:
+        await self.turns.tail.caught_up()
+        journal, running, behind = self.journal, Counter[Place](), 0
+        for turn in self._open_turns():
+            loop = journal.sound_loop(turn.last.subject)
+            if loop and turn.latest.version <= loop.latest.version:
+                wanted = pinned = loop.handle
+                if turn.latest.version != wanted.version or turn.latest.fallback:
+                    pinned = await journal.past.pinned_by(loop, turn.latest)
+                    behind += not pinned.runs_like(wanted)
+                running[place(pinned.definition, pinned, wanted.status)] += 1
+        loops = journal.census.counts(
+            found for name, found in journal.replayed.items() if name.startswith("loop.")
+        )
+        groups = (
+            Group(
+                definition=at[0],
+                mode=at[1],
+                model=at[2],
+                status=at[3],
+                loops=loops[at],
+                turns=running[at],
+            )
+            for at, _count in (loops + running).most_common()
+        )
+        largest, cut = fitting(groups, _MOST_GROUPS)
+        return SummaryReply(groups=largest, cut=cut, behind=behind, corrupt=len(journal.corrupt))
+
+    def _open_turns(self) -> list[Turn]:
+        book = self.turns.book
+        found = (book.find(*key) for lease in book.leases() for key in lease.open)
+        return [turn for turn in found if turn]
