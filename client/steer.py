@@ -42,7 +42,7 @@ _FLUSH = 5.0  # seconds that closing waits for turns to be recorded
 
 @asynccontextmanager
 async def connect(
-    server: str | None = None,
+    server: str | Endpoint | None = None,
     *,
     actor: str | None = None,
     prefix: str = DEFAULT_PREFIX,
@@ -54,6 +54,8 @@ async def connect(
 ) -> AsyncIterator["Steer"]:
     """Connects to `server`, else NATS_URL, else the selected context of `nats`, else localhost.
 
+    An Endpoint is used as it is, with nothing from the environment or from `options`.
+
     Raises Unavailable if NATS is not there, unless it has a `cache`: a folder in which it keeps its
     loops and unrecorded turns, so that a new process can go on in an outage.
 
@@ -61,7 +63,7 @@ async def connect(
     for `timeout` seconds, which outlasts a cluster's election, or for `no_service_timeout` while no
     service is listening at all. In an outage, turns start from a Handle up to `max_stale` s old.
     """
-    endpoint = Endpoint.find(server, **options)
+    endpoint = server if isinstance(server, Endpoint) else Endpoint.find(server, **options)
     subjects = Subjects(prefix)
     actor = check_actor(actor if actor is not None else endpoint.login or _login_name())
     patience = timeout if no_service_timeout is None else no_service_timeout
@@ -114,6 +116,12 @@ class Steer(Overrides, Rollouts, Questions):
     def reachable(self) -> bool:
         """Whether the service answered the last request."""
         return self._caller.reachable
+
+    @property
+    def authenticated(self) -> bool:
+        """Whether we are connected, to a NATS that has checked who we are."""
+        nats = self._caller.link.nats
+        return nats.is_connected and nats.server_requires("auth")
 
     @property
     def unrecorded(self) -> Sequence[UnrecordedTurn]:

@@ -68,6 +68,17 @@ class Endpoint:
             found = _given(read_context(name)) | found
         return cls(**found)
 
+    def with_only(self, user: str | None, password: str | None) -> Self:
+        """The same servers, with this login and no other proof: none in the URL, no certificate."""
+        urls = (url._replace(netloc=url.netloc.rpartition("@")[2]) for url in self._urls())
+        return type(self)(
+            server=",".join(url.geturl() for url in urls),
+            user=user,
+            password=password,
+            tls_ca=self.tls_ca,
+            tls_first=self.tls_first,
+        )
+
     @property
     def address(self) -> str:
         """For messages: hosts and ports alone."""
