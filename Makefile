@@ -17,7 +17,7 @@ test: $(VENV)/.dev nats $(NEWEST_NATS) ## Run the tests; ARGS=--docker takes NAT
 	$(BIN)/pytest -n 3 --dist loadgroup -m "not javascript" $(ARGS)
 
 test-js: $(VENV)/.dev nats ## Run the JavaScript example; needs Node.js
-	$(BIN)/pytest -m javascript tests/e2e/test_deployment.py
+	$(BIN)/pytest -m javascript tests/e2e/test_deployment.py tests/web/test_api.py
 
 test-real: $(VENV)/.dev nats build/real/model.gguf ## Run the adapters against llama.cpp; no part of CI
 	scripts/get-llama-server build/real
@@ -33,7 +33,7 @@ check: $(VENV)/.dev ## ruff, mypy --strict and import-linter
 	$(BIN)/ruff format --check .
 	@# The packages lie flat, so the checkers get a folder in which they have their real names.
 	@mkdir -p build/typecheck/loopsteer
-	@for name in events domain projections transport client services cli; do \
+	@for name in events domain projections transport client services web cli; do \
 		ln -sfn ../../../$$name build/typecheck/loopsteer/$$name; done
 	$(BIN)/mypy
 	PYTHONPATH=build/typecheck $(BIN)/lint-imports --no-cache

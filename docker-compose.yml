@@ -69,6 +69,15 @@ services:
       interval: 5s
       start_period: 2m
 
+  # The HTTP API and the console. It has no login of its own: each person brings theirs.
+  web:
+    <<: *loopsteer
+    command: ["web", "--host", "0.0.0.0", "--public-url", "${PUBLIC_URL:-http://localhost:8800}"]
+    restart: unless-stopped
+    ports: ["${PUBLISH_ON:-127.0.0.1}:8800:8800"]
+    environment:
+      NATS_URL: nats://nats-1,nats://nats-2,nats://nats-3
+
   # Creates the mirror, and exits.
   mirror:
     <<: *loopsteer

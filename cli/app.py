@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 _PANELS = {
-    "Run": "running.dev running.serve running.mirror notify.notify doctor.doctor",
+    "Run": "running.dev running.serve web.web running.mirror notify.notify doctor.doctor",
     "Define": "apply.check apply.apply definitions.definitions definitions.diff "
     "definitions.rollout",
     "Steer": "loops.start loops.set_ loops.label loops.interrupt loops.stop",

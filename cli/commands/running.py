@@ -6,14 +6,16 @@ import logging
 import os
 import shlex
 import signal
+import socket
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...client import Steer, Unavailable, connect
+from ...client import ChangeError, Steer, Unavailable, connect
 from ...events import limits
 from ...events.queries import GetJournal
 from ...events.replies import JournalPage
@@ -25,6 +27,7 @@ from ..fleet_file import load
 from ..invocation import Invocation, WrongUsage
 from ..render.output import print_json, say, warn
 from .apply import send
+from .web import PORT, serving_web
 
 if TYPE_CHECKING:
     from ...services.replica import Settings
@@ -52,8 +55,14 @@ async def dev(
         ".loopsteer"
     ),
     samples: Annotated[bool, typer.Option(help="Fill an empty journal with sample loops.")] = True,
+    web_port: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=65535, help=f"For the console. Default: {PORT}, or any if that is taken."
+        ),
+    ] = None,
 ) -> None:
-    """Run NATS and the service on this machine, with sample loops on first use."""
+    """Run NATS, the service and the console on this machine, with sample loops on first use."""
     from ...services.admin.local_server import local_server
     from ...services.replica import Settings
     from ...services.telemetry.logs import log_as_json
@@ -70,8 +79,10 @@ async def dev(
             if samples:
                 async with connect(server.url, actor="dev", prefix=cli.prefix) as steer:
                     await _add_samples(steer)
-            _print_welcome(cli, server.url, data, samples)
-            await server.process.wait()
+            with _console_socket(web_port) as listener:
+                async with serving_web(cli, Endpoint(server=server.url), listener) as console:
+                    _print_welcome(cli, server.url, console, data, samples)
+                    await server.process.wait()
             raise Unavailable("unavailable", f"nats-server has stopped; see {data / 'nats.log'}")
 
         settings = Settings(
@@ -166,6 +177,15 @@ async def _serve(
         task.result()
 
 
+def _console_socket(port: int | None) -> socket.socket:
+    from ...web.server import listen
+
+    if port is None:
+        with suppress(ChangeError):
+            return listen("127.0.0.1", PORT)
+    return listen("127.0.0.1", port or 0)
+
+
 async def _add_samples(steer: Steer) -> None:
     if (await steer.query(GetJournal(limit=1), JournalPage)).head == 0:
         async for _ in send(steer, load(SAMPLE), "sample", dry_run=False):
@@ -174,11 +194,14 @@ async def _add_samples(steer: Steer) -> None:
             await steer.start(loop, definition="assistant", labels=labels, reason="sample")
 
 
-def _print_welcome(cli: Invocation, url: str, data: Path, samples: bool) -> None:
+def _print_welcome(cli: Invocation, url: str, console: str, data: Path, samples: bool) -> None:
     if cli.json:
-        print_json({"ok": True, "url": url, "data": str(data.resolve())})
+        print_json({"ok": True, "url": url, "web": console, "data": str(data.resolve())})
         return
-    say(f"loopsteer is ready at {url}, with its data in {data}. Ctrl-C stops it.")
+    say(
+        f"loopsteer is ready at {url}, with its data in {data}. Ctrl-C stops it.",
+        f"The console is at {console}",
+    )
     if samples:
         activate = Path(sys.executable).with_name("activate")
         shortest = min(str(activate), os.path.relpath(activate), key=len)

@@ -1,0 +1,74 @@
+"""The command tests again, with each request that awaits a reply sent over HTTP instead."""
+
+import json
+from contextlib import AsyncExitStack
+
+import pytest
+from jsonschema import Draft202012Validator
+
+from loopsteer.cli.render.spreadsheet import as_text
+from loopsteer.events.commands import COMMANDS
+from loopsteer.events.queries import QUERIES
+from loopsteer.transport.endpoint import Endpoint
+from loopsteer.transport.link import Link
+from loopsteer.web.api.addresses import path_of
+from loopsteer.web.server import listen, serving
+from loopsteer.web.settings import Settings
+from tests.integration.test_commands import *  # noqa: F403
+from tests.web.conftest import PASSWORD, http_client
+
+
+def parameters(body):
+    return {
+        name: [f"{k}={v}" for k, v in value.items()] if isinstance(value, dict) else value
+        for name, value in json.loads(body).items()
+        if value is not None
+    }
+
+
+@pytest.fixture(autouse=True)
+async def over_http(site, monkeypatch):
+    settings = Settings(endpoint=Endpoint(server=site.url), prefix=site.prefix, as_cell=as_text)
+    async with AsyncExitStack() as stack:
+        url = await stack.enter_async_context(serving(settings, listen("127.0.0.1", 0)))
+        http = await stack.enter_async_context(http_client(url))
+        openapi, sent = (await http.get("/openapi.json")).json(), []
+
+        async def send(subject, body):
+            sort, verb, name, actor, *_ = *subject.split(".", 3), None, None
+            path = path_of((COMMANDS if sort == "cmd" else QUERIES)[verb])
+            if sort == "cmd":
+                reply = await http.post(
+                    path.format(name=name), content=body, auth=(actor, PASSWORD)
+                )
+            else:
+                reply = await http.get(path.format(name=name), params=parameters(body))
+            responses = openapi["paths"][path][reply.request.method.lower()]["responses"]
+            declared = responses[str(reply.status_code)]
+            if "$ref" in declared:
+                declared = openapi["components"]["responses"]["Refused"]
+            schema = declared["content"]["application/json"]["schema"]
+            Draft202012Validator(schema | {"components": openapi["components"]}).validate(
+                reply.json()
+            )
+            sent.append(subject)
+            return reply.content
+
+        async def ask(subject, body=None):
+            return json.loads(await send(subject, json.dumps(body or {}).encode()))
+
+        over_nats = Link.request
+
+        async def request(link, subject, body, *rest, **options):
+            is_the_tests = link.endpoint.server == site.url  # the web server's has no login in it
+            if is_the_tests and subject.startswith(
+                (f"{site.prefix}.cmd.", f"{site.prefix}.query.")
+            ):
+                return await send(subject.partition(".")[2], body)
+            return await over_nats(link, subject, body, *rest, **options)
+
+        monkeypatch.setattr(site, "ask", ask)
+        monkeypatch.setattr(Link, "request", request)
+        yield
+        monkeypatch.undo()
+    assert sent

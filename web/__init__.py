@@ -1,0 +1,1 @@
+"""The HTTP API and the console: a client of the service, with no rules and no store."""

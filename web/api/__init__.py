@@ -1,0 +1,1 @@
+"""Every command and query over HTTP, and the journal as an event stream."""

@@ -1,0 +1,20 @@
+"""A program's login."""
+
+from base64 import b64decode
+from contextlib import AbstractAsyncContextManager, suppress
+
+from starlette.requests import Request
+
+from ..logins import Credentials, Login, Logins
+
+
+def login_of(request: Request) -> AbstractAsyncContextManager[Login]:
+    """The console's cookie does not count here, so no page can act through the API."""
+    logins: Logins = request.app.state.logins
+    scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
+    credentials = None
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            user, _, password = b64decode(encoded, validate=True).decode().partition(":")
+            credentials = Credentials(user, password)
+    return logins.use(credentials, request.client.host if request.client else "unknown")

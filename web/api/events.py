@@ -1,0 +1,89 @@
+"""The journal as server-sent events. An event's id is the cursor that resumes after it."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from typing import Any
+
+from sse_starlette import EventSourceResponse, ServerSentEvent
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from ...client import Entry, Steer
+from ...events.errors import ChangeError, LoopsteerError, Unavailable
+from ...events.queries import GetJournal
+from ...events.record import encode
+from ...events.replies import JournalEntry, JournalPage, Refused
+from ..logins import Logins
+from .basic_auth import login_of
+
+MOST_STREAMS, MOST_FOR_A_USER = 256, 64
+_CURSOR = re.compile(r"(?:(.{1,128}):)?([0-9]{1,18})")
+
+
+async def events(request: Request) -> ASGIApp:
+    logins: Logins = request.app.state.logins
+
+    async def stream(scope: Scope, receive: Receive, send: Send) -> None:
+        async with login_of(request) as login:
+            journal_id, after = await _cursor(request, login.steer)
+            if logins.streams >= MOST_STREAMS or login.streams >= MOST_FOR_A_USER:
+                raise Unavailable("overloaded", "too many event streams are open; close one")
+            response = EventSourceResponse(
+                _events(login.steer, journal_id, after),
+                send_timeout=30,
+            )
+            login.streams += 1
+            sending = asyncio.create_task(response(scope, receive, send))
+            closing = asyncio.create_task(logins.closing.wait())
+            try:
+                await asyncio.wait([sending, closing], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                login.streams -= 1
+                sending.cancel()
+                closing.cancel()
+                await asyncio.gather(sending, closing, return_exceptions=True)
+            if sending.cancelled():  # end it cleanly, and its reader resumes elsewhere
+                await send({"type": "http.response.body"})
+            else:
+                sending.result()
+
+    return stream
+
+
+async def _cursor(request: Request, steer: Steer) -> tuple[str, int]:
+    given = request.headers.get("last-event-id") or request.query_params.get("after")
+    found = _CURSOR.fullmatch(given or "")
+    if given is not None and not found:
+        message = "Last-Event-ID and after take an event's id, or a position"
+        raise ChangeError("bad_request", message, field="after")
+    page = await steer.query(
+        GetJournal(limit=1, journal_id=found[1] if found else None), JournalPage
+    )
+    after = int(found[2]) if found else page.head
+    if after > page.head:
+        message = f"position {after} is past the journal's last, {page.head}"
+        raise ChangeError("journal_replaced", message, field="after")
+    return page.journal_id, after
+
+
+async def _events(steer: Steer, journal_id: str, after: int) -> AsyncIterator[Any]:
+    # With no data, this only sets the cursor, for a stream that is cut before its first record.
+    yield ServerSentEvent(id=f"{journal_id}:{after}")
+    try:
+        async for entry in steer.watch(after=after, journal_id=journal_id):
+            yield _event(entry)
+    except LoopsteerError as error:
+        yield ServerSentEvent(encode(Refused(error=error.problem)).decode(), event="refused")
+
+
+def _event(entry: Entry) -> ServerSentEvent:
+    cursor = f"{entry.journal_id}:{entry.position}"
+    try:
+        _ = entry.record
+    except ChangeError:
+        lost = JournalEntry(
+            position=entry.position, aggregate=entry.aggregate, corrupt=entry.stored
+        )
+        return ServerSentEvent(encode(lost).decode(), event="corrupt", id=cursor)
+    return ServerSentEvent(entry.stored.decode(), id=cursor)

@@ -1,0 +1,51 @@
+"""Lays usage out as lines, in a box of 100 by 100 that the page stretches."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from ...events.questions import UsageRow
+
+_STEPS = {"minute": timedelta(minutes=1), "hour": timedelta(hours=1)}
+
+
+class Chart(NamedTuple):
+    title: str
+    top: str  # the label of the highest value
+    lines: dict[str, str]  # an SVG path for each model
+
+
+@dataclass(frozen=True)
+class Axis:
+    since: datetime
+    until: datetime
+    step: str  # minute or hour
+
+    def x(self, time: datetime) -> float:
+        return round(100 * min((time - self.since) / (self.until - self.since), 1), 2)
+
+    def chart(
+        self,
+        title: str,
+        rows: Sequence[UsageRow],
+        value: Callable[[UsageRow], float | None],
+        label: Callable[[float], str],
+    ) -> Chart:
+        """`rows` are in order of time. A line breaks where its model had no turns."""
+        points = [(row, y) for row in rows if (y := value(row)) is not None]
+        top, step = max((y for _, y in points), default=0), _STEPS[self.step]
+        lines: dict[str, str] = {}
+        ended: dict[str, datetime] = {}
+        for row, y in points:
+            model, began = model_of(row), datetime.fromisoformat(row.group[self.step] or "")
+            pen = "L" if ended.get(model) == began else "M"
+            ended[model] = began + step
+            height = 98 - 94 * y / (top or 1)
+            stroke = f"{pen}{self.x(began)},{height:.1f}H{self.x(began + step)}"
+            lines[model] = lines.get(model, "") + stroke
+        return Chart(title, label(top), lines)
+
+
+def model_of(row: UsageRow) -> str:
+    return row.group["model"] or "unknown"

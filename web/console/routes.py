@@ -1,0 +1,43 @@
+"""The console's addresses."""
+
+from collections.abc import Awaitable, Callable
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from .screens import audit, change, definitions, fleet, login, loop, models, overrides
+from .visit import Visit
+
+Screen = Callable[[Visit], Awaitable[Response]]
+
+
+def console_routes() -> list[BaseRoute]:
+    return [
+        _screen("/", fleet.fleet),
+        _screen("/loops/{name}", loop.loop),
+        _screen("/models", models.models),
+        _screen("/overrides", overrides.overrides),
+        _screen("/overrides/{name}", overrides.override),
+        _screen("/definitions", definitions.definitions),
+        _screen("/definitions/{name}", definitions.definition),
+        _screen("/audit", audit.log),
+        _screen("/audit/log.csv", audit.log_csv),
+        _screen("/audit/turns", audit.turns),
+        _screen("/audit/turns.csv", audit.turns_csv),
+        _screen("/audit/verify", audit.verify, "GET", "POST"),
+        _screen("/change", change.change, "POST"),
+        Route("/login", login.log_in, methods=["GET", "POST"]),
+        Route("/logout", login.log_out, methods=["POST"]),
+        Mount("/static", StaticFiles(packages=[(__package__, "static")])),
+    ]
+
+
+def _screen(path: str, screen: Screen, *methods: str) -> Route:
+    async def endpoint(request: Request) -> Response:
+        state = request.app.state
+        async with state.logins.use(state.sessions.credentials(request)) as user:
+            return await screen(Visit(request, user))
+
+    return Route(path, endpoint, methods=methods or ["GET"])

@@ -1,0 +1,1 @@
+"""One module for each screen: what it asks the service, and hands to its template."""

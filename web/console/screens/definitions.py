@@ -1,0 +1,38 @@
+"""Definitions: their revisions, what differs between two, and their rollouts."""
+
+import asyncio
+
+from starlette.responses import Response
+
+from ....events import commands, queries, replies
+from ....projections.revisions import definition_changes, is_prompt, prompt_diff
+from ..visit import Visit
+
+
+async def definitions(visit: Visit) -> Response:
+    listed = await visit.ask(visit.filters(queries.ListDefinitions), replies.DefinitionsPage)
+    return visit.page("definitions", listed=listed)
+
+
+async def definition(visit: Visit) -> Response:
+    name = visit.name
+    status = await visit.ask(visit.filters(queries.GetRollout), replies.RolloutPage, name)
+    new = visit.number("to") or status.definition.latest
+    old = visit.number("from") or max(new - 1, 1)
+    before, after, may = await asyncio.gather(
+        visit.ask(queries.GetDefinition(revision=old), replies.DefinitionReply, name),
+        visit.ask(queries.GetDefinition(revision=new), replies.DefinitionReply, name),
+        visit.may(commands.SetRollout(), name),
+    )
+    both = before.definition, after.definition
+    return visit.page(
+        "definition",
+        status=status,
+        report=status.definition,
+        old=old,
+        new=new,
+        shown=after.definition,
+        changes=[change for change in definition_changes(*both) if not is_prompt(change)],
+        diff=prompt_diff(*both, (f"{name}@{old}", f"{name}@{new}")),
+        may=may,
+    )

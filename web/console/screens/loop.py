@@ -1,0 +1,72 @@
+"""One loop: its setting, who decided it, and what has happened to it."""
+
+import asyncio
+from typing import Any
+
+from starlette.responses import Response
+
+from ....events import commands, queries, replies
+from ....events.loop import Handle
+from ....events.record import decode_record
+from ....projections import Explanation, History, Step
+from ..visit import ROWS, Visit
+
+_RUNS = 15
+
+
+async def loop(visit: Visit) -> Response:
+    name, version = visit.name, visit.number("version")
+    handle = (
+        await visit.ask(queries.GetHandle(at_version=version), replies.HandleReply, name)
+    ).handle
+    revision = queries.GetDefinition(revision=handle.definition.revision)
+    until = handle.updated_at if version else None
+    explanation, steps, defined, runs = await asyncio.gather(
+        _explanation(visit, handle),
+        _steps(visit, handle),
+        visit.ask(revision, replies.DefinitionReply, handle.definition.name),
+        visit.ask_aside(
+            queries.ListFleetTurns(loop=name, until=until, limit=_RUNS), replies.FleetTurnsPage
+        ),
+    )
+    timeline: list[tuple[Any, str, object]] = [(step.record.time, "change", step) for step in steps]
+    timeline += [(turn.started_at, "run", turn) for turn in (runs.turns if runs else ())]
+    actions = commands.Change(changes=[]), commands.Interrupt(), commands.Stop()
+    steerable = version is None and handle.status == "running"
+    return visit.page(
+        "loop",
+        handle=handle,
+        causes=explanation.causes,
+        aliases=[*defined.definition.models],
+        timeline=sorted(timeline, key=lambda item: item[0], reverse=True),
+        runs_known=runs is not None,
+        earlier=max(handle.version - ROWS, 0),
+        may=[action.verb for action in actions if steerable and await visit.may(action, name)],
+    )
+
+
+async def _explanation(visit: Visit, handle: Handle) -> Explanation:
+    """It takes the whole history to work out, so it is kept while the loop stays as it is."""
+    key = "explanation", handle.id, handle.version, handle.updated_at
+    found: Explanation | None = visit.login.known.get(key)
+    if found is None:
+        found = await visit.login.steer.explain(handle.id, at_version=handle.version)
+    visit.login.known[key] = found
+    return found
+
+
+async def _steps(visit: Visit, handle: Handle) -> list[Step]:
+    history, after = History(), max(handle.version - ROWS, 0)
+    if after:
+        before = await visit.ask(
+            queries.GetHandle(at_version=after), replies.HandleReply, handle.id
+        )
+        history.handles[handle.id] = before.handle
+    steps: list[Step] = []
+    while (left := handle.version - after - len(steps)) > 0:
+        query = queries.GetHistory(after=after + len(steps), limit=left)
+        page = await visit.ask(query, replies.HistoryPage, handle.id)
+        steps += [history.add(decode_record(bytes(stored))) for stored in page.records]
+        if page.next is None:
+            break
+    return steps

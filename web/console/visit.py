@@ -1,0 +1,105 @@
+"""One request to the console, by someone who is logged in."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+from msgspec.structs import replace
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ...events import limits
+from ...events.commands import Command
+from ...events.errors import ChangeError, Unavailable
+from ...events.operations import reply_to
+from ...events.parsing import convert
+from ...events.queries import Paged, Query
+from ...events.record import encode
+from ...events.replies import Page, Reply
+from ..api.addresses import query_from
+from ..guard import read_body
+from ..logins import Login
+from .page import page
+
+Q = TypeVar("Q", bound=Query)
+R = TypeVar("R", bound=Reply)
+P = TypeVar("P", bound=Page)
+
+ROWS = 50
+_LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
+_ASIDE_WITHIN = 1.0  # seconds
+
+
+@dataclass
+class Visit:
+    request: Request
+    login: Login
+
+    @property
+    def name(self) -> str:
+        return str(self.request.path_params["name"])
+
+    def given(self, parameter: str) -> str:
+        return self.request.query_params.get(parameter, "").strip()
+
+    def number(self, parameter: str) -> int | None:
+        text = self.given(parameter)
+        if not text:
+            return None
+        return convert(int(text) if text.isdecimal() and len(text) < 19 else text, int, parameter)
+
+    def filters(self, shape: type[Q], *parameters: str) -> Q:
+        """A page of the query that the address spells out. A blank filter is none."""
+        filled = [(name, self.given(name)) for name in (*parameters, "after") if self.given(name)]
+        return query_from([*filled, ("limit", str(ROWS))], shape)
+
+    def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        return page(self.request, template, status, **values)
+
+    async def ask(self, query: Query, reply: type[R], name: str | None = None) -> R:
+        """Refreshing consoles share an answer for a second. A person gets a new one."""
+        if "loopsteer-refresh" not in self.request.headers:
+            self.login.answers.clear()
+        key = query.what, name, encode(query)
+        if (answer := self.login.answers.get(key)) is None:
+            answer = asyncio.create_task(self.login.steer.query(query, reply, name))
+            answer.add_done_callback(lambda done: done.cancelled() or done.exception())
+            self.login.answers[key] = answer
+        return await asyncio.shield(answer)
+
+    async def ask_aside(self, query: Query, reply: type[R]) -> R | None:
+        """For what a screen can do without while a replica builds its index."""
+        with suppress(TimeoutError, Unavailable):
+            return await asyncio.wait_for(self.ask(query, reply), _ASIDE_WITHIN)
+        return None
+
+    async def ask_all(self, query: Paged, reply: type[P]) -> list[P]:
+        pages = [await self.ask(query, reply)]
+        while pages[-1].next is not None:
+            pages.append(await self.ask(replace(query, after=pages[-1].next), reply))
+        return pages
+
+    async def may(self, command: Command, name: str) -> bool:
+        """Whether NATS lets this user send it. What is sent is a dry run past its deadline."""
+        key = "may", command.verb, name
+        if (allowed := self.login.known.get(key)) is None:
+            probe, allowed = replace(command, dry_run=True, deadline=_LONG_AGO), True
+            try:
+                await self.login.steer.command(name, probe, reply_to(probe))
+            except Unavailable:
+                raise
+            except ChangeError as refusal:
+                allowed = refusal.kind != "forbidden"
+            self.login.known[key] = allowed
+        return bool(allowed)
+
+
+async def read_form(request: Request, limit: int = limits.REQUEST) -> dict[str, str]:
+    """The one way to read a form, so that none goes without its check against forgery."""
+    body = (await read_body(request, limit)).decode(errors="replace")
+    form = dict(parse_qsl(body, keep_blank_values=True))
+    request.app.state.sessions.check_form(request, form.pop("csrf", ""))
+    return form

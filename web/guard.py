@@ -1,0 +1,70 @@
+"""What every request must pass, and what every response carries."""
+
+import asyncio
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ..events import limits
+from ..events.errors import ChangeError, quoted
+from ..events.model import LOOPBACK
+from ..events.record import encode
+from ..events.replies import Refused
+
+_BODY_WITHIN = 30  # seconds
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+class Guard:
+    """Keeps other sites out: by Host against DNS rebinding, and by Origin against their scripts."""
+
+    def __init__(self, app: ASGIApp, address: str, public_url: str | None) -> None:
+        self._app = app
+        self._public = public_url and public_url.rstrip("/").lower()
+        self._hosts = {*LOOPBACK, address, urlsplit(public_url or "").hostname or address}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        app = self._app
+        if why := self._why_foreign(Headers(scope=scope)):
+            refused = Refused(error=ChangeError("forbidden", why).problem)
+            app = Response(encode(refused), 403, media_type="application/json")
+        await app(scope, receive, send_guarded)
+
+    def _why_foreign(self, headers: Headers) -> str | None:
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        if name not in self._hosts:
+            return f"this server is not known as {quoted(host)}; start it with --public-url"
+        if origin is not None and origin not in (f"http://{host}", self._public):
+            return f"a page at {quoted(origin)} may not use this server"
+        return None
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """Stops reading at the limit, whatever Content-Length says."""
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_WITHIN):
+            async for chunk in request.stream():
+                body += chunk
+                limits.check_size("the body", len(body), limit)
+    except (TimeoutError, ClientDisconnect):
+        raise ChangeError("bad_request", "the body did not arrive whole") from None
+    return bytes(body)

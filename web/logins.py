@@ -1,0 +1,138 @@
+"""One NATS connection for each user, so that NATS decides who may do what."""
+
+import asyncio
+from collections.abc import AsyncIterator, Hashable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any, Self
+
+from cachetools import TTLCache
+
+from ..client import Steer, connect
+from ..events.errors import ChangeError, Unavailable
+from ..events.subjects import ACTOR
+from .settings import Settings
+from .statuses import NotLoggedIn
+from .throttle import Throttle
+
+MOST_LOGINS = 256
+_IDLE = 600  # seconds after which a connection makes way
+_TIMEOUT, _NO_SERVICE_TIMEOUT = 10.0, 1.0
+
+
+@dataclass(frozen=True)
+class Credentials:
+    user: str
+    password: str = field(repr=False)
+
+
+class Login:
+    def __init__(self, steer: Steer, stack: AsyncExitStack) -> None:
+        self.steer = steer
+        self.close = stack.aclose
+        self.requests = self.streams = 0  # under way
+        self.used_at = monotonic()
+        # What this user's consoles share. Another user may not be allowed to see it.
+        self.answers: TTLCache[Hashable, asyncio.Future[Any]] = TTLCache(64, 1)
+        self.known: TTLCache[Hashable, Any] = TTLCache(256, 60)
+
+
+class Logins:
+    def __init__(self, settings: Settings) -> None:
+        self.anyone: Login | None = None  # where NATS checks no passwords
+        self.closing = asyncio.Event()
+        self._settings = settings
+        self._open: dict[Credentials, Login] = {}
+        self._opening = asyncio.Lock()  # so that guesses in parallel are counted too
+        self._throttle = Throttle()
+
+    @classmethod
+    async def at(cls, settings: Settings) -> Self:
+        """Finds out whether NATS checks passwords, by connecting without one."""
+        logins = cls(settings)
+        try:
+            logins.anyone = await logins._connect(None)
+        except ChangeError as error:
+            if error.kind != "forbidden":
+                raise
+        return logins
+
+    @property
+    def streams(self) -> int:
+        return sum(login.streams for login in self._all())
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(login.close() for login in self._all()))
+
+    @asynccontextmanager
+    async def use(
+        self, credentials: Credentials | None, guessed_from: str | None = None
+    ) -> AsyncIterator[Login]:
+        """`guessed_from` is the sender's address, unless a session vouches for the credentials."""
+        login = self.anyone or await self._find(credentials, guessed_from)
+        login.requests += 1
+        try:
+            yield login
+        finally:
+            login.requests -= 1
+            login.used_at = monotonic()
+
+    def _all(self) -> list[Login]:
+        return [self.anyone] if self.anyone else [*self._open.values()]
+
+    async def _find(self, credentials: Credentials | None, address: str | None) -> Login:
+        if credentials is None:
+            raise NotLoggedIn("forbidden", "log in as a NATS user; a program sends Basic auth")
+        if not (ACTOR.fullmatch(credentials.user) and 0 < len(credentials.password) <= 1024):
+            raise _refused()
+        if login := self._held(credentials, address):
+            return login
+        async with self._opening:
+            if login := self._held(credentials, address):
+                return login
+            await self._make_room(credentials)
+            try:
+                login = await self._connect(credentials)
+            except ChangeError as error:
+                if error.kind != "forbidden":
+                    raise
+                if address:
+                    self._throttle.failed(address, credentials.user)
+                raise _refused() from None
+            if not login.steer.authenticated:
+                await login.close()
+                message = "NATS no longer checks passwords; restart `loopsteer web`"
+                raise Unavailable("unavailable", message)
+            self._open[credentials] = login
+            return login
+
+    def _held(self, credentials: Credentials, address: str | None) -> Login | None:
+        if address:  # first, or a right guess would be told from a wrong one during the pause
+            self._throttle.check(address, credentials.user)
+        login = self._open.get(credentials)
+        return login if login and login.steer.authenticated else None
+
+    async def _make_room(self, newcomer: Credentials) -> None:
+        for credentials, login in sorted(self._open.items(), key=lambda item: item[1].used_at):
+            spare = len(self._open) >= MOST_LOGINS or monotonic() - login.used_at > _IDLE
+            if credentials == newcomer or (spare and not login.requests):
+                await self._open.pop(credentials).close()
+        if len(self._open) >= MOST_LOGINS:
+            raise Unavailable("overloaded", f"{MOST_LOGINS} users are busy here; try again shortly")
+
+    async def _connect(self, credentials: Credentials | None) -> Login:
+        settings, stack = self._settings, AsyncExitStack()
+        user, password = (credentials.user, credentials.password) if credentials else (None, None)
+        connecting = connect(
+            settings.endpoint.with_only(user, password),
+            actor=user or settings.actor,
+            prefix=settings.prefix,
+            timeout=_TIMEOUT,
+            no_service_timeout=_NO_SERVICE_TIMEOUT,
+        )
+        return Login(await stack.enter_async_context(connecting), stack)
+
+
+def _refused() -> NotLoggedIn:
+    return NotLoggedIn("forbidden", "NATS refused this login; check the user and the password")

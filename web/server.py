@@ -1,0 +1,75 @@
+"""Wires the API and the console into one server."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, nullcontext
+from ipaddress import ip_address
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ..events.errors import ChangeError, LoopsteerError
+from .api.routes import api_routes, refusal
+from .console.page import problem_page
+from .console.routes import console_routes
+from .console.sessions import Sessions
+from .guard import Guard
+from .logins import Logins
+from .settings import Settings
+from .statuses import NoSuchAddress
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.getaddrinfo(host, port)[0][0])
+    except OSError as error:
+        message = f"cannot listen on {host}:{port} ({error.strerror}); choose another port"
+        raise ChangeError("cannot_serve", message) from None
+
+
+@asynccontextmanager
+async def serving(settings: Settings, listener: socket.socket) -> AsyncIterator[str]:
+    """Serves for the length of the block, and gives its own URL."""
+    host, port = listener.getsockname()[:2]
+    async with aclosing(await Logins.at(settings)) as logins:
+        if logins.anyone and (settings.public_url or not ip_address(host).is_loopback):
+            message = (
+                f"NATS at {settings.endpoint.address} checks no passwords, so anyone who reached "
+                "the console could steer the fleet; give NATS users, or stay on 127.0.0.1"
+            )
+            raise ChangeError("cannot_serve", message)
+        app = Starlette(
+            routes=[*api_routes(), *console_routes()],
+            exception_handlers={LoopsteerError: _refuse, HTTPException: _refuse},
+        )
+        app.state.settings, app.state.logins, app.state.sessions = settings, logins, Sessions()
+        config = uvicorn.Config(
+            Guard(app, host, settings.public_url),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=5,
+        )
+        server = uvicorn.Server(config)
+        server.capture_signals = nullcontext  # type: ignore[method-assign, assignment]
+        running = asyncio.create_task(server.serve([listener]))
+        try:
+            yield settings.public_url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        finally:
+            server.should_exit = True
+            logins.closing.set()
+            await running
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if not isinstance(error, LoopsteerError):
+        message = f"nothing answers {request.method} here; /openapi.json lists what does"
+        error = NoSuchAddress("bad_request", message)
+    return refusal(error) if request.url.path.startswith("/v1/") else problem_page(request, error)
