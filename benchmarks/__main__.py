@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 import uvloop
 
-from benchmarks import commands, fleet, incidents, outage, questions, scale
+from benchmarks import commands, console, fleet, incidents, outage, questions, scale
 from benchmarks.measure import Row
 
 
@@ -36,6 +36,7 @@ BENCHMARKS = {
             outage.beside_litellm,
             fleet.running_agents,
             questions.questions,
+            console.consoles,
         ),
         adapters,
     )

@@ -8,7 +8,6 @@ import pytest
 from msgspec.structs import replace
 from playwright.async_api import expect
 
-from examples.outage.switch import switch
 from loopsteer.client import ChangeEffort
 from tests.harness.processes import LOOPSTEER, ROOT, Process, Service, free_port
 from tests.harness.samples import ASSISTANT
@@ -121,7 +120,7 @@ async def test_a_loop_is_found_changed_and_stopped(steer, service, web, new_page
     assert (await page.request.post("/change", form=form | {"reason": " "})).status == 400
 
     async with loop.turn():
-        await sees(page, "Turn on spare")
+        await sees(page, "A turn on spare")
     await looks_right(page, "loop")
     await preview(page, "Interrupt")
     await sees(page, "would change nothing")
@@ -157,7 +156,7 @@ async def test_overrides_and_rollouts_are_tried_widened_and_taken_back(steer, we
     assert await on(model="fast") == 4
     await looks_right(page, "override")
 
-    await steer.define(replace(ASSISTANT, system="You handle returns.", effort="high"))
+    await steer.define(replace(ASSISTANT, system="You handle returns.", effort="low"))
     await page.get_by_role("link", name="Definitions").click()
     await page.get_by_role("link", name="assistant").click()
     await expect(page.locator(".added").last).to_have_text("+You handle returns.")
@@ -236,19 +235,18 @@ async def test_a_newcomer_watches_an_outage_a_failover_and_the_return(spawn, tmp
     nats, provider = free_port(), free_port()
     command = [*LOOPSTEER, "dev", "--port", nats, "--web-port", 0, "--data", tmp_path / "data"]
     dev = spawn(Process(command, tmp_path / "dev.log", "In another terminal"))
-    example = [sys.executable, ROOT / "examples/outage/run.py", provider]
-    spawn(Process(example, tmp_path / "run.log", "refunded", {"NATS_URL": f"127.0.0.1:{nats}"}))
     page = await new_page(re.search(r"console is at (\S+)", dev.output)[1])
     await sees(page, "Nothing needs attention")
 
-    switch("down", provider)
+    example = [sys.executable, ROOT / "examples/outage/run.py", provider]
+    spawn(Process(example, tmp_path / "run.log", "goes down", {"NATS_URL": f"127.0.0.1:{nats}"}))
     attention = page.get_by_role("region", name="Needs attention")
     await expect(attention).to_contain_text("loopsteer:failover")
     await looks_right(page, "fleet-failover")
-    await attention.locator("a[href^='/overrides/']").click()
+    await page.get_by_role("link", name="Overrides").click()
+    await page.locator("main a[href^='/overrides/']").click()
     await sees(page, re.compile(r"Why\s+\d+ of \d+ requests failed"))
     await looks_right(page, "failover")
-    switch("up", provider)
     await expect(page.locator("#title")).to_contain_text("reverted", timeout=120_000)
     await page.get_by_role("link", name="Models").click()
     await expect(page.locator("figure path.mark").first).to_be_attached()

@@ -60,7 +60,7 @@ async def verify(visit: Visit) -> Response:
     try:
         return visit.page("verify", proof=await _prove(visit.login.steer, checkpoint), error=None)
     except ChangeError as error:
-        if error.kind != "journal_corrupt":
+        if error.kind not in ("check_failed", "journal_corrupt"):
             raise
         return visit.page("verify", 422, proof=None, error=error)
     finally:

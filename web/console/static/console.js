@@ -89,6 +89,11 @@ for (const link of all("[data-back]")) {
 addEventListener("submit", (submit) => submit.submitter?.setAttribute("aria-busy", "true"));
 addEventListener("pageshow", () => all("[aria-busy]").forEach((button) => button.removeAttribute("aria-busy")));
 
+// The notice stays, but a copied address does not claim a change.
+addEventListener("load", () => {
+  if (location.hash === "#applied") history.replaceState(null, "", location.pathname);
+});
+
 byId("zone").textContent = clock.resolvedOptions().timeZone;
 localise(document);
 if (served.size || all("[data-retry]").length) keepLive();
