@@ -25,10 +25,13 @@ from .statuses import NoSuchAddress
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.getaddrinfo(host, port)[0][0])
+        listener = socket.create_server((host, port), family=socket.getaddrinfo(host, port)[0][0])
     except OSError as error:
         message = f"cannot listen on {host}:{port} ({error.strerror}); choose another port"
         raise ChangeError("cannot_serve", message) from None
+    # Or a body would wait for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener
 
 
 @asynccontextmanager

@@ -1,5 +1,6 @@
 """The command tests again, with each request that awaits a reply sent over HTTP instead."""
 
+import asyncio
 import json
 from contextlib import AsyncExitStack
 
@@ -57,10 +58,11 @@ async def over_http(site, monkeypatch):
         async def ask(subject, body=None):
             return json.loads(await send(subject, json.dumps(body or {}).encode()))
 
-        over_nats = Link.request
+        over_nats, here = Link.request, asyncio.get_running_loop()
 
         async def request(link, subject, body, *rest, **options):
-            is_the_tests = link.endpoint.server == site.url  # the web server's has no login in it
+            # The web server's URL has no login in it, and a heartbeat has a thread of its own.
+            is_the_tests = link.endpoint.server == site.url and asyncio.get_running_loop() is here
             if is_the_tests and subject.startswith(
                 (f"{site.prefix}.cmd.", f"{site.prefix}.query.")
             ):
