@@ -23,7 +23,8 @@ class Axis:
     step: str  # minute or hour
 
     def x(self, time: datetime) -> float:
-        return round(100 * min((time - self.since) / (self.until - self.since), 1), 2)
+        length = max(self.until - self.since, _STEPS[self.step])
+        return round(100 * min((time - self.since) / length, 1), 2)
 
     def chart(
         self,
@@ -38,14 +39,18 @@ class Axis:
         lines: dict[str, str] = {}
         ended: dict[str, datetime] = {}
         for row, y in points:
-            model, began = model_of(row), datetime.fromisoformat(row.group[self.step] or "")
-            pen = "L" if ended.get(model) == began else "M"
-            ended[model] = began + step
+            model, start = model_of(row), began(row, self.step)
+            pen = "L" if ended.get(model) == start else "M"
+            ended[model] = start + step
             height = 98 - 94 * y / (top or 1)
-            stroke = f"{pen}{self.x(began)},{height:.1f}H{self.x(began + step)}"
+            stroke = f"{pen}{self.x(start)},{height:.1f}H{self.x(start + step)}"
             lines[model] = lines.get(model, "") + stroke
         return Chart(title, label(top), lines)
 
 
 def model_of(row: UsageRow) -> str:
     return row.group["model"] or "unknown"
+
+
+def began(row: UsageRow, step: str) -> datetime:
+    return datetime.fromisoformat(row.group[step] or "")

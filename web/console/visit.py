@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import parse_qsl
 
 from msgspec.structs import replace
@@ -68,7 +68,7 @@ class Visit:
             answer = asyncio.create_task(self.login.steer.query(query, reply, name))
             answer.add_done_callback(lambda done: done.cancelled() or done.exception())
             self.login.answers[key] = answer
-        return await asyncio.shield(answer)
+        return cast(R, await asyncio.shield(answer))
 
     async def ask_aside(self, query: Query, reply: type[R]) -> R | None:
         """For what a screen can do without while a replica builds its index."""

@@ -9,7 +9,7 @@ from ....events import queries, replies
 from ....events.errors import ChangeError, listed
 from ....events.override import FAILOVER
 from ....events.value import now
-from ..charts import Axis, model_of
+from ..charts import Axis, began, model_of
 from ..visit import ROWS, Visit
 from ..wording import dollars, number, seconds
 
@@ -34,16 +34,20 @@ async def models(visit: Visit) -> Response:
     )
     over_time = queries.GetUsage(since=since, by=(step, "model"))
     pages = await visit.ask_all(over_time, replies.UsagePage) if totals else []
-    rows, axis = [row for page in pages for row in page.rows], Axis(since, until, step)
+    rows, marks = [row for page in pages for row in page.rows], failovers.lines if failovers else ()
+    # The charts begin where there is something to see.
+    times = [began(row, step) for row in rows[:1]] + [mark.time for mark in marks]
+    axis = Axis(min(times, default=since), until, step)
+    reports = [report for page in health for report in page.models]
     return visit.page(
         "models",
-        reports=[report for page in health for report in page.models],
+        reports=sorted(reports, key=lambda report: (report.state == "well", not report.requests)),
         span=span,
         spans=_SPANS,
         axis=axis,
         totals=totals and {model_of(row): row for row in totals.rows},
         colours={model: n % 6 for n, model in enumerate(sorted({*map(model_of, rows)}))},
-        failovers=failovers.lines if failovers else (),
+        failovers=marks,
         charts=[
             axis.chart(f"Turns per {step}", rows, lambda row: row.turns, number),
             axis.chart(f"Failed turns per {step}", rows, lambda row: row.failures, number),
