@@ -198,6 +198,7 @@ class ModelsPage(Page, frozen=True, kw_only=True):
 class SummaryReply(Reply, frozen=True, kw_only=True):
     groups: tuple[Group, ...]  # the largest first
     cut: bool  # there are more than fit a reply
+    stopped: int  # loops, which no group counts
     behind: int  # open turns on another setting than their loop's
     corrupt: int  # aggregates that a bad record has stopped
 

@@ -31,9 +31,7 @@ class SummaryQuery:
                     pinned = await journal.past.pinned_by(loop, turn.latest)
                     behind += not pinned.runs_like(wanted)
                 running[place(pinned.definition, pinned, wanted.status)] += 1
-        loops = journal.census.counts(
-            found for name, found in journal.replayed.items() if name.startswith("loop.")
-        )
+        loops = await journal.census.counts(journal.stopped)
         groups = (
             Group(
                 definition=at[0],
@@ -46,7 +44,13 @@ class SummaryQuery:
             for at, _count in (loops + running).most_common()
         )
         largest, cut = fitting(groups, _MOST_GROUPS)
-        return SummaryReply(groups=largest, cut=cut, behind=behind, corrupt=len(journal.corrupt))
+        return SummaryReply(
+            groups=largest,
+            cut=cut,
+            stopped=len(journal.stopped),
+            behind=behind,
+            corrupt=len(journal.corrupt),
+        )
 
     def _open_turns(self) -> list[Turn]:
         book = self.turns.book

@@ -54,7 +54,7 @@ class JournalView:
         self.corrupt: dict[str, ChangeError] = {}  # likewise
         self.newer_type: str | None = None  # of a record that only a later release can fold
         self.fleet = Fleet(self.corrupt)
-        self.census = Census()
+        self.census = Census(self.replayed)
         self.stopping: set[str] = set()
         self.stopped: set[str] = set()
         self._to_pack: deque[Replayed[Loop]] = deque()  # stopped loops that are still objects

@@ -91,10 +91,10 @@ async def test_the_summary_sets_what_is_wanted_against_what_runs(steer, loop):
             {
                 ("balanced", "running"): (0, 1),
                 ("fast", "running"): (1, 0),
-                ("balanced", "stopped"): (1, 0),
             },
             1,
         )
+    assert (await steer.query(GetSummary(), SummaryReply)).stopped == 1
 
 
 async def test_nats_decides_who_may_do_what(site, loop, web, http):

@@ -27,16 +27,15 @@ async def fleet(visit: Visit) -> Response:
         visit.ask_all(queries.ListOverrides(), replies.OverridesPage),
         visit.ask_all(queries.ListDefinitions(), replies.DefinitionsPage),
     )
-    live = [group for group in summary.groups if group.status != "stopped"]
     rollouts = [(d.name, d.rollout) for page in definitions for d in page.definitions if d.rollout]
     return visit.page(
         "fleet",
         summary=summary,
-        total=sum(group.loops for group in live),
+        total=sum(group.loops for group in summary.groups),
         shares={
-            "model": _shares(live, lambda group: group.model or ""),
-            "mode": _shares(live, lambda group: group.mode),
-            "revision": _shares(live, lambda group: str(group.definition)),
+            "model": _shares(summary.groups, lambda group: group.model or ""),
+            "mode": _shares(summary.groups, lambda group: group.mode),
+            "revision": _shares(summary.groups, lambda group: str(group.definition)),
         },
         loops=loops,
         unwell=[m for page in models for m in page.models if m.state != "well"],
