@@ -35,6 +35,7 @@ class Login:
         self.used_at = monotonic()
         # What this user's consoles share. Another user may not be allowed to see it.
         self.answers: TTLCache[Hashable, asyncio.Future[Any]] = TTLCache(64, 1)
+        self.costly_answers: TTLCache[Hashable, asyncio.Future[Any]] = TTLCache(64, 5)
         self.known: TTLCache[Hashable, Any] = TTLCache(256, 60)
 
 

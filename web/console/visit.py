@@ -16,7 +16,7 @@ from ...events.commands import Command
 from ...events.errors import ChangeError, Unavailable
 from ...events.operations import reply_to
 from ...events.parsing import convert
-from ...events.queries import Paged, Query
+from ...events.queries import Paged, Query, Question
 from ...events.record import encode
 from ...events.replies import Page, Reply
 from ..api.addresses import query_from
@@ -60,14 +60,15 @@ class Visit:
         return page(self.request, template, status, **values)
 
     async def ask(self, query: Query, reply: type[R], name: str | None = None) -> R:
-        """Refreshing consoles share an answer for a second. A person gets a new one."""
-        if "loopsteer-refresh" not in self.request.headers:
-            self.login.answers.clear()
+        """Refreshing consoles share an answer for a moment. A person gets a new one."""
+        shared = self.login.costly_answers if isinstance(query, Question) else self.login.answers
         key = query.what, name, encode(query)
-        if (answer := self.login.answers.get(key)) is None:
+        if "loopsteer-refresh" not in self.request.headers:
+            shared.pop(key, None)
+        if (answer := shared.get(key)) is None:
             answer = asyncio.create_task(self.login.steer.query(query, reply, name))
             answer.add_done_callback(lambda done: done.cancelled() or done.exception())
-            self.login.answers[key] = answer
+            shared[key] = answer
         return cast(R, await asyncio.shield(answer))
 
     async def ask_aside(self, query: Query, reply: type[R]) -> R | None:
