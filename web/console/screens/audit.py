@@ -10,7 +10,7 @@ from starlette.responses import Response, StreamingResponse
 
 from ....client import Steer
 from ....events import limits, queries, replies
-from ....events.errors import ChangeError, Unavailable, at_place
+from ....events.errors import LoopsteerError, Unavailable, at_place
 from ....events.parsing import parse
 from ....events.record import encode
 from ....projections import Checkpoint, TurnVerifier, Verifier
@@ -59,8 +59,8 @@ async def verify(visit: Visit) -> Response:
     state.verifying = True
     try:
         return visit.page("verify", proof=await _prove(visit.login.steer, checkpoint), error=None)
-    except ChangeError as error:
-        if error.kind not in ("check_failed", "journal_corrupt"):
+    except LoopsteerError as error:
+        if error.kind != "journal_corrupt":
             raise
         return visit.page("verify", 422, proof=None, error=error)
     finally:
