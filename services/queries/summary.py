@@ -1,5 +1,6 @@
 """Answers what the fleet should run on, beside what its open turns do run on."""
 
+import asyncio
 from collections import Counter
 from dataclasses import dataclass
 
@@ -23,14 +24,20 @@ class SummaryQuery:
     async def summary(self, _: str, query: GetSummary) -> SummaryReply:
         await self.turns.tail.caught_up()
         journal, running, behind = self.journal, Counter[Place](), 0
-        for turn in self._open_turns():
+        for number, turn in enumerate(self._open_turns(), 1):
+            if number % 500 == 0:
+                await asyncio.sleep(0)  # let single commands through
             loop = journal.sound_loop(turn.last.subject)
             if loop and turn.latest.version <= loop.latest.version:
-                wanted = pinned = loop.handle
-                if turn.latest.version != wanted.version or turn.latest.fallback:
-                    pinned = await journal.past.pinned_by(loop, turn.latest)
-                    behind += not pinned.runs_like(wanted)
-                running[place(pinned.definition, pinned, wanted.status)] += 1
+                aggregate = loop.aggregate
+                if turn.latest.version == loop.latest.version and not turn.latest.fallback:
+                    running[
+                        place(aggregate.basis.definition, aggregate.setting, aggregate.status)
+                    ] += 1
+                    continue
+                pinned = await journal.past.pinned_by(loop, turn.latest)
+                behind += not pinned.runs_like(loop.handle)
+                running[place(pinned.definition, pinned, aggregate.status)] += 1
         loops = await journal.census.counts(journal.stopped)
         groups = (
             Group(

@@ -14,7 +14,7 @@ from ...events import queries, replies
 from ...events.errors import Problem
 from ...events.loop import Handle
 from ...events.override import LoopRefusal, OverrideReport
-from ...events.selector import matches
+from ...events.selector import as_labels, matches
 from ..jetstream.clock import now
 from ..state.health_view import HealthView
 from ..state.journal_view import JournalView
@@ -65,6 +65,9 @@ class ViewQueries:
         page = PageBuilder[Handle | LoopRefusal](query.limit)
         last, open_turns, swept = None, {}, 0
         resting: list[str] = []
+        # Plain labels are far quicker to match than a selector is.
+        plain = query.selector and as_labels(query.selector, query.labels)
+        wanted, selector = (plain, None) if plain else (query.labels, query.selector)
         for number, name in enumerate(self.journal.names("loop", query.after), 1):
             if number % 500 == 0:
                 await asyncio.sleep(0)  # let single commands through
@@ -75,7 +78,7 @@ class ViewQueries:
                 page.more = True
                 break
             if replayed := self.journal.sound_loop(name):
-                if not matches(replayed.aggregate.basis.labels, query.labels, query.selector):
+                if not matches(replayed.aggregate.basis.labels, wanted, selector):
                     continue
                 rests = self.progress.resting.rests(replayed)
                 if not _has_status("resting" if rests else replayed.aggregate.status, query):

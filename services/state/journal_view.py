@@ -67,6 +67,7 @@ class JournalView:
         self.uncounted: set[str] = set()
         self.before_change: Callable[[str, Replayed[Loop]], None] | None = None  # of a loop
         self._names: dict[str, list[str]] = {"loop": [], "override": []}
+        self._sorted: dict[str, int] = {}  # how many names of each kind there were then
         self._prefix_length = len(subjects.journal(""))
 
     def find(self, aggregate: str) -> Replayed[Any] | None:
@@ -87,7 +88,9 @@ class JournalView:
     def names(self, kind: str, after: str | None = None) -> list[str]:
         """The loops or overrides, sorted, the corrupt ones included."""
         names = self._names[kind]
-        names.sort()  # nearly sorted already, so this is one pass
+        if self._sorted.get(kind) != len(names):
+            names.sort()  # nearly sorted already, so this is one pass
+            self._sorted[kind] = len(names)
         return names[bisect_right(names, after) :] if after else names[:]
 
     def sound_loop(self, name: str) -> Replayed[Loop] | None:
