@@ -35,6 +35,7 @@ BENCHMARKS = {
             outage.leaving_a_provider,
             outage.beside_litellm,
             fleet.running_agents,
+            fleet.running_turns,
             questions.questions,
             console.consoles,
         ),

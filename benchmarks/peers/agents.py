@@ -1,4 +1,4 @@
-"""One process of a large fleet: a loop for each agent, in a turn until that is interrupted."""
+"""One process of a large fleet: loops whose turns stay open until they are interrupted."""
 
 import asyncio
 import sys
@@ -11,7 +11,7 @@ from tests.harness.waiting import in_parallel
 TEAMS = 50
 
 
-async def main(url: str, first: int, count: int) -> None:
+async def main(url: str, first: int, count: int, turns_each: int) -> None:
     async with connect(url, actor="agent", timeout=60) as steer:
         turns: list[asyncio.Task[bool]] = []
 
@@ -27,8 +27,9 @@ async def main(url: str, first: int, count: int) -> None:
         async def begin(number: int) -> None:
             labels = {"team": str(number % TEAMS)}
             loop = await steer.start(f"l{number}", definition="assistant", labels=labels)
-            turns.append(asyncio.create_task(think(loop, began := asyncio.Event())))
-            await began.wait()
+            for _ in range(turns_each):
+                turns.append(asyncio.create_task(think(loop, began := asyncio.Event())))
+                await began.wait()
 
         print("ready", flush=True)
         await in_parallel(map(begin, range(first, first + count)), 16)
@@ -38,4 +39,4 @@ async def main(url: str, first: int, count: int) -> None:
         await asyncio.Future()
 
 
-uvloop.run(main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3])))
+uvloop.run(main(sys.argv[1], *map(int, sys.argv[2:])))
