@@ -41,7 +41,9 @@ def document() -> dict[str, Any]:
     _, schemas = msgspec.json.schema_components(
         [*REPLIES, *ANSWERS], ref_template="#/components/schemas/{name}"
     )
-    paths = {path_of(request): _operation(request, schemas) for request in REPLIES}
+    paths: dict[str, dict[str, Any]] = {}
+    for request in REPLIES:  # a command and a query may share a path
+        paths.setdefault(path_of(request), {}).update(_operation(request, schemas))
     return {
         "openapi": "3.1.0",
         "info": {"title": "loopsteer", "version": version("loopsteer")},
