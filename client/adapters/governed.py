@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import warnings
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 
 from ...events.loop import Selection
@@ -12,7 +12,7 @@ from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
 from ..turns.run import Run
 from ..turns.turn import Turn, TurnInterrupted
 from .provider import CannotEnforce, Provider
-from .vendors import Api
+from .vendors import APIS, Api
 from .wire.answers import Answer
 
 log = logging.getLogger("loopsteer")
@@ -41,7 +41,7 @@ class Governed:
         self._at_end: set[Callable[[], object]] = set()
         self._ending = threading.Lock()
         self.provider(run.turn)  # what cannot be called is refused before the block begins
-        self.written_for: Api | None = None  # under a plain SDK, whose requests cannot be rewritten
+        self.speaks: Collection[Api] = APIS  # those in which the failed request can be sent again
         run.can_call = self._can_call
         run.on_interrupt(self.end)
         if run.interrupted:
@@ -97,7 +97,7 @@ class Governed:
         except CannotEnforce as refusal:
             log.warning("the fallback %s is passed over: %s", fallback.model_alias, refusal)
             return False
-        return self.written_for in (None, *apis)
+        return any(api in self.speaks for api in apis)
 
     @contextmanager
     def _told_if_over(self) -> Iterator[None]:

@@ -73,7 +73,7 @@ class _PinnedModel(Model):
     def _call(self, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Call, dict[str, Any]]:
         request = dict(zip(_PARAMETERS, args, strict=False)) | options
         handoffs = [handoff.tool_name for handoff in request["handoffs"]]
-        return Call(self._governed, own_tools=handoffs), request
+        return Call(self._governed, own_tools=handoffs, speaks=("chat", "responses")), request
 
 
 def _written(call: Call, request: dict[str, Any]) -> tuple[Model, dict[str, Any]]:

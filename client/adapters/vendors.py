@@ -7,6 +7,7 @@ from typing import Literal
 from .credentials import Environment
 
 Api = Literal["chat", "responses", "anthropic"]
+APIS: tuple[Api, ...] = ("chat", "responses", "anthropic")
 
 OPENAI = Environment(
     "https://api.openai.com/v1",

@@ -4,9 +4,9 @@ import asyncio
 from itertools import count
 
 import pytest
+from openai import RateLimitError
 
 from loopsteer.client import ChangeModel, ToolLimitExceeded, TurnInterrupted
-from loopsteer.client.adapters import CannotEnforce
 from loopsteer.events.definition import Failover
 from loopsteer.events.turn import Failure
 from tests.harness.frameworks import LangChain, OpenAiAgents, PydanticAi
@@ -226,10 +226,10 @@ async def test_a_handover_leaves_alone_a_stream_that_has_begun(steer, start, llm
 
 @only(OpenAiSdk, OpenAiAgents)
 @in_manner("whole")
-async def test_a_fallback_on_an_api_that_the_adapter_lacks_is_refused(start, llm, work):
+async def test_a_fallback_on_an_api_that_the_adapter_lacks_is_passed_over(start, llm, work):
     await start(second=ELSEWHERE[PydanticAi], terms=FALLS_BACK)
     llm.busy = True
-    with pytest.raises(CannotEnforce, match="Anthropic's API"):
+    with pytest.raises(RateLimitError):
         await work()
     assert [request.model for request in llm.requests] == ["one"]
 

@@ -16,7 +16,7 @@ from ....events.turn import Failure
 from ...turns.request import Request
 from ..governed import Governed, unwrapped
 from ..provider import CannotEnforce, Provider
-from ..vendors import Api
+from ..vendors import APIS, Api
 from . import connections, origins, setting
 from .answers import Answer, Json, answer_in
 from .exchange import Exchange
@@ -37,7 +37,7 @@ class Call:
     `answer_tools`, which carry a structured answer, and use no round.
 
     With `guards_tools` the adapter will not see the tools run, so their calls are counted, or
-    refused, as the model asks for them.
+    refused, as the model asks for them. `speaks` are the APIs that a framework can write for.
     """
 
     def __init__(
@@ -47,6 +47,7 @@ class Call:
         own_tools: Collection[str] = (),
         answer_tools: Collection[str] = (),
         guards_tools: bool = False,
+        speaks: Collection[Api] = APIS,
     ) -> None:
         block.require_open()
         self.block = block
@@ -54,6 +55,7 @@ class Call:
         self._own_tools = own_tools
         self._answer_tools = answer_tools
         self._guards_tools = guards_tools
+        self._speaks = speaks
         self._by_framework = False
         self._next: Request | None = None
         self._stored_at: str | None = None
@@ -131,7 +133,7 @@ class Call:
                 request.abandoned()
                 request, may_forget = None, False
                 continue
-            self.block.written_for = None if self._by_framework else api
+            self.block.speaks = self._speaks if self._by_framework else (api,)
             if (request := await self._wait_for(request.failed(failure))) is None:
                 self.block.require_open()
                 return exchange
