@@ -14,6 +14,12 @@ from tests.harness.waiting import until
 pytest_plugins = ["tests.harness.steering"]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_earlier_garbage():
+    """An SDK's client that is collected on a later test's event loop logs an error there."""
+    gc.collect()
+
+
 async def outcome(steer):
     return (await anext(steer.turns("a"))).outcome
 

@@ -113,10 +113,12 @@ GUARDED = {
 
 @pytest.mark.parametrize(("verb", "options", "kind"), GUARDED.values(), ids=GUARDED)
 async def test_every_interface_gets_the_same_refusal(site, interfaces, verb, options, kind):
-    length = await site.journal_length()
-    errors = [await getattr(interface, verb)(**options) for interface in interfaces[1]]
+    (steer, all_three), length = interfaces, await site.journal_length()
+    errors = [await getattr(interface, verb)(**options) for interface in all_three]
     assert {(error["kind"], error["message"]) for error in errors} == {(kind, errors[0]["message"])}
-    assert await site.journal_length() == length
+    added = [entry.record.subject async for entry in steer.journal()][length:]
+    # `apply --redefine` stores its rollout, which is for the loops that can move.
+    assert added == (["assistant"] if verb == "redefine" else [])
 
 
 @pytest.mark.parametrize("interface", range(3), ids=["cli", "python", "wire"])

@@ -117,6 +117,7 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
         "turns.a",
         "overrides",
         *("status", "models", "definitions", "rollout.assistant", "log", "fleet_turns"),
+        "summary",
     )
     requests |= {f"query.{subject}": {} for subject in whole}
     assert len(requests) == len(COMMANDS) + len(QUERIES)

@@ -71,9 +71,10 @@ async def snapshotted(site, monkeypatch, caplog):
     async def answers():
         asked = {"loops": {}, "definitions": {}, "overrides": {}, "history.a": {"explaining": 70}}
         return [
+            # First, since after a gap in service `overrides` waits for this client to check in.
+            (await site.ask("cmd.turn_renew.c.bot", {"turn": "t"})) | {"changed": None},
             *[await site.ask(f"query.{what}", body) for what, body in asked.items()],
             await site.ask("cmd.set_mode.c.ana", first),
-            (await site.ask("cmd.turn_renew.c.bot", {"turn": "t"})) | {"changed": None},
         ]
 
     async with site.replica():
