@@ -97,6 +97,11 @@ async def test_a_lapsed_turn_that_still_runs_is_open_again_and_stale(
             proxy.drop = lambda line: False
             await until(lambda: collect(steer.turns("a", open=True)))
             assert turn.stale
+
+        async def ended():  # a client that was just out of touch may send the end after the block
+            return [each for each in await outcomes(steer) if each[0]]
+
+        await until(ended)
         assert await outcomes(steer) == [("done", True)]
 
 
