@@ -3,6 +3,7 @@
 import asyncio
 
 import agents
+import httpx2
 import pydantic_ai
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
@@ -135,7 +136,8 @@ class LangChain:
         return graph
 
     def own_model(self, llm):
-        return ChatOpenAI(model="own", api_key="own", base_url=f"{llm.url}/own")
+        url = f"{llm.url}/own"
+        return ChatOpenAI(model="own", api_key="own", base_url=url, http_async_client=_http())
 
     def run_sync(self, agent):
         given = {"messages": [HumanMessage("go")]}
@@ -179,4 +181,9 @@ def _langchain_tool(tool):
 
 
 def _client(llm):
-    return AsyncOpenAI(api_key="own", base_url=f"{llm.url}/own")
+    return AsyncOpenAI(api_key="own", base_url=f"{llm.url}/own", http_client=_http())
+
+
+def _http():
+    """It keeps no connection. An SDK's own would close its on some later test's event loop."""
+    return httpx2.AsyncClient(limits=httpx2.Limits(max_keepalive_connections=0))

@@ -69,9 +69,7 @@ async def test_a_waiting_tool_never_starts(
     release.set()
     await stopped(run, *[ToolNotAllowed] * (kind in SDKS))  # those call the budget themselves
     assert (tools.ran, len(llm.requests)) == (["lookup"], 1)
-    logged = [record.getMessage() for record in caplog.records if record.name == "asyncio"]
-    # An earlier test's own SDK client, when it is collected, tries to close on this event loop.
-    assert [message for message in logged if "AsyncClient.aclose()" not in message] == []
+    assert [record.getMessage() for record in caplog.records if record.name == "asyncio"] == []
 
 
 @only(*FRAMEWORKS)

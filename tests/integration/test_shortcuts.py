@@ -68,10 +68,14 @@ async def snapshotted(site, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "loopsteer")
     steer, first = await site.client(), {"mode": "review", "command_id": "1", "handover": True}
 
+    async def checked_in():
+        """After a gap in service, no adoption is reported until `steer` has been heard from."""
+        return not (await site.ask("query.turns.a", {"open": True})).get("awaited")
+
     async def answers():
         asked = {"loops": {}, "definitions": {}, "overrides": {}, "history.a": {"explaining": 70}}
+        await until(checked_in)
         return [
-            # First, since after a gap in service `overrides` waits for this client to check in.
             (await site.ask("cmd.turn_renew.c.bot", {"turn": "t"})) | {"changed": None},
             *[await site.ask(f"query.{what}", body) for what, body in asked.items()],
             await site.ask("cmd.set_mode.c.ana", first),
