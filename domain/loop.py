@@ -22,7 +22,7 @@ from .fallbacks import fallbacks_of
 from .fleet import Fleet
 from .menu import Menu
 from .selection import select
-from .sweep import Step, steps
+from .sweep import Step, next_step
 
 
 class Loop(Aggregate):
@@ -215,7 +215,7 @@ class Loop(Aggregate):
         carried = self.setting.overrides
         if (fleet.overrides or carried) and self.status == "running":
             with suppress(ChangeError):
-                return next(steps(carried, self.due(fleet)), None)
+                return next_step(carried, self.due(fleet))
         return None
 
     def sweep(self, fleet: Fleet, step: Step) -> None:

@@ -1,19 +1,20 @@
 """The sweep, which takes each loop step by step to the overrides that it should carry."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from enum import IntEnum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..events.override import CarriedOverride
 
-Overrides = Sequence[CarriedOverride]  # oldest first
+Overrides = tuple[CarriedOverride, ...]  # oldest first
 
 
 class Step(NamedTuple):
     override: CarriedOverride
     applies: bool  # else it removes
 
-    def taken(self, carried: Overrides) -> tuple[CarriedOverride, ...]:
+    def taken(self, carried: Overrides) -> Overrides:
         others = [other for other in carried if other.name != self.override.name]
         return (*others, self.override) if self.applies else tuple(others)
 
@@ -43,6 +44,12 @@ def steps(carried: Overrides, due: Overrides) -> Iterator[Step]:
     yield from (Step(override, False) for override in carried if override.name not in names)
 
 
+@lru_cache(maxsize=4096)
+def next_step(carried: Overrides, due: Overrides) -> Step | None:
+    return next(steps(carried, due), None)
+
+
+@lru_cache(maxsize=4096)
 def has_moved(name: str, then: Overrides, now: Overrides) -> bool:
     """Whether an override has come, gone, changed or been put on top of another meanwhile."""
 
@@ -57,12 +64,13 @@ def has_moved(name: str, then: Overrides, now: Overrides) -> bool:
     return old != new or not was_above.isdisjoint(is_below)
 
 
+@lru_cache(maxsize=4096)  # most loops stand alike
 def marks(
     selecting: Overrides,
     due: Overrides,
     carried: Overrides,
-    pinned: Collection[Overrides],
-    lapsed: Collection[Overrides] = (),
+    pinned: tuple[Overrides, ...],
+    lapsed: tuple[Overrides, ...] = (),
 ) -> frozenset[tuple[str, Mark]]:
     """`selecting` includes those that the loop refuses.
 
@@ -71,7 +79,7 @@ def marks(
     matched, takes, has = ({o.name for o in overrides} for overrides in (selecting, due, carried))
     moving = {step.override.name for step in steps(carried, due)}
 
-    def moved_since(turns: Collection[Overrides]) -> set[str]:
+    def moved_since(turns: tuple[Overrides, ...]) -> set[str]:
         return {
             name
             for then in turns

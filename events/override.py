@@ -68,7 +68,7 @@ class Terms(Value, frozen=True, kw_only=True):
     evidence: Evidence | None = None
 
 
-class CarriedOverride(Value, frozen=True, kw_only=True):
+class CarriedOverride(Value, frozen=True, kw_only=True, cache_hash=True):
     """An override as a loop carries it."""
 
     name: str

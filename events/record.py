@@ -67,6 +67,9 @@ _SHARED_FIELDS = (
     "modes",
     "pin",
     "fallbacks",
+    "own",
+    "overrides",
+    "overridden",
 )
 
 CONTENT_TYPE = "application/cloudevents+json"
@@ -148,9 +151,11 @@ def _decode_event(type_name: str, data: bytes) -> Event | loop.NewerSetting | Ne
     if type_name not in _CLASSES:
         return _decode_newer(type_name, data)
     event = msgspec.json.decode(data, type=_CLASSES[type_name])
-    if isinstance(event, loop.Basis):  # its labels are often its own, but the rest is not
+    # Its labels or turns are its own, but the rest is not.
+    if isinstance(event, loop.Basis | loop.Interrupted):
         for field in _SHARED_FIELDS:
-            force_setattr(event, field, _first_equal(getattr(event, field)))
+            if value := getattr(event, field, None):
+                force_setattr(event, field, _first_equal(value))
     return event
 
 

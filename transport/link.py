@@ -11,11 +11,10 @@ from time import monotonic
 from typing import NamedTuple, Self
 
 import nats.errors
-from nats.aio.msg import Msg
 
 from ..events.errors import ChangeError, Unavailable
 from .endpoint import Endpoint
-from .nats_internals import NatsClient, enable_websockets
+from .nats_internals import NatsClient, enable_websockets, status_of
 from .retry import retry
 
 _LOG = logging.getLogger("loopsteer")
@@ -46,7 +45,7 @@ class NoAnswer(Exception):
 
 class _Pending(NamedTuple):
     subject: str
-    answer: asyncio.Future[Msg]
+    answer: asyncio.Future[bytes]
 
 
 class Link:
@@ -159,13 +158,11 @@ class Link:
         timer = loop.call_later(timeout, _fail, answer, NoAnswer)
         try:
             await self.nats.publish(subject, body, inbox, headers)
-            reply: Msg = await answer
+            reply: bytes = await answer
         finally:
             timer.cancel()
             del self._pending[inbox]
-        if reply.headers and reply.headers.get("Status") == "503":
-            raise NoResponders
-        return reply.data
+        return reply
 
     async def _leave(self, why: str) -> None:
         if len(self.nats.servers) > 1:
@@ -220,7 +217,7 @@ class Link:
             self.nats.reconnect_for_ever()
             self._node = self._node_name()
             self._last_error = None
-            await self.nats.subscribe(f"{self._replies}.*", cb=self._on_reply)
+            await self.nats.listen(f"{self._replies}.*", self._on_reply)
             await self.nats.flush(5)
         except (nats.errors.Error, OSError, ValueError) as error:
             raise self._cannot_connect(self._last_error or self.nats.last_error or error) from None
@@ -250,12 +247,14 @@ class Link:
             hint = "check --server, and pass --tls-first if it sends no greeting without TLS"
         return Unavailable("unavailable", f"no NATS server answers at {address}; {hint}")
 
-    async def _on_reply(self, reply: Msg) -> None:
-        pending = self._pending.get(reply.subject)
-        if pending and not pending.answer.done():
-            pending.answer.set_result(reply)
-        elif reply.subject in self._gathering:
-            self._gathering[reply.subject].append(reply.data)
+    def _on_reply(self, subject: bytes, _: bytes, headers: bytes, data: bytes) -> None:
+        pending = self._pending.get(inbox := subject.decode())
+        if pending and headers and status_of(headers).startswith(b"503"):
+            _fail(pending.answer, NoResponders)
+        elif pending and not pending.answer.done():
+            pending.answer.set_result(data)
+        elif inbox in self._gathering:
+            self._gathering[inbox].append(data)
 
     async def _on_error(self, error: Exception) -> None:
         """A denied publish would look like a timeout: only this callback hears why."""
@@ -302,6 +301,6 @@ class Link:
         self.closed.set()
 
 
-def _fail(answer: asyncio.Future[Msg], error: type[Exception]) -> None:
+def _fail(answer: asyncio.Future[bytes], error: type[Exception]) -> None:
     if not answer.done():
         answer.set_exception(error)

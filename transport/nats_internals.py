@@ -2,15 +2,17 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any, Literal
 
 from nats.aio import transport
 from nats.aio.client import PING_PROTO, Client
 from nats.aio.msg import Msg
+from nats.aio.subscription import Subscription
 from nats.protocol import parser
 
-_HEADER = re.compile(r"(?:^|\r\n)[ \t]*([!-9;-~]+)[ \t]*:([^\r]*)")
+Listener = Callable[[bytes, bytes, bytes, bytes], None]  # subject, reply subject, headers, data
 
 
 def enable_websockets() -> None:
@@ -20,6 +22,18 @@ def enable_websockets() -> None:
 
 
 class NatsClient(Client):
+    def __init__(self) -> None:
+        super().__init__()
+        self._listeners: dict[int, Listener] = {}
+
+    async def listen(self, subject: str, listener: Listener) -> Subscription:
+        """Subscribes, and has each message handed over as it is read, unparsed and with no queue.
+
+        That costs a third of what a callback does, and a fleet's client hears every event.
+        """
+        self._listeners[self._sid + 1] = listener
+        return await self.subscribe(subject)
+
     def server_requires(self, what: Literal["auth", "tls"]) -> bool:
         return bool(self._server_info.get(f"{what}_required"))
 
@@ -32,8 +46,22 @@ class NatsClient(Client):
         self._max_payload = info.get("max_payload", self._max_payload)
         await super()._process_info(info, initial_connection)
 
-    # An exception in either of the next two ends nats-py's read loop, for good and in silence,
+    def _remove_sub(self, sid: int, max_msgs: int = 0) -> None:
+        self._listeners.pop(sid, None)
+        super()._remove_sub(sid, max_msgs)
+
+    # An exception in any of the next three ends nats-py's read loop, for good and in silence,
     # and anyone who may publish chooses the bytes that they parse.
+
+    async def _process_msg(
+        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
+    ) -> None:
+        if (listener := self._listeners.get(sid)) is None:
+            return await super()._process_msg(sid, subject, reply, data, headers)
+        try:
+            return listener(subject, reply, headers or b"", data)
+        except Exception as error:
+            return await self._error_cb(error)
 
     def _build_message(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
@@ -53,19 +81,17 @@ class NatsClient(Client):
         except (IndexError, UnicodeDecodeError):
             return None
 
-    @staticmethod
-    def _parse_header_lines(raw: bytes) -> dict[str, str]:
-        # nats-py looks at each letter by itself, which is most of what an event costs a client.
-        return {
-            name: value.strip() for name, value in _HEADER.findall(raw.decode(errors="replace"))
-        }
-
     async def _send_ping(self, future: asyncio.Future[Any] | None = None) -> None:
         # nats-py lets a ping overtake buffered commands, so that `flush` and `drain` return
         # before the server has seen a subscribe or an unsubscribe.
         self._pongs.append(future or asyncio.Future())
         await self._send_command(PING_PROTO)
         await self._flush_pending()
+
+
+def status_of(headers: bytes) -> bytes:
+    """Such as `404 No Messages`, in a notice from the server."""
+    return headers.partition(b"\r\n")[0].removeprefix(b"NATS/1.0").strip()
 
 
 def parse_subjects_as_the_server_does() -> None:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import nats.errors
-from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from ...events.definition import BoundDefinition
@@ -193,9 +192,9 @@ class Feeds:
             )
             name = _ALL if replaced else loop
             with suppress(nats.errors.Error):  # closed, which the query will explain
-                self._subscriptions[name] = await self._caller.link.nats.subscribe(
+                self._subscriptions[name] = await self._caller.link.nats.listen(
                     self._caller.subjects.events(_ALL if replaced else f"loop.{name}"),
-                    cb=self._on_event,
+                    self._on_event,
                 )
             await self._unsubscribe(replaced)
 
@@ -249,11 +248,11 @@ class Feeds:
             return log.debug("cannot catch up with %s: %s", feed.handle.id, error)
         return self._trust(feed, asked_at)
 
-    async def _on_event(self, event: Msg) -> None:
-        if (position := position_of(event)) is None:
+    def _on_event(self, subject: bytes, _: bytes, headers: bytes, data: bytes) -> None:
+        if (position := position_of(headers)) is None:
             return None
         self._cursor.saw(position)
-        kind, _, loop = event.subject.split(".", 2)[2].partition(".")
+        kind, loop = subject.decode(errors="replace").split(".", 3)[2:]
         if kind in ("override", "rollout", "definition"):
             self._sweep_began = True
         if kind != "loop":
@@ -265,14 +264,14 @@ class Feeds:
         if feed.starting:
             return None
         try:
-            record = decode_record(event.data)
+            record = decode_record(data)
         except UnreadableRecord:
             feed.suspect = True
             return self._doubt(loop, feed)  # the service stops it, and its Handle here grows old
         # The chain proves that it is the loop's next record. If it cannot, the service decides.
         is_next = record.id == f"loop.{loop}.{feed.folded.version + 1}"
         if is_next:
-            feed.take(record, event.data)
+            feed.take(record, data)
         feed.heard_of = max(feed.heard_of, record.version)
         behind = record.version > feed.folded.version
         feed.suspect = feed.suspect or behind or not is_next

@@ -5,13 +5,13 @@ missing is read in pages, and the head is checked every second in case the last 
 """
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from time import monotonic
 
 import nats.errors
-from nats.aio.msg import Msg
 
 from ...events.errors import JOURNAL_DAMAGED, ChangeError, Unavailable
 from ...events.queries import GetJournal
@@ -20,24 +20,24 @@ from .reading import Entry, journal_page
 
 HEAD_CHECK = 1.0
 _BUFFER = 256  # live events; a reader that falls further behind goes back to pages
+_POSITION = re.compile(rb"\r\nNats-Sequence: (\d{1,19})\r\n")
 
 
-def position_of(event: Msg) -> int | None:
+def position_of(headers: bytes) -> int | None:
     """Only the server sets this header. Others can put a message here through a reply subject."""
-    position = event.headers.get("Nats-Sequence", "") if event.headers else ""
-    return int(position) if position.isdecimal() and len(position) < 20 else None
+    return int(found[1]) if (found := _POSITION.search(headers)) else None
 
 
 async def follow(caller: Caller, after: int | None, journal_id: str | None) -> AsyncIterator[Entry]:
-    live: deque[tuple[int, Msg]] = deque(maxlen=_BUFFER)
+    live: deque[tuple[int, str, bytes]] = deque(maxlen=_BUFFER)
     arrived = asyncio.Event()
 
-    async def on_event(event: Msg) -> None:
-        if position := position_of(event):
-            live.append((position, event))
+    def on_event(subject: bytes, _: bytes, headers: bytes, data: bytes) -> None:
+        if position := position_of(headers):
+            live.append((position, subject.decode(errors="replace"), data))
             arrived.set()
 
-    subscription = await caller.link.nats.subscribe(caller.subjects.events(), cb=on_event)
+    subscription = await caller.link.nats.listen(caller.subjects.events(), on_event)
     try:
         gaps = caller.gaps
         _, page = await journal_page(caller, GetJournal(limit=1, journal_id=journal_id))
@@ -71,11 +71,11 @@ async def follow(caller: Caller, after: int | None, journal_id: str | None) -> A
                         async with asyncio.timeout(left):
                             await arrived.wait()
                     continue
-                position, event = live.popleft()
+                position, subject, data = live.popleft()
                 if position > cursor + 1 or (last and gaps != caller.gaps):
                     break
                 if position == cursor + 1:
-                    last = Entry(position, journal_id, event.subject.split(".", 2)[2], event.data)
+                    last = Entry(position, journal_id, subject.split(".", 2)[2], data)
                     yield last
                     cursor = position
     finally:

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import nats.errors
 from faststream import AckPolicy
 from faststream.nats import NatsBroker
+from faststream.nats.message import NatsBatchMessage
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
@@ -19,6 +19,7 @@ from ...transport.nats_internals import parse_subjects_as_the_server_does
 from ..jetstream.raw import raw_message
 
 _DRAIN = 3.0
+_GROUP = 16
 
 Shed = Callable[[Msg, int], Awaitable[bool]]
 
@@ -31,7 +32,7 @@ class Broker(NatsBroker):
         link: Link,
         subjects: Subjects,
         shed: Shed,
-        accept: Callable[[Msg], Awaitable[None]],
+        accept: Callable[[list[Msg]], Awaitable[None]],
     ) -> None:
         super().__init__(logger=None, apply_types=False, serializer=None, decoder=raw_message)
         self._link = link
@@ -40,6 +41,7 @@ class Broker(NatsBroker):
             self.subscriber(
                 f"{subjects.prefix}.{sort}.>",
                 queue=subjects.prefix,
+                parser=_batch,
                 no_reply=True,
                 ack_policy=AckPolicy.MANUAL,
                 pending_bytes_limit=64 * limits.MESSAGE,
@@ -48,7 +50,7 @@ class Broker(NatsBroker):
         ]
         for inlet in self._inlets:
             inlet(accept)
-            inlet.consume = partial(_unless, shed, inlet, inlet.consume)  # type: ignore[method-assign]
+            inlet.consume = _in_groups(shed, inlet)  # type: ignore[method-assign, assignment]
         parse_subjects_as_the_server_does()
 
     async def take_requests(self) -> None:
@@ -75,9 +77,25 @@ class Broker(NatsBroker):
         return self._link.nats
 
 
-async def _unless(
-    shed: Shed, inlet: Any, consume: Callable[[Msg], Awaitable[Any]], message: Msg
-) -> None:
-    """FastStream's own handling costs several times what a refusal does."""
-    if not await shed(message, inlet.subscription.pending_msgs if inlet.subscription else 0):
-        await consume(message)
+def _in_groups(shed: Shed, inlet: Any) -> Callable[[Msg], Awaitable[None]]:
+    """FastStream's handling of a message costs as much as deciding a command, and several times
+    a refusal. So it gets the requests that wait together as one batch, and none that is shed."""
+    consume, group = inlet.consume, list[Msg]()
+
+    async def gather(message: Msg) -> None:
+        nonlocal group
+        if not await shed(message, _queued(inlet) + len(group)):
+            group.append(message)
+        if len(group) >= _GROUP or (group and not _queued(inlet)):
+            requests, group = group, []
+            await consume(requests)
+
+    return gather
+
+
+def _queued(inlet: Any) -> int:
+    return inlet.subscription.pending_msgs if inlet.subscription else 0
+
+
+async def _batch(requests: Any) -> NatsBatchMessage:
+    return NatsBatchMessage(requests, b"", correlation_id="-")

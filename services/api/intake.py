@@ -95,18 +95,19 @@ class Intake:
                 await self._link.nats.publish(message.reply, _BUSY)
         return True
 
-    async def accept(self, message: Msg) -> None:
-        request = _request_of(message)
-        if message.reply and not self._subjects.may_reply_to(message.reply):
-            problem = Problem(kind="bad_request", message="the reply subject is not an inbox")
-            self._note(request, problem)
-            return
-        while self._is_past(_RESERVE):
-            await asyncio.wait([next(iter(self.in_flight))], timeout=0.01)
-        self._bytes += len(message.data)
-        task = asyncio.create_task(self._serve(request))
-        self.in_flight.add(task)
-        task.add_done_callback(self.in_flight.discard)
+    async def accept(self, messages: list[Msg]) -> None:
+        for message in messages:
+            request = _request_of(message)
+            if message.reply and not self._subjects.may_reply_to(message.reply):
+                problem = Problem(kind="bad_request", message="the reply subject is not an inbox")
+                self._note(request, problem)
+                continue
+            while self._is_past(_RESERVE):
+                await asyncio.wait([next(iter(self.in_flight))], timeout=0.01)
+            self._bytes += len(message.data)
+            task = asyncio.create_task(self._serve(request))
+            self.in_flight.add(task)
+            task.add_done_callback(self.in_flight.discard)
 
     def _is_past(self, share: float) -> bool:
         return len(self.in_flight) >= MOST_IN_FLIGHT * share or self._bytes >= MOST_BYTES * share

@@ -72,7 +72,7 @@ class Roster:
                 for other in await self._others():
                     if other.serving and other.up_since:
                         uptime.inherit(other.up_since)
-            await asyncio.sleep(_TICK / 2)
+            await asyncio.sleep(_TICK)
 
     async def _on_roll_call(self, call: Msg) -> None:
         if self.subjects.may_reply_to(call.reply):

@@ -31,7 +31,9 @@ from ..state.replayed import Replayed
 log = logging.getLogger("loopsteer")
 
 EVERY = 100_000  # records, or as many as there are loops
+_SHORT_HISTORY = 4  # records a loop. So short a journal is not worth a snapshot's cost.
 _LOOK_EVERY, _AFTER_FAILURE, _LOAD_WITHIN = (2.0, 6.0), 3600.0, 60.0  # seconds
+_SWEEPING = 1000  # records from one look to the next. An incident needs the time more.
 _CHUNK = 512 * limits.KIB
 _FULLEST = 0.5  # of the store; past that the room is the records'
 _OTHER_KINDS = "definition", "catalog", "rollout", "override"
@@ -71,8 +73,9 @@ class Snapshots:
 
     async def run(self) -> None:
         while True:
+            swept = self.journal.sweep_records
             await asyncio.sleep(random.uniform(*_LOOK_EVERY))
-            if not self._is_due():
+            if self.journal.sweep_records - swept > _SWEEPING or not self._is_due():
                 continue
             try:
                 if manifest := await self._manifest():  # another replica may have been first
@@ -88,9 +91,8 @@ class Snapshots:
         return Stream(self.journal.stream.link, self.journal.subjects.snapshots_stream)
 
     def _is_due(self) -> bool:
-        grown = self.journal.tail.position - self._position >= max(
-            EVERY, len(self.journal.replayed)
-        )
+        position, loops = self.journal.tail.position, len(self.journal.replayed)
+        grown = position - self._position >= max(EVERY, loops) and position > _SHORT_HISTORY * loops
         return grown and max(self.storage.journal_fullness, self.storage.turns_fullness) < _FULLEST
 
     async def _manifest(self) -> _Manifest | None:

@@ -22,10 +22,10 @@ from ..writing.writer import Writer
 
 log = logging.getLogger("loopsteer")
 
-_TICK = 0.1
+_TICK = 0.25
 _SILENCE = 1.0, 1.5  # a range, so that two replicas do not take over at the same instant
-_BUSY = 5  # records a tick. Fewer may be only loops that their own commands brought into line.
-_WORKERS = 256
+_BUSY = 12  # records a tick. Fewer may be only loops that their own commands brought into line.
+_WORKERS = 512  # two batches, so that we decide one while NATS stores the other
 
 
 @dataclass

@@ -20,8 +20,8 @@ from ..writing.writer import Writer
 
 log = logging.getLogger("loopsteer")
 
-_TICK = 0.1
-_PACKED_A_TICK = 300
+_TICK = 0.25
+_PACKED_A_TICK = 500
 _LEFT_TO_ITS_COMMAND = timedelta(seconds=0.5)  # `stop` finishes an idle loop itself
 
 

@@ -17,6 +17,7 @@ from ...events.replies import Done, LeaseRenewal, LoopDone, TurnRenewal
 from ...events.turn import TurnStarted
 from ...events.turn_ids import made_at
 from ..jetstream.clock import now
+from ..jetstream.stream import Conflict
 from ..state.journal_view import JournalView
 from ..state.list_prices import load_list_prices
 from ..state.paging import fitting
@@ -88,7 +89,18 @@ class TurnCommands:
         )
 
     async def end(self, name: str, command: TurnEnd, context: CommandContext) -> Done:
-        await self.turns.tail.caught_up()
+        tail, turn = self.turns.tail, self.turns.book.find(name, command.turn)
+        # Where nothing can be refused, the append itself can prove that the view was fresh.
+        plain = _is_unconditional(command) and command.deadline is None
+        if plain and turn and turn.first.actor == context.actor and tail.is_at_rest:
+            with suppress(Conflict):
+                return await self._end(name, command, context, tail.position)
+        await tail.caught_up()
+        return await self._end(name, command, context)
+
+    async def _end(
+        self, name: str, command: TurnEnd, context: CommandContext, end: int | None = None
+    ) -> Done:
         loop = self.journal.replayed.get(f"loop.{name}")
         if loop is None or command.if_version is not None:
             loop = await self._fresh(name)
@@ -104,7 +116,7 @@ class TurnCommands:
             if model and model.price is None and command.usage:
                 await load_list_prices()
             ended = turn.end(command, now(), model)
-        await self.turn_writer.append(name, ended, context)
+        await self.turn_writer.append(name, ended, context, end)
         return Done(changed=True)
 
     async def _renew_lease(self, command: TurnRenew, context: CommandContext) -> LeaseRenewal:
@@ -193,5 +205,9 @@ class TurnCommands:
 
 def _is_plain(command: TurnStart) -> bool:
     """Whether it is a client's one attempt at a fresh turn, with no condition on the loop."""
-    conditions = command.stale, command.fallback, command.if_version, command.command_id
-    return conditions == (None,) * 4 and not command.dry_run and made_at(command.turn) is not None
+    fresh = command.stale is None and command.fallback is None
+    return fresh and _is_unconditional(command) and made_at(command.turn) is not None
+
+
+def _is_unconditional(command: TurnStart | TurnEnd) -> bool:
+    return command.if_version is None and command.command_id is None and not command.dry_run

@@ -9,8 +9,8 @@ from ...events import limits
 from ...transport.link import Link
 
 _MOST, _MOST_BYTES = 256, 2 * limits.MESSAGE
-_UNDER_WAY = 2  # so that we prepare one batch while NATS stores another
-_FEWEST = 4  # a batch costs NATS more than a few single messages do
+# A batch costs one node as much as 8 messages. A cluster shares its syncs, so gains only from more.
+_FEWEST, _FEWEST_ON_A_CLUSTER = 8, 32
 
 
 class Message(NamedTuple):
@@ -30,17 +30,16 @@ class Batches:
         self._send = send
         self._waiting: list[tuple[Message, asyncio.Future[int | None]]] = []
         self._alone = 0  # appends that are under way by themselves
-        self._senders: set[asyncio.Task[None]] = set()
+        self._sender: asyncio.Task[None] | None = None
+        self._fewest = _FEWEST
 
-    async def append(self, message: Message) -> int:
+    async def append(self, message: Message, replicated: bool) -> int:
         """With few others under way it goes at once, so a lone command waits for nothing."""
-        if self._senders or self._alone >= _FEWEST:
+        self._fewest = _FEWEST_ON_A_CLUSTER if replicated else _FEWEST
+        if self._sender or self._alone >= self._fewest:
             stored = asyncio.get_running_loop().create_future()
             self._waiting.append((message, stored))
-            if not self._senders or (
-                len(self._senders) < _UNDER_WAY and len(self._waiting) == _FEWEST
-            ):
-                self._senders.add(asyncio.create_task(self._send_waiting()))
+            self._sender = self._sender or asyncio.create_task(self._send_waiting())
             position: int | None = await stored
             if position is not None:
                 return position
@@ -65,7 +64,7 @@ class Batches:
                             stored.set_result(None if last is None else last + place)
                 await asyncio.sleep(0)  # those who were told may have more
         finally:
-            self._senders.discard(asyncio.current_task())
+            self._sender = None
 
     def _next_batch(self) -> list[tuple[Message, asyncio.Future[int | None]]]:
         waiting, size, count = [w for w in self._waiting if not w[1].done()], 0, 0
@@ -77,7 +76,7 @@ class Batches:
     async def _commit(self, messages: list[Message]) -> int | None:
         """The last one's position. None if each must go by itself, and so hear its own answer."""
         too_large = (len(m.data) + limits.KIB > self._link.nats.max_payload for m in messages)
-        if len(messages) < _FEWEST or any(too_large):
+        if len(messages) < self._fewest or any(too_large):
             return None
         id = secrets.token_hex(8)
         for number, (subject, data, headers) in enumerate(messages, 1):

@@ -11,13 +11,13 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
 import nats.errors
-from nats.aio.msg import Msg
 
 from ...events import limits
 from ...events.errors import ChangeError
 from ...events.record import encode
 from ...events.value import EMPTY
 from ...transport.link import NoAnswer
+from ...transport.nats_internals import status_of
 from .stream import NANOSECONDS, PAUSE, TRANSIENT, WAIT, ApiError, ApiReply, Stored, Stream
 
 BATCH, BATCH_BYTES = 4096, 4 * limits.MESSAGE
@@ -63,25 +63,24 @@ class Consumer:
         self._batch.result()
         return self._delivered - before
 
-    async def on_message(self, message: Msg) -> None:
+    def on_message(self, subject: bytes, reply: bytes, headers: bytes, data: bytes) -> None:
         if self._batch.done():
             return
-        if not message.reply:
-            status = message.headers or {}
-            why = status.get("Description", "")
-            full = "MaxBytes" in why or "Batch Completed" in why
-            if full or status.get("Status") in ("404", "408"):
+        if not reply:
+            status = status_of(headers)
+            full = b"MaxBytes" in status or b"Batch Completed" in status
+            if full or status.startswith((b"404", b"408")):
                 self._batch.set_result(None)
             else:
                 self._batch.set_exception(NoAnswer())
             return
         # $JS.ACK.….<stream sequence>.<consumer sequence>.<time>.<pending>
-        _, position, number, _, _ = message.reply.rsplit(".", 4)
+        _, position, number, _, _ = reply.rsplit(b".", 4)
         if int(number) != self._delivered + 1:
             self._batch.set_exception(NoAnswer())
             return
         try:
-            self._sink(int(position), message.subject, message.data)
+            self._sink(int(position), subject.decode(errors="replace"), data)
         except Exception as error:
             self._batch.set_exception(error)  # nats-py would swallow it, and go on past the record
             return
@@ -113,7 +112,7 @@ async def consuming(
         f"CONSUMER.CREATE.{{}}.{consumer.name}", request, _Created, WAIT / 2
     )
     consumer.largest_pull = created.config.get("max_batch", BATCH)
-    subscription = await connection.subscribe(consumer.inbox, cb=consumer.on_message)
+    subscription = await connection.listen(consumer.inbox, consumer.on_message)
     try:
         yield consumer
     finally:

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-from nats.aio.msg import Msg
 
-
-async def raw_message(message: Any) -> Msg:
-    raw: Msg = message.raw_message
-    return raw
+async def raw_message(message: Any) -> Any:
+    return message.raw_message

@@ -121,9 +121,15 @@ class Stream:
         self.name = name
         self.config: dict[str, Any] = {}  # as of the last `info`
         self.bytes = 0
+        self.appending = 0
         self.failure: str | None = None  # why the last append was not stored, if it is the store
         self.readers = asyncio.Semaphore(_READERS)
         self._batches = Batches(link, self._send)
+
+    @property
+    def checks_its_end(self) -> bool:
+        """Whether to rely on IN_ORDER under load. Before 2.12, each node checks it by itself."""
+        return bool(self.config.get("allow_atomic") or self.config.get("num_replicas") == 1)
 
     def api(self, endpoint: str) -> str:
         """`{}` in `endpoint` stands for the stream's name."""
@@ -177,9 +183,13 @@ class Stream:
         replicated stream a refused publish can poison its id, and the retry is lost.
         """
         message = Message(subject, data, _HEADERS | expect if expect else _HEADERS)
-        if self.config.get("allow_atomic") and IN_ORDER not in message.headers:
-            return await self._batches.append(message)
-        return await self._send(message, False)
+        self.appending += 1
+        try:
+            if self.config.get("allow_atomic") and IN_ORDER not in message.headers:
+                return await self._batches.append(message, self.config["num_replicas"] > 1)
+            return await self._send(message, False)
+        finally:
+            self.appending -= 1
 
     async def _send(self, message: Message, ends_batch: bool) -> int:
         try:

@@ -49,6 +49,16 @@ class Tail(ABC):
         """As far as we know without asking."""
         return self.position < max(self.head, self._last[0])
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether the view most likely ends where the stream does.
+
+        A lone command then need not ask. It appends on that condition, which NATS checks.
+        """
+        busy = self.stream.appending or self._asking or self.is_behind
+        sound = self._checked.is_set() and self.leader.has_just_answered and not self._halted
+        return sound and not busy and self.stream.checks_its_end
+
     def caught_up(self) -> asyncio.Future[None]:
         """Done once the view holds everything that was acknowledged before this call.
 

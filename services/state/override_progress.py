@@ -31,6 +31,7 @@ Settled = tuple[set[str] | None, int]
 _NONE: Marks = frozenset()
 _NAMED = Mark.REFUSED, Mark.IN_TURN, Mark.LAPSED
 _COUNT_WAIT = 0.5  # seconds, after which a report says `applying` with what is counted so far
+_UNSETTLED = Mark.MOVING, Mark.IN_TURN, Mark.LAPSED
 _shared = lru_cache(maxsize=4096)(lambda marks: marks)  # most loops stand alike
 
 
@@ -41,6 +42,8 @@ class Tally:
         self._named: defaultdict[tuple[str, Mark], set[str]] = defaultdict(set)
 
     def put(self, loop: str, marks: Marks) -> None:
+        if self._marks.get(loop) is marks:
+            return
         before = self._marks.pop(loop, _NONE)
         for mark in before - marks:
             self.counts[mark] -= 1
@@ -51,7 +54,7 @@ class Tally:
             if mark[1] in _NAMED:
                 self._named[mark].add(loop)
         if marks:
-            self._marks[loop] = _shared(marks)
+            self._marks[loop] = marks
 
     def loops(self, name: str, mark: Mark) -> Collection[str]:
         """Only for the marks that an answer names loops by."""
@@ -150,22 +153,21 @@ class OverrideProgress:
             if self.resting.rests(replayed):
                 return _NONE
             self.resting.watch(replayed)
-        pinned, lapsed = list[Overrides](), list[Overrides]()
+        pinned: list[Overrides] = []
+        lapsed: list[Overrides] = []
         alike = {
             (turn.latest.version, turn.lapsed): turn for turn in self._turns.book.unended(name)
         }
         for turn in alike.values():
             if turn.latest.version < replayed.latest.version:
                 (lapsed if turn.lapsed else pinned).append(await self._pinned(replayed, turn))
-        loop = replayed.aggregate
+        loop, turns = replayed.aggregate, (tuple(pinned), tuple(lapsed))
         if loop.status != "running":  # it has shed its overrides, and only their end concerns it
-            return frozenset(
-                m for m in marks((), (), (), pinned, lapsed) if m[0] not in fleet.overrides
-            )
+            return frozenset(m for m in marks((), (), (), *turns) if m[0] not in fleet.overrides)
         selecting = fleet.selecting(name, loop.basis.definition, loop.basis.labels)
-        due: Overrides = [o for o in selecting if self._refusal(fleet, name, o.name) is None]
-        found = marks(selecting, due, loop.setting.overrides, pinned, lapsed)
-        return found | rollout_marks(fleet, loop) if fleet.rollouts else found
+        due = [o for o in selecting if self._refusal(fleet, name, o.name) is None]
+        found = marks(tuple(selecting), tuple(due), loop.setting.overrides, *turns)
+        return _shared(found | rollout_marks(fleet, loop)) if fleet.rollouts else found
 
     def refusals(
         self, fleet: Fleet, tally: Tally, name: str, after: str = ""
@@ -202,7 +204,7 @@ class OverrideProgress:
             except ChangeError:  # the leader cannot give a record just now
                 journal.uncounted.add(name)
                 continue
-            if any(mark in (Mark.MOVING, Mark.IN_TURN, Mark.LAPSED) for _, mark in found):
+            if any(mark in _UNSETTLED for _, mark in found):
                 self.behind.add(name)
 
 

@@ -10,6 +10,7 @@ from ...events.turn import TurnEvent, TurnState
 from ...transport.link import NoAnswer, NotSent
 from ...transport.retry import retry
 from ..jetstream.clock import now
+from ..jetstream.stream import IN_ORDER
 from ..state.turns_view import TurnsView, is_first
 from .command_context import CommandContext
 
@@ -20,11 +21,15 @@ class TurnWriter:
     subjects: Subjects
 
     async def append(
-        self, name: str, event: TurnEvent | LeaseEvent, context: CommandContext
+        self,
+        name: str,
+        event: TurnEvent | LeaseEvent,
+        context: CommandContext,
+        end: int | None = None,
     ) -> int:
         """Sends it until it is stored, or the command's deadline has passed. Gives its position.
 
-        `name` is a turn's loop, or a lease's id.
+        `name` is a turn's loop, or a lease's id. Raises Conflict if the stream is past `end`.
         """
         if context.dry_run:
             return 0
@@ -32,11 +37,12 @@ class TurnWriter:
         id = f"{kind}.{name}.{secrets.token_hex(12)}"
         record = context.record(event, self.subjects, id, version, now(), prev=None)
         stored, stream = encode(record), self.turns.stream
+        expect = None if end is None else {IN_ORDER: str(end)}
         # The last of the room is for open turns to end in. No lease lapses while it is that full.
         can_wait = is_first(record) or isinstance(event, LeaseRenewed)
         with self.turns.storage.turn_record(len(stored), can_wait):
             return await retry(
-                lambda: context.attempt(stream.append(self.subjects.of(record), stored)),
+                lambda: context.attempt(stream.append(self.subjects.of(record), stored, expect)),
                 (NoAnswer, NotSent),
                 lambda _: context.check_deadline(),
             )

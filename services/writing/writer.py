@@ -7,11 +7,12 @@ from typing import Any, Self
 
 from ...domain.aggregate import Aggregate
 from ...events import limits
+from ...events.errors import ChangeError
 from ...events.loop import Basis
 from ...events.record import Event, Record, encode
 from ...transport.link import NoAnswer, NotSent
 from ..jetstream.clock import now
-from ..jetstream.stream import PAUSE, Conflict
+from ..jetstream.stream import IN_ORDER, PAUSE, Conflict
 from ..state.journal_view import JournalView
 from ..state.replayed import Replayed
 from ..telemetry.metrics import Metrics
@@ -89,6 +90,26 @@ class Lane:
             if context.dry_run or await self._append(context, stored, self._last_position()):
                 return record
 
+    async def commit_unasked(
+        self, context: CommandContext, replayed: Replayed[Any], decide: Callable[[Any], None]
+    ) -> Record[Any] | None:
+        """Decides on the view as it is, for NATS to store only if that was the whole journal.
+
+        None leaves the command to `commit`, since only a fresh view may refuse it.
+        """
+        if context.dry_run or replayed.versions_with(context.command_id):
+            return None
+        try:
+            context.check_deadline()
+            decide(aggregate := copy(replayed.aggregate))
+            if (event := aggregate.decided()) is None:
+                return None
+            record, stored = self._record(replayed, context, event)
+        except ChangeError:
+            return None
+        end = self._journal.tail.position
+        return record if await self._append(context, stored, self._last_position(), end) else None
+
     async def first_attempt(
         self, replayed: Replayed[Any], context: CommandContext
     ) -> Record[Any] | None:
@@ -115,11 +136,15 @@ class Lane:
             limits.check_size("the reply", len(stored) + replayed.basis_size, limits.PAGE)
         return record, stored
 
-    async def _append(self, context: CommandContext, stored: bytes, expected: int) -> bool:
-        """False if the decision must be made again."""
+    async def _append(
+        self, context: CommandContext, stored: bytes, expected: int, end: int | None = None
+    ) -> bool:
+        """False if the decision must be made again. `end` is where the journal must end."""
         journal, metrics = self._journal, self._writer.metrics
         subject = journal.subjects.journal(self._aggregate)
         expect = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
+        if end is not None:
+            expect[IN_ORDER] = str(end)
         while True:
             try:
                 self._appended = await context.attempt(
@@ -136,7 +161,8 @@ class Lane:
                 journal.tail.appended(self._appended, stored)
                 return True
             await journal.tail.caught_up()
-            if self._aggregate in journal.corrupt or self._last_position() != expected:
+            moved = self._last_position() != expected or end not in (None, journal.tail.position)
+            if moved or self._aggregate in journal.corrupt:
                 return False
             await asyncio.sleep(PAUSE / 10)
             if not context.in_doubt:

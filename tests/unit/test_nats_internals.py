@@ -5,23 +5,24 @@ import inspect
 import pytest
 from nats.aio import transport
 from nats.aio.client import Client
+from nats.aio.subscription import Subscription
 from nats.protocol import parser
 
 from loopsteer.transport.nats_internals import NatsClient
 from tests.harness.processes import ROOT
 
-OVERRIDDEN = [n for n, v in vars(NatsClient).items() if n.startswith("_") and inspect.isfunction(v)]
-SOURCE = inspect.getsource(Client)
+OVERRIDDEN = [name for name in vars(NatsClient) if name.startswith("_") and name[1] != "_"]
+SOURCE = "".join(map(inspect.getsource, (Client, Subscription, parser)))
 
 
 @pytest.mark.parametrize("name", OVERRIDDEN)
 def test_an_overridden_method_has_our_parameters_and_is_still_called(name):
     theirs, ours = (inspect.signature(getattr(kind, name)) for kind in (Client, NatsClient))
-    assert ([*theirs.parameters], f"self.{name}(" in SOURCE) == ([*ours.parameters], True)
+    assert ([*theirs.parameters], f".{name}(" in SOURCE) == ([*ours.parameters], True)
 
 
 def test_the_private_state_that_we_use_is_still_there():
-    assert {"_server_info", "_max_payload", "_pongs", "_pending"} <= vars(Client()).keys()
+    assert {"_server_info", "_max_payload", "_pongs", "_pending", "_sid"} <= vars(Client()).keys()
     assert all(
         f'self.options["{o}"]' in SOURCE for o in ("max_reconnect_attempts", "dont_randomize")
     )

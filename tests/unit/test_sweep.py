@@ -32,7 +32,11 @@ def test_a_loop_takes_the_next_failover_before_it_sheds_the_last():
 
 
 def of(name, *arguments):
-    return {mark for marked, mark in marks(*arguments) if marked == name}
+    return {mark for marked, mark in marks(*frozen(arguments)) if marked == name}
+
+
+def frozen(value):
+    return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
 
 
 def test_an_override_is_adopted_once_no_turn_from_before_it_is_open():
