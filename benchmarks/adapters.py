@@ -78,7 +78,8 @@ async def cpu_of_blocking(run: Run) -> Cpu:
 
 async def compared(measure: Callable[[Run], Awaitable[Cpu]], ours: Run, theirs: Run) -> list[Cpu]:
     sides = {"ours": lambda: measure(ours), "theirs": lambda: measure(theirs)}
-    return [*(await alternating(sides)).values()]
+    # In a task, as a request handler is. Here, it would be a block inside a generator.
+    return [*(await asyncio.create_task(alternating(sides))).values()]
 
 
 def framework_runs(url: str) -> dict[str, tuple[Run, Run]]:

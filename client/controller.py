@@ -70,7 +70,8 @@ class Controller(LiveHandle):
         return running(partial(self._run, lease, trace_id, max_stale), lambda run: run)
 
     def _run(self, lease: float, trace_id: str | None, max_stale: float | None) -> Run:
-        wanted = commands.TurnStart(turn="-", lease=lease, trace_id=trace_id)
+        lease_id = self._turns.lease.id
+        wanted = commands.TurnStart(turn="-", lease=lease, lease_id=lease_id, trace_id=trace_id)
         limit = self._turns.max_stale if max_stale is None else max_stale
         return Run(self._turns, self._feed, wanted, limit)
 

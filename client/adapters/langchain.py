@@ -36,11 +36,16 @@ class Steering(AgentMiddleware[Any, Any, Any]):
         with _steering(request) as steered_request:
             return handler(steered_request)
 
-    async def awrap_model_call(
+    def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        with _steering(request) as steered_request:
-            return await handler(steered_request)
+        """Around an `async def`, LangSmith goes to a thread and back twice, even when it is off."""
+
+        async def call() -> Any:
+            with _steering(request) as steered_request:
+                return await handler(steered_request)
+
+        return call()
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         if (governed := current_block()) is None:

@@ -47,13 +47,10 @@ class Blocking(Generic[_T]):
         return wraps(value)(partial(self._call, name)) if inspect.ismethod(value) else value
 
     def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
-        method = getattr(self._find(), name)
-
-        async def call() -> Any:
-            result = method(*args, **options)
-            return await result if inspect.isawaitable(result) else result
-
-        result = background.wait_for(call())
+        # A method that is not awaited only makes a block or an iterator, which is safe here.
+        result = getattr(self._find(), name)(*args, **options)
+        if inspect.iscoroutine(result):
+            result = background.wait_for(result)
         if isinstance(result, AbstractAsyncContextManager):
             return _turn(result)
         if isinstance(result, AsyncIterator):

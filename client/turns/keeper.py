@@ -53,7 +53,7 @@ class TurnKeeper:
     async def begin(
         self, feed: Feed, wanted: TurnStart, max_stale: float, after: Turn | None = None
     ) -> Turn:
-        """`wanted` has all but the ids. `after` is the turn whose run this one carries on."""
+        """`wanted` has all but its turn's id. `after` is the turn whose run this one carries on."""
         if self.outbox.full and after is None:
             message = f"{CAPACITY:,} turns are waiting to be recorded, so no more can start"
             raise Unavailable("unavailable", message)
@@ -62,7 +62,6 @@ class TurnKeeper:
         if feed.starting and self._caller.reachable:
             await asyncio.wait([feed.starting], timeout=_START_WAIT_IN_OUTAGE)
         start, handle = await self._start(feed, wanted) or _stale(feed, wanted, max_stale)
-        start = replace(start, lease_id=self.lease.id)
         try:
             definition = await self.feeds.definition(handle.definition)
         except BaseException:
@@ -127,7 +126,7 @@ class TurnKeeper:
         if feed.lost:
             raise feed.loss
         deadline = now() + timedelta(seconds=caller.timeout)
-        start = replace(wanted, turn=new_turn_id(), lease_id=self.lease.id, deadline=deadline)
+        start = replace(wanted, turn=new_turn_id(), deadline=deadline)
         wait = _START_WAIT if caller.reachable else _START_WAIT_IN_OUTAGE
         try:
             handle = (await caller.attempt(held.id, start, LoopDone, wait)).handle

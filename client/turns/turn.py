@@ -89,6 +89,11 @@ class Turn:
                 with suppress(ChangeError):  # past the limit, only the last is added
                     self._end = replace(self._end, served_models=(*dict.fromkeys(served),))
 
+    def sent(self, effort: str) -> None:
+        """As `record(sent_effort=…)`, for an adapter, whose value needs no checking."""
+        with self._recording:
+            self._end = replace(self._end, sent_effort=effort)
+
     def ending(self, outcome: Ending) -> TurnEnd:
         if outcome == "done" and self._end.failure and not self.reported:
             outcome = "failed"

@@ -120,7 +120,9 @@ class Snapshots:
             journal.subjects.snapshots(manifest.chunks),
             (await stream.info()).state.last_seq,
         )
-        packed = b"".join([chunk.data async for chunk in read(stream, subject, 0, head)])
+        packed = bytearray()  # a list of chunks would leave the process larger for good
+        async for chunk in read(stream, subject, 0, head):
+            packed += chunk.data
         if sha256(packed).hexdigest() != manifest.digest:
             raise msgspec.DecodeError("it is not whole")
         contents = msgpack.decode(packed, type=_Contents)

@@ -103,6 +103,7 @@ async def test_an_error_after_which_the_record_can_be_there_is_no_refusal(
         await steer.define(ASSISTANT)
         loop = await steer.start("a", definition="assistant")
         failing = True
+        await site.ask("query.handle.a")  # so that the replica knows how many copies there are
         reply = await site.ask("cmd.set_mode.a.ana", {"mode": "review", "command_id": "c"})
         assert reply["error"]["kind"] == "outcome_unknown"
         assert "did not take a record" in (await site.cli("doctor", timeout=20)).stdout

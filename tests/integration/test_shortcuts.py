@@ -1,14 +1,16 @@
-"""What makes things fast must change no answer: snapshots, turning points and atomic batches."""
+"""What makes things fast must change no answer: snapshots, batches, and reads that are skipped."""
 
 import asyncio
+import json
 import logging
 import random
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 from msgspec.structs import replace
 
 from loopsteer.client import ChangeEffort, ChangeError, ChangeModel
+from loopsteer.events.record import encode
 from loopsteer.events.subjects import Subjects
 from loopsteer.projections import Explanation
 from loopsteer.services.background import snapshots
@@ -18,6 +20,7 @@ from loopsteer.services.state import journal_view, replayed
 from loopsteer.transport.endpoint import Endpoint
 from loopsteer.transport.link import Link
 from tests.harness.processes import NEWEST_NATS, Nats
+from tests.harness.proxy import Proxy
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect, until
 
@@ -146,3 +149,52 @@ async def test_a_stopped_loop_is_packed_away_and_still_answers(site, steer, loop
     await until(lambda: len(packed) > 1 and packed[0].is_packed)
     again = await steer.start("a", definition="assistant", restart=True)
     assert (again.version, again.mode) == (4, "review")
+
+
+@asynccontextmanager
+async def lagging(site):
+    """A replica, and a way to send it a command just after a record that it has not heard of."""
+    async with Proxy(site.url) as proxy, site.replica(proxy.url):
+
+        async def ask_after(subject, record, *command):
+            proxy.hold = lambda line: b" $JS.ACK." in line or b".STREAM.INFO." in line
+            await site.nats.jetstream().publish(subject, json.dumps(record).encode())
+            asking = asyncio.create_task(site.ask(*command))
+            assert not (await asyncio.wait([asking], timeout=0.3))[0]
+            proxy.release()
+            return await asking
+
+        await site.ask("cmd.define.assistant.ana", encode({"definition": ASSISTANT}))
+        await site.ask("cmd.start.a.ana", {"definition": "assistant"})
+        yield ask_after
+
+
+async def last_record(site, stream):
+    streams = site.nats.jsm()
+    last = (await streams.stream_info(stream)).state.last_seq
+    return json.loads((await streams.get_msg(stream, last)).data)
+
+
+async def test_a_lone_change_is_not_decided_on_a_view_that_lags(site, new_site):
+    other = await new_site()
+    await other.serve()
+    await other.ask("cmd.override.o.ana", {"select": {"all": True}, "set": {"mode": "triage"}})
+    override = await last_record(other, other.subjects.journal_stream)
+    async with lagging(site) as ask_after:
+        await site.ask("query.handle.a")
+        subject = site.subjects.journal("override.o")
+        reply = await ask_after(subject, override, "cmd.set_mode.a.ana", {"mode": "review"})
+    handle = reply["handle"]
+    assert (handle["version"], handle["mode"], reply["hidden_by"]) == (3, "triage", ["o"])
+
+
+async def test_a_lone_end_is_not_written_from_a_view_that_lags(site):
+    async with lagging(site) as ask_after:
+        await site.ask("cmd.turn_start.a.bot", {"turn": "t"})
+        await site.ask("cmd.set_mode.a.ana", {"mode": "review"})
+        await site.ask("query.turns.a")
+        again = await last_record(site, site.subjects.turns_stream)
+        again["data"] |= {"version": 2, "repinned": True}
+        end = "cmd.turn_end.a.bot", {"turn": "t", "outcome": "done"}
+        assert (await ask_after(site.subjects.turns("a"), again, *end))["changed"]
+    assert (await last_record(site, site.subjects.turns_stream))["data"]["version"] == 2

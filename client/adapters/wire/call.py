@@ -165,7 +165,7 @@ class Call:
         except Exception:
             request.failed(Failure(kind="agent"))
             raise
-        turn.record(sent_effort=provider.effort or "unset")
+        turn.sent(provider.effort or "unset")
         exchange = Exchange(
             self.block,
             request,

@@ -4,12 +4,14 @@ They are aiohttp's, which takes a third of the CPU that the SDKs' own HTTP clien
 """
 
 import asyncio
+import atexit
 import os
 import ssl
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from concurrent.futures import wait
+from contextvars import ContextVar
 from functools import cache, lru_cache
-from types import SimpleNamespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -32,12 +34,14 @@ NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
 
 _CONNECT_TIMEOUT = 5.0
 _IDLE_TIMEOUT = 30.0
+_CLOSE_WAIT = 1.0
 _NOT_THE_CALLERS = {
     *("host", "connection", "content-length", "accept-encoding"),
     *("authorization", "x-api-key", "api-key"),
 }
 
-_pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, object]] = {}
+_pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[Any]]] = {}
+_on_connected: ContextVar[Callable[[], None] | None] = ContextVar("loopsteer_on_connected")
 
 
 class Patience(NamedTuple):
@@ -92,17 +96,20 @@ async def send(
             _pools.pop(closed, None)
         keeping = _until_shutdown(event_loop)
         _pools[event_loop] = await anext(keeping), keeping
-    async with asyncio.timeout(sum(patience)):  # a provider may not even take the request
-        return await _pools[event_loop][0].request(
-            method,
-            outgoing.url,
-            headers=outgoing.headers,
-            data=outgoing.content,
-            allow_redirects=False,  # a redirect would take the key along
-            proxy=_proxy_for(outgoing.url),
-            timeout=aiohttp.ClientTimeout(connect=patience.connect, sock_read=patience.read),
-            trace_request_ctx=on_connected,
-        )
+    token = _on_connected.set(on_connected)
+    try:
+        async with asyncio.timeout(sum(patience)):  # a provider may not even take the request
+            return await _pools[event_loop][0].request(
+                method,
+                outgoing.url,
+                headers=outgoing.headers,
+                data=outgoing.content,
+                allow_redirects=False,  # a redirect would take the key along
+                proxy=_proxy_for(outgoing.url),
+                timeout=aiohttp.ClientTimeout(connect=patience.connect, sock_read=patience.read),
+            )
+    finally:
+        _on_connected.reset(token)
 
 
 def for_sdks(error: Exception) -> httpx2.RequestError:
@@ -121,12 +128,9 @@ async def _until_shutdown(
     event_loop: asyncio.AbstractEventLoop,
 ) -> AsyncGenerator[aiohttp.ClientSession]:
     """An event loop closes its generators as it shuts down, and has no other hook for that."""
-    steps = aiohttp.TraceConfig()
-    steps.on_connection_create_end.append(_connected)
     pool = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=_tls(), limit=0, keepalive_timeout=_IDLE_TIMEOUT),
+        connector=_Connector(ssl=_tls(), limit=0, keepalive_timeout=_IDLE_TIMEOUT),
         cookie_jar=aiohttp.DummyCookieJar(),
-        trace_configs=[steps],
     )
     try:
         yield pool
@@ -135,9 +139,18 @@ async def _until_shutdown(
         await pool.close()
 
 
-async def _connected(_: object, context: SimpleNamespace, __: object) -> None:
-    if context.trace_request_ctx:
-        context.trace_request_ctx()
+class _Connector(aiohttp.TCPConnector):
+    """aiohttp's tracing could tell of a connection too, but slows every step of a request."""
+
+    async def connect(self, *args: Any, **options: Any) -> aiohttp.connector.Connection:
+        connection = await super().connect(*args, **options)
+        try:
+            if on_connected := _on_connected.get():
+                on_connected()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
 
 @lru_cache(1024)
@@ -153,6 +166,18 @@ def _proxy_for(url: str) -> str | None:
 def _tls() -> ssl.SSLContext:
     """It trusts what the SDKs do."""
     return httpx2.create_ssl_context()
+
+
+@atexit.register
+def _close_pools() -> None:
+    """The background thread's event loop never shuts down, and aiohttp would complain of that."""
+
+    async def close(keeping: AsyncGenerator[Any]) -> None:
+        await keeping.aclose()
+
+    for event_loop, (_, keeping) in [*_pools.items()]:
+        if event_loop.is_running():
+            wait([asyncio.run_coroutine_threadsafe(close(keeping), event_loop)], _CLOSE_WAIT)
 
 
 def _after_fork() -> None:

@@ -1,6 +1,7 @@
 """Clients of the `openai` SDK whose requests go through the core."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, wraps
 from typing import Any
 
 from openai import AsyncOpenAI, OpenAI, omit
@@ -26,4 +27,23 @@ def new_client(url: str, *, blocking: bool, block: Governed | None = None) -> An
     return client
 
 
-shared_client = lru_cache(256)(new_client)
+@lru_cache(256)
+def shared_client(url: str, *, blocking: bool) -> Any:
+    """For the frameworks."""
+    client = new_client(url, blocking=blocking)
+    client.chat.completions.create = _without_walking(client.chat.completions.create)
+    return client
+
+
+def _without_walking(create: Callable[..., Any]) -> Callable[..., Any]:
+    """The SDK walks every message and tool to make JSON of it, which a framework's are already.
+
+    That takes longer than all that steering adds, and grows with the conversation.
+    """
+
+    @wraps(create)
+    def with_extra_body(*, extra_body: Any = None, **body: Any) -> Any:
+        bulk = {name: body.pop(name) for name in ("messages", "tools") if body.get(name)}
+        return create(**{"messages": []} | body, extra_body=bulk | (extra_body or {}))
+
+    return with_extra_body
