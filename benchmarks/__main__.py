@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 import uvloop
 
-from benchmarks import commands, console, fleet, incidents, outage, questions, scale
+from benchmarks import commands, console, fleet, incidents, interfaces, outage, questions, scale
 from benchmarks.measure import Row
 
 
@@ -38,6 +38,7 @@ BENCHMARKS = {
             fleet.running_turns,
             questions.questions,
             console.consoles,
+            interfaces.interfaces,
         ),
         adapters,
     )
@@ -53,7 +54,8 @@ async def main(names: list[str]) -> None:
     )
     for name in names or BENCHMARKS:
         async for *cells, met in BENCHMARKS[name]():
-            print("|", " | ".join([*cells, "yes" if met else "**no**"]), "|", flush=True)
+            verdict = {True: "yes", False: "**no**", None: "-"}[met]
+            print("|", " | ".join([*cells, verdict]), "|", flush=True)
 
 
 uvloop.run(main(sys.argv[1:]))

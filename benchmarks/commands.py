@@ -58,17 +58,16 @@ async def on_the_cluster() -> AsyncIterator[Row]:
             await rig.change(0)
             size = len([entry async for entry in steer.journal()][-1].stored)
             etcd = await _etcd(rig, size, nodes=3)
-            ours, theirs = (
-                await alternating(
-                    {
-                        "ours": lambda: rate(rig.change, MANY, LOOPS, *replicas),
-                        "etcd": lambda: rate(etcd, MANY // 3, LOOPS),
-                    }
-                )
-            ).values()
+            sides = {
+                "ours": lambda: rate(rig.change, MANY, LOOPS, *replicas),
+                "etcd": lambda: rate(etcd, MANY // 3, LOOPS),
+            }
+            for work in ("Accepted changes, against etcd, three nodes each", "With one replica"):
+                ours, theirs = (await alternating(sides)).values()
+                yield at_least(work, ours, theirs, ours.per_second / theirs.per_second, 2)
+                cluster.replicas[len(replicas) - 1].stop()
+                replicas.pop()
             await rig.connection.close()
-        ratio = ours.per_second / theirs.per_second
-        yield at_least("Accepted changes, against etcd, three nodes each", ours, theirs, ratio, 2)
 
 
 async def flood() -> AsyncIterator[Row]:

@@ -21,7 +21,7 @@ class Row(NamedTuple):
     theirs: str
     ratio: str
     target: str
-    met: bool
+    met: bool | None  # None with no target
 
 
 class Rate(NamedTuple):

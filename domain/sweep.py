@@ -99,3 +99,8 @@ def marks(
         Mark.ADOPTED: takes - moving - in_turn,
     }
     return frozenset((name, mark) for mark, names in named.items() for name in names)
+
+
+def rollout_name(definition: str) -> str:
+    """What a rollout is counted under, beside the overrides."""
+    return f"@{definition}"

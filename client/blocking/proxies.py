@@ -4,7 +4,7 @@ import atexit
 import inspect
 import os
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import partial, wraps
 from typing import Any, Generic, ParamSpec, Self, TypeVar
@@ -16,11 +16,10 @@ from ..steer import Steer
 from ..turns.budget import ToolBudget
 from . import background
 from .held import Held
+from .items import items_of
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-
-_END = object()
 
 
 class Blocking(Generic[_T]):
@@ -54,7 +53,7 @@ class Blocking(Generic[_T]):
         if isinstance(result, AbstractAsyncContextManager):
             return _turn(result)
         if isinstance(result, AsyncIterator):
-            return _items(result)
+            return items_of(result)
         if isinstance(result, LiveHandle):
             return Blocking(_Followed(result, self._steer), self._steer)
         return result
@@ -143,18 +142,6 @@ class _Budget:
 def _turn(block: AbstractAsyncContextManager[Any]) -> Iterator[_Turn]:
     with Held(block) as turn:
         yield _Turn(turn)
-
-
-def _items(items: AsyncIterator[Any]) -> Iterator[Any]:
-    async def fetch() -> Any:
-        return await anext(items, _END)
-
-    try:
-        while (item := background.wait_for(fetch())) is not _END:
-            yield item
-    finally:
-        if isinstance(items, AsyncGenerator):
-            background.submit(items.aclose())
 
 
 def _blocking(

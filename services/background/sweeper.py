@@ -38,14 +38,14 @@ class Sweeper:
 
     async def run(self) -> None:
         journal, ours = self.journal, self.writer.sweep_due
-        noticed, swept, quiet_at = journal.sweep_causes, 0, 0.0
+        noticed, swept, quiet_at = len(journal.sweep_causes), 0, 0.0
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK):
                     await ours.wait()
-            if journal.sweep_causes != noticed or journal.sweep_records - swept >= _BUSY:
+            if len(journal.sweep_causes) != noticed or journal.sweep_records - swept >= _BUSY:
                 quiet_at = monotonic() + random.uniform(*_SILENCE)
-            noticed, swept = journal.sweep_causes, journal.sweep_records
+            noticed, swept = len(journal.sweep_causes), journal.sweep_records
             if ours.is_set() or monotonic() >= quiet_at:
                 ours.clear()
                 await self.progress.recount()

@@ -11,6 +11,7 @@ from ...domain.models import is_blank
 from ...domain.override import Override, is_amendment, not_active, terms_of
 from ...domain.revisions import Revised
 from ...domain.rollout import Rollout
+from ...domain.sweep import rollout_name
 from ...events.commands import Define, PublishCatalog, Revert, SetOverride, SetRollout
 from ...events.errors import ChangeError, quoted
 from ...events.record import Record
@@ -62,9 +63,8 @@ class FleetCommands:
             await lane.settled()
         if record and context.dry_run:
             fleet = journal.fleet.supposing(record)
-            report = definition_report(
-                journal, fleet, await tally_of(journal, progress, fleet), name, set()
-            )
+            tally = await tally_of(progress, fleet, rollout_name(name))
+            report = definition_report(journal, fleet, tally, name, set())
         else:
             self.writer.sweep_due.set()
             moving, _ = await progress.settled()

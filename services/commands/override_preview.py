@@ -33,14 +33,15 @@ Models = tuple[Model | None, Model | None]  # before and after
 
 
 async def tally_of(
-    journal: JournalView,
     progress: OverrideProgress,
     fleet: Fleet,
+    cause: str,
     each: Callable[[str, Marks], None] = lambda loop, marks: None,
 ) -> Tally:
-    """Where every loop would stand in such a fleet."""
+    """Where the loops would stand towards an override or a rollout, in such a fleet."""
     tally = Tally()
-    for number, loop in enumerate(journal.names("loop"), 1):
+    await progress.recount()
+    for number, loop in enumerate(await progress.concerned(fleet, {cause}), 1):
         if number % 200 == 0:
             await asyncio.sleep(0)  # let single commands through
         tally.put(loop, marks := await progress.marks_of(fleet, loop))
@@ -66,7 +67,7 @@ async def preview(
                 if (hourly := use.hourly(loop)).any:
                     tokens[move][models] = hourly.plus(tokens[move].get(models, Tokens()))
 
-    tally = await tally_of(journal, progress, fleet, note)
+    tally = await tally_of(progress, fleet, name, note)
     if tokens:
         await load_list_prices()
     shown = (

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...domain.fleet import Fleet
-from ...domain.sweep import Mark
+from ...domain.sweep import Mark, rollout_name
 from ...events import queries, replies
 from ...events.override import LoopRefusal
 from ..state.journal_view import JournalView
-from ..state.override_progress import OverrideProgress, refusal_by, rollout_name
+from ..state.override_progress import OverrideProgress, refusal_by
 from ..state.paging import fitting
 from ..state.rollout_report import definition_report
 

@@ -15,6 +15,7 @@ from ...domain.loop import Loop
 from ...domain.override import Override
 from ...domain.revisions import Revised
 from ...domain.rollout import Rollout
+from ...domain.sweep import rollout_name
 from ...events import loop
 from ...events.errors import ChangeError
 from ...events.loop import Revision, Setting
@@ -63,7 +64,8 @@ class JournalView:
         self.loops_on: Counter[Revision] = Counter()  # that have not stopped
         self.interrupted: dict[tuple[str, str], datetime] = {}  # by loop and turn
         # What a sweep's progress is counted from.
-        self.sweep_causes = self.sweep_records = 0
+        self.sweep_causes: list[str] = []  # for each record, its override or `rollout_name`
+        self.sweep_records = 0
         self.uncounted: set[str] = set()
         self.before_change: Callable[[str, Replayed[Loop]], None] | None = None  # of a loop
         self._names: dict[str, list[str]] = {"loop": [], "override": []}
@@ -108,7 +110,7 @@ class JournalView:
     def expire_corrupt_override(self, name: str) -> None:
         """It can take no record, but its last sound terms still end on time."""
         self.fleet.drop_override(name)
-        self.sweep_causes += 1
+        self.sweep_causes.append(name)
 
     def pack_stopped(self, most: int) -> None:
         for _ in range(min(most, len(self._to_pack))):
@@ -193,9 +195,10 @@ class JournalView:
         name, event = record.subject, record.data
         if record.kind != "loop":
             self.fleet.fold(record)
-            self.sweep_causes += record.kind in ("override", "rollout") or isinstance(
-                event, DefinedV2
-            )
+            if record.kind == "override":
+                self.sweep_causes.append(name)
+            elif record.kind == "rollout" or isinstance(event, DefinedV2):
+                self.sweep_causes.append(rollout_name(name))
             if record.kind == "definition":
                 self.defined.setdefault(name, []).append(record)
             return

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from ...domain.effective import refusal_of
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
-from ...domain.sweep import Mark, Overrides, has_moved, marks
+from ...domain.sweep import Mark, Overrides, has_moved, marks, rollout_name
 from ...domain.turn import Turn
 from ...events.errors import ChangeError
 from ...events.loop import Setting
@@ -30,6 +30,7 @@ Settled = tuple[set[str] | None, int]
 
 _NONE: Marks = frozenset()
 _NAMED = Mark.REFUSED, Mark.IN_TURN, Mark.LAPSED
+_FEW_CAUSES = 4  # with more, counting every loop is quicker than choosing
 _COUNT_WAIT = 0.5  # seconds, after which a report says `applying` with what is counted so far
 _UNSETTLED = Mark.MOVING, Mark.IN_TURN, Mark.LAPSED
 _shared = lru_cache(maxsize=4096)(lambda marks: marks)  # most loops stand alike
@@ -55,6 +56,9 @@ class Tally:
                 self._named[mark].add(loop)
         if marks:
             self._marks[loop] = marks
+
+    def of(self, loop: str) -> Marks:
+        return self._marks.get(loop, _NONE)
 
     def loops(self, name: str, mark: Mark) -> Collection[str]:
         """Only for the marks that an answer names loops by."""
@@ -96,7 +100,7 @@ class OverrideProgress:
         self.resting = Resting(turns)
         self._journal = journal
         self._turns = turns
-        self._counted = 0  # of the journal's override records
+        self._counted = 0  # of the journal's sweep causes
         self._counting: asyncio.Task[None] | None = None
 
     async def recount(self) -> None:
@@ -169,6 +173,33 @@ class OverrideProgress:
         found = marks(tuple(selecting), tuple(due), loop.setting.overrides, *turns)
         return _shared(found | rollout_marks(fleet, loop)) if fleet.rollouts else found
 
+    async def concerned(self, fleet: Fleet, causes: set[str]) -> list[str]:
+        """The loops whose marks these overrides and rollouts may change. Most are for few."""
+        journal, found = self._journal, []
+        if len(causes) > _FEW_CAUSES:
+            return journal.names("loop")
+        active = [fleet.overrides[name] for name in causes if name in fleet.overrides]
+        counted = {(name, mark) for name in causes for mark in Mark}
+
+        def concerns(name: str) -> bool:
+            if name in journal.stopped or name in journal.stopping:
+                return bool(self._turns.book.unended(name))  # which may run on what it has shed
+            if (loop := journal.sound_loop(name)) is None:
+                return False
+            basis, carried = loop.aggregate.basis, loop.aggregate.setting.overrides
+            for override in active:
+                if override.is_about(basis.definition, basis.labels):
+                    return True
+            names = [override.name for override in carried]
+            return rollout_name(basis.definition.name) in causes or not causes.isdisjoint(names)
+
+        for number, name in enumerate(journal.names("loop"), 1):
+            if number % 1000 == 0:
+                await asyncio.sleep(0)  # let single commands through
+            if not counted.isdisjoint(self.tally.of(name)) or concerns(name):
+                found.append(name)
+        return found
+
     def refusals(
         self, fleet: Fleet, tally: Tally, name: str, after: str = ""
     ) -> Iterator[LoopRefusal]:
@@ -194,8 +225,9 @@ class OverrideProgress:
         self._turns.uncounted.clear()
         if not journal.sweep_causes:
             return
-        if self._counted != journal.sweep_causes:
-            self._counted, loops = journal.sweep_causes, {*journal.names("loop")}
+        if causes := {*journal.sweep_causes[self._counted :]}:
+            self._counted = len(journal.sweep_causes)
+            loops.update(await self.concerned(journal.fleet, causes))
         for number, name in enumerate(loops, 1):
             if number % 200 == 0:
                 await asyncio.sleep(0)  # let single commands through
@@ -206,11 +238,6 @@ class OverrideProgress:
                 continue
             if any(mark in _UNSETTLED for _, mark in found):
                 self.behind.add(name)
-
-
-def rollout_name(definition: str) -> str:
-    """What a rollout is counted under, beside the overrides."""
-    return f"@{definition}"
 
 
 def rollout_marks(fleet: Fleet, loop: Loop) -> Marks:

@@ -1,12 +1,12 @@
 """A definition's revisions, and how far its rollout has come."""
 
 from ...domain.fleet import Fleet
-from ...domain.sweep import Mark
+from ...domain.sweep import Mark, rollout_name
 from ...events.loop import Revision
 from ...events.rollout import DefinitionReport, RevisionReport, RolloutReport, Share
 from ...events.value import fields_of
 from .journal_view import JournalView
-from .override_progress import Tally, rollout_name
+from .override_progress import Tally
 
 _REVISIONS = 300  # the newest, which always fit half a page
 

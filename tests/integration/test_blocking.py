@@ -67,6 +67,15 @@ def test_commands_queries_and_streams_need_no_await(blocking_steer, own):
 
 
 @on_a_thread
+def test_a_stream_longer_than_what_is_read_ahead_comes_whole_and_in_order(blocking_steer, own):
+    for number in range(300):
+        own.set_mode(("review", "work")[number % 2])
+    assert [record.version for record in blocking_steer.history("a")] == [*range(1, 302)]
+    with pytest.raises(ChangeError, match="there is no loop"):
+        next(blocking_steer.history("b"))
+
+
+@on_a_thread
 def test_a_turn_counts_tools_and_is_recorded_however_it_ends(blocking_steer, own):
     with own.turn() as turn:
         assert turn.budget.run("lookup", threading.get_ident().__str__) == str(

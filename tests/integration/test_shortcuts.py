@@ -198,3 +198,11 @@ async def test_a_lone_end_is_not_written_from_a_view_that_lags(site):
         end = "cmd.turn_end.a.bot", {"turn": "t", "outcome": "done"}
         assert (await ask_after(site.subjects.turns("a"), again, *end))["changed"]
     assert (await last_record(site, site.subjects.turns_stream))["data"]["version"] == 2
+
+
+async def test_a_revert_waits_for_the_turn_of_a_stopping_loop(steer, loop):
+    await steer.override("o", labels={"env": "prod"}, mode="review", wait=30)
+    async with loop.turn():
+        await loop.stop()
+        assert (await steer.override_status("o")).override.in_turn == 0
+        assert (await steer.revert("o")).override.in_turn == 1
