@@ -37,6 +37,7 @@ from tests.harness.processes import NEWEST_NATS, ROOT, Process, free_port
 from tests.harness.samples import ASSISTANT
 
 LOOPS, MANY, FEW, FLOOD = 1000, 12_000, 1500, 60_000
+CROWD = 500  # callers, enough to fill a batch
 
 
 async def on_the_cluster() -> AsyncIterator[Row]:
@@ -119,6 +120,22 @@ async def against_peers() -> AsyncIterator[Row]:
                 ours.per_second / theirs.per_second,
                 target,
             )
+
+        crowd = partial(rate, callers=CROWD)
+        rates = await alternating(
+            {
+                "ours": lambda: crowd(rig.change, MANY, LOOPS, service.pid),
+                "relay": lambda: crowd(relayed, MANY, LOOPS, relay.pid),
+                "etcd": lambda: crowd(etcd, MANY // 3, LOOPS),
+            }
+        )
+        ours = rates.pop("ours")
+        for peer, theirs in rates.items():
+            work, ratio = (
+                f"With {CROWD} callers, against {peer}",
+                ours.per_second / theirs.per_second,
+            )
+            yield Row(work, str(ours), str(theirs), f"{ratio:.2f}", "-", None)
 
         steer = await rig.client()
         loop = await steer.controller("l0")

@@ -67,16 +67,18 @@ async def alternating(sides: Mapping[str, Callable[[], Awaitable[T]]]) -> dict[s
     }
 
 
-async def rate(operation: Operation, count: int, loops: int, *pids: int) -> Rate:
+async def rate(
+    operation: Operation, count: int, loops: int, *pids: int, callers: int = IN_FLIGHT
+) -> Rate:
     """Each caller has loops of its own, so the load causes no conflicts by itself."""
 
     async def call(caller: int) -> None:
-        own = range(caller, loops, IN_FLIGHT)
-        for number in range(len(range(caller, count, IN_FLIGHT))):
+        own = range(caller, loops, callers)
+        for number in range(len(range(caller, count, callers))):
             await operation(own[number % len(own)])
 
     began, cpu = perf_counter(), cpu_of(*pids)
-    await asyncio.gather(*map(call, range(IN_FLIGHT)))
+    await asyncio.gather(*map(call, range(callers)))
     return Rate(count / (perf_counter() - began), (cpu_of(*pids) - cpu) / count * 1e6)
 
 

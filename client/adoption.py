@@ -36,7 +36,8 @@ async def ask_until(
     ask: Callable[[], Awaitable[T]], done: Callable[[T], bool], wait: float
 ) -> T | None:
     """The answer that is `done`; else, once `wait` is over, the last one that came."""
-    answer, pause, give_up = None, 0.02, monotonic() + wait
+    answer, pause, began = None, 0.02, monotonic()
+    give_up = began + wait
     with suppress(TimeoutError):
         async with asyncio.timeout(None if wait == inf else max(wait, _FIRST_ANSWER)):
             while True:
@@ -46,5 +47,7 @@ async def ask_until(
                 except Unavailable:
                     if wait == inf:
                         raise
-                await asyncio.sleep(pause := min(pause * 1.5, 0.25))
+                # Each answer costs the service a count, so a long wait asks less often.
+                longest = min(max(0.25, (monotonic() - began) / 20), 1.0)
+                await asyncio.sleep(pause := min(pause * 1.5, longest))
     return answer

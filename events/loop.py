@@ -1,6 +1,7 @@
 """The events of a loop, and the Handle that they fold into."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Literal, assert_never
 
 from msgspec.structs import replace
@@ -149,6 +150,9 @@ LoopEvent = (
 )
 
 
+_what_runs = attrgetter("definition", "mode", "model", "effort", "runtime")
+
+
 class Handle(Value, frozen=True, kw_only=True):
     """What a loop runs on, at one version."""
 
@@ -175,10 +179,7 @@ class Handle(Value, frozen=True, kw_only=True):
 
     def runs_like(self, other: "Handle") -> bool:
         """Whether a turn would get the same setting from either."""
-        return all(
-            getattr(self, part) == getattr(other, part)
-            for part in ("definition", "mode", "model", "effort", "runtime")
-        )
+        return _what_runs(self) == _what_runs(other)
 
     def on_fallback(self, alias: str | None) -> "Handle":
         """As a turn on one of its fallbacks has it. Raises `invalid_model` for any other."""

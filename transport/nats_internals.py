@@ -11,6 +11,7 @@ from nats.aio.client import PING_PROTO, Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.protocol import parser
+from nats.protocol.command import hpub_cmd
 
 Listener = Callable[[bytes, bytes, bytes, bytes], None]  # subject, reply subject, headers, data
 
@@ -80,6 +81,28 @@ class NatsClient(Client):
             return await super()._process_headers(headers) if headers else None
         except (IndexError, UnicodeDecodeError):
             return None
+
+    async def _send_publish(
+        self,
+        subject: str,
+        reply: str,
+        payload: bytes,
+        payload_size: int,
+        headers: dict[str, Any] | None,
+    ) -> None:
+        # nats-py checks and encodes each header by itself, and a record in a batch has four.
+        if not headers:
+            await super()._send_publish(subject, reply, payload, payload_size, headers)
+            return
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        if not lines.count("\n") == lines.count("\r") == len(headers):
+            raise ValueError("a header has a line break")
+        self.stats["out_msgs"] += 1
+        await self._send_command(
+            hpub_cmd(subject, reply, f"NATS/1.0\r\n{lines}\r\n".encode(), payload)
+        )
+        if self._flush_queue and self._flush_queue.empty():
+            await self._flush_pending()
 
     async def _send_ping(self, future: asyncio.Future[Any] | None = None) -> None:
         # nats-py lets a ping overtake buffered commands, so that `flush` and `drain` return

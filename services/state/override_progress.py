@@ -238,6 +238,8 @@ class OverrideProgress:
                 continue
             if any(mark in _UNSETTLED for _, mark in found):
                 self.behind.add(name)
+            else:
+                self.behind.discard(name)
 
 
 def rollout_marks(fleet: Fleet, loop: Loop) -> Marks:

@@ -22,7 +22,9 @@ def test_an_overridden_method_has_our_parameters_and_is_still_called(name):
 
 
 def test_the_private_state_that_we_use_is_still_there():
-    assert {"_server_info", "_max_payload", "_pongs", "_pending", "_sid"} <= vars(Client()).keys()
+    assert {"_server_info", "_max_payload", "_pongs", "_pending", "_sid", "_flush_queue"} <= vars(
+        Client()
+    ).keys()
     assert all(
         f'self.options["{o}"]' in SOURCE for o in ("max_reconnect_attempts", "dont_randomize")
     )
@@ -38,3 +40,9 @@ def test_no_other_module_reaches_into_nats_py():
     marks = "nats._", "nats.protocol", "nats.options["
     reaching = [file.name for file in files if any(mark in file.read_text() for mark in marks)]
     assert reaching == ["nats_internals.py"]
+
+
+@pytest.mark.parametrize("value", ["a\r\nNats-Rollup: all", "a\nb", "a\rb"])
+async def test_a_header_cannot_hold_a_line_break(value):
+    with pytest.raises(ValueError, match="line break"):
+        await NatsClient()._send_publish("a", "", b"", 0, {"tracestate": value})

@@ -6,9 +6,11 @@ So one that blocks can be cancelled too, and no connection is left with a short-
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine, Iterator
+from copy import copy
 from datetime import timedelta
 from time import perf_counter
 from typing import Any, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import aiohttp
 import httpx2
@@ -35,15 +37,22 @@ def sdk_options(url: str, *, blocking: bool, block: Governed | None = None) -> d
     return {
         "api_key": NO_KEY,  # each request gets that of the endpoint that it goes to
         "base_url": url,
-        "http_client": (_BlockingClient if blocking else _AsyncClient)(url, block),
+        "http_client": _http_client(url, blocking, block),
         "max_retries": 0,
         "timeout": None,
     }
 
 
+def _http_client(url: str, blocking: bool, block: Governed | None) -> Any:
+    """A copy, since each block has its own, and httpx is slow to make one."""
+    client = copy(_BLOCKING if blocking else _ASYNC)
+    client.relay = _Relay(url, block)
+    return client
+
+
 class _Relay:
     def __init__(self, url: str, block: Governed | None) -> None:
-        self._base = httpx2.URL(url).path.rstrip("/")
+        self._base = unquote(urlsplit(url).path).rstrip("/")
         self._block = block
 
     def call(self) -> Call:
@@ -125,36 +134,36 @@ async def _on(event_loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _
 
 
 class _BlockingClient(httpx2.Client):
-    def __init__(self, url: str, block: Governed | None) -> None:
-        super().__init__(transport=httpx2.BaseTransport(), trust_env=False, timeout=None)
-        self._relay = _Relay(url, block)
+    relay: _Relay
 
     def send(self, request: httpx2.Request, *, stream: bool = False, **_: Any) -> httpx2.Response:
-        call = self._relay.call()
+        call = self.relay.call()
         if call.block.event_loop and call.block.event_loop is asyncio._get_running_loop():
             raise CannotEnforce(
                 "a blocking call would stop the event loop that keeps the turn; "
                 "await the async one, or make it on a thread"
             )
         request.read()
-        response = background.wait_for(self._relay.send(call, request))
+        response = background.wait_for(self.relay.send(call, request))
         if not stream:
             response.read()
         return response
 
 
 class _AsyncClient(httpx2.AsyncClient):
-    def __init__(self, url: str, block: Governed | None) -> None:
-        super().__init__(transport=httpx2.AsyncBaseTransport(), trust_env=False, timeout=None)
-        self._relay = _Relay(url, block)
+    relay: _Relay
 
     async def send(
         self, request: httpx2.Request, *, stream: bool = False, **_: Any
     ) -> httpx2.Response:
-        call, here = self._relay.call(), asyncio.get_running_loop()
+        call, here = self.relay.call(), asyncio.get_running_loop()
         await request.aread()
         event_loop = here if here is call.block.event_loop else background.event_loop()
-        response = await _on(event_loop, self._relay.send(call, request))
+        response = await _on(event_loop, self.relay.send(call, request))
         if not stream:
             await response.aread()
         return response
+
+
+_BLOCKING = _BlockingClient(transport=httpx2.BaseTransport(), trust_env=False, timeout=None)
+_ASYNC = _AsyncClient(transport=httpx2.AsyncBaseTransport(), trust_env=False, timeout=None)
