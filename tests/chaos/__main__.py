@@ -15,6 +15,8 @@ from tests.chaos.run import run
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--faults", type=int, default=60)
 parser.add_argument("--commands", type=int, default=50_000)
+parser.add_argument("--writers", type=int, default=32)
+parser.add_argument("--burst", type=int, default=300, help="commands at once, every second")
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--nats", help="the nats-server program")
 parser.add_argument("--only", help="only the faults whose name has this word, as in partition")

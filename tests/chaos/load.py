@@ -21,20 +21,25 @@ class Load:
 
     async def write(self, loops):
         while self.running:
-            loop, number, roll = self._dice.choice(loops), next(self._numbers), self._dice.random()
-            valid = roll >= 0.1
-            effort = self._dice.choice(["low", "high"]) if valid else "bogus"
-            batch = ChangeModel(numbered(number)), ChangeEffort(effort)
-            if_version = loop.version if roll > 0.8 else None
-            call = Call(
-                loop.id,
-                monotonic(),
-                command_id=f"c{number}",
-                valid=valid,
-                wanted=(f"m{number}", effort),
-            )
-            await self._settle(call, loop, batch, if_version)
-            self.commands += 1
+            await self._change_one(loops)
+
+    async def write_in_bursts(self, loops):
+        """Enough at once for atomic batches. Some meet on one loop, and have a batch refused."""
+        while self.running and loops:
+            chosen = [*loops, *self._dice.sample(loops, self._dice.choice([0, 2]))]
+            await asyncio.gather(*(self._change_one([loop]) for loop in chosen))
+            await asyncio.sleep(1)
+
+    async def _change_one(self, loops):
+        loop, number, roll = self._dice.choice(loops), next(self._numbers), self._dice.random()
+        valid = roll >= 0.1
+        effort = self._dice.choice(["low", "high"]) if valid else "bogus"
+        batch = ChangeModel(numbered(number)), ChangeEffort(effort)
+        if_version = loop.version if roll > 0.8 else None
+        wanted = f"m{number}", effort
+        call = Call(loop.id, monotonic(), command_id=f"c{number}", valid=valid, wanted=wanted)
+        await self._settle(call, loop, batch, if_version)
+        self.commands += 1
 
     async def read(self, steer, loops):
         while self.running:

@@ -17,12 +17,22 @@ from tests.harness.processes import LOOPSTEER
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect, until
 
-LOOPS, CLIENTS, WRITERS_EACH = 16, 4, 8
+LOOPS, CLIENTS, SAMPLED = 16, 4, 500
 UNSAFE = (sys.executable, "-m", "tests.chaos.unsafe_service")
 
 
 async def run(
-    folder, *, faults, commands, seed=1, nats=None, only=None, unsafe=None, say=lambda text: None
+    folder,
+    *,
+    faults,
+    commands,
+    writers=32,
+    burst=0,
+    seed=1,
+    nats=None,
+    only=None,
+    unsafe=None,
+    say=lambda text: None,
 ):
     """Returns what went wrong."""
     dice = random.Random(seed)
@@ -49,6 +59,8 @@ async def run(
         thinkers = [await agent.start(f"t{n}", definition="assistant") for n in range(AGENTS)]
         steered = [await steer.controller(loop.id) for loop in thinkers]
 
+        crowd = [await clients[-1].start(f"b{n}", definition="assistant") for n in range(burst)]
+
         # These cannot leave their nodes, so both sides of any partition are read.
         stayers = [
             await stack.enter_async_context(cluster.connect("auditor", url, timeout=1))
@@ -62,9 +74,9 @@ async def run(
         ]
         stack.callback(lambda: [follower.cancel() for follower in followers])
         async with asyncio.TaskGroup() as workers:
-            for loops in views:
-                for _ in range(WRITERS_EACH):
-                    workers.create_task(load.write(loops))
+            for loops in islice(cycle(views), writers):
+                workers.create_task(load.write(loops))
+            workers.create_task(load.write_in_bursts(crowd))
             for job in (*map(adoption.think, thinkers), *map(adoption.steer, steered)):
                 workers.create_task(job)
             for reader in (steer, *stayers):
@@ -104,6 +116,12 @@ async def run(
                 for v in vs
                 if v.current != latest[v.id]
             ]
+        streams = link.nats.jsm()
+        sample = [
+            await streams.get_msg("LOOPSTEER", dice.choice(entries).position)
+            for _ in range(SAMPLED)
+        ]
+        batched = sum("Nats-Batch-Id" in message.headers for message in sample) / SAMPLED
         outcomes, resent = (
             Counter(call.outcome for call in load.calls),
             sum(call.resends > 0 for call in load.calls),
@@ -111,7 +129,7 @@ async def run(
         say(
             f"{faults} faults, {load.commands:,} commands, {resent:,} resent by the caller: "
             f"{dict(outcomes)}; {adoption.checked:,} adoptions; "
-            f"{cluster.mute_starts} nodes started mute"
+            f"{batched:.0%} of records in batches; {cluster.mute_starts} nodes started mute"
         )
         return problems
 
