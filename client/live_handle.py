@@ -53,7 +53,7 @@ class LiveHandle:
 
     @property
     def age(self) -> float:
-        """Seconds since the service last confirmed it; about 1 at most while all is well."""
+        """Seconds since the service last confirmed it; 1.5 at most while all is well."""
         return monotonic() - self._feed.confirmed_at
 
     async def updates(self) -> AsyncIterator[Handle]:

@@ -67,6 +67,7 @@ class GetVersions(Query, frozen=True, kw_only=True):
     named = False
 
     loops: tuple[str, ...]
+    can_wait: bool = False  # up to half a second, to share the service's work with other checks
 
 
 class GetDefinition(Query, frozen=True, kw_only=True):

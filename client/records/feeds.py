@@ -127,10 +127,12 @@ class Feeds:
 
     async def run(self) -> None:
         """Checks every second, and after any gap, that no record was missed."""
+        began = monotonic()
         while not self._caller.link.closed.is_set():
             with suppress(TimeoutError):
-                async with asyncio.timeout(HEAD_CHECK):
+                async with asyncio.timeout(HEAD_CHECK - min(monotonic() - began, HEAD_CHECK / 2)):
                     await self._behind.wait()
+            began, routine = monotonic(), not (self._behind.is_set() or self._doubted)
             self._behind.clear()
             while self._unsubscribed and self._caller.link.nats.is_connected:
                 await self._subscribe(self._unsubscribed.pop())
@@ -144,14 +146,14 @@ class Feeds:
             )
             with suppress(LoopsteerError):
                 if _ALL in self._subscriptions:
-                    await self._check_many()
+                    await self._check_many(routine and self._caller.reachable)
                 elif self._journal_id or self._feeds:
                     self._doubted.clear()
                     await self._check([*self._feeds])
 
-    async def _check_many(self) -> None:
+    async def _check_many(self, can_wait: bool) -> None:
         """One small question for all the loops, unless an event may have been missed."""
-        asked_at, status = monotonic(), await self._check([])
+        asked_at, status = monotonic(), await self._check([], can_wait)
         where = status.journal_id, self._caller.gaps, self._subscriptions.get(_ALL)
         if (confirmed_at := self._cursor.confirm(status, asked_at, where)) is None:
             for loop, feed in [*self._feeds.items()]:
@@ -208,14 +210,16 @@ class Feeds:
             self._definitions.clear()
             self._journal_id = journal_id
 
-    async def _check(self, loops: list[str]) -> VersionsReply:
+    async def _check(self, loops: list[str], can_wait: bool = False) -> VersionsReply:
         asked_at, feeds = monotonic(), filter(None, map(self._feeds.get, loops))
         held = {
             f.handle.id: _Held(f, f.handle.version, f.folded.version, f.digest)
             for f in feeds
             if not f.starting
         }
-        reply = await self._caller.query(GetVersions(loops=tuple(held)), VersionsReply)
+        reply = await self._caller.query(
+            GetVersions(loops=tuple(held), can_wait=can_wait), VersionsReply
+        )
         self._note_journal(reply.journal_id)
         for listener in self.on_status:
             listener(reply)

@@ -16,7 +16,7 @@ from ...events import limits
 from ...events.commands import COMMANDS, Command, Report, TurnEnd, TurnRenew, TurnStart
 from ...events.errors import ChangeError, Problem, quoted
 from ...events.parsing import parse
-from ...events.queries import QUERIES, GetJournal, GetStatus, Query
+from ...events.queries import QUERIES, GetJournal, GetStatus, GetVersions, Query
 from ...events.record import encode
 from ...events.replies import Refused, Reply
 from ...events.subjects import Subjects, check_actor, check_name
@@ -157,7 +157,7 @@ class Intake:
         )
         if not (salvaging or shape is GetStatus):
             self._require_fit()
-            await self._tail.caught_up()
+            await self._tail.caught_up(isinstance(query, GetVersions) and query.can_wait)
         return await self._queries[shape](name, query)
 
     def _require_fit(self) -> None:

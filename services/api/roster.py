@@ -17,10 +17,11 @@ from ...events.record import encode
 from ...events.replies import ReplicaStatus, StatusReply
 from ...events.subjects import Subjects
 from ...transport.link import Link
+from ..state.ticks import until_the_next_tick
 from .broker import Broker
 from .condition import Condition
 
-_TICK = 0.25
+_ROLL_CALL_WAIT = 0.25
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Roster:
 
     async def _others(self) -> list[ReplicaStatus]:
         found = []
-        for answer in await self.link.gather(self.subjects.roll_call, _TICK):
+        for answer in await self.link.gather(self.subjects.roll_call, _ROLL_CALL_WAIT):
             with suppress(msgspec.DecodeError):
                 found.append(msgspec.json.decode(answer, type=ReplicaStatus))
         return [replica for replica in found if replica.name != self.condition.name]
@@ -45,7 +46,7 @@ class Roster:
         await link.nats.subscribe(self.subjects.roll_call, cb=self._on_roll_call)
         while True:
             began = monotonic()
-            await asyncio.sleep(_TICK)
+            await asyncio.sleep(until_the_next_tick())
             condition.log_changes()
             if not condition.out_of_touch:
                 link.worked()
@@ -72,7 +73,7 @@ class Roster:
                 for other in await self._others():
                     if other.serving and other.up_since:
                         uptime.inherit(other.up_since)
-            await asyncio.sleep(_TICK)
+            await asyncio.sleep(until_the_next_tick())
 
     async def _on_roll_call(self, call: Msg) -> None:
         if self.subjects.may_reply_to(call.reply):

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,13 +20,13 @@ from ..jetstream.clock import now
 from ..jetstream.stream import WAIT, StoreFailed
 from ..jetstream.turns_tail import OPEN_WITHIN
 from ..state.journal_view import JournalView
+from ..state.ticks import until_the_next_tick
 from ..state.turns_view import TurnsView
 from ..writing.command_context import CommandContext
 from ..writing.turn_writer import TurnWriter
 
 log = logging.getLogger("loopsteer")
 
-_TICK = 0.15, 0.35  # a range, so that two replicas seldom write the same record
 _QUEUE_WAIT = 30.0
 _PROBE = TurnRenew(lease_id="-", dry_run=True)
 _AT_ONCE = 512
@@ -56,7 +55,7 @@ class LeaseKeeper:
             except (ChangeError, StoreFailed) as error:
                 log.error("cannot keep the leases", extra={"fields": {"detail": str(error)}})
                 await asyncio.sleep(WAIT)
-            await asyncio.sleep(random.uniform(*_TICK))
+            await asyncio.sleep(until_the_next_tick())
 
     async def _lapse(self) -> None:
         moment = now()

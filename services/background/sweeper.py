@@ -16,13 +16,13 @@ from ...events.errors import ChangeError
 from ..jetstream.stream import StoreFailed
 from ..state.journal_view import JournalView
 from ..state.override_progress import OverrideProgress
+from ..state.ticks import until_the_next_tick
 from ..state.turns_view import TurnsView
 from ..writing.follow_ups import FollowUps
 from ..writing.writer import Writer
 
 log = logging.getLogger("loopsteer")
 
-_TICK = 0.25
 _SILENCE = 1.0, 1.5  # a range, so that two replicas do not take over at the same instant
 _BUSY = 12  # records a tick. Fewer may be only loops that their own commands brought into line.
 _WORKERS = 512  # two batches, so that we decide one while NATS stores the other
@@ -41,7 +41,7 @@ class Sweeper:
         noticed, swept, quiet_at = len(journal.sweep_causes), 0, 0.0
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_TICK):
+                async with asyncio.timeout(until_the_next_tick()):
                     await ours.wait()
             if len(journal.sweep_causes) != noticed or journal.sweep_records - swept >= _BUSY:
                 quiet_at = monotonic() + random.uniform(*_SILENCE)

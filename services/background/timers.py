@@ -13,6 +13,7 @@ from ..jetstream.clock import now
 from ..jetstream.stream import StoreFailed
 from ..state.journal_view import JournalView
 from ..state.replayed import Replayed
+from ..state.ticks import until_the_next_tick
 from ..state.turns_view import TurnsView
 from ..writing.command_context import CommandContext
 from ..writing.follow_ups import FollowUps
@@ -20,7 +21,6 @@ from ..writing.writer import Writer
 
 log = logging.getLogger("loopsteer")
 
-_TICK = 0.25
 _PACKED_A_TICK = 500
 _LEFT_TO_ITS_COMMAND = timedelta(seconds=0.5)  # `stop` finishes an idle loop itself
 
@@ -35,7 +35,7 @@ class Timers:
     async def run(self) -> None:
         journal = self.journal
         while True:
-            await asyncio.sleep(_TICK)
+            await asyncio.sleep(until_the_next_tick())
             journal.pack_stopped(_PACKED_A_TICK)
             moment = now()
             due = [

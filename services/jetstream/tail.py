@@ -15,6 +15,7 @@ from .setup import CannotServe, identity_of
 from .stream import PAUSE, TRANSIENT, ApiError, Stream, StreamInfo
 
 _POLL = 0.5
+_MOST_WAITING = 64
 _LOST_AFTER = 2.0  # seconds; for less than that, a new leader may only be applying its log
 
 
@@ -55,18 +56,20 @@ class Tail(ABC):
 
         A lone command then need not ask. It appends on that condition, which NATS checks.
         """
-        busy = self.stream.appending or self._asking or self.is_behind
+        busy = self.stream.appending or self._asked.is_set() or self.is_behind
         sound = self._checked.is_set() and self.leader.has_just_answered and not self._halted
         return sound and not busy and self.stream.checks_its_end
 
-    def caught_up(self) -> asyncio.Future[None]:
+    def caught_up(self, can_wait: bool = False) -> asyncio.Future[None]:
         """Done once the view holds everything that was acknowledged before this call.
 
-        Requests that arrive together share one question to the leader.
+        Requests that arrive together share one question to the leader. One that `can_wait`
+        shares the next that is asked anyway.
         """
         ticket: asyncio.Future[None] = asyncio.Future()
         self._asking.append(ticket)
-        self._asked.set()
+        if not can_wait or len(self._asking) >= _MOST_WAITING:
+            self._asked.set()
         return ticket
 
     async def reached(self, position: int) -> None:
