@@ -5,6 +5,7 @@ The other side is the same agent with a model or client of its own, made once, o
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import process_time
 from typing import Any, NamedTuple
@@ -26,7 +27,8 @@ from loopsteer.client.adapters import openai as openai_adapter
 from loopsteer.client.adapters import pydantic_ai as pydantic_adapter
 from loopsteer.client.adapters.langchain import SteeredModel, Steering
 
-RUNS, WARM_UP = 200, 20
+RUNS, WARM_UP, ROUNDS = 50, 5, 21  # short rounds, so that a noisy second falls on both sides
+MANNERS = {"one at a time": 1, "ten at once": 10}
 SYSTEM, GO = "Be brief.", [{"role": "user", "content": "go"}]
 SCHEMA = {"type": "object", "properties": {}}
 
@@ -61,25 +63,41 @@ def ask_anthropic(client: Any, **system: Any) -> Any:
     return client.messages.create(model="m", max_tokens=99, messages=GO, tools=tools, **system)
 
 
-async def cpu_of_awaited(run: Callable[[], Awaitable[object]]) -> Cpu:
-    for number in range(WARM_UP + RUNS):
-        if number == WARM_UP:
-            began = process_time()
-        await run()
+async def cpu_of_awaited(run: Callable[[], Awaitable[object]], at_once: int) -> Cpu:
+    async def one_after_another(runs: int) -> None:
+        for _ in range(runs):
+            await run()
+
+    # In tasks, as request handlers are. In this generator's own, a block would be a held one.
+    await asyncio.create_task(one_after_another(WARM_UP))
+    began = process_time()
+    await asyncio.gather(*(one_after_another(RUNS // at_once) for _ in range(at_once)))
     return Cpu((process_time() - began) / RUNS * 1e3)
 
 
-async def cpu_of_blocking(run: Run) -> Cpu:
-    async def as_it_is() -> None:
-        run()
+async def cpu_of_blocking(run: Run, at_once: int) -> Cpu:
+    def one_after_another(runs: int) -> None:
+        for _ in range(runs):
+            run()
 
-    return await asyncio.to_thread(asyncio.run, cpu_of_awaited(as_it_is))
+    await asyncio.to_thread(one_after_another, WARM_UP)
+    with ThreadPoolExecutor(at_once) as threads:
+        began = process_time()
+        jobs = [threads.submit(one_after_another, RUNS // at_once) for _ in range(at_once)]
+        await asyncio.gather(*map(asyncio.wrap_future, jobs))
+        return Cpu((process_time() - began) / RUNS * 1e3)
 
 
-async def compared(measure: Callable[[Run], Awaitable[Cpu]], ours: Run, theirs: Run) -> list[Cpu]:
-    sides = {"ours": lambda: measure(ours), "theirs": lambda: measure(theirs)}
-    # In a task, as a request handler is. Here, it would be a block inside a generator.
-    return [*(await asyncio.create_task(alternating(sides))).values()]
+async def compared(
+    measure: Callable[[Run, int], Awaitable[Cpu]], ours: Run, theirs: Run
+) -> AsyncIterator[tuple[str, Cpu, Cpu]]:
+    for manner, at_once in MANNERS.items():
+        sides = {
+            "ours": partial(measure, ours, at_once),
+            "theirs": partial(measure, theirs, at_once),
+        }
+        found = await alternating(sides, ROUNDS)
+        yield manner, found["ours"], found["theirs"]
 
 
 def framework_runs(url: str) -> dict[str, tuple[Run, Run]]:
@@ -138,9 +156,8 @@ async def steered_runs() -> AsyncIterator[Row]:
         loop = await steer.controller("openai")
         for name, (run, own) in framework_runs(url).items():
             steered = steered_run(pydantic_adapter, loop, lambda _, run=run: run())
-            ours, theirs = await compared(cpu_of_awaited, steered, own)
-            work = f"A steered run of {name}, against one unsteered"
-            yield at_most(work, ours, theirs, ours.ms / theirs.ms, 1.4)
+            async for manner, ours, theirs in compared(cpu_of_awaited, steered, own):
+                yield at_most(f"A run of {name}, {manner}", ours, theirs, ours.ms / theirs.ms, 1.4)
 
         own = {"base_url": url, "api_key": "none"}
         system = {"role": "system", "content": SYSTEM}
@@ -162,11 +179,12 @@ async def steered_runs() -> AsyncIterator[Row]:
                 (adapter, ask, ask_own), kind = sdks[name], type(client).__name__
                 awaited = kind.startswith("Async")
                 loop = await steer.controller(name) if awaited else plain.controller(name)
-                ours, theirs = await compared(
+                async for manner, ours, theirs in compared(
                     cpu_of_awaited if awaited else cpu_of_blocking,
                     steered_run(adapter, loop, lambda turn, ask=ask: ask(turn.client)),
                     partial(ask_own, client),
-                )
-                more = ours.ms - theirs.ms
-                work = f"A steered call of {kind}, against one unsteered"
-                yield Row(work, str(ours), str(theirs), f"{more:+.2f} ms", "≤ +1.5 ms", more <= 1.5)
+                ):
+                    work, more = f"A call of {kind}, {manner}", ours.ms - theirs.ms
+                    yield Row(
+                        work, str(ours), str(theirs), f"{more:+.2f} ms", "≤ +1.5 ms", more <= 1.5
+                    )

@@ -58,9 +58,11 @@ def megabytes_of(pid: int) -> float:
     return psutil.Process(pid).memory_info().rss / 1e6
 
 
-async def alternating(sides: Mapping[str, Callable[[], Awaitable[T]]]) -> dict[str, T]:
+async def alternating(
+    sides: Mapping[str, Callable[[], Awaitable[T]]], times: int = ROUNDS
+) -> dict[str, T]:
     """Runs the sides in turn, and gives each figure's median."""
-    rounds = [{name: await side() for name, side in sides.items()} for _ in range(ROUNDS)]
+    rounds = [{name: await side() for name, side in sides.items()} for _ in range(times)]
     return {
         name: type(first)(*map(median, zip(*(found[name] for found in rounds), strict=True)))
         for name, first in rounds[0].items()
