@@ -120,9 +120,7 @@ class Snapshots:
             journal.subjects.snapshots(manifest.chunks),
             (await stream.info()).state.last_seq,
         )
-        packed = bytearray()  # a list of chunks would leave the process larger for good
-        async for chunk in read(stream, subject, 0, head):
-            packed += chunk.data
+        packed = b"".join([chunk.data async for chunk in read(stream, subject, 0, head)])
         if sha256(packed).hexdigest() != manifest.digest:
             raise msgspec.DecodeError("it is not whole")
         contents = msgpack.decode(packed, type=_Contents)
