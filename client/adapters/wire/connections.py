@@ -1,6 +1,6 @@
 """Connections to providers, kept from turn to turn. Each event loop has its own.
 
-They are aiohttp's, which takes a third of the CPU that the SDKs' own HTTP client does.
+They are aiohttp's, which takes less CPU than the SDKs' own HTTP client does.
 """
 
 import asyncio

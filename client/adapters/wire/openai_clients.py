@@ -38,7 +38,7 @@ def shared_client(url: str, *, blocking: bool) -> Any:
 def _without_walking(create: Callable[..., Any]) -> Callable[..., Any]:
     """The SDK walks every message and tool to make JSON of it, which a framework's are already.
 
-    That takes longer than all that steering adds, and grows with the conversation.
+    That is a tenth of a short run's CPU, and grows with the conversation.
     """
 
     @wraps(create)
