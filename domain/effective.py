@@ -1,6 +1,7 @@
 """The selection that a loop runs on: its own, with the overrides that it carries laid over it."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..events.errors import ChangeError
@@ -30,6 +31,11 @@ def refusal_of(menu: Menu, override: CarriedOverride) -> ChangeError | None:
     except ChangeError as refusal:
         return refusal
     return None
+
+
+@lru_cache(maxsize=4096)  # most loops stand alike
+def not_refused(menu: Menu, overrides: tuple[CarriedOverride, ...]) -> tuple[CarriedOverride, ...]:
+    return tuple(override for override in overrides if refusal_of(menu, override) is None)
 
 
 def effective_selection(

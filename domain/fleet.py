@@ -17,7 +17,7 @@ from ..events.value import EMPTY
 from .active_override import ActiveOverride
 from .active_rollout import ActiveRollout, fold_rollout
 from .catalog import RuntimeCatalog
-from .effective import refusal_of
+from .effective import not_refused
 from .menu import CatalogMenu, ManagedMenu, Menu
 
 
@@ -169,22 +169,24 @@ class Fleet:
 
     def selecting(
         self, loop: str, definition: Revision, labels: Mapping[str, str]
-    ) -> list[CarriedOverride]:
+    ) -> tuple[CarriedOverride, ...]:
         """The overrides that are for a running loop, oldest first, even those that it refuses."""
         if self._by_label is None:
             self._by_label = {}
             for age, active in enumerate(self.overrides.values()):
                 label = next(iter(active.terms.select.labels.items()), None)
                 self._by_label.setdefault(label, []).append((age, active))
-        possible = [o for key in (None, *labels.items()) for o in self._by_label.get(key, ())]
-        return [o.carried for _, o in sorted(possible) if o.selects(loop, definition, labels)]
+        possible = [*self._by_label.get(None, ())]
+        for label in self._by_label.keys() & labels.items():
+            possible += self._by_label[label]
+        possible.sort()
+        return tuple([o.carried for _, o in possible if o.selects(loop, definition, labels)])
 
     def due(
         self, loop: str, definition: Revision, labels: Mapping[str, str], menu: Menu
     ) -> tuple[CarriedOverride, ...]:
         """Those of them that it should carry."""
-        selecting = self.selecting(loop, definition, labels)
-        return tuple(override for override in selecting if refusal_of(menu, override) is None)
+        return not_refused(menu, self.selecting(loop, definition, labels))
 
     def _find(self, what: str, kind: Kind, name: str, revision: int | None) -> tuple[Revision, Any]:
         shelf = self._revisions[what]

@@ -16,7 +16,7 @@ from ..caller import UNANSWERED, Caller
 log = logging.getLogger("loopsteer")
 
 CAPACITY = 10_000  # turns
-_AT_ONCE = 64
+_AT_ONCE = 128
 _WAIT = 6.0
 
 

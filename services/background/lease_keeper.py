@@ -9,7 +9,7 @@ from datetime import datetime
 from itertools import count, islice
 from typing import Any
 
-from ...domain.lease import has_passed
+from ...domain.lease import TurnKey, has_passed
 from ...events.commands import TurnRenew
 from ...events.errors import ChangeError
 from ...events.lease import LeaseEnded
@@ -30,6 +30,7 @@ log = logging.getLogger("loopsteer")
 _QUEUE_WAIT = 30.0
 _PROBE = TurnRenew(lease_id="-", dry_run=True)
 _AT_ONCE = 512
+_RELEASE_EVERY = 40  # ticks, since it takes a look at each pinned record
 RESTATE_AFTER = OPEN_WITHIN / 2  # and we look twice as often
 
 # A loop or a lease, its record in whose name we write, and what to write.
@@ -48,7 +49,9 @@ class LeaseKeeper:
             try:
                 await self._lapse()
                 if tick % 4 == 0:
-                    await self._forget()
+                    self.turns.book.forget(now())
+                if tick % _RELEASE_EVERY == 0:
+                    self.journal.past.release()
                 if now() >= restate_at:
                     await self._restate()
                     restate_at = now() + RESTATE_AFTER / 2
@@ -58,8 +61,11 @@ class LeaseKeeper:
             await asyncio.sleep(until_the_next_tick())
 
     async def _lapse(self) -> None:
-        moment = now()
-        if not any(self._overdue(moment)):
+        moment, interrupted, wedged = now(), self.journal.interrupted, []
+        if interrupted.need_a_look(moment):
+            await self.turns.tail.caught_up()  # another replica may have seen the turn before us
+            wedged = interrupted.overdue(self.turns.book, moment, self.turns.uptime.since)
+        if not any(self._overdue(moment, wedged)):
             return
         # Renewals may be waiting behind a flood. Once this has its answer, they have had theirs.
         with suppress(NoAnswer, NotSent):
@@ -67,21 +73,22 @@ class LeaseKeeper:
             await link.request(
                 subjects.command(_PROBE.verb, "-", "loopsteer"), encode(_PROBE), _QUEUE_WAIT
             )
-            while await self._write(self._overdue(moment)):
+            due = self._overdue(moment, wedged)
+            while await self._write(due):
                 pass
 
-    def _overdue(self, moment: datetime) -> Iterator[Due]:
-        book, up_since = self.turns.book, self.turns.uptime.since
-        for lease in book.leases():
-            if lease.is_over(moment, up_since):
+    def _overdue(self, moment: datetime, wedged: list[TurnKey]) -> Iterator[Due]:
+        """Each is judged as it is fetched, since records come in meanwhile."""
+        book, uptime = self.turns.book, self.turns.uptime
+        for lease in [lease for lease in book.leases() if lease.expires_at <= moment]:
+            if lease.is_over(moment, uptime.since):
                 if lease.id:
                     yield lease.id, lease.last, LeaseEnded(lapsed_at=lease.expires_at)
-                elif turn := book.find(*next(iter(lease.open))):
+                elif lease.open and (turn := book.find(*next(iter(lease.open)))):
                     yield turn.last.subject, turn.last, turn.lapse()
-        # An interrupted turn has one lease's time to end, however well its client is.
-        for (loop, name), at in self.journal.interrupted.items():
+        for loop, name in wedged:
             turn = book.find(loop, name)
-            if turn and turn.is_open and has_passed(turn.latest.lease, max(at, up_since), moment):
+            if turn and turn.is_open and has_passed(turn.latest.lease, uptime.since, moment):
                 yield loop, turn.last, turn.lapse()
 
     async def _restate(self) -> None:
@@ -110,13 +117,3 @@ class LeaseKeeper:
         ]
         await self.turns.tail.reached(max(await asyncio.gather(*appends), default=0))
         return bool(appends)
-
-    async def _forget(self) -> None:
-        book, journal = self.turns.book, self.journal
-        book.forget(now())
-        journal.past.release()
-        if marked := [*journal.interrupted]:
-            await self.turns.tail.caught_up()  # another replica may have seen the turn before us
-            for key in marked:
-                if book.find(*key) is None:
-                    del journal.interrupted[key]

@@ -133,8 +133,9 @@ class Snapshots:
         ]
         last = await journal.stream.get(manifest.position)
         journal.resume(sorted(others, key=lambda stored: stored.position), contents.loops, last)
-        journal.stopping, journal.interrupted = contents.stopping, dict(contents.interrupted)
-        journal.stopped = contents.stopped
+        journal.stopping, journal.stopped = contents.stopping, contents.stopped
+        for turn, time in contents.interrupted:
+            journal.interrupted.add(turn, time)
         journal.loops_on.update(dict(contents.loops_on))
         self._position = manifest.position
         log.info("snapshot loaded", extra={"fields": {"position": manifest.position}})
@@ -178,7 +179,7 @@ class Snapshots:
             {},
             {*journal.stopping},
             {*journal.stopped},
-            [*journal.interrupted.items()],
+            [*journal.interrupted.times.items()],
             [*journal.loops_on.items()],
         )
 

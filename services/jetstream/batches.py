@@ -24,18 +24,26 @@ class NotStored(Exception):
 
 
 class Batches:
-    def __init__(self, link: Link, send: Callable[[Message, bool], Awaitable[int]]) -> None:
+    def __init__(
+        self,
+        link: Link,
+        send: Callable[[Message, bool], Awaitable[int]],
+        is_replicated: Callable[[], bool],
+    ) -> None:
         """`send` gives a message's position, and is told whether that ends a batch."""
         self._link = link
         self._send = send
+        self._is_replicated = is_replicated
         self._waiting: list[tuple[Message, asyncio.Future[int | None]]] = []
         self._alone = 0  # appends that are under way by themselves
         self._sender: asyncio.Task[None] | None = None
-        self._fewest = _FEWEST
 
-    async def append(self, message: Message, replicated: bool) -> int:
+    @property
+    def _fewest(self) -> int:
+        return _FEWEST_ON_A_CLUSTER if self._is_replicated() else _FEWEST
+
+    async def append(self, message: Message) -> int:
         """With few others under way it goes at once, so a lone command waits for nothing."""
-        self._fewest = _FEWEST_ON_A_CLUSTER if replicated else _FEWEST
         if self._sender or self._alone >= self._fewest:
             stored = asyncio.get_running_loop().create_future()
             self._waiting.append((message, stored))

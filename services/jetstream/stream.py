@@ -124,7 +124,7 @@ class Stream:
         self.appending = 0
         self.failure: str | None = None  # why the last append was not stored, if it is the store
         self.readers = asyncio.Semaphore(_READERS)
-        self._batches = Batches(link, self._send)
+        self._batches = Batches(link, self._send, lambda: self.config["num_replicas"] > 1)
 
     @property
     def checks_its_end(self) -> bool:
@@ -186,7 +186,7 @@ class Stream:
         self.appending += 1
         try:
             if self.config.get("allow_atomic") and IN_ORDER not in message.headers:
-                return await self._batches.append(message, self.config["num_replicas"] > 1)
+                return await self._batches.append(message)
             return await self._send(message, False)
         finally:
             self.appending -= 1

@@ -5,12 +5,12 @@ from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 from ...domain.active_override import RunningLoop
 from ...domain.aggregate import Aggregate
 from ...domain.fleet import Fleet
+from ...domain.interrupts import Interrupts
 from ...domain.loop import Loop
 from ...domain.override import Override
 from ...domain.revisions import Revised
@@ -62,7 +62,7 @@ class JournalView:
         self._on_unpack = self._pack_if_stopped  # one bound method for all loops
         self.defined: dict[str, list[Record[Any]]] = {}  # by definition
         self.loops_on: Counter[Revision] = Counter()  # that have not stopped
-        self.interrupted: dict[tuple[str, str], datetime] = {}  # by loop and turn
+        self.interrupted = Interrupts()
         # What a sweep's progress is counted from.
         self.sweep_causes: list[str] = []  # for each record, its override or `rollout_name`
         self.sweep_records = 0
@@ -218,7 +218,8 @@ class JournalView:
                 replayed.started_at = record.time.timestamp()
             replayed.basis_versions += (record.version,)
         elif isinstance(event, loop.Interrupted):
-            self.interrupted.update({(name, turn): record.time for turn in event.turns})
+            for turn in event.turns:
+                self.interrupted.add((name, turn), record.time)
 
     def _list(self, aggregate: str) -> None:
         kind, _, name = aggregate.partition(".")

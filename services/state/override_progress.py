@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from ...domain.effective import refusal_of
+from ...domain.effective import not_refused, refusal_of
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
 from ...domain.sweep import Mark, Overrides, has_moved, marks, rollout_name
@@ -150,7 +150,8 @@ class OverrideProgress:
         return setting.overrides
 
     async def marks_of(self, fleet: Fleet, name: str) -> Marks:
-        over = name in self._journal.stopped and not self._turns.book.unended(name)
+        unended = self._turns.book.unended(name)
+        over = name in self._journal.stopped and not unended
         if over or (replayed := self._journal.sound_loop(name)) is None:
             return _NONE
         if replayed.aggregate.basis.idle:
@@ -159,18 +160,19 @@ class OverrideProgress:
             self.resting.watch(replayed)
         pinned: list[Overrides] = []
         lapsed: list[Overrides] = []
-        alike = {
-            (turn.latest.version, turn.lapsed): turn for turn in self._turns.book.unended(name)
-        }
-        for turn in alike.values():
-            if turn.latest.version < replayed.latest.version:
+        alike = {(turn.latest.version, turn.lapsed): turn for turn in unended}
+        for (version, _), turn in alike.items():
+            if version < replayed.latest.version:
                 (lapsed if turn.lapsed else pinned).append(await self._pinned(replayed, turn))
         loop, turns = replayed.aggregate, (tuple(pinned), tuple(lapsed))
         if loop.status != "running":  # it has shed its overrides, and only their end concerns it
             return frozenset(m for m in marks((), (), (), *turns) if m[0] not in fleet.overrides)
         selecting = fleet.selecting(name, loop.basis.definition, loop.basis.labels)
-        due = [o for o in selecting if self._refusal(fleet, name, o.name) is None]
-        found = marks(tuple(selecting), tuple(due), loop.setting.overrides, *turns)
+        try:
+            due = not_refused(loop.menu(fleet), selecting)
+        except ChangeError:  # its revision is corrupt
+            due = ()
+        found = marks(selecting, due, loop.setting.overrides, *turns)
         return _shared(found | rollout_marks(fleet, loop)) if fleet.rollouts else found
 
     async def concerned(self, fleet: Fleet, causes: set[str]) -> list[str]:
@@ -236,10 +238,15 @@ class OverrideProgress:
             except ChangeError:  # the leader cannot give a record just now
                 journal.uncounted.add(name)
                 continue
-            if any(mark in _UNSETTLED for _, mark in found):
+            if _is_unsettled(found):
                 self.behind.add(name)
             else:
                 self.behind.discard(name)
+
+
+@lru_cache(maxsize=4096)
+def _is_unsettled(marks: Marks) -> bool:
+    return any(mark in _UNSETTLED for _, mark in marks)
 
 
 def rollout_marks(fleet: Fleet, loop: Loop) -> Marks:

@@ -77,16 +77,9 @@ class Lane:
             if replayed and (first := await self.first_attempt(replayed, context)):
                 return first
             context.in_doubt = False  # any append of ours has lost its place to another record
-            context.check_deadline()
-            aggregate: Aggregate | None
-            if replayed:
-                decide(aggregate := copy(replayed.aggregate))
-            else:
-                assert create is not None
-                aggregate = create()
-            if aggregate is None or (event := aggregate.decided()) is None:
+            if (decided := self._decide(replayed, context, decide, create)) is None:
                 return None
-            record, stored = self._record(replayed, context, event)
+            record, stored = decided
             if context.dry_run or await self._append(context, stored, self._last_position()):
                 return record
 
@@ -100,14 +93,12 @@ class Lane:
         if context.dry_run or replayed.versions_with(context.command_id):
             return None
         try:
-            context.check_deadline()
-            decide(aggregate := copy(replayed.aggregate))
-            if (event := aggregate.decided()) is None:
-                return None
-            record, stored = self._record(replayed, context, event)
+            decided = self._decide(replayed, context, decide)
         except ChangeError:
             return None
-        end = self._journal.tail.position
+        if decided is None:
+            return None
+        (record, stored), end = decided, self._journal.tail.position
         return record if await self._append(context, stored, self._last_position(), end) else None
 
     async def first_attempt(
@@ -122,6 +113,23 @@ class Lane:
             if context.is_resend_of(record):
                 return record
         return None
+
+    def _decide(
+        self,
+        replayed: Replayed[Any] | None,
+        context: CommandContext,
+        decide: Callable[[Any], None],
+        create: Callable[[], Aggregate | None] | None = None,
+    ) -> tuple[Record[Any], bytes] | None:
+        context.check_deadline()
+        aggregate: Aggregate | None
+        if replayed:
+            decide(aggregate := copy(replayed.aggregate))
+        else:
+            assert create is not None
+            aggregate = create()
+        event = aggregate and aggregate.decided()
+        return self._record(replayed, context, event) if event else None
 
     def _record(
         self, replayed: Replayed[Any] | None, context: CommandContext, event: Event

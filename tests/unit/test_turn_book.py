@@ -7,6 +7,7 @@ import pytest
 
 from loopsteer.domain import turn as rules
 from loopsteer.domain import turn_index
+from loopsteer.domain.interrupts import Interrupts
 from loopsteer.domain.lease import renew
 from loopsteer.domain.turn_book import TurnBook
 from loopsteer.events.commands import Stale, TurnEnd, TurnRenew, TurnStart
@@ -110,3 +111,38 @@ def test_the_index_has_a_bound_and_says_from_where_it_is_complete(monkeypatch):
         known = [n for n in range(1, 36) if index.positions("a", str(n)) == [n]]
         assert known == [*range(index.complete_after + 1, position + 1)]
     assert len(known) == 15
+
+
+def interrupted_at(second, *turns):
+    interrupts = Interrupts()
+    for turn in turns:
+        interrupts.add(("a", turn), at(second))
+    return interrupts
+
+
+def test_an_interrupted_turn_is_overdue_after_its_own_lease_until_it_ends():
+    book, interrupts = Book(), interrupted_at(10, "short", "long", "ended")
+    for turn, lease in ("short", 5), ("long", 60), ("ended", 5):
+        book.start(turn, 0, lease=lease)
+    book.end("ended", 12)
+
+    def overdue(second):
+        return sorted(turn for _, turn in interrupts.overdue(book, at(second), EPOCH))
+
+    assert [*map(overdue, (14.9, 15.1, 69, 71))] == [[], ["short"], ["short"], ["long", "short"]]
+    book.end("short", 72)
+    assert (overdue(73), [*interrupts.times]) == (["long"], [("a", "long")])
+
+
+def test_an_outage_does_not_count_against_an_interrupted_turn():
+    book, interrupts = Book(), interrupted_at(10, "t")
+    book.start("t", 0, lease=30)
+    found = [interrupts.overdue(book, at(second), up_since=at(100)) for second in (101, 129, 131)]
+    assert found == [[], [], [("a", "t")]]
+
+
+def test_interrupted_turns_take_no_work_while_their_time_runs():
+    book, interrupts = Book(), interrupted_at(10, "t")
+    book.start("t", 0, lease=30)
+    interrupts.overdue(book, at(12), EPOCH)
+    assert [interrupts.need_a_look(at(second)) for second in (39, 41)] == [False, True]

@@ -1,0 +1,45 @@
+"""The interrupted turns. Each has one lease's time to end, however well its client is.
+
+A whole fleet can be interrupted at once, so each turn is looked at only when its time may be up.
+"""
+
+from datetime import datetime, timedelta
+from heapq import heappop, heappush
+
+from .lease import TurnKey
+from .turn_book import TurnBook
+
+# By then most have ended, and any replica that is fresh knows of the turn, whatever its clock.
+_FIRST_LOOK = timedelta(seconds=1)
+
+
+class Interrupts:
+    def __init__(self) -> None:
+        self.times: dict[TurnKey, datetime] = {}
+        self._looks: list[tuple[datetime, TurnKey]] = []  # a heap, with one entry for each
+
+    def __contains__(self, turn: TurnKey) -> bool:
+        return turn in self.times
+
+    def add(self, turn: TurnKey, time: datetime) -> None:
+        if turn not in self.times:
+            heappush(self._looks, (time + _FIRST_LOOK, turn))
+        self.times[turn] = time
+
+    def need_a_look(self, moment: datetime) -> bool:
+        return bool(self._looks) and self._looks[0][0] < moment
+
+    def overdue(self, book: TurnBook, moment: datetime, up_since: datetime) -> list[TurnKey]:
+        """Those that are still open. It forgets those that `book` lacks, so that must be fresh."""
+        found = []
+        while self.need_a_look(moment):
+            _, key = heappop(self._looks)
+            if (turn := book.find(*key)) is None:
+                del self.times[key]
+                continue
+            since = moment if turn.lapsed else max(self.times[key], up_since)  # it may be revived
+            deadline = since + timedelta(seconds=turn.latest.lease)
+            if deadline <= moment:
+                found.append(key)
+            heappush(self._looks, (max(deadline, moment), key))
+        return found
