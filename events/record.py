@@ -8,13 +8,13 @@ from hashlib import sha256
 from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from . import lease, limits, loop, override, rollout, turn
 from .catalog import CatalogPublished
 from .definition import Defined
 from .errors import ChangeError, quoted
-from .value import Instant, Value
+from .value import Instant, Value, freeze
 
 Event = (
     loop.LoopEvent
@@ -57,20 +57,15 @@ _CLASSES = {name: event for event, name in TYPES.items()}
 _KINDS = {name: name.split(".")[1] for name in _CLASSES}
 _TYPE = re.compile(r"loopsteer\.[a-z_]{1,32}\.[a-z_]{1,64}\.v[1-9][0-9]{0,3}")
 
-_SHARED_FIELDS = (
-    "mode",
-    "model",
-    "effort",
-    "model_alias",
-    "runtime",
-    "definition",
-    "modes",
-    "pin",
-    "fallbacks",
-    "own",
-    "overrides",
-    "overridden",
-)
+# By type, the one field that differs from loop to loop: its name, its decoder and its empty value.
+_LABELS = "labels", msgspec.json.Decoder(dict[str, str]).decode, msgspec.Raw(b"{}")
+_OWN_FIELDS = {
+    TYPES[loop.Started]: _LABELS,
+    TYPES[loop.Redefined]: _LABELS,
+    TYPES[loop.Interrupted]: ("turns", msgspec.json.Decoder(list[str]).decode, msgspec.Raw(b"[]")),
+}
+
+_LARGEST_SHARED = 8 * limits.KIB
 
 CONTENT_TYPE = "application/cloudevents+json"
 
@@ -123,6 +118,7 @@ class UnreadableRecord(ValueError):
 
 encode = msgspec.json.Encoder().encode
 _decode_envelope = msgspec.json.Decoder(Record[msgspec.Raw]).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def decode_record(stored: bytes) -> Record[Any]:
@@ -133,11 +129,7 @@ def decode_record(stored: bytes) -> Record[Any]:
         record = _decode_envelope(stored)
         if not stored.isascii():
             stored.decode()  # msgspec does not check the text of fields that it skips
-        data = bytes(record.data)
-        shared = len(data) < 2048 and not record.type.startswith(
-            ("loopsteer.turn.", "loopsteer.lease.")
-        )
-        event = (_decode_shared if shared else _decode_event)(record.type, data)
+        event = _decode_data(record.type, record.data)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise UnreadableRecord(str(error)) from None
     # Pages and exports carry a record's bytes as they are, which only works for one bare line.
@@ -147,19 +139,31 @@ def decode_record(stored: bytes) -> Record[Any]:
     return record
 
 
-def _decode_event(type_name: str, data: bytes) -> Event | loop.NewerSetting | NewerEvent:
+def _decode_data(type_name: str, data: msgspec.Raw) -> Any:
+    """A fleet runs on few settings, so equal events share one object: less to decode and hold."""
+    if _KINDS.get(type_name) in TURN_KINDS:
+        return _decode_event(type_name, data)
+    if type_name in _OWN_FIELDS:
+        (name, decode, empty), fields = _OWN_FIELDS[type_name], _decode_fields(data)
+        if name in fields:
+            own = decode(fields[name])
+            event = replace(_shared(type_name, encode(fields | {name: empty})), **{name: own})
+            freeze(event, name)
+            return event
+    return _shared(type_name, bytes(data))
+
+
+def _shared(type_name: str, data: bytes) -> Any:
+    return (_decode_cached if len(data) < _LARGEST_SHARED else _decode_event)(type_name, data)
+
+
+def _decode_event(type_name: str, data: bytes | msgspec.Raw) -> Any:
     if type_name not in _CLASSES:
         return _decode_newer(type_name, data)
-    event = msgspec.json.decode(data, type=_CLASSES[type_name])
-    # Its labels or turns are its own, but the rest is not.
-    if isinstance(event, loop.Basis | loop.Interrupted):
-        for field in _SHARED_FIELDS:
-            if value := getattr(event, field, None):
-                force_setattr(event, field, _first_equal(value))
-    return event
+    return msgspec.json.decode(data, type=_CLASSES[type_name])
 
 
-def _decode_newer(type_name: str, data: bytes) -> loop.NewerSetting | NewerEvent:
+def _decode_newer(type_name: str, data: bytes | msgspec.Raw) -> loop.NewerSetting | NewerEvent:
     if not _TYPE.fullmatch(type_name):
         raise ValueError(f"{quoted(type_name)} is no type of loopsteer's")
     if type_name.startswith("loopsteer.loop."):
@@ -168,9 +172,7 @@ def _decode_newer(type_name: str, data: bytes) -> loop.NewerSetting | NewerEvent
     return NewerEvent()
 
 
-# A fleet runs on few settings, so equal events share one object: less to decode, and to hold.
-_decode_shared = lru_cache(maxsize=4096)(_decode_event)
-_first_equal = lru_cache(maxsize=256)(lambda value: value)
+_decode_cached = lru_cache(maxsize=4096)(_decode_event)
 
 
 def types_named(words: Iterable[str]) -> tuple[str, ...]:
