@@ -25,7 +25,7 @@ log = logging.getLogger("loopsteer")
 
 _SILENCE = 1.0, 1.5  # a range, so that two replicas do not take over at the same instant
 _BUSY = 12  # records a tick. Fewer may be only loops that their own commands brought into line.
-_WORKERS = 512  # two batches, so that we decide one while NATS stores the other
+_WORKERS = 512  # enough for large batches. With more, a single command would wait longer.
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...events import limits
 from ...transport.link import Link
 
-_MOST, _MOST_BYTES = 256, 2 * limits.MESSAGE
+_MOST, _MOST_BYTES = 512, 2 * limits.MESSAGE
 # A batch costs one node as much as 8 messages. A cluster shares its syncs, so gains only from more.
 _FEWEST, _FEWEST_ON_A_CLUSTER = 8, 32
 
