@@ -4,6 +4,7 @@ The other side is the same agent with a model or client of its own, made once, o
 """
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -20,12 +21,13 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from benchmarks.measure import Row, alternating, at_most
-from benchmarks.rig import new_rig
+from benchmarks.rig import Rig, new_rig
 from loopsteer.client import Definition, Model, blocking
 from loopsteer.client.adapters import anthropic as anthropic_adapter
 from loopsteer.client.adapters import openai as openai_adapter
 from loopsteer.client.adapters import pydantic_ai as pydantic_adapter
 from loopsteer.client.adapters.langchain import SteeredModel, Steering
+from loopsteer.events.turn_ids import new_turn_id
 
 RUNS, WARM_UP, ROUNDS = 50, 5, 21  # short rounds, so that a noisy second falls on both sides
 MANNERS = {"one at a time": 1, "ten at once": 10}
@@ -142,6 +144,35 @@ def steered_run(adapter: Any, loop: Any, run: Callable[[Any], Any]) -> Run:
     return blocked if isinstance(loop, blocking.Blocking) else awaited
 
 
+def between_bare_requests(rig: Rig, run: Run) -> Run:
+    """The least that a turn can add: its two requests, with none of our client's code."""
+
+    async def send(verb: str, body: dict[str, str]) -> None:
+        await rig.send(f"loopsteer.cmd.{verb}.openai.bench", json.dumps(body).encode())
+
+    async def awaited() -> None:
+        await send("turn_start", turn := {"turn": new_turn_id()})
+        await run()
+        await send("turn_end", turn | {"outcome": "done"})
+
+    return awaited
+
+
+async def floor(rig: Rig, work: str, own: Run) -> Row:
+    manner, least, theirs = await anext(
+        compared(cpu_of_awaited, between_bare_requests(rig, own), own)
+    )
+    more = f"{least.ms / theirs.ms:.2f}, {least.ms - theirs.ms:+.2f} ms"
+    return Row(
+        f"{work}, unsteered between two bare requests, {manner}",
+        str(least),
+        str(theirs),
+        more,
+        "-",
+        None,
+    )
+
+
 async def steered_runs() -> AsyncIterator[Row]:
     async with new_rig() as rig:
         rig.service()
@@ -158,6 +189,7 @@ async def steered_runs() -> AsyncIterator[Row]:
             steered = steered_run(pydantic_adapter, loop, lambda _, run=run: run())
             async for manner, ours, theirs in compared(cpu_of_awaited, steered, own):
                 yield at_most(f"A run of {name}, {manner}", ours, theirs, ours.ms / theirs.ms, 1.4)
+            yield await floor(rig, f"A run of {name}", own)
 
         own = {"base_url": url, "api_key": "none"}
         system = {"role": "system", "content": SYSTEM}
@@ -188,3 +220,5 @@ async def steered_runs() -> AsyncIterator[Row]:
                     yield Row(
                         work, str(ours), str(theirs), f"{more:+.2f} ms", "≤ +1.5 ms", more <= 1.5
                     )
+                if awaited:
+                    yield await floor(rig, f"A call of {kind}", partial(ask_own, client))
