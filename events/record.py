@@ -57,14 +57,6 @@ _CLASSES = {name: event for event, name in TYPES.items()}
 _KINDS = {name: name.split(".")[1] for name in _CLASSES}
 _TYPE = re.compile(r"loopsteer\.[a-z_]{1,32}\.[a-z_]{1,64}\.v[1-9][0-9]{0,3}")
 
-# By type, the one field that differs from loop to loop: its name, its decoder and its empty value.
-_LABELS = "labels", msgspec.json.Decoder(dict[str, str]).decode, msgspec.Raw(b"{}")
-_OWN_FIELDS = {
-    TYPES[loop.Started]: _LABELS,
-    TYPES[loop.Redefined]: _LABELS,
-    TYPES[loop.Interrupted]: ("turns", msgspec.json.Decoder(list[str]).decode, msgspec.Raw(b"[]")),
-}
-
 _LARGEST_SHARED = 8 * limits.KIB
 
 CONTENT_TYPE = "application/cloudevents+json"
@@ -118,6 +110,7 @@ class UnreadableRecord(ValueError):
 
 encode = msgspec.json.Encoder().encode
 _decode_envelope = msgspec.json.Decoder(Record[msgspec.Raw]).decode
+_decode_labels = msgspec.json.Decoder(dict[str, str]).decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -136,6 +129,8 @@ def decode_record(stored: bytes) -> Record[Any]:
     if stored[0] != 0x7B or stored[-1] != 0x7D or 0x0A in stored:
         raise UnreadableRecord("it is not one bare line of JSON")
     force_setattr(record, "data", event)
+    for field in ("source", "type", "subject", "actor"):  # a replica holds a great many records
+        force_setattr(record, field, _first_equal(getattr(record, field)))
     return record
 
 
@@ -173,6 +168,20 @@ def _decode_newer(type_name: str, data: bytes | msgspec.Raw) -> loop.NewerSettin
 
 
 _decode_cached = lru_cache(maxsize=4096)(_decode_event)
+_first_equal = lru_cache(maxsize=1024)(lambda text: text)
+
+
+def _labels(data: msgspec.Raw) -> dict[str, str]:
+    return {key: _first_equal(value) for key, value in _decode_labels(data).items()}
+
+
+# By type, the one field that differs from loop to loop: its name, its decoder and its empty value.
+_LABELS = "labels", _labels, msgspec.Raw(b"{}")
+_OWN_FIELDS = {
+    TYPES[loop.Started]: _LABELS,
+    TYPES[loop.Redefined]: _LABELS,
+    TYPES[loop.Interrupted]: ("turns", msgspec.json.Decoder(list[str]).decode, msgspec.Raw(b"[]")),
+}
 
 
 def types_named(words: Iterable[str]) -> tuple[str, ...]:

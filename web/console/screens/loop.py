@@ -46,7 +46,7 @@ async def loop(visit: Visit) -> Response:
 
 
 async def _explanation(visit: Visit, handle: Handle) -> Explanation:
-    """It takes the whole history to work out, so it is kept while the loop stays as it is."""
+    """It takes several reads to work out, so it is kept while the loop stays as it is."""
     key = "explanation", handle.id, handle.version, handle.updated_at
     found: Explanation | None = visit.login.known.get(key)
     if found is None:
