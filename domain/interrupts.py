@@ -1,6 +1,6 @@
 """The interrupted turns. Each has one lease's time to end, however well its client is.
 
-A whole fleet can be interrupted at once, so each turn is looked at only when its time may be up.
+A whole fleet can be interrupted at once, so each turn is looked at only now and then.
 """
 
 from datetime import datetime, timedelta
@@ -9,8 +9,10 @@ from heapq import heappop, heappush
 from .lease import TurnKey
 from .turn_book import TurnBook
 
-# By then most have ended, and any replica that is fresh knows of the turn, whatever its clock.
+# By then most have ended. It is also far more than replicas, which go by NATS's clock, differ by.
 _FIRST_LOOK = timedelta(seconds=1)
+# A deadline can come nearer: a lapsed turn is revived, or we hear that another replica was up.
+_LOOKS_A_LEASE = 8
 
 
 class Interrupts:
@@ -37,9 +39,14 @@ class Interrupts:
             if (turn := book.find(*key)) is None:
                 del self.times[key]
                 continue
-            since = moment if turn.lapsed else max(self.times[key], up_since)  # it may be revived
-            deadline = since + timedelta(seconds=turn.latest.lease)
-            if deadline <= moment:
+            lease = timedelta(seconds=turn.latest.lease)
+            deadline, again = (
+                max(self.times[key], up_since) + lease,
+                moment + lease / _LOOKS_A_LEASE,
+            )
+            if deadline > moment:
+                again = min(again, deadline)
+            elif turn.is_open:
                 found.append(key)
-            heappush(self._looks, (max(deadline, moment), key))
+            heappush(self._looks, (again, key))
         return found

@@ -57,8 +57,6 @@ _CLASSES = {name: event for event, name in TYPES.items()}
 _KINDS = {name: name.split(".")[1] for name in _CLASSES}
 _TYPE = re.compile(r"loopsteer\.[a-z_]{1,32}\.[a-z_]{1,64}\.v[1-9][0-9]{0,3}")
 
-_LARGEST_SHARED = 8 * limits.KIB
-
 CONTENT_TYPE = "application/cloudevents+json"
 
 
@@ -139,8 +137,8 @@ def _decode_data(type_name: str, data: msgspec.Raw) -> Any:
     if _KINDS.get(type_name) in TURN_KINDS:
         return _decode_event(type_name, data)
     if type_name in _OWN_FIELDS:
-        (name, decode, empty), fields = _OWN_FIELDS[type_name], _decode_fields(data)
-        if name in fields:
+        with suppress(KeyError, msgspec.ValidationError):  # decoded whole, it says what is wrong
+            (name, decode, empty), fields = _OWN_FIELDS[type_name], _decode_fields(data)
             own = decode(fields[name])
             event = replace(_shared(type_name, encode(fields | {name: empty})), **{name: own})
             freeze(event, name)
@@ -149,7 +147,7 @@ def _decode_data(type_name: str, data: msgspec.Raw) -> Any:
 
 
 def _shared(type_name: str, data: bytes) -> Any:
-    return (_decode_cached if len(data) < _LARGEST_SHARED else _decode_event)(type_name, data)
+    return (_decode_small if len(data) < 4 * limits.KIB else _decode_large)(type_name, data)
 
 
 def _decode_event(type_name: str, data: bytes | msgspec.Raw) -> Any:
@@ -167,7 +165,8 @@ def _decode_newer(type_name: str, data: bytes | msgspec.Raw) -> loop.NewerSettin
     return NewerEvent()
 
 
-_decode_cached = lru_cache(maxsize=4096)(_decode_event)
+_decode_small = lru_cache(maxsize=4096)(_decode_event)
+_decode_large = lru_cache(maxsize=64)(_decode_event)
 _first_equal = lru_cache(maxsize=1024)(lambda text: text)
 
 

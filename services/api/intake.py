@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 MOST_IN_FLIGHT, MOST_BYTES = 4096, 32 * limits.MESSAGE
 _RESERVE = 1.5  # times as much is let in of what is never shed. Past that, it waits its turn.
-_BURST = 512  # at each turn of the event loop: more than a sweep interrupts, so ends do not pile up
+_BURST = 512  # in one go: as many as a sweep interrupts, or their turns' ends would pile up
 _BUSY = encode(
     Refused(error=Problem(kind="overloaded", message="the service is busy; try again shortly"))
 )

@@ -174,3 +174,26 @@ def test_a_star_in_a_revision_that_was_stored_earlier_is_still_a_letter():
     line = next(line for line in lines_of(FIRST / "journal.jsonl") if b'"lookup"' in line)
     mode = decode_record(line.replace(b'"lookup"', b'"look*"')).data.definition.modes[0]
     assert ("look*" in mode.allowed, "lookup" in mode.allowed) == (True, False)
+
+
+def started_with(**data):
+    record = next(json.loads(line) for line in ALL_LINES if b"loop.started" in line)
+    return json.dumps(record | {"data": record["data"] | data}).encode()
+
+
+@pytest.mark.parametrize("modes", [1, 5000])
+def test_loops_that_differ_only_in_their_labels_share_the_rest(modes):
+    one, other = (
+        decode_record(started_with(labels={"team": team}, modes=["mode"] * modes)).data
+        for team in "ab"
+    )
+    assert (one.labels, other.labels) == ({"team": "a"}, {"team": "b"})
+    assert one.modes is other.modes
+    with pytest.raises(TypeError, match="immutable"):
+        one.labels["team"] = "c"
+
+
+@pytest.mark.parametrize("labels", [None, {"team": 7}])
+def test_an_unreadable_label_is_named(labels):
+    with pytest.raises(ValueError, match=r"\$\.labels"):
+        decode_record(started_with(labels=labels))

@@ -131,7 +131,7 @@ def test_an_interrupted_turn_is_overdue_after_its_own_lease_until_it_ends():
 
     assert [*map(overdue, (14.9, 15.1, 69, 71))] == [[], ["short"], ["short"], ["long", "short"]]
     book.end("short", 72)
-    assert (overdue(73), [*interrupts.times]) == (["long"], [("a", "long")])
+    assert (overdue(80), [*interrupts.times]) == (["long"], [("a", "long")])
 
 
 def test_an_outage_does_not_count_against_an_interrupted_turn():
@@ -141,8 +141,18 @@ def test_an_outage_does_not_count_against_an_interrupted_turn():
     assert found == [[], [], [("a", "t")]]
 
 
-def test_interrupted_turns_take_no_work_while_their_time_runs():
+def test_an_interrupted_turn_gains_little_from_a_replica_that_is_new():
     book, interrupts = Book(), interrupted_at(10, "t")
     book.start("t", 0, lease=30)
-    interrupts.overdue(book, at(12), EPOCH)
-    assert [interrupts.need_a_look(at(second)) for second in (39, 41)] == [False, True]
+    assert interrupts.overdue(book, at(38), up_since=at(38)) == []
+    assert not interrupts.need_a_look(at(41))
+    assert interrupts.overdue(book, at(42), up_since=EPOCH) == [("a", "t")]
+
+
+def test_an_interrupted_turn_that_is_revived_gets_no_second_lease():
+    book, interrupts = Book(), interrupted_at(10, "t")
+    book.start("t", 0, lease=30)
+    book.take("a", book.find("a", "t").lapse(), 40)
+    assert interrupts.overdue(book, at(41), EPOCH) == []
+    book.take("a", book.find("a", "t").renewed(at(42)), 42)
+    assert interrupts.overdue(book, at(45), EPOCH) == [("a", "t")]
