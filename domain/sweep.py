@@ -30,6 +30,7 @@ class Mark(IntEnum):
     IN_TURN = auto()  # a turn from before its last step is open
     LAPSED = auto()  # such a turn lapsed unheard
     ADOPTED = auto()
+    RESTING = auto()  # it is selected, and is left alone until it wakes
 
 
 def steps(carried: Overrides, due: Overrides) -> Iterator[Step]:

@@ -131,11 +131,10 @@ class OverrideReport(Terms, frozen=True, kw_only=True, omit_defaults=False):
     applied: int = 0  # loops that carry it
     adopted: int = 0  # of those, the ones with no turn open from before
     refused: int = 0
+    resting: int = 0  # further loops that it selects, which take it as they wake
     in_turn: int = 0  # loops with a turn open from before it was applied, or removed
     lapsed: int = 0  # loops with such a turn that lapsed unheard, and may still run
-    awaited: int = (
-        0  # clients that have yet to check in after an outage; until then none is adopted
-    )
+    awaited: int = 0  # clients yet to check in after an outage; until then none is adopted
 
     @property
     def active(self) -> bool:
@@ -144,6 +143,10 @@ class OverrideReport(Terms, frozen=True, kw_only=True, omit_defaults=False):
     @property
     def sweeping(self) -> bool:
         return self.status in ("applying", "reverting")
+
+    @property
+    def selects_nothing(self) -> bool:
+        return self.active and not (self.matched or self.resting)
 
     @property
     def settled(self) -> bool:

@@ -39,6 +39,7 @@ class HandleReply(Reply, frozen=True, kw_only=True):
     handle: Handle
     record_hash: str  # of that version's record: the `prev` of the next
     journal_id: str = ""
+    resting: bool = False  # now, whichever version this is
 
 
 class LoopDone(Done, frozen=True, kw_only=True):

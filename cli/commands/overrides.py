@@ -179,7 +179,7 @@ async def _see_through(
             )
         except LoopsteerError as error:
             raise NotAdopted(f"the service will go on by itself, but for now {error}", ()) from None
-    failed = report.active and (report.refused > 0 or report.matched == 0)
+    failed = report.selects_nothing or (report.active and report.refused > 0)
     if cli.json:
         seen = {
             "override": report,

@@ -7,7 +7,8 @@ import typer
 from msgspec.structs import asdict, replace
 
 from ...client import Handle, Steer
-from ...events.replies import HandleReply
+from ...events.queries import ListTurns
+from ...events.replies import HandleReply, TurnsPage
 from ...events.subjects import check_name, loop_for
 from ...events.value import now
 from ...projections.history import flattened
@@ -36,16 +37,22 @@ async def show(
         ahead = ", which is still to come; so far" if moment > now() else ""
         say(f"At {when(moment, 'auto')} ({here} here){ahead}:")
     async with cli.connect() as steer:
-        handle = (await steer.query(query, HandleReply, loop)).handle
-        running = await _running(steer, loop) if at is None else []
-    if cli.json:
-        turns = [{"turns": count, "handle": pinned} for count, pinned in running]
-        print_json(
-            {"ok": True, "handle": handle}
-            | ({"running": turns} if at is None else {"at": query.at_time})
+        reply, running, lapsed = (
+            await steer.query(query, HandleReply, loop),
+            None,
+            tuple[str, ...](),
         )
-        return
-    print_loop(handle, running if at is None else None)
+        if at is None:
+            running = await _running(steer, loop)
+            lapsed = (await steer.query(ListTurns(open=True, limit=1), TurnsPage, loop)).lapsed
+    if not cli.json:
+        print_loop(reply.handle, running, reply.resting, lapsed)
+    elif running is None:
+        print_json({"ok": True, "handle": reply.handle, "at": query.at_time})
+    else:
+        turns = [{"turns": count, "handle": pinned} for count, pinned in running]
+        state = {"running": turns, "lapsed": lapsed, "resting": reply.resting}
+        print_json({"ok": True, "handle": reply.handle} | state)
 
 
 async def watch(

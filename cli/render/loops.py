@@ -25,7 +25,7 @@ from .output import (
     when,
 )
 
-LAPSED = "Lapsed unheard, and running on the old setting if their client still lives"
+LAPSED = "Lapsed (a silent client, or an ignored interrupt), and may still run as before"
 
 _REMARKS = {
     ("start", False): ": it is running already, and `start` never changes that",
@@ -134,11 +134,16 @@ def _row(handle: Handle, turns: OpenTurns | None, rests: bool) -> Sequence[objec
     )
 
 
-def print_loop(handle: Handle, running: list[tuple[int, Handle]] | None) -> None:
+def print_loop(
+    handle: Handle, running: list[tuple[int, Handle]] | None, resting: bool, lapsed: Sequence[str]
+) -> None:
     """`running` is how many open turns have pinned each Handle, if that was asked."""
     texts = [_running_text(count, pinned, handle) for count, pinned in running or ()]
-    texts += ["no open turn"] * (running == [])
+    if running == []:
+        texts.append("no open turn" + "; it rests until its next one" * resting)
     say(*table([*_details(handle), *(("running", text) for text in texts)]))
+    if lapsed:
+        say(f"{LAPSED}: {', '.join(lapsed)}")
 
 
 def print_change(command: Command, done: LoopDone, before: Handle | None) -> None:

@@ -23,6 +23,9 @@ def print_overrides(reports: Sequence[OverrideReport]) -> None:
 
     header = "OVERRIDE STATUS MATCHED APPLIED ADOPTED REFUSED BY TERMS REASON"
     print_table(header.split(), map(row, reports))
+    for report in reports:
+        if report.lapsed:
+            say(f"{LAPSED}: turns of {counted(report.lapsed, 'loop')}, from before {report.name}")
 
 
 def print_verdict(done: OverrideDone, dry_run: bool, changed: str, unchanged: str) -> None:
@@ -45,6 +48,8 @@ def print_counts(
         say(f"Matched {counted(report.matched, 'loop')}: {counts}")
     else:
         say(f"Removed from {counted(carried_before, 'loop')}; {waiting}")
+    if report.resting:
+        say(f"It also selects {counted(report.resting, 'resting loop')}, to be moved on waking.")
     if in_turn:
         say(f"Still in a turn: {_some(in_turn, report.in_turn)}")
     if report.awaited:
@@ -62,7 +67,7 @@ def print_refusals(report: OverrideReport, refusals: Sequence[LoopRefusal], dry_
         say(f"{'Would be refused' if dry_run else 'Refused'} by {counted(report.refused, 'loop')}:")
     for reason, loops in by_reason.items():
         say(f"  {reason}: {_some(loops, len(loops))}")
-    if report.active and not report.matched:
+    if report.selects_nothing:
         stands = f" It stands for loops that start later; `loopsteer revert {report.name}` ends it."
         say(f"No running loop matches.{'' if dry_run else stands}")
 

@@ -51,8 +51,8 @@ def _print_journal(verifier: Verifier) -> None:
 
 def _print_turns(turns: TurnVerifier) -> None:
     say(
-        "Proved: the journal holds every record that the "
-        f"{counted(turns.records, 'turn record')} pin."
+        f"Proved: in {counted(turns.records, 'record')} of turns and leases, "
+        "every turn pins a record that the journal holds."
     )
     if turns.unpinned:
         say(

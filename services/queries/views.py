@@ -58,6 +58,7 @@ class ViewQueries:
             handle=handle,
             record_hash=await journal.past.digest_at(replayed, version),
             journal_id=journal.tail.identity,
+            resting=self.progress.resting.rests(replayed),
         )
 
     async def loops(self, _: str, query: queries.ListLoops) -> replies.LoopsPage:

@@ -33,7 +33,11 @@ _NAMED = Mark.REFUSED, Mark.IN_TURN, Mark.LAPSED
 _FEW_CAUSES = 4  # with more, counting every loop is quicker than choosing
 _COUNT_WAIT = 0.5  # seconds, after which a report says `applying` with what is counted so far
 _UNSETTLED = Mark.MOVING, Mark.IN_TURN, Mark.LAPSED
-_shared = lru_cache(maxsize=4096)(lambda marks: marks)  # most loops stand alike
+
+
+@lru_cache(maxsize=4096)  # most loops stand alike
+def _shared(marks: Marks) -> Marks:
+    return marks
 
 
 class Tally:
@@ -74,7 +78,7 @@ class Tally:
             status = "applying" if moving else "active"
             counts = {
                 m.name.lower(): count[m]
-                for m in (Mark.MATCHED, Mark.APPLIED, Mark.ADOPTED, Mark.REFUSED)
+                for m in (Mark.MATCHED, Mark.APPLIED, Mark.ADOPTED, Mark.REFUSED, Mark.RESTING)
             } | ({"adopted": 0} if awaited else {})
         else:
             ended = "expired" if isinstance(terms, OverrideExpired) else "reverted"
@@ -154,9 +158,11 @@ class OverrideProgress:
         over = name in self._journal.stopped and not unended
         if over or (replayed := self._journal.sound_loop(name)) is None:
             return _NONE
-        if replayed.aggregate.basis.idle:
+        loop = replayed.aggregate
+        selecting = fleet.selecting(name, loop.basis.definition, loop.basis.labels)
+        if loop.basis.idle:
             if self.resting.rests(replayed):
-                return _NONE
+                return _shared(frozenset((override.name, Mark.RESTING) for override in selecting))
             self.resting.watch(replayed)
         pinned: list[Overrides] = []
         lapsed: list[Overrides] = []
@@ -164,10 +170,9 @@ class OverrideProgress:
         for (version, _), turn in alike.items():
             if version < replayed.latest.version:
                 (lapsed if turn.lapsed else pinned).append(await self._pinned(replayed, turn))
-        loop, turns = replayed.aggregate, (tuple(pinned), tuple(lapsed))
+        turns = tuple(pinned), tuple(lapsed)
         if loop.status != "running":  # it has shed its overrides, and only their end concerns it
             return frozenset(m for m in marks((), (), (), *turns) if m[0] not in fleet.overrides)
-        selecting = fleet.selecting(name, loop.basis.definition, loop.basis.labels)
         try:
             due = not_refused(loop.menu(fleet), selecting)
         except ChangeError:  # its revision is corrupt

@@ -61,6 +61,18 @@ async def test_a_resting_loop_is_not_swept_and_never_shows_an_outdated_setting(
     assert "resting" in (await site.cli("ls", "--status", "all")).stdout
 
 
+async def test_an_override_and_show_tell_of_resting_loops(site, steer, resting):
+    said = await site.cli("override", "inc", "--all", "--model=backup", "--wait=30s")
+    assert (said.returncode, "4 resting loops" in said.stdout) == (0, True)
+    assert "it rests" in (await site.cli("show", "a")).stdout
+    await site.ask("cmd.turn_start.a.bot", {"turn": "t"})
+    assert '"resting":false' in (await site.cli("show", "a", "--json")).stdout.replace(" ", "")
+    report = (await steer.override_status("inc")).override
+    assert (report.matched, report.resting) == (1, 3)
+    assert (await steer.revert("inc")).override.resting == 0
+    assert (await site.cli("override", "none", "-l", "a=b", "--model=backup")).returncode == 1
+
+
 @pytest.mark.parametrize("others", [0, 40])
 async def test_a_live_handle_on_a_resting_loop_follows_an_override(site, steer, resting, others):
     held = [await steer.start(f"l{n}", definition="assistant", revision=1) for n in range(others)]

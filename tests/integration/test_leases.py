@@ -72,6 +72,8 @@ async def test_a_client_that_was_cut_off_is_named_and_then_obeys_what_it_missed(
             "override", "inc", "--all", "--effort=high", "--interrupt", "--wait=30s"
         )
         assert (said.returncode, f"a/{turn}" in said.stdout) == (0, True)
+        assert turn in (await site.cli("show", "a")).stdout
+        assert "turns of 1 loop, from before inc" in (await site.cli("overrides")).stdout
         proxy.drop = lambda line: False
         with pytest.raises(TurnInterrupted):
             await running
