@@ -26,14 +26,15 @@ def event_loop() -> asyncio.AbstractEventLoop:
 
 
 def submit(work: Coroutine[Any, Any, _T]) -> Future[_T]:
+    """For a caller that will block until it is done."""
+    if asyncio._get_running_loop() is event_loop():
+        work.close()
+        raise RuntimeError("a callback that loopsteer runs cannot make a blocking call to it")
     return asyncio.run_coroutine_threadsafe(work, event_loop())
 
 
 def wait_for(work: Coroutine[Any, Any, _T]) -> _T:
     """Cancels the work if the caller stops waiting, as on Ctrl-C."""
-    if asyncio._get_running_loop() is event_loop():
-        work.close()
-        raise RuntimeError("a callback that loopsteer runs cannot make a blocking call to it")
     done = submit(work)
     try:
         return done.result()

@@ -1,46 +1,77 @@
-"""An async iterator, read on the background thread for a blocking `for`."""
+"""An async iterator, read ahead on its own event loop for a reader on another thread.
+
+Items go one way only, since a trip there and back for each would take longer than reading it.
+"""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from typing import Any, NamedTuple
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 from . import background
 
-_AHEAD = 256  # items. A trip between threads for each would take longer than reading it.
+_T = TypeVar("_T")
+
+_AHEAD = 256  # items
 
 
-class _End(NamedTuple):
-    error: Exception | None
+class _Pause(Future[None]):
+    """Goes among the items. No more are read until the reader has come to it."""
+
+    def end(self) -> None:
+        if self.set_running_or_notify_cancel():
+            self.set_result(None)
 
 
-def items_of(items: AsyncIterator[Any]) -> Iterator[Any]:
-    ready: asyncio.Queue[Any] = asyncio.Queue(_AHEAD)
-    reading = background.submit(_read(items, ready))
+def items_of(items: AsyncIterator[_T]) -> Iterator[_T]:
+    """For a blocking `for`. They are read on the background thread."""
+    ready = SimpleQueue[Any]()
+    reading = background.submit(_read(items, ready.put))
+    reading.add_done_callback(ready.put)
     try:
-        while True:
-            for item in background.wait_for(_all_in(ready)):
-                if not isinstance(item, _End):
-                    yield item
-                elif item.error:
-                    raise item.error
-                else:
-                    return
+        while (item := ready.get()) is not reading:
+            if isinstance(item, _Pause):
+                item.end()
+            else:
+                yield item
+        reading.result()
     finally:
         reading.cancel()
 
 
-async def _read(items: AsyncIterator[Any], ready: asyncio.Queue[Any]) -> None:
+async def items_from(
+    event_loop: asyncio.AbstractEventLoop, items: AsyncIterator[_T]
+) -> AsyncIterator[_T]:
+    """For an `async for` on some other event loop."""
+    ready, here = asyncio.Queue[Any](), asyncio.get_running_loop()
+
+    def put(item: object) -> None:
+        with suppress(RuntimeError):  # the reader's event loop has closed
+            here.call_soon_threadsafe(ready.put_nowait, item)
+
+    reading = asyncio.run_coroutine_threadsafe(_read(items, put), event_loop)
+    reading.add_done_callback(put)
+    try:
+        while (item := await ready.get()) is not reading:
+            if isinstance(item, _Pause):
+                item.end()
+            else:
+                yield item
+        reading.result()
+    finally:
+        reading.cancel()
+
+
+async def _read(items: AsyncIterator[object], put: Callable[[object], None]) -> None:
+    count = 0
     try:
         async for item in items:
-            await ready.put(item)
-    except Exception as error:
-        await ready.put(_End(error))
-    else:
-        await ready.put(_End(None))
+            put(item)
+            if (count := count + 1) % _AHEAD == 0:
+                put(pause := _Pause())
+                await asyncio.wrap_future(pause)
     finally:
         if isinstance(items, AsyncGenerator):
             await items.aclose()
-
-
-async def _all_in(ready: asyncio.Queue[Any]) -> list[Any]:
-    return [await ready.get(), *(ready.get_nowait() for _ in range(ready.qsize()))]

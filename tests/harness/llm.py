@@ -46,6 +46,7 @@ class MockLlm:
 
     `trouble` is asked about each request. It gives None, a Refusal, "hangs", or how a stream goes
     wrong: "error" or "cut" before the first token, and "late error", "late cut" or "stalls" after.
+    A chat stream begins with as many numbers as the request's header `x-words` says.
     """
 
     def __init__(self, tls=None):
@@ -162,7 +163,9 @@ def _chat(model, calls, number):
 def _chat_events(whole, request):
     [choice], base = whole["choices"], whole | {"object": "chat.completion.chunk", "usage": None}
     said = {name: value for name, value in choice["message"].items() if name != "role"}
-    steps = [({"role": "assistant"}, None), (said, None), ({}, choice["finish_reason"])]
+    words = [{"content": f"{n} "} for n in range(int(request.headers.get("x-words", 0)))]
+    steps = [(delta, None) for delta in ({"role": "assistant"}, *words, said)]
+    steps.append(({}, choice["finish_reason"]))
     events = [
         base | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
         for delta, reason in steps

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -93,22 +93,22 @@ class Exchange:
             self._close()
         await self._check()
 
-    async def read(self) -> bytes:
-        """A stream's next event, and at its end nothing."""
-        try:
-            while not self._unread and not self._settled:
+    async def events(self) -> AsyncIterator[bytes]:
+        """Those of a stream."""
+        while self._unread or not self._settled:
+            if self._unread:
+                yield self._unread.popleft()
+                continue
+            try:
                 await self._read_on()
                 await self._check()
-        except BaseException:
-            self._close()
-            raise
+            except BaseException:
+                self._close()
+                raise
         if self._waiting.is_cut:
             self._block.require_open()
-        if self._unread:
-            return self._unread.popleft()
         if self.failure:
             raise self.error or httpx2.RemoteProtocolError("the provider ended with an error")
-        return b""
 
     def close(self) -> None:
         """Safe from any thread."""

@@ -17,6 +17,7 @@ import httpx2
 import orjson
 
 from ...blocking import background
+from ...blocking.items import items_from, items_of
 from ..governed import Governed
 from ..provider import NO_KEY, CannotEnforce
 from ..vendors import Api
@@ -81,7 +82,7 @@ async def _ask(call: Call, api: Api, request: httpx2.Request) -> httpx2.Response
     if exchange.error or exchange.response is None:
         raise exchange.error or CannotEnforce("the provider gave no answer")
     if exchange.is_stream:
-        return _like(exchange.response, stream=_Events(exchange))
+        return _like(exchange.response, stream=_Events(exchange, call.block))
     return _like(exchange.response, content=exchange.content)
 
 
@@ -108,16 +109,24 @@ def _like(response: aiohttp.ClientResponse, **body: Any) -> httpx2.Response:
 
 
 class _Events(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    def __init__(self, exchange: Exchange) -> None:
+    """They may be read ahead, so each is withheld if the block has ended since."""
+
+    def __init__(self, exchange: Exchange, block: Governed) -> None:
         self._exchange = exchange
+        self._block = block
         self._event_loop = asyncio.get_running_loop()
 
     def __iter__(self) -> Iterator[bytes]:
-        while event := background.wait_for(self._exchange.read()):
+        for event in items_of(self._exchange.events()):
+            self._block.require_open()
             yield event
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while event := await _on(self._event_loop, self._exchange.read()):
+        events = self._exchange.events()
+        if self._event_loop is not asyncio.get_running_loop():
+            events = items_from(self._event_loop, events)
+        async for event in events:
+            self._block.require_open()
             yield event
 
     def close(self) -> None:
