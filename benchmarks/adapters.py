@@ -31,6 +31,7 @@ from loopsteer.events.turn_ids import new_turn_id
 
 RUNS, WARM_UP, ROUNDS = 50, 5, 21  # short rounds, so that a noisy second falls on both sides
 MANNERS = {"one at a time": 1, "ten at once": 10}
+WORDS = 100  # in a stream, one to an event
 SYSTEM, GO = "Be brief.", [{"role": "user", "content": "go"}]
 SCHEMA = {"type": "object", "properties": {}}
 
@@ -42,6 +43,9 @@ class Cpu(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.ms:.2f} ms CPU"
+
+
+Measure = Callable[[Run, int], Awaitable[Cpu]]
 
 
 def lookup() -> str:
@@ -63,6 +67,17 @@ def ask_openai(client: Any, *system: Any) -> Any:
 def ask_anthropic(client: Any, **system: Any) -> Any:
     tools = [{"name": name, "input_schema": SCHEMA} for name in ("lookup", "refund")]
     return client.messages.create(model="m", max_tokens=99, messages=GO, tools=tools, **system)
+
+
+def read_stream(client: Any) -> Any:
+    stream = client.chat.completions.create(
+        model="m", messages=GO, stream=True, extra_headers={"x-words": str(WORDS)}
+    )
+
+    async def awaited() -> list[Any]:
+        return [chunk async for chunk in await stream]
+
+    return awaited() if isinstance(client, openai.AsyncOpenAI) else [*stream]
 
 
 async def cpu_of_awaited(run: Callable[[], Awaitable[object]], at_once: int) -> Cpu:
@@ -90,9 +105,7 @@ async def cpu_of_blocking(run: Run, at_once: int) -> Cpu:
         return Cpu((process_time() - began) / RUNS * 1e3)
 
 
-async def compared(
-    measure: Callable[[Run, int], Awaitable[Cpu]], ours: Run, theirs: Run
-) -> AsyncIterator[tuple[str, Cpu, Cpu]]:
+async def compared(measure: Measure, ours: Run, theirs: Run) -> AsyncIterator[tuple[str, Cpu, Cpu]]:
     for manner, at_once in MANNERS.items():
         sides = {
             "ours": partial(measure, ours, at_once),
@@ -158,19 +171,15 @@ def between_bare_requests(rig: Rig, run: Run) -> Run:
     return awaited
 
 
+async def without_target(work: str, measure: Measure, ours: Run, own: Run) -> Row:
+    manner, cpu, theirs = await anext(compared(measure, ours, own))
+    more = f"{cpu.ms / theirs.ms:.2f}, {cpu.ms - theirs.ms:+.2f} ms"
+    return Row(f"{work}, {manner}", str(cpu), str(theirs), more, "-", None)
+
+
 async def floor(rig: Rig, work: str, own: Run) -> Row:
-    manner, least, theirs = await anext(
-        compared(cpu_of_awaited, between_bare_requests(rig, own), own)
-    )
-    more = f"{least.ms / theirs.ms:.2f}, {least.ms - theirs.ms:+.2f} ms"
-    return Row(
-        f"{work}, unsteered between two bare requests, {manner}",
-        str(least),
-        str(theirs),
-        more,
-        "-",
-        None,
-    )
+    work += ", unsteered between two bare requests"
+    return await without_target(work, cpu_of_awaited, between_bare_requests(rig, own), own)
 
 
 async def steered_runs() -> AsyncIterator[Row]:
@@ -211,8 +220,9 @@ async def steered_runs() -> AsyncIterator[Row]:
                 (adapter, ask, ask_own), kind = sdks[name], type(client).__name__
                 awaited = kind.startswith("Async")
                 loop = await steer.controller(name) if awaited else plain.controller(name)
+                measure = cpu_of_awaited if awaited else cpu_of_blocking
                 async for manner, ours, theirs in compared(
-                    cpu_of_awaited if awaited else cpu_of_blocking,
+                    measure,
                     steered_run(adapter, loop, lambda turn, ask=ask: ask(turn.client)),
                     partial(ask_own, client),
                 ):
@@ -222,3 +232,10 @@ async def steered_runs() -> AsyncIterator[Row]:
                     )
                 if awaited:
                     yield await floor(rig, f"A call of {kind}", partial(ask_own, client))
+                if name == "openai":
+                    yield await without_target(
+                        f"A stream of {WORDS} words through {kind}",
+                        measure,
+                        steered_run(adapter, loop, lambda turn: read_stream(turn.client)),
+                        partial(read_stream, client),
+                    )

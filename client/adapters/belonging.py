@@ -7,13 +7,11 @@ a block is *held* by the generator's frame, and whatever runs under that frame b
 
 import asyncio
 import inspect
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from itertools import pairwise
-from traceback import walk_stack
 from types import FrameType
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
@@ -47,7 +45,7 @@ def current_block() -> "Governed | None":
 
 def held_block() -> "Governed | None":
     """The current block, if it is one that the context does not know of."""
-    held = (_generators.get(frame) for frame in _callers()) if _generators else ()
+    held = (_generators.get(frame) for frame in callers()) if _generators else ()
     if blocks := next(filter(None, held), None):
         return blocks[-1]
     return None if asyncio._get_running_loop() else _job.held
@@ -65,7 +63,7 @@ def inside_blocking(block: "Governed") -> Iterator[None]:
     generator = next(
         (
             frame
-            for frame, caller in pairwise([*_callers(), None])
+            for frame, caller in pairwise([*callers(), None])
             if frame
             and frame.f_code.co_flags & _GENERATOR
             and not (caller and caller.f_code.co_name in ("__enter__", "__aenter__"))
@@ -82,12 +80,6 @@ def inside_blocking(block: "Governed") -> Iterator[None]:
             yield
     finally:
         _job.held = held_before
-
-
-def _callers() -> list[FrameType]:
-    if asyncio._get_running_loop():
-        return callers()
-    return [frame for frame, _ in walk_stack(sys._getframe())]
 
 
 @contextmanager

@@ -5,8 +5,9 @@ import ctypes
 import os
 import threading
 from collections.abc import Coroutine
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextvars import Context
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
@@ -27,19 +28,37 @@ def event_loop() -> asyncio.AbstractEventLoop:
 
 def submit(work: Coroutine[Any, Any, _T]) -> Future[_T]:
     """For a caller that will block until it is done."""
-    if asyncio._get_running_loop() is event_loop():
-        work.close()
-        raise RuntimeError("a callback that loopsteer runs cannot make a blocking call to it")
-    return asyncio.run_coroutine_threadsafe(work, event_loop())
+    return asyncio.run_coroutine_threadsafe(work, _event_loop_for(work))
 
 
 def wait_for(work: Coroutine[Any, Any, _T]) -> _T:
-    """Cancels the work if the caller stops waiting, as on Ctrl-C."""
-    done = submit(work)
+    """Cancels the work if the caller stops waiting, as on Ctrl-C.
+
+    Every blocking call comes through here, so it does without the futures that `submit` chains.
+    """
+    running, ended = _event_loop_for(work), SimpleQueue[asyncio.Task[_T]]()
+    task: asyncio.Task[_T]
+
+    def start() -> None:
+        nonlocal task
+        task = running.create_task(work)
+        task.add_done_callback(ended.put)
+
+    running.call_soon_threadsafe(start)
     try:
-        return done.result()
-    finally:
-        done.cancel()
+        return ended.get().result()
+    except asyncio.CancelledError:
+        raise CancelledError from None  # or a task that makes this call would seem cancelled
+    except BaseException:
+        running.call_soon_threadsafe(lambda: task.cancel())
+        raise
+
+
+def _event_loop_for(work: Coroutine[Any, Any, Any]) -> asyncio.AbstractEventLoop:
+    if (running := event_loop()) is asyncio._get_running_loop():
+        work.close()
+        raise RuntimeError("a callback that loopsteer runs cannot make a blocking call to it")
+    return running
 
 
 def leave_to_parent(inherited: object) -> None:

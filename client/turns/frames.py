@@ -21,9 +21,9 @@ _FRAME_AND_AWAITED = (
 
 
 def callers() -> list[FrameType]:
-    """The frames that led here, innermost first. Call it with an event loop running."""
+    """The frames that led here, innermost first."""
     # While an exception is thrown into a task, Python leaves some awaiting frames off the stack.
-    task = asyncio.current_task()
+    task = asyncio.current_task() if asyncio._get_running_loop() else None
     awaiting = [*_awaiting(task)] if task else []
     stack: list[FrameType] = []
     frame: FrameType | None = sys._getframe(1)

@@ -142,9 +142,19 @@ async def _on(event_loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, event_loop))
 
 
-class _BlockingClient(httpx2.Client):
+class _Relaying:
     relay: _Relay
 
+    def build_request(
+        self, method: str, url: httpx2.URL | str, *, timeout: Any = None, **parts: Any
+    ) -> httpx2.Request:
+        """It has no headers, cookies or base URL of its own, which httpx is slow to merge."""
+        request = httpx2.Request(method, url, **parts)
+        request.extensions.setdefault("timeout", httpx2.Timeout(timeout).as_dict())
+        return request
+
+
+class _BlockingClient(_Relaying, httpx2.Client):
     def send(self, request: httpx2.Request, *, stream: bool = False, **_: Any) -> httpx2.Response:
         call = self.relay.call()
         if call.block.event_loop and call.block.event_loop is asyncio._get_running_loop():
@@ -159,9 +169,7 @@ class _BlockingClient(httpx2.Client):
         return response
 
 
-class _AsyncClient(httpx2.AsyncClient):
-    relay: _Relay
-
+class _AsyncClient(_Relaying, httpx2.AsyncClient):
     async def send(
         self, request: httpx2.Request, *, stream: bool = False, **_: Any
     ) -> httpx2.Response:
