@@ -69,4 +69,6 @@ async def test_events_are_found_however_the_bytes_arrive(size):
         for start in range(0, len(stream), size):
             yield stream[start : start + size]
 
-    assert [data_of(event) async for event in events_of(chunks())] == [b"", b"1\n2", b"3", b"4"]
+    events = [event async for together in events_of(chunks()) for event in together]
+    assert [data_of(event) for event in events] == [b"", b"1\n2", b"3", b"4"]
+    assert b"".join(events) == stream + b"\n\n"

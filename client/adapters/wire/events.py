@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
+from itertools import pairwise
 
-_GAP = re.compile(rb"\r?\n\r?\n|\r\r")
+_GAP = re.compile(rb"\n\r?\n|\r\r")
 
 
-async def events_of(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
-    rest = b""
+async def events_of(chunks: AsyncIterator[bytes]) -> AsyncGenerator[list[bytes]]:
+    """Those that come together are given together."""
+    rest = bytearray()
     async for chunk in chunks:
-        searched, rest, start = max(len(rest) - 3, 0), rest + chunk, 0
-        for gap in _GAP.finditer(rest, searched):
-            yield rest[start : gap.end()]
-            start = gap.end()
-        rest = rest[start:]
+        searched = max(len(rest) - 2, 0)
+        rest += chunk
+        if ends := [gap.end() for gap in _GAP.finditer(rest, searched)]:
+            yield [bytes(rest[start:end]) for start, end in pairwise([0, *ends])]
+            del rest[: ends[-1]]
     if rest.strip():
-        yield rest + b"\n\n"
+        yield [bytes(rest) + b"\n\n"]
 
 
 def data_of(event: bytes) -> bytes:

@@ -52,7 +52,8 @@ class Exchange:
         self._on_success = on_success
         self._hides_usage = hides_usage
         self._waiting = Waiting()
-        self._events: AsyncGenerator[bytes] | None = None
+        self._events: AsyncGenerator[list[bytes]] | None = None
+        self._arrived: deque[bytes] = deque()  # and not yet looked at
         self._unread: deque[bytes] = deque()
         self._patience = Patience.of(block.run.timeout)
         self._delivered = self._settled = False
@@ -140,14 +141,20 @@ class Exchange:
         if response.status == 200 and response.content_type == "text/event-stream":
             self._events = events_of(response.content.iter_any())
             while not (self._answer.begun or self._answer.ended or self.failure):
-                await self._take_event()
+                if not self._arrived:
+                    await self._receive()
+                self._take_event()
         else:
             self.content = await response.read()
             self.failure = self._answer.take_response(response.status, self.content)
 
-    async def _take_event(self) -> None:
+    async def _receive(self) -> None:
+        """If it leaves `_arrived` empty, the stream is at its end."""
         assert self._events
-        answer, event = self._answer, await anext(self._events, None)
+        self._arrived += await anext(self._events, [])
+
+    def _take_event(self) -> None:
+        answer, event = self._answer, self._arrived.popleft() if self._arrived else None
         if event is None and not answer.finished:
             raise aiohttp.ClientPayloadError("the stream ended before the answer did")
         if event is None or (data := data_of(event)) == b"[DONE]":
@@ -165,7 +172,9 @@ class Exchange:
     async def _read_on(self) -> None:
         try:
             if not self._answer.ended:
-                await self._waiting.on(self._take_event())
+                if not self._arrived:
+                    await self._waiting.on(self._receive())
+                self._take_event()
         except CutShort:
             self._block.require_open()
             raise
