@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, Literal
 
@@ -10,10 +10,15 @@ from nats.aio import transport
 from nats.aio.client import PING_PROTO, Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
-from nats.protocol import parser
 from nats.protocol.command import hpub_cmd
+from nats.protocol.parser import Parser
 
 Listener = Callable[[bytes, bytes, bytes, bytes], None]  # subject, reply subject, headers, data
+Outgoing = tuple[str, str, Mapping[str, str], bytes]  # likewise
+
+_ADDRESS = rb"([^ ]+) (\d+) +(?:([^ ]+) )?"  # subject, subscription, reply subject
+_HMSG = re.compile(rb"HMSG " + _ADDRESS + rb"(\d+) (\d+)\r\n")
+_MSG = re.compile(rb"MSG " + _ADDRESS + rb"()(\d+)\r\n")
 
 
 def enable_websockets() -> None:
@@ -26,6 +31,7 @@ class NatsClient(Client):
     def __init__(self) -> None:
         super().__init__()
         self._listeners: dict[int, Listener] = {}
+        self._ps = _Frames(self)
 
     async def listen(self, subject: str, listener: Listener) -> Subscription:
         """Subscribes, and has each message handed over as it is read, unparsed and with no queue.
@@ -34,6 +40,13 @@ class NatsClient(Client):
         """
         self._listeners[self._sid + 1] = listener
         return await self.subscribe(subject)
+
+    async def publish_all(self, messages: Sequence[Outgoing]) -> None:
+        """In one write. The caller has checked that we are connected, and that each one fits."""
+        await self._send_command(b"".join([_command_for(*message) for message in messages]))
+        self.stats["out_msgs"] += len(messages)
+        if self._flush_queue and self._flush_queue.empty():
+            await self._flush_pending()
 
     def server_requires(self, what: Literal["auth", "tls"]) -> bool:
         return bool(self._server_info.get(f"{what}_required"))
@@ -51,18 +64,8 @@ class NatsClient(Client):
         self._listeners.pop(sid, None)
         super()._remove_sub(sid, max_msgs)
 
-    # An exception in any of the next three ends nats-py's read loop, for good and in silence,
+    # An exception in either of the next two ends nats-py's read loop, for good and in silence,
     # and anyone who may publish chooses the bytes that they parse.
-
-    async def _process_msg(
-        self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes
-    ) -> None:
-        if (listener := self._listeners.get(sid)) is None:
-            return await super()._process_msg(sid, subject, reply, data, headers)
-        try:
-            return listener(subject, reply, headers or b"", data)
-        except Exception as error:
-            return await self._error_cb(error)
 
     def _build_message(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
@@ -90,19 +93,10 @@ class NatsClient(Client):
         payload_size: int,
         headers: dict[str, Any] | None,
     ) -> None:
-        # nats-py checks and encodes each header by itself, and a record in a batch has four.
-        if not headers:
+        if headers:
+            await self.publish_all([(subject, reply, headers, payload)])
+        else:
             await super()._send_publish(subject, reply, payload, payload_size, headers)
-            return
-        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        if not lines.count("\n") == lines.count("\r") == len(headers):
-            raise ValueError("a header has a line break")
-        self.stats["out_msgs"] += 1
-        await self._send_command(
-            hpub_cmd(subject, reply, f"NATS/1.0\r\n{lines}\r\n".encode(), payload)
-        )
-        if self._flush_queue and self._flush_queue.empty():
-            await self._flush_pending()
 
     async def _send_ping(self, future: asyncio.Future[Any] | None = None) -> None:
         # nats-py lets a ping overtake buffered commands, so that `flush` and `drain` return
@@ -112,14 +106,55 @@ class NatsClient(Client):
         await self._flush_pending()
 
 
+class _Frames(Parser):
+    """Cuts messages out of what is read, and leaves the server's other lines to nats-py.
+
+    Its own parser takes a form feed in a subject for a separator, and then drops the connection.
+    It also takes twice as long.
+    """
+
+    nc: NatsClient
+
+    def reset(self) -> None:
+        super().reset()
+        self._unread, self._wanted = bytearray(), 0
+
+    async def parse(self, data: bytes = b"") -> None:
+        unread = self._unread
+        unread += data
+        if len(unread) < self._wanted:
+            return
+        data, at, self._wanted, nc = bytes(unread), 0, 0, self.nc
+        # A lost connection resets us, perhaps while we wait in here.
+        while unread is self._unread and (start := data.find(b"\n", at) + 1):
+            if not (found := _HMSG.match(data, at, start) or _MSG.match(data, at, start)):
+                await super().parse(data[at:start])
+                at = start
+                continue
+            subject, sid, reply, header_size, size = found.groups(b"")
+            body, end = start + int(header_size or 0), start + int(size)
+            if end + 2 > len(data):
+                self._wanted = end + 2 - at
+                break
+            at, headers, payload = end + 2, data[start:body], data[body:end]
+            if (listener := nc._listeners.get(int(sid))) is None:
+                await nc._process_msg(int(sid), subject, reply, payload, headers)
+                continue
+            try:
+                listener(subject, reply, headers, payload)
+            except Exception as error:
+                await nc._error_cb(error)
+        del unread[:at]
+
+
+def _command_for(subject: str, reply: str, headers: Mapping[str, str], payload: bytes) -> bytes:
+    """nats-py checks and encodes each header by itself, and a record in a batch has four."""
+    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+    if not lines.count("\n") == lines.count("\r") == len(headers):
+        raise ValueError("a header has a line break")
+    return hpub_cmd(subject, reply, f"NATS/1.0\r\n{lines}\r\n".encode(), payload)
+
+
 def status_of(headers: bytes) -> bytes:
     """Such as `404 No Messages`, in a notice from the server."""
     return headers.partition(b"\r\n")[0].removeprefix(b"NATS/1.0").strip()
-
-
-def parse_subjects_as_the_server_does() -> None:
-    """nats-py takes a form feed in a subject for a separator, and then drops the connection."""
-    word, gap = rb"([^ \t\r\n]+)", rb"[ \t]+"
-    fields = gap + word + gap + word + gap + b"(" + word + gap + rb")?(\d+)"
-    parser.MSG_RE = re.compile(rb"\AMSG" + fields + rb"\r\n")
-    parser.HMSG_RE = re.compile(rb"\AHMSG" + fields + gap + rb"(\d+)\r\n")

@@ -15,11 +15,10 @@ from nats.aio.msg import Msg
 from ...events import limits
 from ...events.subjects import Subjects
 from ...transport.link import Link
-from ...transport.nats_internals import parse_subjects_as_the_server_does
 from ..jetstream.raw import raw_message
 
 _DRAIN = 3.0
-_GROUP = 16
+_GROUP = 64
 
 Shed = Callable[[Msg, int], Awaitable[bool]]
 
@@ -51,7 +50,6 @@ class Broker(NatsBroker):
         for inlet in self._inlets:
             inlet(accept)
             inlet.consume = _in_groups(shed, inlet)  # type: ignore[method-assign, assignment]
-        parse_subjects_as_the_server_does()
 
     async def take_requests(self) -> None:
         async with self._switching:

@@ -83,14 +83,15 @@ class Batches:
 
     async def _commit(self, messages: list[Message]) -> int | None:
         """The last one's position. None if each must go by itself, and so hear its own answer."""
-        too_large = (len(m.data) + limits.KIB > self._link.nats.max_payload for m in messages)
-        if len(messages) < self._fewest or any(too_large):
+        largest = max(len(message.data) for message in messages)
+        if len(messages) < self._fewest or largest + limits.KIB > self._link.nats.max_payload:
             return None
         id = secrets.token_hex(8)
-        for number, (subject, data, headers) in enumerate(messages, 1):
-            headers = headers | {"Nats-Batch-Id": id, "Nats-Batch-Sequence": str(number)}
-            if number < len(messages):
-                await self._link.publish(subject, data, headers)
+        *earlier, (subject, _, headers, data) = [
+            (subject, "", headers | {"Nats-Batch-Id": id, "Nats-Batch-Sequence": str(n)}, data)
+            for n, (subject, data, headers) in enumerate(messages, 1)
+        ]
+        await self._link.publish_all(earlier)
         try:
             return await self._send(
                 Message(subject, data, headers | {"Nats-Batch-Commit": "1"}), True
