@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from ..events.errors import ChangeError
 from ..events.loop import Revision
-from ..events.override import CarriedOverride, Terms
+from ..events.override import CarriedOverride, Select, Terms
 from ..events.selector import matches
 from .effective import refusal_of
 from .menu import Menu
 
 RunningLoop = tuple[str, Revision, Mapping[str, str], Menu]  # with its name and its labels
+_ALL = Select(all=True)
 
 
 class ActiveOverride(NamedTuple):
@@ -37,7 +38,7 @@ class ActiveOverride(NamedTuple):
 
     def selects(self, loop: str, definition: Revision, labels: Mapping[str, str]) -> bool:
         select = self.terms.select
-        return (
+        return select == _ALL or (
             self.is_about(definition, labels)
             and loop not in select.but
             and (select.percent is None or share(self.carried.name, loop) < select.percent)

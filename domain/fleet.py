@@ -176,10 +176,10 @@ class Fleet:
             for age, active in enumerate(self.overrides.values()):
                 label = next(iter(active.terms.select.labels.items()), None)
                 self._by_label.setdefault(label, []).append((age, active))
-        possible = [*self._by_label.get(None, ())]
-        for label in self._by_label.keys() & labels.items():
-            possible += self._by_label[label]
-        possible.sort()
+        possible = self._by_label.get(None, [])
+        if len(possible) < len(self.overrides):
+            for label in self._by_label.keys() & labels.items():
+                possible = sorted(possible + self._by_label[label])
         return tuple([o.carried for _, o in possible if o.selects(loop, definition, labels)])
 
     def due(

@@ -86,7 +86,7 @@ class Turn(NamedTuple):
 
     def end(self, command: TurnEnd, now: datetime, model: Model | None = None) -> TurnEnded:
         """`model` is the one that it ran on."""
-        tokens = Tokens.of(command.usage)
+        tokens = command.usage and Tokens.of(command.usage)
         renewed = isinstance(self.latest, TurnRenewed) and not self.latest.lapsed
         ran = renewed or command.served_model or command.usage or command.failure
         return TurnEnded(
@@ -99,12 +99,14 @@ class Turn(NamedTuple):
             usage=command.usage,
             failure=command.failure,
             model=model.name if model else None,
-            cost=cost_of(model, tokens) if model and tokens.any else None,
+            cost=cost_of(model, tokens) if model and tokens and tokens.any else None,
             reported=command.reported,
         )
 
     def _state(self, **changes: Any) -> dict[str, Any]:
-        return _state(self.latest, stale=self.latest.stale or self.lapsed or self.revived) | changes
+        state = _state(self.latest)
+        state["stale"] |= self.lapsed or self.revived
+        return state | changes
 
 
 def id_used(turn: str) -> ChangeError:
@@ -157,8 +159,8 @@ def forestall(turn: str, version: int, record_hash: str, now: datetime) -> TurnE
     )
 
 
-def _state(event: TurnState, **changes: Any) -> dict[str, Any]:
-    return fields_of(event, TurnState) | changes
+def _state(event: TurnState) -> dict[str, Any]:
+    return fields_of(event, TurnState)
 
 
 def fold_turn(turn: Turn | None, position: int, record: Record[TurnEvent]) -> Turn:

@@ -6,16 +6,19 @@ agrees, and so that it can leave out the time in which it was down.
 
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
+from operator import attrgetter
 
 from ..events import limits
 from ..events.lease import LeaseEnded, LeaseEvent
 from ..events.record import Record
 from ..events.turn import TurnEvent, TurnStarted
+from ..events.value import EMPTY
 from .lease import NEVER, Lease, LeaseKey, TurnKey
 from .turn import Turn, fold_turn
 from .turn_index import TurnIndex
 
 UNHEARD_FOR = timedelta(seconds=limits.LEASE)  # a lapsed turn may still run, so answers name it
+_pinned_version = attrgetter("last.data.version")
 
 
 class TurnBook:
@@ -45,8 +48,7 @@ class TurnBook:
         return [turn for turn in self.unended(loop) if not turn.lapsed]
 
     def pins(self, loop: str, version: int) -> bool:
-        turns = self._turns.get(loop)
-        return turns is not None and any(t.latest.version == version for t in turns.values())
+        return version in map(_pinned_version, self._turns.get(loop, EMPTY).values())
 
     def expiry(self, turn: Turn) -> datetime:
         shelf, key = self._shelf(turn)

@@ -15,7 +15,7 @@ from .value import EMPTY, Instant, Value, freeze
 Status = Literal["running", "stopping", "stopped"]
 
 
-class Revision(Value, frozen=True, kw_only=True):
+class Revision(Value, frozen=True, kw_only=True, cache_hash=True):
     """One revision of a definition or a catalog."""
 
     name: str
@@ -207,17 +207,17 @@ def require_running(name: str, status: Status) -> None:
 
 def status_after(event: LoopEvent) -> Status:
     match event:
+        case Interrupted():
+            return event.status
         case (
             InferenceChanged()
+            | OverrideApplied()
             | ModeChanged()
             | Started()
             | Redefined()
-            | OverrideApplied()
             | OverrideRemoved()
         ):
             return "running"
-        case Interrupted():
-            return event.status
         case Stopping():
             return "stopping"
         case Stopped():

@@ -74,7 +74,7 @@ _CUSTOM: Literal["custom"] = "custom"
 _NO_CAPS, _NO_LIMITS, _NO_SAMPLING = Caps(), Limits(), Sampling()
 
 
-class Model(Value, frozen=True, kw_only=True):
+class Model(Value, frozen=True, kw_only=True, cache_hash=True):
     provider: str = ""
     api_format: str = ""
     base_url: str = ""

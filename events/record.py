@@ -127,8 +127,11 @@ def decode_record(stored: bytes) -> Record[Any]:
     if stored[0] != 0x7B or stored[-1] != 0x7D or 0x0A in stored:
         raise UnreadableRecord("it is not one bare line of JSON")
     force_setattr(record, "data", event)
-    for field in ("source", "type", "subject", "actor"):  # a replica holds a great many records
-        force_setattr(record, field, _first_equal(getattr(record, field)))
+    # A replica holds a great many records, so they share their text.
+    force_setattr(record, "source", _first_equal(record.source))
+    force_setattr(record, "type", _first_equal(record.type))
+    force_setattr(record, "subject", _first_equal(record.subject))
+    force_setattr(record, "actor", _first_equal(record.actor))
     return record
 
 

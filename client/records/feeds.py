@@ -256,10 +256,9 @@ class Feeds:
         if (position := position_of(headers)) is None:
             return None
         self._cursor.saw(position)
-        kind, loop = subject.decode(errors="replace").split(".", 3)[2:]
-        if kind in ("override", "rollout", "definition"):
-            self._sweep_began = True
+        _prefix, _events, kind, loop = subject.decode(errors="replace").split(".", 3)
         if kind != "loop":
+            self._sweep_began |= kind in ("override", "rollout", "definition")
             return None
         if (feed := self._feeds.get(loop)) is None:
             if loop in self._opening:

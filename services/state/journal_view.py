@@ -19,13 +19,14 @@ from ...domain.sweep import rollout_name
 from ...events import loop
 from ...events.errors import ChangeError
 from ...events.loop import Revision, Setting
-from ...events.record import Record, UnreadableRecord, decode_record, digest
+from ...events.record import Record, UnreadableRecord, digest
 from ...events.rollout import DefinedV2
 from ...events.subjects import Subjects
 from ...projections.chain import break_in_chain
 from ..jetstream.journal_tail import JournalTail
 from ..jetstream.stream import Stored, Stream
 from .census import Census
+from .own_records import OwnRecords
 from .past import Past
 from .replayed import Replayed
 from .turning_points import SHORT, TurningPoints
@@ -40,6 +41,7 @@ _AGGREGATES: dict[str, type[Aggregate]] = {
     "rollout": Rollout,
 }
 _SWEPT = {loop.OverrideApplied, loop.OverrideRemoved}
+_COUNTED = loop.Basis, loop.Stopped
 _PLAIN = {loop.ModeChanged, loop.InferenceChanged}  # most records, and they need no index
 
 
@@ -51,6 +53,7 @@ class JournalView:
         self.subjects = subjects
         self.tail = JournalTail(stream, subjects, self._fold)
         self.past = Past(stream, is_pinned)
+        self.own = OwnRecords()
         self.replayed: dict[str, Replayed[Any]] = {}  # by aggregate, such as "loop.billing-7"
         self.corrupt: dict[str, ChangeError] = {}  # likewise
         self.newer_type: str | None = None  # of a record that only a later release can fold
@@ -138,7 +141,7 @@ class JournalView:
             return
         replayed = self.replayed.get(aggregate)
         try:
-            record = decode_record(stored)
+            record = self.own.decode(stored)
         except UnreadableRecord as error:
             self._stop(aggregate, position, f"it cannot be read: {error}")
             return
@@ -150,23 +153,23 @@ class JournalView:
             self.newer_type = record.type
             self.tail.halt()
             return
-        before = replayed.aggregate if replayed else None
+        before, kind = replayed.aggregate if replayed else None, record.kind
         if replayed is None:
             self._list(aggregate)
             replayed = self.replayed[aggregate] = Replayed(self._on_unpack)
-        elif record.kind == "loop":
+        elif kind == "loop":
             self.past.keep(replayed.latest)
             if self.before_change:
                 self.before_change(aggregate, replayed)
             if record.version > SHORT:
                 self._note_turning_points(replayed, record)
             self.census.add(replayed, -1)
-        if isinstance(record.data, loop.Basis | loop.Stopped):
+        if isinstance(record.data, _COUNTED):
             self._count(before, record.data)
-        replayed.aggregate = _AGGREGATES[record.kind].replay(before, record)
+        replayed.aggregate = _AGGREGATES[kind].replay(before, record)
         replayed.latest, replayed.digest = record, digest(stored)
         replayed.positions.append(position)
-        if record.kind == "loop":
+        if kind == "loop":
             self.census.add(replayed, 1)
         if type(record.data) not in _SWEPT:  # no sweep may push a user's id out
             replayed.remember(record.commandid, record.version)

@@ -1,7 +1,7 @@
 """Who decided, why, and under which command: what a record's envelope adds to its event."""
 
+import os
 import re
-import secrets
 from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -38,15 +38,20 @@ class CommandContext:
     dry_run: bool = False
     force: bool = False
     if_version: int | None = None
+    may_be_stored: bool = True  # unless we made up its id, and have yet to send anything
     in_doubt: bool = False  # an append is out whose fate we do not know
 
     @classmethod
     def of(cls, command: Command, actor: str, headers: Mapping[str, str] | None) -> Self:
-        content = _canonical(replace(command, command_id=None, deadline=None, dry_run=False))
+        bare = command.command_id is None and command.deadline is None and not command.dry_run
+        content = _canonical(
+            command if bare else replace(command, command_id=None, deadline=None, dry_run=False)
+        )
         context = cls(
             actor=actor,
             reason=command.reason,
-            command_id=command.command_id or secrets.token_hex(16),
+            command_id=command.command_id or os.urandom(16).hex(),
+            may_be_stored=command.command_id is not None,
             command_hash=sha256(f"{command.verb}\n{actor}\n".encode() + content).hexdigest(),
             deadline=command.deadline,
             dry_run=command.dry_run,
@@ -67,7 +72,8 @@ class CommandContext:
         return cls(
             actor=cause.actor,
             reason=cause.reason,
-            command_id=command_id or secrets.token_hex(16),
+            command_id=command_id or os.urandom(16).hex(),
+            may_be_stored=command_id is not None,
             command_hash=cause.commandhash,
             traceparent=cause.traceparent,
             tracestate=cause.tracestate,
@@ -75,7 +81,7 @@ class CommandContext:
 
     async def attempt(self, append: Awaitable[int]) -> int:
         """In doubt from the moment that it is sent, unless it certainly fails."""
-        before, self.in_doubt = self.in_doubt, True
+        before, self.in_doubt, self.may_be_stored = self.in_doubt, True, True
         try:
             return await append
         except (Conflict, NotSent, ChangeError):

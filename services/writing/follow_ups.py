@@ -69,12 +69,9 @@ class FollowUps:
     ) -> Record[Any] | None:
         def decide(loop: Loop) -> None:
             still = {turn.latest.turn for turn in self.interruptible(loop.id)}
-            loop.interrupt(
-                [t.latest.turn for t in turns if t.latest.turn in still],
-                context.if_version,
-                outdated,
-                more_may_run=self.turns.awaited > 0,
-            )
+            named = [t.latest.turn for t in turns if t.latest.turn in still]
+            more_may_run = not named and self.turns.awaited > 0  # which looks at every client
+            loop.interrupt(named, context.if_version, outdated, more_may_run)
 
         return await lane.commit(context, decide)
 
@@ -89,7 +86,8 @@ class FollowUps:
                 await lane.settled()
 
     async def _left_by(self, name: str, loop: Replayed[Loop], turn: Turn) -> bool:
-        """Judged by the record in which the override moved: later changes are someone else's."""
+        """For an outdated turn. It is judged by the record in which the override moved, since
+        later changes are someone else's."""
         if turn.latest.setting:  # it began offline, under no override
             return name in loop.handle.overrides
         past, pinned = (
@@ -102,6 +100,10 @@ class FollowUps:
 
         if unmoved(loop.latest):
             return False
+        if loop.latest.version == pinned.version + 1 and not turn.latest.fallback:
+            return isinstance(loop.latest.data, OverrideRemoved) or any(
+                override.name == name for override in loop.latest.data.overrides
+            )
         before = await past.last_version(loop, pinned.version, loop.latest.version - 1, unmoved)
         moved = await past.handle_after(loop, record := await past.record_at(loop, before + 1))
         if name not in moved.overrides and not isinstance(record.data, OverrideRemoved):

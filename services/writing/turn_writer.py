@@ -1,12 +1,12 @@
 """Appends turn and lease records. Their fold ignores a repeat, so they need no compare-and-swap."""
 
-import secrets
+import os
 from dataclasses import dataclass
 
 from ...events.lease import LeaseEvent, LeaseRenewed
 from ...events.record import encode
 from ...events.subjects import Subjects
-from ...events.turn import TurnEvent, TurnState
+from ...events.turn import TurnEnded, TurnEvent, TurnState
 from ...transport.link import NoAnswer, NotSent
 from ...transport.retry import retry
 from ..jetstream.clock import now
@@ -34,9 +34,11 @@ class TurnWriter:
         if context.dry_run:
             return 0
         kind, version = ("turn", event.version) if isinstance(event, TurnState) else ("lease", 0)
-        id = f"{kind}.{name}.{secrets.token_hex(12)}"
+        id = f"{kind}.{name}.{os.urandom(12).hex()}"
         record = context.record(event, self.subjects, id, version, now(), prev=None)
         stored, stream = encode(record), self.turns.stream
+        if isinstance(event, TurnEnded):  # the others are held long, so their text is to be shared
+            self.turns.own.expect(record, stored)
         expect = None if end is None else {IN_ORDER: str(end)}
         # The last of the room is for open turns to end in. No lease lapses while it is that full.
         can_wait = is_first(record) or isinstance(event, LeaseRenewed)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from ...domain.aggregate import Aggregate
 from ...events import limits
 from ...events.errors import ChangeError
-from ...events.loop import Basis
+from ...events.loop import Basis, Interrupted, OverrideApplied, OverrideRemoved
 from ...events.record import Event, Record, encode
 from ...transport.link import NoAnswer, NotSent
 from ..jetstream.clock import now
@@ -17,6 +17,9 @@ from ..state.journal_view import JournalView
 from ..state.replayed import Replayed
 from ..telemetry.metrics import Metrics
 from .command_context import CommandContext
+
+# They are made of what the view holds already. Other events are decoded, and so shared among loops.
+_IN_BULK = OverrideApplied, OverrideRemoved, Interrupted
 
 
 class Writer:
@@ -59,7 +62,8 @@ class Lane:
 
     async def settled(self) -> None:
         """Waits until the view holds this lane's own records."""
-        await self._journal.tail.reached(self._appended)
+        if self._appended > self._journal.tail.position:
+            await self._journal.tail.reached(self._appended)
 
     async def commit(
         self,
@@ -105,6 +109,8 @@ class Lane:
         self, replayed: Replayed[Any], context: CommandContext
     ) -> Record[Any] | None:
         """The record that the command made before, if it is a resend."""
+        if not context.may_be_stored:
+            return None
         checked: set[int] = set()
         # Fetching lets the view move on, so look again until nothing new turns up.
         while versions := set(replayed.versions_with(context.command_id)) - checked:
@@ -142,6 +148,8 @@ class Lane:
         limits.check_size("the record", len(stored), limits.RECORD)
         if replayed and not isinstance(event, Basis):
             limits.check_size("the reply", len(stored) + replayed.basis_size, limits.PAGE)
+        if isinstance(event, _IN_BULK) and not context.dry_run:
+            self._journal.own.expect(record, stored)
         return record, stored
 
     async def _append(
