@@ -152,7 +152,7 @@ def forestall(turn: str, version: int, record_hash: str, now: datetime) -> TurnE
         turn=turn,
         version=version,
         record_hash=record_hash,
-        lease=0,
+        lease=0.0,
         stale=False,
         outcome="withdrawn",
         **times,

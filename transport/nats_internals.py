@@ -10,6 +10,7 @@ from nats.aio import transport
 from nats.aio.client import PING_PROTO, Client
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
+from nats.errors import ProtocolError
 from nats.protocol.command import hpub_cmd
 from nats.protocol.parser import Parser
 
@@ -18,7 +19,7 @@ Outgoing = tuple[str, str, Mapping[str, str], bytes]  # likewise
 
 _ADDRESS = rb"([^ ]+) (\d+) +(?:([^ ]+) )?"  # subject, subscription, reply subject
 _HMSG = re.compile(rb"HMSG " + _ADDRESS + rb"(\d+) (\d+)\r\n")
-_MSG = re.compile(rb"MSG " + _ADDRESS + rb"()(\d+)\r\n")
+_MSG = re.compile(rb"MSG " + _ADDRESS + rb"()(\d+)\r\n")  # with no size of headers
 
 
 def enable_websockets() -> None:
@@ -124,19 +125,22 @@ class _Frames(Parser):
         unread += data
         if len(unread) < self._wanted:
             return
-        data, at, self._wanted, nc = bytes(unread), 0, 0, self.nc
+        data, nc = bytes(unread), self.nc
+        at = self._wanted = 0
         # A lost connection resets us, perhaps while we wait in here.
-        while unread is self._unread and (start := data.find(b"\n", at) + 1):
-            if not (found := _HMSG.match(data, at, start) or _MSG.match(data, at, start)):
-                await super().parse(data[at:start])
-                at = start
+        while unread is self._unread and (line_end := data.find(b"\n", at) + 1):
+            if not (found := _HMSG.match(data, at, line_end) or _MSG.match(data, at, line_end)):
+                if data.startswith((b"MSG", b"HMSG"), at):
+                    raise ProtocolError
+                await super().parse(data[at:line_end])
+                at = line_end
                 continue
             subject, sid, reply, header_size, size = found.groups(b"")
-            body, end = start + int(header_size or 0), start + int(size)
+            body, end = line_end + int(header_size or 0), line_end + int(size)
             if end + 2 > len(data):
                 self._wanted = end + 2 - at
                 break
-            at, headers, payload = end + 2, data[start:body], data[body:end]
+            at, headers, payload = end + 2, data[line_end:body], data[body:end]
             if (listener := nc._listeners.get(int(sid))) is None:
                 await nc._process_msg(int(sid), subject, reply, payload, headers)
                 continue

@@ -1,6 +1,7 @@
 """An async iterator, read ahead on its own event loop for a reader on another thread.
 
 Items go one way only, since a trip there and back for each would take longer than reading it.
+An iterator yields None where it must not go on until its reader has caught up.
 """
 
 import asyncio
@@ -25,7 +26,7 @@ class _Pause(Future[None]):
             self.set_result(None)
 
 
-def items_of(items: AsyncIterator[_T]) -> Iterator[_T]:
+def items_of(items: AsyncIterator[_T | None]) -> Iterator[_T]:
     """For a blocking `for`. They are read on the background thread."""
     ready = SimpleQueue[Any]()
     reading = background.submit(_read(items, ready.put))
@@ -42,7 +43,7 @@ def items_of(items: AsyncIterator[_T]) -> Iterator[_T]:
 
 
 async def items_from(
-    event_loop: asyncio.AbstractEventLoop, items: AsyncIterator[_T]
+    event_loop: asyncio.AbstractEventLoop, items: AsyncIterator[_T | None]
 ) -> AsyncIterator[_T]:
     """For an `async for` on some other event loop."""
     ready, here = asyncio.Queue[Any](), asyncio.get_running_loop()
@@ -68,8 +69,9 @@ async def _read(items: AsyncIterator[object], put: Callable[[object], None]) -> 
     count = 0
     try:
         async for item in items:
-            put(item)
-            if (count := count + 1) % _AHEAD == 0:
+            if item is not None:
+                put(item)
+            if item is None or (count := count + 1) % _AHEAD == 0:
                 put(pause := _Pause())
                 await asyncio.wrap_future(pause)
     finally:

@@ -87,11 +87,17 @@ class Batches:
         if len(messages) < self._fewest or largest + limits.KIB > self._link.nats.max_payload:
             return None
         id = secrets.token_hex(8)
-        *earlier, (subject, _, headers, data) = [
-            (subject, "", headers | {"Nats-Batch-Id": id, "Nats-Batch-Sequence": str(n)}, data)
-            for n, (subject, data, headers) in enumerate(messages, 1)
+        *earlier, last = [
+            (
+                m.subject,
+                "",
+                m.headers | {"Nats-Batch-Id": id, "Nats-Batch-Sequence": str(n)},
+                m.data,
+            )
+            for n, m in enumerate(messages, 1)
         ]
         await self._link.publish_all(earlier)
+        subject, _, headers, data = last
         try:
             return await self._send(
                 Message(subject, data, headers | {"Nats-Batch-Commit": "1"}), True

@@ -70,7 +70,8 @@ class FollowUps:
         def decide(loop: Loop) -> None:
             still = {turn.latest.turn for turn in self.interruptible(loop.id)}
             named = [t.latest.turn for t in turns if t.latest.turn in still]
-            more_may_run = not named and self.turns.awaited > 0  # which looks at every client
+            # It matters only where none is named, and takes a look at every client's lease.
+            more_may_run = not named and self.turns.awaited > 0
             loop.interrupt(named, context.if_version, outdated, more_may_run)
 
         return await lane.commit(context, decide)
@@ -101,6 +102,7 @@ class FollowUps:
         if unmoved(loop.latest):
             return False
         if loop.latest.version == pinned.version + 1 and not turn.latest.fallback:
+            # It ran on what it pinned, so the one record since is what has outdated it.
             return isinstance(loop.latest.data, OverrideRemoved) or any(
                 override.name == name for override in loop.latest.data.overrides
             )

@@ -62,8 +62,7 @@ class Lane:
 
     async def settled(self) -> None:
         """Waits until the view holds this lane's own records."""
-        if self._appended > self._journal.tail.position:
-            await self._journal.tail.reached(self._appended)
+        await self._journal.tail.reached(self._appended)
 
     async def commit(
         self,

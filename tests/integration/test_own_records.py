@@ -3,7 +3,7 @@
 import pytest
 
 from loopsteer.client import TurnInterrupted
-from loopsteer.events.record import decode_record
+from loopsteer.events.record import decode_record, encode
 from loopsteer.services.state.own_records import OwnRecords
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import stuck
@@ -29,7 +29,9 @@ async def test_each_is_what_another_replica_decodes(site, monkeypatch):
         usage = {"input_tokens": 7, "parts": {"each": [1, 2.5, None]}}
         turn.record(served_model="m", usage=usage, failure={"kind": "server"})
     await steer.revert("inc", wait=30)
+    await site.ask("cmd.turn_end.a.ana", {"turn": "unheard", "outcome": "withdrawn"})
 
-    actions = ["override_applied", "interrupted", "ended", "ended", "override_removed"]
+    actions = ["override_applied", "interrupted", "ended", "ended", "override_removed", "ended"]
     assert [record.action for record, _ in sent] == actions
     assert [record for record, _ in sent] == [decode_record(stored) for _, stored in sent]
+    assert all(encode(decode_record(stored)) == stored for _, stored in sent)

@@ -55,6 +55,10 @@ class Answer(ABC):
     def _tokens(self) -> dict[str, Any]: ...
 
     @property
+    def named_calls(self) -> int:
+        return len([call for call in self.calls if call.name]) if self.calls else 0
+
+    @property
     def tokens(self) -> dict[str, int]:
         """`input_tokens` includes the cached ones, and `output_tokens` the reasoning."""
         return {name: n for name, n in self._tokens().items() if n and isinstance(n, int)}

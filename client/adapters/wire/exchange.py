@@ -94,14 +94,17 @@ class Exchange:
             self._close()
         await self._check()
 
-    async def events(self) -> AsyncIterator[bytes]:
-        """Those of a stream."""
+    async def events(self) -> AsyncIterator[bytes | None]:
+        """Those of a stream. None comes before a tool call, which counts once it is asked for."""
         while self._unread or not self._settled:
             if self._unread:
                 yield self._unread.popleft()
                 continue
             try:
+                calls = self._answer.named_calls
                 await self._read_on()
+                if self._answer.named_calls > calls:
+                    yield None
                 await self._check()
             except BaseException:
                 self._close()

@@ -109,15 +109,17 @@ def _like(response: aiohttp.ClientResponse, **body: Any) -> httpx2.Response:
 
 
 class _Events(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    """They may be read ahead, so each is withheld if the block has ended since."""
+    """They may be read ahead, so each is withheld once the stream is closed or the block ends."""
 
     def __init__(self, exchange: Exchange, block: Governed) -> None:
         self._exchange = exchange
         self._block = block
+        self._closed = False
         self._event_loop = asyncio.get_running_loop()
 
     def __iter__(self) -> Iterator[bytes]:
-        for event in items_of(self._exchange.events()):
+        events = items_of(self._exchange.events())
+        while not self._closed and (event := next(events, None)):
             self._block.require_open()
             yield event
 
@@ -126,14 +128,18 @@ class _Events(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         if self._event_loop is not asyncio.get_running_loop():
             events = items_from(self._event_loop, events)
         async for event in events:
-            self._block.require_open()
-            yield event
+            if event:
+                self._block.require_open()
+                yield event
+            if self._closed:
+                return
 
     def close(self) -> None:
+        self._closed = True
         self._exchange.close()
 
     async def aclose(self) -> None:
-        self._exchange.close()
+        self.close()
 
 
 async def _on(event_loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
@@ -150,6 +156,7 @@ class _Relaying:
     ) -> httpx2.Request:
         """It has no headers, cookies or base URL of its own, which httpx is slow to merge."""
         request = httpx2.Request(method, url, **parts)
+        timeout = None if timeout is httpx2.USE_CLIENT_DEFAULT else timeout
         request.extensions.setdefault("timeout", httpx2.Timeout(timeout).as_dict())
         return request
 
