@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
+from collections.abc import Awaitable
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ log = logging.getLogger("loopsteer")
 
 CAPACITY = 10_000  # turns
 _AT_ONCE = 128
-_WAIT = 6.0
+_WAIT, _SHORTEST_WAIT = 6.0, 1.0
 
 
 class UnrecordedTurn(NamedTuple):
@@ -91,7 +92,10 @@ class Outbox:
     ) -> None:
         if earlier:
             await earlier
-        send = partial(self._caller.attempt, key.loop, command, Reply, _WAIT)
+
+        def send() -> Awaitable[Reply]:
+            return self._caller.attempt(key.loop, command, Reply, self._wait_for(command))
+
         try:
             # A full store refuses starts and still takes ends, so those must not wait behind them.
             async with self._slots[type(command)]:
@@ -107,6 +111,13 @@ class Outbox:
         if self._store_is_full and not self._sending:
             self._store_is_full = False
             log.warning("turns are being recorded again")
+
+    def _wait_for(self, command: Command) -> float:
+        """Adoption waits one lease at most for a stale turn, so a lost start is soon sent again."""
+        if not isinstance(command, TurnStart):
+            return _WAIT
+        wait = min(command.lease / 4, _WAIT) if self._caller.reachable else 0
+        return max(wait, _SHORTEST_WAIT)
 
     def _is_final(self, error: LoopsteerError) -> bool:
         if error.kind == "durable_append_failed":

@@ -12,7 +12,7 @@ LEASE = 5  # shorter than most faults
 
 class Adoption:
     def __init__(self, load, dice):
-        self.checked, self.partitioned = 0, False
+        self.checked, self.partitioned, self.fault = 0, False, "no fault"
         self._load, self._dice = load, dice
         self._running = {}  # turns, by loop
 
@@ -34,7 +34,10 @@ class Adoption:
                 done = await loop.change(ChangeEffort(effort), wait=LEASE)
                 turn, self.checked = self._running.get(loop.id), self.checked + 1
                 if turn and turn.version < done.handle.version and self._is_healthy(turn, done):
-                    self._load.problems.append(f"adopted {done.handle.version}, but {turn} runs")
+                    self._load.problems.append(
+                        f"after {self.fault}: adopted {done.handle.version}, but {turn} runs; "
+                        f"stale {turn.stale}, lapsed {turn.id in done.lapsed}"
+                    )
             await asyncio.sleep(0.2)
 
     def _is_healthy(self, turn, done):

@@ -87,6 +87,7 @@ async def run(
                 )
                 leader = await healthy_leader(link)
                 say(f"{how} {whom}, after {load.commands:,} commands")
+                adoption.fault = f"fault {number}, {how} {whom}"
                 adoption.partitioned = "partition" in how or (how == "pause" and whom != "replica")
                 await inflict(cluster, leader, how, whom, dice)
             await until(lambda: load.commands >= commands, 600)

@@ -128,6 +128,34 @@ async def test_an_outage_lapses_no_turn_and_adoption_waits_for_stale_ones(site):
         assert await outcomes(steer) == [("interrupted", False)]
 
 
+async def test_a_stale_turn_whose_start_is_lost_is_recorded_before_adoption_stops_waiting(site):
+    async with Proxy(site.url) as proxy, site.connect(proxy.url, "bot") as agent:
+        steer = await site.client()
+        async with site.replica():
+            await steer.define(ASSISTANT)
+            loop = await agent.start("a", definition="assistant")
+            async with loop.turn(lease=5):
+                pass
+        proxy.edit = _losing_a_stale_start(lost := [])
+        running = await stuck(loop, lease=5)
+        await until(lambda: lost)
+        await site.serve()
+        with pytest.raises(NotAdopted, match="1 open from before"):
+            await (await steer.controller("a")).set_mode("review", wait=6)
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+
+
+def _losing_a_stale_start(lost):
+    def edit(message):
+        if b'"stale":{' in message and not lost:
+            lost.append(message)
+            return b""
+        return message
+
+    return edit
+
+
 async def test_an_interrupt_reaches_a_stale_turn_that_the_service_has_not_heard_of(site):
     async with Proxy(site.url) as proxy, site.connect(proxy.url, "bot") as agent:
         steer = await site.client()
