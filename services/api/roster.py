@@ -64,7 +64,8 @@ class Roster:
         """A replica that starts or recovers beside one that was answering has seen no outage."""
         uptime = self.condition.uptime
         while True:
-            if not self.condition.records_turns:
+            # It stays fit for a few seconds with no connection, in which no renewal can come.
+            if not (self.condition.records_turns and self.link.nats.is_connected):
                 uptime.down()
             elif uptime.is_unbroken:
                 uptime.up()

@@ -10,8 +10,8 @@ import pytest
 
 from loopsteer.client import ChangeEffort, ChangeModel, connect
 from loopsteer.events.commands import Start
-from loopsteer.events.queries import GetHandle
-from loopsteer.events.replies import HandleReply, LoopDone
+from loopsteer.events.queries import GetHandle, GetVersions
+from loopsteer.events.replies import HandleReply, LoopDone, VersionsReply
 from loopsteer.events.value import now
 from tests.harness.processes import Nats, Process, Service
 from tests.harness.samples import ASSISTANT, numbered
@@ -177,6 +177,18 @@ async def test_a_killed_agent_holds_things_up_only_until_its_lease_lapses(
     turn = await anext(steer.turns("a"))
     assert turn.outcome == "abandoned"
     assert turn.expires_at <= min(now(), killed_at + timedelta(seconds=3.5))
+
+
+async def test_a_short_outage_of_nats_does_not_count_against_a_lease(nats, steer):
+    async def up_since():
+        return (await steer.query(GetVersions(loops=()), VersionsReply)).up_since
+
+    await asyncio.sleep(1)  # for the replicas to agree on it
+    before = await up_since()
+    nats.kill()
+    await asyncio.sleep(0.5)
+    await asyncio.to_thread(nats.start)
+    assert await up_since() > before
 
 
 async def test_turns_go_on_while_nats_is_down_and_are_recorded_as_stale(nats, steer):
