@@ -1,6 +1,9 @@
 """The one way in which anything is tried again."""
 
-from collections.abc import Awaitable, Callable
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from time import time
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -34,3 +37,25 @@ async def retry(
     return await tenacity.AsyncRetrying(
         wait=wait, retry=tenacity.retry_if_exception(worth_another)
     )(again)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds for which an HTTP reply asks us to wait, or None if it names no usable time."""
+    named = {name.lower(): value for name, value in headers.items()}
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(named[name]) / per_second) < math.inf:
+                return seconds
+    if (until := _timestamp(named.get("retry-after"))) is None:
+        return None
+    # The server's own date, where it gives one, makes up for a difference between our clocks.
+    return max(until - (_timestamp(named.get("date")) or time()), 0.0)
+
+
+def _timestamp(http_date: str | None) -> float | None:
+    from email.utils import mktime_tz, parsedate_tz  # slow to import, and seldom needed
+
+    with suppress(ValueError, OverflowError):
+        if parts := parsedate_tz(http_date):
+            return mktime_tz((*parts[:9], parts[9] or 0))
+    return None
