@@ -19,6 +19,7 @@ _ONLY: dict[str, Api] = {
     "anthropic": "anthropic",
 }
 _AZURE_API_VERSION = "2025-04-01-preview"  # the dated one that takes an effort
+_DEPLOYMENTS = "/openai/deployments/"
 NO_KEY = "none"
 
 
@@ -66,6 +67,12 @@ class Provider:
     def endpoint(self) -> str:
         return canonical(self.url)
 
+    def url_for(self, path: str) -> str:
+        """Azure serves only Chat Completions under a deployment, and the rest under `/openai`."""
+        if self._is_azure_deployment and path != "/chat/completions":
+            return f"{self.url.partition(_DEPLOYMENTS)[0]}/openai{path}"
+        return self.url.rstrip("/") + path
+
     @property
     def reasons(self) -> bool:
         return self.effort not in (None, NO_EFFORT)
@@ -98,9 +105,13 @@ class Provider:
     @property
     def query(self) -> dict[str, str]:
         """Azure's older URLs need a version, which a base_url may not hold."""
-        if self.model.provider == "azure" and "/openai/deployments/" in self.url:
+        if self._is_azure_deployment:
             return {"api-version": os.environ.get("OPENAI_API_VERSION") or _AZURE_API_VERSION}
         return {}
+
+    @property
+    def _is_azure_deployment(self) -> bool:
+        return self.model.provider == "azure" and _DEPLOYMENTS in self.url
 
 
 def beyond_reach(tool: str) -> CannotEnforce:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
+import msgspec
 
 from ....events.turn import Failure
 from ..vendors import Api
@@ -14,6 +14,9 @@ from . import failures
 Json = dict[str, Any]
 
 MALFORMED = (ValueError, AttributeError, TypeError)
+
+_NO_ANSWER = Failure(kind="server")
+_BROKE_OFF = ("error", "insufficient_system_resource")  # finish reasons of Mistral and DeepSeek
 
 
 @dataclass
@@ -35,21 +38,46 @@ class Answer(ABC):
         self.thought = ""
         self.seals: list[str] = []  # reasoning and ids that mean something to this model alone
         self._usage: Json = {}
+        self._is_answer = False  # it has content, or a normal reason for having none
 
     def take_response(self, status: int, content: bytes) -> Failure | None:
         if not 200 <= status < 300:
             return failures.of_response(status, content)
         try:
-            self.take_whole(parsed(content))
+            said = parsed(content)
+            if isinstance(said, dict):
+                self._take_whole(said)
+            if not self._is_answer and (isinstance(said, list) or said.get("code")):
+                self.failure = failures.of_error_in_success(said)
         except MALFORMED:
-            return Failure(kind="server")
+            return self.failure or _NO_ANSWER
+        self.take_end()
         return self.failure
 
-    @abstractmethod
-    def take_whole(self, said: Json) -> None: ...
+    def take_event(self, event: Json) -> bool:
+        """True if the event shows progress. A keep-alive does not, and nor does a failure."""
+        calls = self.named_calls
+        has_output = self._take_event(event)
+        if self.ended:
+            self.take_end()
+        if self.failure:
+            self.finished = False
+            return False
+        self.begun |= has_output
+        return has_output or self.named_calls > calls
+
+    def take_end(self) -> None:
+        """Notes that no more will come, which is a failure if there has been no answer."""
+        if not (self.failure or self._is_answer):
+            self.failure = _NO_ANSWER
+        self.ended, self.finished = True, not self.failure
 
     @abstractmethod
-    def take_event(self, event: Json) -> None: ...
+    def _take_whole(self, said: Json) -> None: ...
+
+    @abstractmethod
+    def _take_event(self, event: Json) -> bool:
+        """True if the event holds a token, or ends an item or the answer."""
 
     @abstractmethod
     def _tokens(self) -> dict[str, Any]: ...
@@ -68,7 +96,8 @@ class Answer(ABC):
             self.served_model = model[:256]
         if usage := said.get("usage"):
             self._usage |= {name: value for name, value in usage.items() if value is not None}
-        if said.get("error") or said.get("type") == "error" or said.get("status") == "failed":
+        is_error = said.get("error") or "error" in (said.get("type"), said.get("object"))
+        if not self.failure and (is_error or said.get("status") == "failed"):
             self.failure = failures.of_error_in_success(said)
 
     def _detail(self, details: str, name: str) -> Any:
@@ -79,24 +108,34 @@ class _Chat(Answer):
     def __init__(self) -> None:
         super().__init__()
         self._by_place: dict[object, ToolCall] = {}
+        self._has_text = False
 
-    def take_whole(self, said: Json) -> None:
-        self.take_event(said)
+    def _take_whole(self, said: Json) -> None:
+        self._take_event(said)
+        self._is_answer &= any(choice.get("message") for choice in said.get("choices") or ())
 
-    def take_event(self, event: Json) -> None:
+    def _take_event(self, event: Json) -> bool:
         self._take_envelope(event)
-        for choice in event.get("choices") or ():
-            self._take_envelope(choice)
-            self.finished |= bool(choice.get("finish_reason"))
-            part = choice.get("delta") or choice.get("message") or {}
-            self.begun |= self.finished or any(v for name, v in part.items() if name != "role")
-            if isinstance(text := part.get("reasoning_content") or part.get("reasoning"), str):
-                self.thought += text
-            self.seals += sealed_details(part)
-            for call in part.get("tool_calls") or ():
-                self._take_call((choice.get("index"), call.get("index")), call)
-            if call := part.get("function_call"):
-                self._take_call(choice.get("index"), {"function": call})
+        has_output = sum(map(self._take_choice, event.get("choices") or ())) > 0
+        self._is_answer |= has_output
+        return has_output
+
+    def _take_choice(self, choice: Json) -> bool:
+        self._take_envelope(choice)
+        part = choice.get("delta") or choice.get("message") or {}
+        if isinstance(text := part.get("reasoning_content") or part.get("reasoning"), str):
+            self.thought += text
+        self.seals += sealed_details(part)
+        for call in part.get("tool_calls") or ():
+            self._take_call((choice.get("index"), call.get("index")), call)
+        if call := part.get("function_call"):
+            self._take_call(choice.get("index"), {"function": call})
+        self._has_text |= bool(part.get("content"))
+        reason = choice.get("finish_reason")
+        if reason in _BROKE_OFF and not self._has_text:
+            self.failure = self.failure or _NO_ANSWER
+        self.finished |= bool(reason)
+        return bool(reason) or any(value for name, value in part.items() if name != "role")
 
     def _take_call(self, place: object, part: Json) -> None:
         call, id = self._by_place.get(place), part.get("id")
@@ -122,21 +161,32 @@ class _Chat(Answer):
 
 
 class _Responses(Answer):
-    def take_whole(self, said: Json) -> None:
-        self._take_envelope(said)
-        self.stored_as = said.get("id")
-        for item in said.get("output") or ():
-            self._take_item(item)
+    def _take_whole(self, said: Json) -> None:
+        self._take_state(said)
+        # A request with `background` is answered at once, and its output is fetched later.
+        self._is_answer |= bool(self.stored_as) and said.get("status") in ("queued", "in_progress")
 
-    def take_event(self, event: Json) -> None:
+    def _take_state(self, response: Json) -> None:
+        self._take_envelope(response)
+        self.stored_as = response.get("id")
+        for item in (output := response.get("output")) or ():
+            self._take_item(item)
+        has_stopped = response.get("status") in ("completed", "incomplete")
+        self._is_answer |= bool(output) or (output == [] and has_stopped)
+
+    def _take_event(self, event: Json) -> bool:
         kind = event.get("type", "")
         self._take_envelope(event)
         if item := event.get("item"):
             self._take_item(item)
         if response := event.get("response"):
-            self.take_whole(response)
-        self.finished = self.ended = kind in ("response.completed", "response.incomplete")
-        self.begun |= self.finished or kind.endswith((".delta", ".done"))
+            self._take_state(response)
+        if kind == "response.failed":
+            self.failure = self.failure or _NO_ANSWER
+        self.ended = kind in ("response.completed", "response.incomplete")
+        has_output = bool(event.get("delta")) or kind.endswith(".done")
+        self._is_answer |= has_output
+        return has_output or self.ended
 
     def _take_item(self, item: Json) -> None:
         self.seals += filter(None, [item.get("id")])
@@ -156,19 +206,22 @@ class _Responses(Answer):
 
 
 class _Anthropic(Answer):
-    def take_whole(self, said: Json) -> None:
+    def _take_whole(self, said: Json) -> None:
         self._take_envelope(said)
-        for block in said.get("content") or ():
+        for block in (content := said.get("content")) or ():
             self._take_block(block)
+        self._is_answer |= bool(content or (content == [] and said.get("stop_reason")))
 
-    def take_event(self, event: Json) -> None:
-        kind = event.get("type")
+    def _take_event(self, event: Json) -> bool:
+        kind, delta = event.get("type"), event.get("delta") or {}
         self._take_envelope(event)
-        if message := event.get("message"):
-            self.take_whole(message)
-        self._take_block(event.get("content_block") or event.get("delta") or {})
-        self.finished = self.ended = kind == "message_stop"
-        self.begun |= self.finished or kind in ("content_block_delta", "content_block_stop")
+        if kind == "message_start":
+            self._take_whole(event.get("message") or {})
+        self._take_block(event.get("content_block") or delta)
+        self.ended = kind == "message_stop"
+        has_output = kind == "content_block_stop" or any(v for k, v in delta.items() if k != "type")
+        self._is_answer |= has_output
+        return has_output or self.ended
 
     def _take_block(self, block: Json) -> None:
         self.seals += filter(None, [block.get("signature") or block.get("data")])
@@ -188,10 +241,18 @@ class _Anthropic(Answer):
 
 
 def parsed(data: bytes) -> Any:
+    """Reads JSON. Unlike orjson, msgspec keeps an integer of any size exact."""
     try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
+        return msgspec.json.decode(data)
+    except ValueError:
         return json.loads(data)  # as the SDKs do, which takes half an emoji, or -Infinity
+
+
+def serialized(body: Any) -> bytes:
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:
+        return json.dumps(body).encode()  # half an emoji can only be written as an escape
 
 
 def answer_in(api: Api) -> Answer:

@@ -4,14 +4,12 @@ import hashlib
 import re
 from collections.abc import Callable
 
-import orjson
-
 from ...turns.turn import Turn
 from .. import vendors
 from ..provider import Provider
 from ..vendors import Api
 from . import origins
-from .answers import Answer, Json, sealed_details, signature_in
+from .answers import Answer, Json, sealed_details, serialized, signature_in
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -139,6 +137,6 @@ def _clip(holder: Json, field: str, clip: Callable[[str], str] | None) -> None:
     if clip is None or not (result := holder.get(field)):
         return
     parts = [{"text": result}] if isinstance(result, str) else result
-    text = "".join(part.get("text") or orjson.dumps(part).decode() for part in parts)
+    text = "".join(part.get("text") or serialized(part).decode() for part in parts)
     if (clipped := clip(text)) is not text:
         holder[field] = clipped

@@ -14,7 +14,6 @@ from urllib.parse import unquote, urlsplit
 
 import aiohttp
 import httpx2
-import orjson
 
 from ...blocking import background
 from ...blocking.items import items_from, items_of
@@ -22,6 +21,7 @@ from ..governed import Governed
 from ..provider import NO_KEY, CannotEnforce
 from ..vendors import Api
 from . import connections
+from .answers import parsed
 from .call import Call, current_call
 from .connections import NETWORK_ERRORS, Patience
 from .exchange import Exchange
@@ -89,9 +89,7 @@ async def _ask(call: Call, api: Api, request: httpx2.Request) -> httpx2.Response
 async def _pass_on(call: Call, path: str, request: httpx2.Request) -> httpx2.Response:
     """It makes the model say nothing, so it is not counted, and is sent nowhere else."""
     provider = call.provider
-    body = (
-        orjson.loads(request.content) | {"model": provider.model.name} if request.content else None
-    )
+    body = parsed(request.content) | {"model": provider.model.name} if request.content else None
     outgoing = connections.addressed(
         provider, path, body, request.headers.items(), request.url.query
     )
