@@ -135,13 +135,22 @@ class Steer(Overrides, Rollouts, Questions):
         percent: float | None = None,
         selector: str | None = None,
         redefine: bool = False,
+        again: bool = False,
         **options: Unpack[Options],
     ) -> replies.DefinitionDone:
-        """With a `percent`, a `selector` or `redefine`, a new revision is rolled out at once."""
+        """With a `percent`, a `selector` or `redefine`, a new revision is rolled out at once.
+
+        What a rollback took back is refused as `rolled_back`, unless you say `again`.
+        """
         if isinstance(definition, Mapping):
             definition = convert(dict(definition), Definition, "definition")
         command = commands.Define(
-            definition=definition, percent=percent, selector=selector, redefine=redefine, **options
+            definition=definition,
+            percent=percent,
+            selector=selector,
+            redefine=redefine,
+            again=again,
+            **options,
         )
         return await self.command(definition.name, command, replies.DefinitionDone)
 

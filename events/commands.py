@@ -92,6 +92,7 @@ class Define(Command, frozen=True, kw_only=True):
     percent: Percent | None = None
     selector: str | None = None
     redefine: bool = False  # every loop, even one that was given its revision explicitly
+    again: bool = False  # ship it although a rollback took it back
 
     def _check(self) -> None:
         _check_share(self.percent, self.selector, self.redefine)
@@ -106,6 +107,7 @@ class SetRollout(Command, frozen=True, kw_only=True):
     percent: Percent | None = None
     selector: str | None = None
     redefine: bool = False
+    again: bool = False  # ship it although a rollback took it back
 
     def _check(self) -> None:
         _check_share(self.percent, self.selector, self.redefine)
@@ -299,6 +301,7 @@ class TurnEnd(TurnCommand, frozen=True, kw_only=True):
     usage: Mapping[str, Any] | None = None
     ended_at: Instant | None = None
     reported: bool = False  # its requests were. Else the turn counts as one, for its model's health
+    no_request: bool = False  # the agent is sure that it asked no model
 
     def _check(self) -> None:
         in_utc(self, "ended_at")

@@ -19,7 +19,7 @@ LoopKind = Literal[
     "unknown_loop", "unknown_definition", "unknown_catalog", "unknown_version", "unknown_turn",
     "unknown_override", "loop_exists", "loop_exited", "loop_shutting_down", "turn_ended",
     "no_changes", "invalid_mode", "invalid_model", "invalid_effort", "override_lost",
-    "rollout_running",
+    "rollout_running", "rolled_back",
 ]
 DefinitionKind = Literal[
     "missing_name", "invalid_tool_limits", "invalid_tool", "duplicate_mode", "missing_initial_mode",

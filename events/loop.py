@@ -72,6 +72,7 @@ class Basis(Setting, frozen=True, kw_only=True):
     explicit: int | None = None
     keyed: bool = False
     idle: float | None = None  # seconds with no turn, after which it rests
+    came_from: int | None = None  # the revision that it ran before a rollout moved it
 
     def __post_init__(self) -> None:
         freeze(self, "overridden", "labels")

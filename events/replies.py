@@ -55,6 +55,7 @@ class DefinitionReply(Reply, frozen=True, kw_only=True):
 
 class DefinitionDone(DefinitionReply, frozen=True, kw_only=True):
     changed: bool
+    base: int | None = None  # what new loops got outside a canary, before this command
 
 
 class CatalogReply(Reply, frozen=True, kw_only=True):
@@ -109,7 +110,11 @@ class OpenTurns(Value, frozen=True, kw_only=True):
     oldest_version: int
 
 
-class LoopsPage(Page, frozen=True, kw_only=True):
+class FilteredPage(Page, frozen=True, kw_only=True):
+    warnings: tuple[str, ...] = ()  # of filters that name nothing known, and so may be slips
+
+
+class LoopsPage(FilteredPage, frozen=True, kw_only=True):
     handles: tuple[Handle, ...]
     open_turns: Mapping[str, OpenTurns]
     resting: tuple[str, ...] = ()
@@ -176,17 +181,17 @@ class DefinitionsPage(Page, frozen=True, kw_only=True):
     next: str | None
 
 
-class LogPage(Page, frozen=True, kw_only=True):
+class LogPage(FilteredPage, frozen=True, kw_only=True):
     lines: tuple[LogLine, ...]
     next: int | None
 
 
-class FleetTurnsPage(Page, frozen=True, kw_only=True):
+class FleetTurnsPage(FilteredPage, frozen=True, kw_only=True):
     turns: tuple[FleetTurn, ...]
     next: int | None
 
 
-class UsagePage(Page, frozen=True, kw_only=True):
+class UsagePage(FilteredPage, frozen=True, kw_only=True):
     rows: tuple[UsageRow, ...]
     next: int | None
 
@@ -200,6 +205,7 @@ class SummaryReply(Reply, frozen=True, kw_only=True):
     groups: tuple[Group, ...]  # the largest first
     cut: bool  # there are more than fit a reply
     stopped: int  # loops, which no group counts
+    resting: int = 0  # likewise
     behind: int  # open turns on another setting than their loop's
     corrupt: int  # aggregates that a bad record has stopped
 

@@ -51,6 +51,8 @@ class RevisionReport(Value, frozen=True, kw_only=True, omit_defaults=False):
     defined_by: str
     reason: str | None
     loops: int  # that run on it
+    base: int | None = None  # what new loops got outside a canary, when it was defined
+    taken_back: bool = False  # so it is only shipped with `again`
 
 
 class DefinitionReport(Value, frozen=True, kw_only=True, omit_defaults=False):

@@ -8,6 +8,6 @@ class Group(Value, frozen=True, kw_only=True, omit_defaults=False):
     definition: Revision
     mode: str
     model: str | None  # its alias, or else its name; None when the harness manages it
-    status: Status  # a loop that rests counts as running
+    status: Status
     loops: int  # that are wanted on this setting
     turns: int  # that are open on it

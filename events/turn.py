@@ -69,6 +69,7 @@ class TurnOutcome(TurnState, frozen=True, kw_only=True):
     failure: Failure | None = None
     model: str | None = None  # the name of the one that it ran on
     cost: float | None = None  # in US dollars, at the price of its end; None if that is unknown
+    no_request: bool = False  # it asked no model, so it names none
 
     def __post_init__(self) -> None:
         freeze(self, "usage")

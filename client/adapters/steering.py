@@ -87,6 +87,7 @@ class SteeredBlock:
     @asynccontextmanager
     async def _governing(self, loop: Controller) -> AsyncIterator[Steered]:
         async with loop.run(**self._turn_options) as run:
+            run.turn.watched = True
             block = Governed(run, self._keys, asyncio.get_running_loop(), tracing=self._tracing)
             try:
                 with unwrapped(), inside(block):
@@ -97,6 +98,7 @@ class SteeredBlock:
     @contextmanager
     def _governing_blocking(self, loop: Blocking[Controller]) -> Iterator[Steered]:
         with loop.run(**self._turn_options) as run:
+            run.__wrapped__.turn.watched = True
             block = Governed(run.__wrapped__, self._keys, None, tracing=self._tracing)
             try:
                 with unwrapped(), inside_blocking(block):

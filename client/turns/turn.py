@@ -44,6 +44,7 @@ class Turn:
         self.stale = start.stale is not None
         self.interrupted = False
         self.reported = False  # whether its requests are, one by one
+        self.watched = False  # whether an adapter sees every request, and so can tell of none
         self.handle = handle
         self.version = handle.version
         self.mode = handle.mode
@@ -72,6 +73,17 @@ class Turn:
 
         With a `failure`, the turn ends as failed.
         """
+        self.note(served_model=served_model, usage=usage, sent_effort=sent_effort, failure=failure)
+
+    def note(
+        self,
+        *,
+        served_model: str | None = None,
+        usage: Mapping[str, Any] | None = None,
+        sent_effort: str | None = None,
+        failure: Failure | Mapping[str, Any] | None = None,
+    ) -> None:
+        """As `record`, for an adapter, whose cancelled request may outlive the turn."""
         given = {
             "served_model": served_model,
             "usage": usage and dict(usage),
@@ -98,8 +110,16 @@ class Turn:
         if outcome == "done" and self._end.failure and not self.reported:
             outcome = "failed"
         failure = (self._end.failure or Failure("agent")) if outcome == "failed" else None
+        end = self._end
+        asked = self.reported or end.sent_effort or end.served_model or end.usage or end.failure
+        no_request = self.watched and not asked
         return replace(
-            self._end, outcome=outcome, ended_at=now(), failure=failure, reported=self.reported
+            end,
+            outcome=outcome,
+            ended_at=now(),
+            failure=failure,
+            reported=self.reported or no_request,  # so it says nothing of its model's health
+            no_request=no_request,
         )
 
     def recovered(self) -> None:
