@@ -46,6 +46,7 @@ Alias = Annotated[str | None, _from_catalog("--model", "--alias", help="An alias
 Effort = Annotated[str | None, _from_catalog(help="Default: the model's default.")]
 BaseMode = Annotated[bool, typer.Option("--base-mode", help="The base mode, in place of --mode.")]
 Force = Annotated[bool, typer.Option("--force", help="Go on past a safety refusal.")]
+Again = Annotated[bool, typer.Option("--again", help="Ship what a rollback took back.")]
 At = Annotated[
     str | None, typer.Option(metavar="TIME|VERSION", help="As it was: 7, 2h, '2026-12-31 14:05'.")
 ]

@@ -30,16 +30,23 @@ class Rollouts:
         percent: float | None = None,
         selector: str | None = None,
         redefine: bool = False,
+        again: bool = False,
         wait: float | None = None,
         **options: Unpack[Options],
     ) -> RolloutDone:
         """Widens a rollout, finishes it, or goes back to any revision. The service moves the loops.
 
+        A revision that was taken back is refused as `rolled_back`, unless you say `again`.
         With `wait`, returns once it has moved every loop that it can, or raises NotAdopted.
         """
         check_wait(wait)
         command = SetRollout(
-            revision=revision, percent=percent, selector=selector, redefine=redefine, **options
+            revision=revision,
+            percent=percent,
+            selector=selector,
+            redefine=redefine,
+            again=again,
+            **options,
         )
         done = await self._caller.command(definition, command, RolloutDone)
         if wait is None or command.dry_run:

@@ -34,17 +34,38 @@ class ActiveRollout(NamedTuple):
     def for_new(self, loop: str, labels: Mapping[str, str]) -> int:
         return self.revision if self.is_for(loop, labels) else self.share.base
 
-    def for_running(self, loop: str, labels: Mapping[str, str], revision: int) -> int:
-        """Outside the share a loop stays as it is, unless an earlier share had moved it.
+    def for_running(
+        self, loop: str, labels: Mapping[str, str], revision: int, came_from: int | None
+    ) -> int:
+        """Outside the share a loop stays as it is, or goes back if an earlier share had moved it.
 
         A resting loop may also have slept through the last rollout to all.
         """
         if self.is_for(loop, labels):
             return self.revision
         if revision in self.tried:
-            return self.share.base
+            if came_from is None or came_from >= self.share.base or came_from in self.tried:
+                return self.share.base
+            revision = came_from
         in_full, latest_then = self.last_in_full or (revision, 0)
-        return in_full if revision <= latest_then else revision
+        if revision > latest_then:
+            return revision
+        if in_full in self.tried:  # that rollout has since been narrowed to a share
+            return revision if revision == came_from else self.share.base
+        return in_full
+
+
+class Standing(NamedTuple):
+    """What a definition gives new loops at one moment."""
+
+    default: int  # the revision outside any canary
+    rollout: ActiveRollout | None
+
+    @property
+    def offered(self) -> int:
+        """The canary's revision while anybody gets it, and else the default."""
+        rollout = self.rollout
+        return rollout.revision if rollout and rollout.share.percent else self.default
 
 
 def fold_rollout(

@@ -15,16 +15,19 @@ from ..events.record import Record
 from ..events.rollout import DefinedV2, RolloutSet
 from ..events.value import EMPTY
 from .active_override import ActiveOverride
-from .active_rollout import ActiveRollout, fold_rollout
+from .active_rollout import ActiveRollout, Standing, fold_rollout
 from .catalog import RuntimeCatalog
 from .effective import not_refused
 from .menu import CatalogMenu, ManagedMenu, Menu
+from .taken_back import TakenBack, fold_taken_back
 
 
 class Fleet:
     def __init__(self, corrupt: Mapping[str, ChangeError] = EMPTY) -> None:
         self.overrides: dict[str, ActiveOverride] = {}  # oldest first
         self.rollouts: dict[str, ActiveRollout] = {}  # by definition
+        self.stood_before: dict[str, Standing] = {}  # by the id of a revision's or a step's record
+        self._taken_back: dict[str, Mapping[int, TakenBack]] = {}  # by definition and revision
         self.can_move: set[object] = set()  # states of loops that a rollout is known to suit
         self._corrupt = corrupt  # by aggregate: those whose latest revision cannot be known
         self._revisions: dict[str, dict[str, list[Any]]] = {"definition": {}, "catalog": {}}
@@ -37,14 +40,10 @@ class Fleet:
         """Takes in a record of a definition, a catalog, a rollout or an override."""
         name, event = record.subject, record.data
         self.can_move.clear()
-        if isinstance(event, Defined | CatalogPublished):
+        if isinstance(event, CatalogPublished):
             self.add_revision(name, event)
-        if isinstance(event, DefinedV2 | RolloutSet):
-            latest, before = len(self.revisions(name)), self.rollouts.get(name)
-            step = (
-                (event.rollout, latest) if isinstance(event, DefinedV2) else (event, event.revision)
-            )
-            self.rollouts[name] = fold_rollout(before, record, *step, latest)
+        elif isinstance(event, Defined | RolloutSet):
+            self._fold_release(name, record)
         elif isinstance(event, Terms):
             self._by_label = None
             if not (isinstance(event, OverrideSet) and event.keeps_place):
@@ -52,6 +51,23 @@ class Fleet:
             if isinstance(event, OverrideSet):
                 active = ActiveOverride.named(name, event, record.actor, record.reason)
                 self.overrides[name] = active
+
+    def _fold_release(self, name: str, record: Record[Any]) -> None:
+        event = record.data
+        was = self.stood_before[record.id] = self.standing(name)
+        if isinstance(event, Defined):
+            self.add_revision(name, event)
+        revisions = self.revisions(name)
+        if isinstance(event, DefinedV2 | RolloutSet):
+            latest, before = len(revisions), self.rollouts.get(name)
+            step = (
+                (event.rollout, latest) if isinstance(event, DefinedV2) else (event, event.revision)
+            )
+            self.rollouts[name] = fold_rollout(before, record, *step, latest)
+        if was.default:
+            self._taken_back[name] = fold_taken_back(
+                self.taken_back(name), record, revisions, was, self.standing(name)
+            )
 
     def add_revision(self, name: str, event: Defined | CatalogPublished) -> None:
         kind, revision = (
@@ -67,6 +83,7 @@ class Fleet:
             {**self.rollouts},
             set(),
         )
+        fleet.stood_before, fleet._taken_back = {**self.stood_before}, {**self._taken_back}
         fleet.fold(record)
         return fleet
 
@@ -88,6 +105,18 @@ class Fleet:
         if (rollout := self.rollout(definition)) is None:
             return len(self.revisions(definition))
         return rollout.share.base if rollout.share.is_partial else rollout.revision
+
+    def standing(self, definition: str) -> Standing:
+        return Standing(self.default_revision(definition), self.rollout(definition))
+
+    def taken_back(self, definition: str) -> Mapping[int, TakenBack]:
+        """By revision."""
+        return self._taken_back.get(definition, {})
+
+    def base_of(self, defined: Record[Any]) -> int | None:
+        """The revision to compare a new one with: the default when it was defined, if any."""
+        was = self.stood_before.get(defined.id) or self.standing(defined.subject)
+        return was.default or None
 
     def for_new_loop(
         self, definition: str, revision: int | None, loop: str, labels: Mapping[str, str]

@@ -155,7 +155,9 @@ class Loop(Aggregate):
             or not rollout.leads(revision, basis.explicit)
         ):
             return None
-        wanted = rollout.for_running(self.id, basis.labels, revision)
+        rejected = basis.came_from in fleet.taken_back(basis.definition.name)
+        came_from = None if rejected else basis.came_from
+        wanted = rollout.for_running(self.id, basis.labels, revision, came_from)
         return None if wanted == revision else wanted
 
     def follow_rollout(self, fleet: Fleet) -> None:
@@ -271,7 +273,15 @@ class Loop(Aggregate):
                 raise _lost(
                     self.id, override, f"{refusal}. Keep what it names until it ends", refusal.kind
                 )
-        return basis | {"explicit": explicit}
+        return basis | {"explicit": explicit, "came_from": self._came_from(fleet, definition)}
+
+    def _came_from(self, fleet: Fleet, definition: Revision) -> int | None:
+        """Where it goes back to if it falls out of a share: never to an earlier canary."""
+        old, rollout = self.basis, fleet.rollouts.get(definition.name)
+        if rollout is None or definition == old.definition:
+            return old.came_from
+        left = old.definition.revision
+        return old.came_from if left in rollout.tried else left
 
     def menu(self, fleet: Fleet) -> Menu:
         return fleet.menu(self.basis.definition, self.basis.pin)

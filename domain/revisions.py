@@ -12,6 +12,7 @@ from ..events.value import fields_of
 from .aggregate import Aggregate, event
 from .fleet import Fleet
 from .rollout import with_first_share
+from .taken_back import require_none_of
 
 
 class Revised(Aggregate):
@@ -36,8 +37,16 @@ class Revised(Aggregate):
         return cls._create(happened, id=name, **asdict(first))
 
     def define(self, fleet: Fleet, defined: Defined, command: Define) -> None:
-        """The same again makes no revision, and leaves its rollout alone."""
-        if defined.definition != self.latest.definition:
+        """The same again makes no revision, and leaves its canary or its rollback alone.
+
+        With `again`, one that was taken back becomes a new revision.
+        """
+        taken_back = fleet.taken_back(self.id)
+        ships_again = command.again and self.version in taken_back
+        if defined.definition != self.latest.definition or ships_again:
+            if not command.again:
+                _, default = fleet.definition(self.id, fleet.default_revision(self.id))
+                require_none_of(taken_back, defined.definition, default)
             revision = with_first_share(fleet, defined, command)
             happened = (
                 self.DefinedWithShare if isinstance(revision, DefinedV2) else self.DefinedAgain

@@ -12,6 +12,7 @@ from ..events.rollout import DefinedV2, RolloutSet, Share
 from ..events.value import fields_of
 from .aggregate import Aggregate, event
 from .fleet import Fleet
+from .taken_back import require_none_of, rolled_back
 
 
 class Rollout(Aggregate):
@@ -52,6 +53,9 @@ def _step(fleet: Fleet, name: str, command: SetRollout) -> dict[str, Any] | None
     present = fleet.rollout(name)
     wanted = command.revision or (present.revision if present else None)
     revision, share = fleet.definition(name, wanted)[0].revision, _share(fleet, name, command)
+    # A canary at 0% is paused, and whoever raises its share means this very revision.
+    if not command.again and not (present and present.revision == revision):
+        _require_not_taken_back(fleet, name, revision)
     if share.is_partial and revision == share.base:
         share = replace(share, base=_before(fleet, name, revision))
     same = present and (present.revision, present.share.percent, present.share.selector) == (
@@ -64,6 +68,15 @@ def _step(fleet: Fleet, name: str, command: SetRollout) -> dict[str, Any] | None
     return asdict(RolloutSet(revision=revision, **fields_of(share, Share)))
 
 
+def _require_not_taken_back(fleet: Fleet, name: str, revision: int) -> None:
+    taken_back, default = fleet.taken_back(name), fleet.default_revision(name)
+    if taken := taken_back.get(revision):
+        raise rolled_back(f"revision {revision} of {name}", taken, "Name another")
+    if revision > default:  # going further back must not be held up by a part in common
+        new, old = (fleet.definition(name, each)[1] for each in (revision, default))
+        require_none_of(taken_back, new, old)
+
+
 def _before(fleet: Fleet, name: str, revision: int) -> int:
     """For a share of what is everyone's revision so far: the one that the others should have.
 
@@ -74,7 +87,7 @@ def _before(fleet: Fleet, name: str, revision: int) -> int:
         before = last.share.base if last.revision == revision else revision
     elif last and last.latest >= before:
         before = last.share.base if last.share.is_partial else last.revision
-    if not 0 < before < revision:
+    if not 0 < before < revision or before in fleet.taken_back(name):
         message = (
             f"the other loops would be on revision {revision} too; name the revision that the "
             "share is to get"

@@ -1,6 +1,6 @@
 """`apply` and `check`: definitions and catalogs, from files."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,10 +9,9 @@ from msgspec.structs import asdict
 
 from ...client import ChangeError, OutcomeUnknown, Steer, Unavailable
 from ...client.controller import Options
-from ...events.replies import CatalogDone, DefinitionDone
 from ...events.rollout import DefinitionReport
 from ...projections.revisions import catalog_changes, definition_changes
-from ..arguments import DryRun, Force, Percent, Reason, Selector, selector_of
+from ..arguments import Again, DryRun, Force, Percent, Reason, Selector, selector_of
 from ..fleet_file import FleetFile, load
 from ..invocation import FAILED, UNSURE, Invocation, WrongUsage
 from ..render.output import counted, print_failures, print_json, say
@@ -53,6 +52,7 @@ async def apply(
     redefine: Annotated[
         bool, typer.Option("--redefine", help="Move every running loop to these revisions.")
     ] = False,
+    again: Again = False,
     force: Force = False,
     reason: Reason = None,
 ) -> None:
@@ -66,11 +66,12 @@ async def apply(
         raise WrongUsage("--exit-code goes with --dry-run")
     if redefine and (label or percent not in (None, 100)):
         raise WrongUsage("--redefine moves every loop; leave it out for --percent or -l")
-    share = {
+    share: dict[str, Any] = {
         "percent": percent,
         "selector": selector_of(label),
         "redefine": redefine
         or (exit_code and percent is None and not label),  # else a canary hides the drift
+        "again": again,
         "force": force,
     }
     fleet, is_partial = load(*files), bool(label) or percent is not None
@@ -85,7 +86,9 @@ async def apply(
         if not dry_run:  # so that a refusal, as during a canary, comes before anything is sent
             async for _ in send(steer, fleet, reason, True, **share):
                 pass
-        async for item in send(steer, fleet, reason, dry_run, **share):
+        taken_back = [name for name, report in known.items() if _is_taken_back(report)]
+        compared = taken_back if exit_code else []
+        async for item in send(steer, fleet, reason, dry_run, compared, **share):
             applied.append(item)
             if not cli.json:
                 print_applied(item, dry_run)
@@ -125,7 +128,7 @@ async def apply(
             )
     rollouts = [*(page.definition for page in pages if page), *(known[name] for name in held)]
     missing = sorted(known.keys() - fleet.definitions.keys()) if exit_code else []
-    drift = exit_code and bool(missing or any(item.changed for item in applied))
+    drift = exit_code and bool(missing or any(_drifts(item, known) for item in applied))
     if cli.json:
         failed = [{"loop": loop, **asdict(error.problem)} for loop, error in moves.failed.items()]
         print_json(
@@ -141,6 +144,11 @@ async def apply(
         )
     else:
         say(*(f"{report.name}: {rollout_text(report)}" for report in rollouts))
+        for name in sorted({*held} & {*taken_back}):
+            say(
+                f"{name}: revision {known[name].latest} was taken back, and the files still have "
+                "it. Undo it there, or ship it with --again."
+            )
         if is_partial:
             _print_shares(applied, dry_run, percent, selector_of(label))
         say(*(f"definition {name} is in the journal, but in none of the files" for name in missing))
@@ -179,29 +187,42 @@ def _is_held(report: DefinitionReport | None) -> bool:
     )
 
 
+def _is_taken_back(report: DefinitionReport) -> bool:
+    """Whether its latest revision is given to no loop, though it once was."""
+    return report.revisions[-1].taken_back
+
+
+def _drifts(item: Applied, known: Mapping[str, DefinitionReport]) -> bool:
+    """Whether new loops get anything but the file, except outside a canary of the file."""
+    if item.kind == "catalog" or (report := known.get(item.name)) is None:
+        return item.changed
+    rollout = report.rollout
+    if rollout and rollout.canary and rollout.percent:
+        return item.changed or rollout.revision != report.latest
+    return bool(item.changes) if _is_taken_back(report) else item.changed
+
+
 async def send(
-    steer: Steer, fleet: FleetFile, reason: str | None, dry_run: bool, **share: Any
+    steer: Steer,
+    fleet: FleetFile,
+    reason: str | None,
+    dry_run: bool,
+    compared: Collection[str] = (),
+    **share: Any,
 ) -> AsyncIterator[Applied]:
+    """The definitions in `compared` get a diff even if they are unchanged."""
     options: Options = {"reason": reason, "dry_run": dry_run}
     for name, (definition, bound) in fleet.definitions.items():
         done = await steer.define(definition, **options, **share)
-        before = (
-            (await steer.definition(name, done.revision - 1)).definition
-            if _is_next(done)
-            else bound
-        )
-        yield Applied(
-            "definition", name, done.revision, done.changed, definition_changes(before, bound)
-        )
+        changes = []
+        if done.base and (done.changed or name in compared):
+            before = (await steer.definition(name, done.base)).definition
+            changes = definition_changes(before, bound)
+        yield Applied("definition", name, done.revision, done.changed, changes, done.base)
     for name, catalog in fleet.catalogs.items():
         sent = await steer.publish_catalog(name, entries := catalog.entries, **options)
-        earlier = (
-            (await steer.catalog(name, sent.revision - 1)).entries if _is_next(sent) else entries
-        )
+        is_next = sent.changed and sent.revision > 1
+        earlier = (await steer.catalog(name, sent.revision - 1)).entries if is_next else entries
         yield Applied(
             "catalog", name, sent.revision, sent.changed, catalog_changes(earlier, entries)
         )
-
-
-def _is_next(done: DefinitionDone | CatalogDone) -> bool:
-    return done.changed and done.revision > 1

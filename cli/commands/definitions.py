@@ -69,13 +69,14 @@ async def rollout(
     redefine: Annotated[
         bool, typer.Option("--redefine", help="Also move loops that were given their revision.")
     ] = False,
+    again: arguments.Again = False,
     reason: arguments.Reason = None,
     dry_run: arguments.DryRun = False,
     force: arguments.Force = False,
     command_id: arguments.CommandId = None,
 ) -> None:
     """Move a definition's loops, or a share of them, to a revision: wider, all, or back."""
-    if revision is None and percent is None and not (label or redefine):
+    if revision is None and percent is None and not (label or redefine or again):
         await definitions(cli, name)  # a bare `rollout` must not finish a canary
         return
     async with cli.connect() as steer:
@@ -85,6 +86,7 @@ async def rollout(
             percent=percent,
             selector=selector_of(label),
             redefine=redefine,
+            again=again,
             reason=reason,
             dry_run=dry_run,
             force=force,

@@ -18,11 +18,14 @@ class Applied(Value, frozen=True):
     revision: int
     changed: bool
     changes: list[Difference]
+    base: int | None = None  # the revision that `changes` start from
 
 
 def print_applied(item: Applied, dry_run: bool) -> None:
     state = "is unchanged at" if not item.changed else "would become" if dry_run else "is now"
-    say(f"{item.kind} {item.name} {state} revision {item.revision}")
+    unusual = item.base and item.changes and item.base != item.revision - item.changed
+    against = f"; compared with {item.base}, the default" if unusual else ""
+    say(f"{item.kind} {item.name} {state} revision {item.revision}{against}")
     print_differences(
         Difference(d.field, *_around_the_change(d.before, d.after)) for d in item.changes
     )
@@ -69,7 +72,13 @@ def print_definitions(reports: Sequence[DefinitionReport]) -> None:
 
 def print_revisions(report: DefinitionReport) -> None:
     rows = (
-        (r.revision, f"{r.loops:,}", when(r.defined_at), r.defined_by, r.reason or "")
+        (
+            f"{r.revision}{' (taken back)' * r.taken_back}",
+            f"{r.loops:,}",
+            when(r.defined_at),
+            r.defined_by,
+            r.reason or "",
+        )
         for r in report.revisions
     )
     print_table(("REVISION", "LOOPS", "DEFINED", "BY", "REASON"), rows)

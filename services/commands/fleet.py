@@ -47,8 +47,12 @@ class FleetCommands:
         )
         if changed and isinstance(record.data, DefinedV2) and not context.dry_run:
             self.writer.sweep_due.set()
+        fleet = self.journal.fleet
         return DefinitionDone(
-            changed=changed, revision=record.version, definition=record.data.definition
+            changed=changed,
+            revision=record.version,
+            definition=record.data.definition,
+            base=fleet.base_of(record) if changed else fleet.default_revision(name),
         )
 
     async def rollout(self, name: str, command: SetRollout, context: CommandContext) -> RolloutDone:

@@ -6,13 +6,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ...domain.active_rollout import Standing
 from ...events import limits
 from ...events.catalog import CatalogPublished
 from ...events.definition import Defined
 from ...events.loop import Setting
 from ...events.questions import Difference, LogLine
 from ...events.record import Record, decode_record
-from ...events.rollout import DefinedV2
+from ...events.rollout import DefinedV2, RolloutSet, Share
 from ...projections.history import History, leaf_differences
 from ...projections.revisions import catalog_changes, definition_changes, is_prompt, prompt_diff
 from ..state.journal_view import JournalView
@@ -36,6 +37,11 @@ async def log_line(journal: JournalView, position: int, loops: int) -> LogLine:
     replayed, event = journal.replayed.get(record.aggregate), record.data
     if replayed is None or record.version > replayed.latest.version:
         return line  # it is past a corrupt record
+    if isinstance(event, Defined):
+        return _of_revision(line, record, journal)
+    if isinstance(event, RolloutSet):
+        was = _standing_terms(journal.fleet.stood_before[record.id])
+        return replace(line, changes=_cut(leaf_differences(was, _terms(event.revision, event))))
     before = (
         await journal.past.record_at(replayed, record.version - 1) if record.version > 1 else None
     )
@@ -45,26 +51,38 @@ async def log_line(journal: JournalView, position: int, loops: int) -> LogLine:
             history.resume(await journal.past.handle_after(replayed, before), before.data.own)
         step = history.add(record)
         return replace(line, labels=step.handle.labels, changes=_cut(step.differences))
-    if isinstance(event, Defined | CatalogPublished):
-        return _of_revision(line, before, record) if before else line
+    if isinstance(event, CatalogPublished):
+        changes = catalog_changes(before.data.entries, event.entries) if before else []
+        return replace(line, changes=_cut(changes))
     was = before.data if before and before.action == record.action else {}
     return replace(
         line, changes=_cut(leaf_differences(was, event) if record.action == "set" else ())
     )
 
 
-def _of_revision(line: LogLine, before: Record[Any], after: Record[Any]) -> LogLine:
-    old, new = before.data, after.data
-    if isinstance(new, CatalogPublished):
-        return replace(line, changes=_cut(catalog_changes(old.entries, new.entries)))
-    names = f"{line.name}@{before.version}", f"{line.name}@{after.version}"
-    diff = prompt_diff(old.definition, new.definition, names)
-    changes = [
-        c for c in definition_changes(old.definition, new.definition) if not (diff and is_prompt(c))
-    ]
+def _of_revision(line: LogLine, record: Record[Any], journal: JournalView) -> LogLine:
+    if (base := journal.fleet.base_of(record)) is None:
+        return line
+    (was, old), new = journal.fleet.definition(line.name, base), record.data
+    diff = prompt_diff(old, new.definition, (str(was), f"{line.name}@{record.version}"))
+    changes = [c for c in definition_changes(old, new.definition) if not (diff and is_prompt(c))]
     if isinstance(new, DefinedV2):
         changes += leaf_differences({}, new.rollout, "rollout")
     return replace(line, changes=_cut(changes), diff=_short(diff, _DIFF) or None)
+
+
+def _standing_terms(was: Standing) -> dict[str, object]:
+    if was.rollout:
+        return _terms(was.rollout.revision, replace(was.rollout.share, all=False))
+    return _terms(was.default, Share(base=was.default))
+
+
+def _terms(revision: int, share: Share) -> dict[str, object]:
+    """A share as people think of it. Its base matters only while some loops are outside it."""
+    base = share.is_partial and share.base
+    optional = {"selector": share.selector, "base": base, "all": share.all}
+    given = {name: value for name, value in optional.items() if value}
+    return {"revision": revision, "percent": share.percent, **given}
 
 
 def _cut(changes: Iterable[Difference]) -> tuple[Difference, ...]:

@@ -38,7 +38,8 @@ _TIMES = {"day": "%Y-%m-%d", "hour": "%Y-%m-%dT%H:00Z", "minute": "%Y-%m-%dT%H:%
 class _Where:
     """Conditions in SQL. Whatever a user gave is a parameter."""
 
-    def __init__(self, question: queries.Question) -> None:
+    def __init__(self, question: queries.Question, bases: Sequence[str] = ("basis",)) -> None:
+        """The selector must match the labels of one of the columns `bases`."""
         self.parameters: list[object] = []
         self._conditions = ["true"]
         self.add("time >= {}", question.since and question.since.timestamp())
@@ -53,7 +54,8 @@ class _Where:
                     else f"list_contains({self.given(values)}, {label})"
                 )
                 met.append(f"coalesce({has}, false) != {negated}")
-            self._conditions.append(f"basis IN (SELECT basis FROM bases WHERE {' AND '.join(met)})")
+            selected = f"(SELECT basis FROM bases WHERE {' AND '.join(met)})"
+            self._conditions.append(f"({' OR '.join(f'{b} IN {selected}' for b in bases)})")
 
     def __str__(self) -> str:
         return " AND ".join(self._conditions)
@@ -77,7 +79,7 @@ class Questions:
 
     async def log(self, _: str, query: queries.GetLog) -> replies.LogPage:
         await self.ledger.caught_up()
-        where, limit = _Where(query), min(query.limit, _MOST_READ)
+        where, limit = _Where(query, ("basis", "old_basis")), min(query.limit, _MOST_READ)
         where.add("list_contains({}, actor)", query.by)
         where.add("list_contains({}, type) OR list_contains({}, cause)", types_named(query.types))
         where.add("line < {}", query.after)

@@ -28,8 +28,9 @@ log = logging.getLogger("loopsteer")
 _TURN = "position BIGINT, turn BIGINT, time DOUBLE, loop TEXT, basis BIGINT, model TEXT, alias TEXT"
 _TABLES = {
     # `line` and `cause` are the position and the type of the record that caused it, or its own.
+    # `old_basis` is the one that a loop's new labels replaced.
     "records": "position BIGINT, time DOUBLE, name TEXT, type TEXT, actor TEXT, basis BIGINT, "
-    "line BIGINT, cause TEXT",
+    "old_basis BIGINT, line BIGINT, cause TEXT",
     "bases": "basis BIGINT, definition TEXT, revision BIGINT, labels MAP(TEXT,TEXT)",
     "starts": _TURN,
     "ends": f"{_TURN}, outcome TEXT, seconds DOUBLE, input DOUBLE, cached DOUBLE, "
@@ -135,12 +136,14 @@ class Ledger:
             basis = self._basis(record.subject, record.version)
         else:
             self._causes[hash, None] = self._causes[hash, record.subject] = position, type
+        old_basis = None
         if isinstance(event, Basis):
+            old_basis = self._basis(record.subject, max(record.version - 1, 1))
             definition = event.definition
             rows["bases"].append((position, definition.name, definition.revision, event.labels))
         cause = self._causes.get((hash, _cause_named_by(record)), (position, type))
         said = record.subject, type, record.actor
-        rows["records"].append((position, record.time.timestamp(), *said, basis, *cause))
+        rows["records"].append((position, record.time.timestamp(), *said, basis, old_basis, *cause))
 
     async def _of_turn(self, position: int, record: Record[Any], rows: Rows) -> None:
         name, turn = record.subject, record.data

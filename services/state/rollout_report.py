@@ -28,6 +28,8 @@ def definition_report(
             defined_by=record.actor,
             reason=record.reason,
             loops=journal.loops_on[Revision(name=name, revision=record.version)],
+            base=fleet.base_of(record),
+            taken_back=record.version in fleet.taken_back(name),
         )
         for record in records
     ]

@@ -43,8 +43,8 @@ def _fields(verb: str, form: Mapping[str, str]) -> dict[str, Any]:
                 "handover": "handover" in form,
             }
         case "rollout":
-            revision = _number(form.get("revision"))
-            return {"revision": revision, "percent": percent, "selector": form.get("selector")}
+            share = {"percent": percent, "selector": form.get("selector")}
+            return share | {"revision": _number(form.get("revision")), "again": "again" in form}
         case "interrupt" | "stop" | "revert":
             return {}
     raise ChangeError("bad_request", f"the console has no form for {quoted(verb)}", field="verb")

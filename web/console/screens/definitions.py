@@ -18,7 +18,8 @@ async def definition(visit: Visit) -> Response:
     name = visit.name
     status = await visit.ask(visit.filters(queries.GetRollout), replies.RolloutPage, name)
     new = visit.number("to") or status.definition.latest
-    old = visit.number("from") or max(new - 1, 1)
+    bases = {it.revision: it.base for it in status.definition.revisions}
+    old = visit.number("from") or bases.get(new) or 1
     before, after, may = await asyncio.gather(
         visit.ask(queries.GetDefinition(revision=old), replies.DefinitionReply, name),
         visit.ask(queries.GetDefinition(revision=new), replies.DefinitionReply, name),
