@@ -172,11 +172,11 @@ class Link:
     async def _close(self) -> None:
         self._leaving = "closed"
         if self.nats.is_connected:
-            with suppress(nats.errors.Error):
-                await self.nats.flush(1)
+            with suppress(nats.errors.Error, OSError, RuntimeError):  # the socket may be dead
+                async with asyncio.timeout(1):
+                    await self.nats.flush()
         if self.nats.options:
-            with suppress(OSError, RuntimeError):  # writing the last bytes to a dead socket
-                await self.nats.close()
+            await self.nats.close()
         self.closed.set()
 
     async def _keep_trying(self, identity: str) -> None:

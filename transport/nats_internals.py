@@ -3,11 +3,12 @@
 import asyncio
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, Literal
 
 from nats.aio import transport
-from nats.aio.client import PING_PROTO, Client
+from nats.aio.client import PING_PROTO, Client, Srv
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import ProtocolError
@@ -17,6 +18,7 @@ from nats.protocol.parser import Parser
 Listener = Callable[[bytes, bytes, bytes, bytes], None]  # subject, reply subject, headers, data
 Outgoing = tuple[str, str, Mapping[str, str], bytes]  # likewise
 
+_CONNECT_WITHIN = 4.0  # seconds. nats-py would give a WebSocket's handshake five minutes
 _ADDRESS = rb"([^ ]+) (\d+) +(?:([^ ]+) )?"  # subject, subscription, reply subject
 _HMSG = re.compile(rb"HMSG " + _ADDRESS + rb"(\d+) (\d+)\r\n")
 _MSG = re.compile(rb"MSG " + _ADDRESS + rb"()(\d+)\r\n")  # with no size of headers
@@ -46,8 +48,7 @@ class NatsClient(Client):
         """In one write. The caller has checked that we are connected, and that each one fits."""
         await self._send_command(b"".join([_command_for(*message) for message in messages]))
         self.stats["out_msgs"] += len(messages)
-        if self._flush_queue and self._flush_queue.empty():
-            await self._flush_pending()
+        await self._flush_pending()
 
     def server_requires(self, what: Literal["auth", "tls"]) -> bool:
         return bool(self._server_info.get(f"{what}_required"))
@@ -105,6 +106,50 @@ class NatsClient(Client):
         self._pongs.append(future or asyncio.Future())
         await self._send_command(PING_PROTO)
         await self._flush_pending()
+
+    # nats-py takes a line's last byte for its end, and so keeps the CR of a file from Windows.
+
+    def _read_creds_user_jwt(self, creds: Any) -> Any:
+        return super()._read_creds_user_jwt(creds).strip()
+
+    def _read_creds_user_nkey(self, creds: Any) -> bytearray:
+        return super()._read_creds_user_nkey(creds).strip()
+
+    # A node that hangs keeps its sockets open and reads nothing. None of the rest waits for it.
+
+    async def _flush_pending(self, force_flush: bool = False) -> None:
+        """Wakes the writer without waiting for it, so that pings and timeouts keep their times.
+
+        The backlog is bounded all the same: if a ping is stuck behind it, the node is left.
+        """
+        if self._flush_queue and self._flush_queue.empty():
+            await super()._flush_pending()
+
+    async def _connect_to_server(self, s: Srv) -> None:
+        _abort(self._transport)  # of an attempt that failed
+        async with asyncio.timeout(_CONNECT_WITHIN):
+            await super()._connect_to_server(s)
+
+    async def _attempt_reconnect(self) -> None:
+        _hang_up(self)
+        await super()._attempt_reconnect()
+
+    async def _close(self, status: int, do_cbs: bool = True) -> None:
+        _hang_up(self)
+        await super()._close(status, do_cbs)
+
+
+def _hang_up(client: Client) -> None:
+    """The requests in the backlog fail with the connection, so no other node may get them."""
+    _abort(client._transport)
+    client._pending, client._pending_data_size = [], 0
+
+
+def _abort(connection: Any) -> None:
+    """A polite close would wait for the other end to read what is buffered, and to answer."""
+    with suppress(AttributeError):  # it never opened, or is closed already
+        is_tcp = isinstance(connection, transport.TcpTransport)
+        (connection._bare_io_writer if is_tcp else connection._ws._writer).transport.abort()
 
 
 class _Frames(Parser):
