@@ -16,6 +16,11 @@ Json = dict[str, Any]
 MALFORMED = (ValueError, AttributeError, TypeError)
 
 _NO_ANSWER = Failure(kind="server")
+_NAMED_CALLS = ("function_call", "custom_tool_call")
+_CALLS_FOR_THE_CALLER = (
+    *_NAMED_CALLS,
+    *("shell_call", "local_shell_call", "apply_patch_call", "computer_call", "tool_search_call"),
+)
 _BROKE_OFF = ("error", "insufficient_system_resource")  # finish reasons of Mistral and DeepSeek
 
 
@@ -190,8 +195,9 @@ class _Responses(Answer):
 
     def _take_item(self, item: Json) -> None:
         self.seals += filter(None, [item.get("id")])
-        if item.get("type") in ("function_call", "custom_tool_call"):
-            call = ToolCall(item.get("call_id", ""), item.get("name", ""))
+        if (kind := item.get("type", "")) in _CALLS_FOR_THE_CALLER:
+            unnamed = "" if kind in _NAMED_CALLS else kind.removesuffix("_call")
+            call = ToolCall(item.get("call_id", ""), item.get("name", unnamed))
             if call not in self.calls:
                 self.calls.append(call)
 
@@ -208,6 +214,7 @@ class _Responses(Answer):
 class _Anthropic(Answer):
     def _take_whole(self, said: Json) -> None:
         self._take_envelope(said)
+        self.stored_as = said.get("id")
         for block in (content := said.get("content")) or ():
             self._take_block(block)
         self._is_answer |= bool(content or (content == [] and said.get("stop_reason")))
@@ -226,7 +233,8 @@ class _Anthropic(Answer):
     def _take_block(self, block: Json) -> None:
         self.seals += filter(None, [block.get("signature") or block.get("data")])
         if block.get("type") == "tool_use":
-            self.calls.append(ToolCall(block.get("id", ""), block.get("name", "")))
+            name = block.get("toolset_name") or block.get("name", "")
+            self.calls.append(ToolCall(block.get("id", ""), name))
 
     def _tokens(self) -> dict[str, Any]:
         names = "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"

@@ -1,29 +1,50 @@
 """Clients of the `anthropic` SDK whose requests go through the core."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
 import anthropic
+import httpx2
 from anthropic._base_client import get_platform
+from anthropic.types import ThreadNotFoundError
 
 from ..governed import Governed, unwrapped
 from ..vendors import ANTHROPIC
+from .history import ThreadLost
 from .http import sdk_options
 
 _PLATFORM = get_platform()
 
 
-class Anthropic(anthropic.Anthropic):
-    """The SDK would report a refusal as a lost connection, which a program might try again."""
+class ThreadNotFound(ThreadNotFoundError, ThreadLost):
+    """Like the provider's own error, on which its SDK and pydantic-ai send the whole history."""
 
-    def request(self, *args: Any, **options: Any) -> Any:
+
+@contextmanager
+def _with_plain_refusals() -> Iterator[None]:
+    """The SDK would report a refusal as a lost connection, which a program might try again."""
+    try:
         with unwrapped():
+            yield
+    except ThreadLost as lost:
+        details = {"error_code": "thread_not_found"}
+        error = {"type": "not_found_error", "message": str(lost), "details": details}
+        body = {"type": "error", "error": error}
+        response = httpx2.Response(404, json=body, request=httpx2.Request("POST", "/v1/messages"))
+        raise ThreadNotFound(str(lost), response=response, body=body) from None
+
+
+class Anthropic(anthropic.Anthropic):
+    def request(self, *args: Any, **options: Any) -> Any:
+        with _with_plain_refusals():
             return super().request(*args, **options)
 
 
 class AsyncAnthropic(anthropic.AsyncAnthropic):
     async def request(self, *args: Any, **options: Any) -> Any:
-        with unwrapped():
+        with _with_plain_refusals():
             return await super().request(*args, **options)
 
 

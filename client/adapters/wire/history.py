@@ -4,14 +4,21 @@ import hashlib
 import re
 from collections.abc import Callable
 
+from ....events.errors import quoted
 from ...turns.turn import Turn
 from .. import vendors
-from ..provider import Provider
+from ..provider import CannotEnforce, Provider
 from ..vendors import Api
 from . import origins
 from .answers import Answer, Json, sealed_details, serialized, signature_in
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
+_RESULTS = (
+    "function_call_output",
+    "custom_tool_call_output",
+    "local_shell_call_output",
+    "apply_patch_call_output",
+)
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _UNREADABLE = re.compile(
     rb"signature|thinking.{0,3} block|encrypted.content|reasoning_(content|details)"
@@ -26,12 +33,23 @@ def origin_of(provider: Provider, turn: Turn) -> object:
     return provider.endpoint, provider.model.name, *bound
 
 
+def thread_continued(body: Json) -> str | None:
+    """The id of the answer from which the request continues one of Anthropic's threads."""
+    thread = body.get("thread")
+    return thread.get("previous_message_id") if isinstance(thread, dict) else None
+
+
+class ThreadLost(CannotEnforce):
+    """One of Anthropic's threads cannot be continued, so the whole history must be sent."""
+
+
 class History:
     """Edits one request. `earlier` has the block's own answers, by the ids of their tool calls."""
 
     def __init__(self, provider: Provider, turn: Turn, earlier: dict[object, Answer]) -> None:
         self._provider = provider
         self._origin = origin_of(provider, turn)
+        self._thread_origin = self._origin, provider.effort
         self._earlier = earlier
         self._sent: list[str] = []
         name, vendor = provider.model.name, provider.model.provider
@@ -44,6 +62,7 @@ class History:
             self._call_id = vendors.ANTHROPIC_CALL_ID
 
     def adapt(self, api: Api, body: Json, clip: Callable[[str], str] | None) -> None:
+        self._require_own_thread(thread_continued(body))
         field = "input" if api == "responses" else "messages"
         edit = {"chat": self._message, "responses": self._item, "anthropic": self._blocks}[api]
         if isinstance(body.get(field), list):
@@ -51,6 +70,8 @@ class History:
 
     def learn(self, answer: Answer) -> None:
         origins.remember([answer.thought, *answer.seals], self._origin)
+        if answer.stored_as and "anthropic" in self._provider.apis:
+            origins.remember([f"thread {answer.stored_as}"], self._thread_origin)
         if self._wants_thoughts or self._wants_signatures:
             self._earlier.update({(self._origin, call.id): answer for call in answer.calls})
 
@@ -59,6 +80,14 @@ class History:
         if blamed := bool(self._sent and _UNREADABLE.search(error)):
             origins.disown(self._sent)
         return blamed
+
+    def _require_own_thread(self, id: str | None) -> None:
+        """A thread keeps the setting that it began with, and only its maker knows which that is."""
+        if id and not origins.is_own(f"thread {id}", self._thread_origin):
+            raise ThreadLost(
+                f"the thread of {quoted(id)} is not known to hold this turn's model, effort, "
+                "system text and tools; send the whole history instead"
+            )
 
     def _may_send(self, *pieces: object) -> bool:
         if any(origins.is_foreign(piece, self._origin) for piece in pieces):
@@ -101,8 +130,12 @@ class History:
         self._fit_id(item, "call_id")
         if item.get("role") == "assistant":
             item.setdefault("type", "message")  # llama.cpp does not take it for granted
-        if item.get("type") in ("function_call_output", "custom_tool_call_output"):
+        if item.get("type") in _RESULTS:
             _clip(item, "output", clip)
+        if item.get("type") == "shell_call_output":
+            for command in item["output"]:
+                _clip(command, "stdout", clip)
+                _clip(command, "stderr", clip)
         if item.get("type") == "reasoning":
             return self._may_send(item.get("id"))
         is_said = item.get("type", "message") in ("message", "function_call", "custom_tool_call")

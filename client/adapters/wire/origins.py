@@ -28,6 +28,10 @@ def is_foreign(piece: object, origin: object) -> bool:
     return _origins.get(hash(piece.strip())) not in (None, hash(origin))
 
 
+def is_own(piece: str, origin: object) -> bool:
+    return _origins.get(hash(piece)) == hash(origin)
+
+
 def _keep(pieces: Iterable[str], origin: int) -> None:
     for piece in filter(None, map(str.strip, pieces)):
         _origins[hash(piece)] = origin

@@ -1,6 +1,8 @@
 """Writes a turn's setting into a request's body, in the form that the provider takes."""
 
+import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ....events.errors import quoted
@@ -9,12 +11,18 @@ from .. import vendors
 from ..provider import CannotEnforce, Provider, beyond_reach
 from ..vendors import Api
 from .answers import Json
+from .conversation import Conversation
+from .history import thread_continued
 
 # With these a provider runs tools of its own, swaps in a stored prompt, or picks another model.
 _PROVIDER_SIDE = ("web_search_options", "mcp_servers", "prompt")
 _OTHER_MODELS = ("models", "fallbacks")
 _OUTPUT_CAPS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_TOOL_FIELDS = ("tools", "tool_choice", "parallel_tool_calls")
+_RUN_BY_CALLER = re.compile(
+    r"function|custom|tool_reference|local_shell|apply_patch|computer(_use_preview)?"
+    r"|(bash|text_editor|memory|computer|wait|(computer|browser)_toolset)_\d+"
+)
+_VERSION = re.compile(r"(_toolset_\d+|_use_preview)$")
 _API_NAMES = {
     "chat": "Chat Completions",
     "responses": "the Responses API",
@@ -70,6 +78,8 @@ def pin_model(provider: Provider, api: Api, body: Json) -> None:
 
 def add_system(api: Api, body: Json, text: str) -> None:
     """Ahead of the agent's own, and joined to it, since some servers take only one."""
+    if thread_continued(body) and "system" not in body:
+        return  # the thread has kept it
     holder, field = body, "instructions" if api == "responses" else "system"
     if api == "chat":
         messages = body.setdefault("messages", [])
@@ -87,23 +97,32 @@ def offer_only(allows: Callable[[str], bool], body: Json) -> None:
         raise beyond_reach(hosted)
     if "functions" in body:
         raise CannotEnforce("`functions` is not steered; pass them as `tools`")
-    offered = [tool for tool in body.get("tools") or () if allows(tool_name(tool))]
-    for tool in offered:
-        if (tool.get("type") or "function") not in ("function", "custom"):
-            raise beyond_reach(tool_name(tool))
-    choice = body.get("tool_choice")
-    if isinstance(choice, dict) and (name := _name_in(choice)) and not allows(name):
-        raise CannotEnforce(
-            f"tool_choice names {quoted(name)}, which the turn's mode does not have"
-        )
-    body["tools"] = offered
-    if not offered:
-        for field in _TOOL_FIELDS:
-            body.pop(field, None)
+    conversation = Conversation(partial(_offered, allows))
+    conversation.hold(body)
+    if own := body.get("tools"):
+        body["tools"] = _offered(allows, own)
+    if body.get("tools") or conversation.has_tools or thread_continued(body):
+        _hold_choice(allows, body)
+    else:
+        _require_allowed(allows, body.pop("tool_choice", None))
+        body.pop("parallel_tool_calls", None)
+    if own and not body["tools"]:
+        del body["tools"]
 
 
 def tool_name(tool: Json) -> str:
-    return _name_in(tool) or str(tool.get("type"))
+    """A tool that has no name goes by its type, as its calls do."""
+    return _name_in(tool) or _VERSION.sub("", str(tool.get("type")))
+
+
+def runs_here(tool: Json) -> bool:
+    """Whether it is the caller who runs the tool, and not the provider."""
+    kind = tool.get("type") or "function"
+    if kind == "shell":
+        return (tool.get("environment") or {}).get("type") in (None, "local")
+    if kind == "tool_search":
+        return tool.get("execution") == "client"
+    return bool(_RUN_BY_CALLER.fullmatch(kind))
 
 
 def ask_for_usage(provider: Provider, api: Api, body: Json) -> bool:
@@ -122,6 +141,37 @@ def _name_in(tool: Json) -> str | None:
     return name
 
 
+def _offered(allows: Callable[[str], bool], tools: list[Json]) -> list[Json]:
+    offered = []
+    for entry in tools:
+        tool = entry.get("definition") or entry.get("reference") or entry
+        if tool.get("type") == "namespace":
+            if "tools" in tool:
+                tool["tools"] = _offered(allows, tool["tools"])
+            offered += [entry] if tool.get("tools") != [] else []
+        elif allows(tool_name(tool)):
+            if not runs_here(tool):
+                raise beyond_reach(tool_name(tool))
+            offered.append(entry)
+    return offered
+
+
+def _hold_choice(allows: Callable[[str], bool], body: Json) -> None:
+    _require_allowed(allows, choice := body.get("tool_choice"))
+    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+        among = choice.get("allowed_tools") or choice
+        among["tools"] = [tool for tool in among["tools"] if allows(tool_name(tool))]
+        if not among["tools"]:
+            body["tool_choice"] = "none"
+
+
+def _require_allowed(allows: Callable[[str], bool], choice: object) -> None:
+    if isinstance(choice, dict) and (name := _name_in(choice)) and not allows(name):
+        raise CannotEnforce(
+            f"tool_choice names {quoted(name)}, which the turn's mode does not have"
+        )
+
+
 def _pin_effort(provider: Provider, api: Api, body: Json) -> None:
     effort, vendor = provider.effort, provider.model.provider
     thinking = body.pop("thinking", None) or {}
@@ -129,7 +179,8 @@ def _pin_effort(provider: Provider, api: Api, body: Json) -> None:
     _set_within(body, "output_config", "effort", None)
     _set_within(body, "reasoning", "effort", None)
     if effort is None:
-        body.pop("reasoning", None)
+        if not vendors.OPENAI_REASONING.search(provider.model.name):
+            body.pop("reasoning", None)  # a model that cannot reason refuses even a summary
     elif api == "anthropic" and effort == NO_EFFORT:
         between = vendors.CLAUDE_THINKING_BETWEEN_TOOLS.search(provider.model.name)
         body["thinking"] = {"type": "between_tools" if between else "disabled"}
