@@ -1,6 +1,5 @@
 """Where NATS is, and how to prove who we are. No secret leaves here in a message or a repr."""
 
-import os
 import re
 import ssl
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from typing import Any, Self, TypedDict, Unpack
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from ..events.errors import ChangeError, quoted
+from .environment import variable
 from .nats_context import read_context, selected_context
 
 DEFAULT_SERVER = "nats://127.0.0.1:4222"
@@ -61,7 +61,7 @@ class Endpoint:
     @classmethod
     def find(cls, server: str | None = None, **options: Unpack[ConnectionOptions]) -> Self:
         """Takes what is not given from the environment, and then from a context of `nats`."""
-        found: dict[str, Any] = {name: os.environ.get(v) for name, v in VARIABLES.items()}
+        found: dict[str, Any] = {name: variable(v) for name, v in VARIABLES.items()}
         found = _given(found) | _given({"server": server, **options})
         # The selected context's secrets are for its own server, so naming another leaves it out.
         if name := found.pop("context", None) or ("server" not in found and selected_context()):
@@ -147,7 +147,9 @@ class Endpoint:
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value}
+    """Without the CR that `--password $PASSWORD` takes along from a Windows `.env`."""
+    clean = {n: v.strip("\r\n") if isinstance(v, str) else v for n, v in options.items()}
+    return {name: value for name, value in clean.items() if value}
 
 
 def _url(server: str) -> SplitResult:

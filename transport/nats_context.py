@@ -1,11 +1,13 @@
 """Reads the contexts that the `nats` command line tool keeps."""
 
 import os
+from codecs import BOM_UTF8
 from pathlib import Path
 
 import msgspec
 
 from ..events.errors import ChangeError, quoted
+from .environment import variable
 
 _UNSUPPORTED = ("nsc", "socks_proxy", "user_jwt", "user_seed", "jetstream_api_prefix")
 
@@ -18,7 +20,7 @@ _FIELDS = {"url": "server", "jetstream_domain": "js_domain"} | {
 def selected_context() -> str | None:
     """The one that `nats context select` chose."""
     try:
-        return (_folder() / "context.txt").read_text().strip() or None
+        return (_folder() / "context.txt").read_text("utf-8-sig").strip() or None
     except OSError:
         return None
 
@@ -27,7 +29,9 @@ def read_context(name: str) -> dict[str, object]:
     """Its settings, under the names that an Endpoint gives them."""
     file = Path(name) if name.endswith(".json") else _folder() / "context" / f"{name}.json"
     try:
-        fields = msgspec.json.decode(file.read_bytes(), type=dict[str, object])
+        fields = msgspec.json.decode(
+            file.read_bytes().removeprefix(BOM_UTF8), type=dict[str, object]
+        )
     except (OSError, msgspec.DecodeError) as error:
         raise _unusable(name, f"{file}: {getattr(error, 'strerror', error)}") from None
     if unsupported := next(filter(fields.get, _UNSUPPORTED), None):
@@ -40,7 +44,7 @@ def read_context(name: str) -> dict[str, object]:
 
 
 def _folder() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "nats")  # noqa: PTH111
+    return Path(variable("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "nats")  # noqa: PTH111
 
 
 def _unusable(name: str, why: str) -> ChangeError:

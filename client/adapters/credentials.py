@@ -1,10 +1,11 @@
 """Which key may go to an endpoint. The environment's credentials belong to one URL alone."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import urlsplit
+
+from ...transport.environment import variable
 
 _USUAL_PORTS = {"https": ":443", "http": ":80"}
 
@@ -27,12 +28,12 @@ class Environment:
     @property
     def url(self) -> str:
         """The endpoint that they are meant for, in a form that holds no secret."""
-        return canonical(os.environ.get(self.url_variable, "").strip() or self.home)
+        return canonical(variable(self.url_variable) or self.home)
 
     @property
     def headers(self) -> dict[str, str]:
-        lines = os.environ.get(self.custom_headers_variable, "").split("\n")
-        named = {name: os.environ.get(each) for name, each in self.header_variables.items()}
+        lines = variable(self.custom_headers_variable).split("\n")
+        named = {name: variable(each) for name, each in self.header_variables.items()}
         custom = (line.split(":", 1) for line in lines if ":" in line)
         return {name: value for name, value in named.items() if value} | {
             name.strip(): value.strip() for name, value in custom
@@ -43,7 +44,7 @@ class Environment:
         return url == own or (self.covers_paths_below and url.startswith(f"{own}/"))
 
     def key_for(self, url: str) -> str | None:
-        return os.environ.get(self.key_variable) if self.is_for(url) else None
+        return variable(self.key_variable) if self.is_for(url) else None
 
 
 @lru_cache(1024)

@@ -132,6 +132,8 @@ async def test_a_credentials_file(spawn, tmp_path):
         )
     )
     await works_with(spawn, tmp_path, nats.url, creds=creds)
+    creds.write_text(creds.read_text(), newline="\r\n")
+    assert loopsteer("ls", "--creds", creds, url=nats.url).returncode == 0
 
     for broken in ("s3cret", creds.read_text().replace(user.seed.decode(), "s3cret")):
         creds.write_text(broken)

@@ -1,0 +1,8 @@
+"""Reads the environment's variables as they were meant."""
+
+import os
+
+
+def variable(name: str) -> str:
+    """Empty if unset. Stray spaces are cut off, and so is the CR that a Windows `.env` leaves."""
+    return os.environ.get(name, "").strip()
