@@ -32,7 +32,7 @@ class Guard:
 
     def __init__(self, app: ASGIApp, address: str, public_url: str | None) -> None:
         self._app = app
-        self._public = public_url and public_url.rstrip("/").lower()
+        self._public = public_url
         self._hosts = {*LOOPBACK, address, urlsplit(public_url or "").hostname or address}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

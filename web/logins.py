@@ -99,7 +99,7 @@ class Logins:
                 if error.kind != "forbidden":
                     raise
                 if address:
-                    self._throttle.failed(address, credentials.user)
+                    self._throttle.failed(address, credentials.user, credentials.password)
                 raise _refused() from None
             if not login.steer.authenticated:
                 await login.close()
@@ -110,7 +110,7 @@ class Logins:
 
     def _held(self, credentials: Credentials, address: str | None) -> Login | None:
         if address:  # first, or a right guess would be told from a wrong one during the pause
-            self._throttle.check(address, credentials.user)
+            self._throttle.check(address, credentials.user, credentials.password)
         login = self._open.get(credentials)
         return login if login and login.steer.authenticated else None
 

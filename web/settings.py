@@ -1,8 +1,10 @@
 """What a web server is told when it starts."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+
+from yarl import URL
 
 from ..events.errors import ChangeError, quoted
 from ..events.subjects import DEFAULT_PREFIX
@@ -18,14 +20,15 @@ class Settings:
     public_url: str | None = None
 
     def __post_init__(self) -> None:
-        if self.public_url is not None and not _is_origin(self.public_url):
-            message = f"{quoted(self.public_url)} is no public URL; write https://host[:port]"
-            raise ChangeError("bad_request", message, field="public_url")
+        if self.public_url is not None:
+            object.__setattr__(self, "public_url", _origin(self.public_url))
 
 
-def _is_origin(text: str) -> bool:
-    try:
-        url = urlsplit(text)
-    except ValueError:
-        return False
-    return url.scheme in ("http", "https") and bool(url.hostname) and url.path in ("", "/")
+def _origin(public_url: str) -> str:
+    """As a browser writes it: in lower-case ASCII, with no usual port and no slash."""
+    with suppress(ValueError):
+        url = URL(public_url.strip())
+        if url.scheme in ("http", "https") and url.host and url.path == "/":
+            return str(url.origin())
+    message = f"{quoted(public_url)} is no public URL; write https://host[:port]"
+    raise ChangeError("bad_request", message, field="public_url")
