@@ -219,7 +219,9 @@ async def serve(settings: Settings, ready: asyncio.Event, stop: asyncio.Event) -
         replica = Replica(link, settings.subjects, *streams)
         if settings.http:
             await stack.enter_async_context(
-                serving_health(*settings.http, replica.condition, replica.metrics)
+                serving_health(
+                    *settings.http, replica.condition.not_ready, replica.metrics.registry
+                )
             )
         try:
             await replica.run(ready, stop)

@@ -20,7 +20,7 @@ _SERVICE_WAIT, _CHAINS_WAIT = 4.0, 6.0
 
 
 async def doctor(cli: Invocation) -> None:
-    """Check the server, the streams, each replica of the service, and the hash chains."""
+    """Check the server, the streams, each replica, the receivers of notices and the hash chains."""
     directly, through_the_service = await asyncio.gather(_nats(cli), _service(cli))
     checks = [*directly, *through_the_service]
     healthy = all(check.result != "problem" for check in checks)
@@ -35,10 +35,14 @@ async def doctor(cli: Invocation) -> None:
 async def _nats(cli: Invocation) -> list[Finding]:
     from ...services.admin.diagnosis import finding, stream_findings
     from ...services.jetstream.setup import server_fault, server_version
+    from ...services.notices.findings import receiver_findings
 
     async with Link.open(cli.endpoint, cli.actor or "doctor") as link:
         server = finding("server", server_fault(link), f"nats-server {server_version(link)}")
-        return [server, *await stream_findings(link, cli.subjects)]
+        streams, receivers = await asyncio.gather(
+            stream_findings(link, cli.subjects), receiver_findings(link, cli.subjects)
+        )
+        return [server, *streams, *receivers]
 
 
 async def _service(cli: Invocation) -> list[Finding]:

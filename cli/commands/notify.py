@@ -3,11 +3,13 @@
 import asyncio
 import logging
 import os
+from contextlib import AsyncExitStack
 from typing import Annotated
 
 import typer
 
 from ...events.errors import ChangeError
+from ...transport.environment import variable
 from ...transport.link import Link
 from ..invocation import Invocation, WrongUsage
 from .running import stop_on_signal
@@ -31,23 +33,37 @@ async def notify(
             help="Such as mode_changed. May repeat. Default: override, failover and rollout.",
         ),
     ] = None,
+    http_port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, help="Serve /healthz, /readyz and /metrics here."),
+    ] = None,
+    http_host: Annotated[str, typer.Option(help="The address for --http-port.")] = "127.0.0.1",
 ) -> None:
     """Send overrides, failovers and rollouts on to chat, pagers and webhooks."""
+    from ...services.api.health import serving_health
+    from ...services.notices.addresses import receivers_at
     from ...services.notices.choice import DEFAULT_TYPES, Choice
     from ...services.notices.notifier import Notifier
-    from ...services.notices.receivers import SECRET_VARIABLE, receivers_at
     from ...services.telemetry.logs import log_as_json
     from ..render.notices import notice_of
 
     try:
         choice = Choice(types or DEFAULT_TYPES)
-        receivers = receivers_at(to, os.environ.get(SECRET_VARIABLE), notice_of)
+        receivers = receivers_at(to, notice_of)
     except ChangeError as refusal:
         raise WrongUsage(str(refusal)) from None
+    # The HTTP libraries read these themselves, and would keep a stray space or CR.
+    os.environ.update({n: variable(n) for n in os.environ if n.lower().endswith("_proxy")})
     log_as_json(logging.INFO)
     stopped = asyncio.create_task(stop_on_signal().wait())
-    async with Link.open(cli.endpoint, cli.actor or "notifier") as link:
-        running = asyncio.create_task(Notifier(link, cli.subjects, choice, receivers).run())
+    async with AsyncExitStack() as stack:
+        link = await stack.enter_async_context(Link.open(cli.endpoint, cli.actor or "notifier"))
+        notifier = Notifier(link, cli.subjects, choice, receivers)
+        if http_port:
+            await stack.enter_async_context(
+                serving_health(http_host, http_port, notifier.not_ready, notifier.metrics)
+            )
+        running = asyncio.create_task(notifier.run())
         stopped.add_done_callback(lambda _: running.cancel())
         await asyncio.wait([running])
         if not running.cancelled():

@@ -1,27 +1,30 @@
 """Puts a record into a few lines for chat or a pager."""
 
+import math
+from datetime import UTC
 from typing import Any
 
-from ...events.override import OverrideSet, Terms
+from ...events.override import FAILOVER, OverrideSet, Terms
 from ...events.record import Record
 from ...events.rollout import DefinedV2, RolloutSet, Share
-from ...services.notices.choice import topic_of
-from ...services.notices.receivers import Notice
-from .output import safe, when
+from ...services.notices.chat import Notice
+from ...services.notices.choice import is_by_a_person, topic_of
+from ...services.notices.incidents import Incident
+from .output import counted, safe, when
 from .overrides import terms_summary
 
 
-def notice_of(record: Record[Any]) -> Notice:
-    title, body, tone = _what_happened(record)
+def notice_of(record: Record[Any], incident: Incident | None) -> Notice:
+    title, body, tone = _what_happened(record, incident)
     lines = [body, record.reason, f"By {record.actor} at {when(record.time)}"]
     return Notice(safe(title), "\n".join(safe(line) for line in lines if line), tone)
 
 
-def _what_happened(record: Record[Any]) -> Notice:
+def _what_happened(record: Record[Any], incident: Incident | None) -> Notice:
     name, event = record.subject, record.data
     match event:
         case Terms() if topic_of(record) == "failover":
-            return _failover(event)
+            return _failover(record, incident)
         case OverrideSet():
             return Notice(f"Override {name} set", terms_summary(event), "warning")
         case Terms():
@@ -35,13 +38,23 @@ def _what_happened(record: Record[Any]) -> Notice:
             return Notice(what, f"Version {record.version}", "info")
 
 
-def _failover(terms: Terms) -> Notice:
-    definition, model = terms.select.definition, terms.when_model
-    if not isinstance(terms, OverrideSet):
-        return Notice(f"Failover: {definition} is back on {model}", "", "success")
-    if terms.evidence and terms.evidence.step != "held":
-        return Notice(f"Failover: {definition} tries {model} on {terms.evidence.step}", "", "info")
-    return Notice(f"Failover: {definition} left {model} for {terms.set.model}", "", "failure")
+def _failover(record: Record[Terms], incident: Incident | None) -> Notice:
+    terms, at = record.data, f"at {record.time.astimezone(UTC):%H:%M} UTC"
+    model, agents = terms.when_model, f"agents of {terms.select.definition}"
+    which = f"Failover {record.subject}"
+    if isinstance(terms, OverrideSet) and is_by_a_person(record):
+        title = f"{record.actor} keeps the {agents} off {model}, on {terms.set.model}"
+        return Notice(title, which, "warning")
+    if isinstance(terms, OverrideSet):
+        title = f"{model} is down. The {agents} left it for {terms.set.model} {at}"
+        return Notice(title, which, "failure")
+    if incident and incident.began < record.time:
+        minutes = math.ceil((record.time - incident.began).total_seconds() / 60)
+        which += f" lasted {counted(minutes, 'minute')}"
+    if record.actor == FAILOVER:
+        return Notice(f"{model} is back. The {agents} returned to it {at}", which, "success")
+    why = f"{record.actor} ended the failover" if is_by_a_person(record) else "The failover expired"
+    return Notice(f"{why}. The {agents} went back to {model} {at}", which, "success")
 
 
 def _rollout(definition: str, revision: int, share: Share) -> Notice:

@@ -2,32 +2,30 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 import uvicorn
 from faststream.asgi import AsgiFastStream, AsgiResponse
 from faststream.asgi.types import Receive, Scope, Send
-from prometheus_client import make_asgi_app
+from prometheus_client import CollectorRegistry, make_asgi_app
 
 from ..jetstream.setup import CannotServe
-from ..telemetry.metrics import Metrics
-from .condition import Condition
 
 
 @asynccontextmanager
 async def serving_health(
-    host: str, port: int, condition: Condition, metrics: Metrics
+    host: str, port: int, not_ready: Callable[[], str | None], metrics: CollectorRegistry
 ) -> AsyncIterator[None]:
     async def readiness(scope: Scope, receive: Receive, send: Send) -> None:
-        why = condition.not_ready()
+        why = not_ready()
         await _text(why or "ok", 503 if why else 200)(scope, receive, send)
 
     routes: dict[str, Any] = {
         "/healthz": _text("ok", 200),
         "/readyz": readiness,
-        "/metrics": make_asgi_app(metrics.registry),
+        "/metrics": make_asgi_app(metrics),
     }
     app = AsgiFastStream(asgi_routes=[*routes.items()], logger=None)
     try:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...events.errors import ChangeError, quoted
-from ...events.override import FAILOVER
+from ...events.override import FAILOVER, Terms
 from ...events.record import TURN_KINDS, TYPES, Record
 from ...events.rollout import DefinedV2
 from ...events.subjects import Subjects
@@ -35,16 +35,20 @@ class Choice:
 
     def __contains__(self, record: Record[Any]) -> bool:
         words = {topic_of(record), record.action, f"{record.kind}.{record.action}"}
-        if "failover" not in words:  # `override` alone means people's
+        if "failover" not in words or is_by_a_person(record):  # `override` alone means people's
             words.add(record.kind)
         return not words.isdisjoint(self._words)
 
 
 def topic_of(record: Record[Any]) -> str:
     """Its kind, as a person would name it."""
-    if record.kind == "override" and record.actor == FAILOVER:
+    if isinstance(record.data, Terms) and (record.actor == FAILOVER or record.data.evidence):
         return "failover"
     return "rollout" if isinstance(record.data, DefinedV2) else record.kind
+
+
+def is_by_a_person(record: Record[Any]) -> bool:
+    return record.actor != FAILOVER and record.action != "expired"
 
 
 def _word_for(name: str) -> str:

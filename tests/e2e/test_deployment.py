@@ -270,6 +270,8 @@ async def test_the_notifier_sends_notices_and_leaves_the_auditors_consumer_alone
         await steer.override("drill", labels={"env": "none"}, model="fast")
         await steer.revert("drill")
         await until(lambda: len(inbox.events(cluster.webhook_secret)) == 2)
+    for role in ("service", "operator"):
+        assert "receiver notify-" in cluster.run(role, "doctor").stdout
     assert (
         "--js-domain mirror"
         in cluster.run("notifier", "notify", "--to", "json://127.0.0.1:1").stderr

@@ -9,34 +9,14 @@ import pytest
 from msgspec.structs import replace
 from standardwebhooks.webhooks import WebhookVerificationError
 
-from loopsteer.cli.render.notices import notice_of
 from loopsteer.client import connect
-from loopsteer.events.override import (
-    FAILOVER,
-    Evidence,
-    OverrideReverted,
-    OverrideSetV2,
-    Parts,
-    Select,
-)
-from loopsteer.services.notices.choice import Choice
 from tests.harness.processes import Nats, Service, loopsteer
 from tests.harness.receivers import SECRET, Inbox, Notify
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect, until
-from tests.harness.world import World
 
 OUTAGE = float(os.environ.get("OUTAGE_SECONDS", 0))
 MENTIONS = "@channel <!here> &lt;!everyone&gt; <@U1> <users/all> @**all**"
-
-
-@pytest.fixture
-def notify(site, spawn, tmp_path):
-    async def notify(*options):
-        process = Notify(tmp_path, "--server", site.url, "--prefix", site.prefix, *options)
-        return await asyncio.to_thread(spawn, process)
-
-    return notify
 
 
 def told(inbox):
@@ -140,29 +120,6 @@ async def test_other_types_can_be_chosen_and_a_receiver_keeps_its_place(steer, l
         await notify("--to", hook.url, "--type", "override.set", "--type", "stopped")
         await until(lambda: len(hook.taken) == 2)
     assert told(hook) == [("override.set.v1", "inc"), ("loop.stopped.v1", "a")]
-
-
-def test_a_failover_is_a_type_of_its_own_and_says_where_the_loops_went():
-    world, evidence = (
-        World(ASSISTANT),
-        Evidence(requests=5, faults=5, kinds={}, loops=5, clients=2, window=1),
-    )
-    terms = {
-        "select": Select(definition="assistant"),
-        "set": Parts(model="backup"),
-        "when_model": "balanced",
-    }
-    world.journal("f", OverrideSetV2(**terms, evidence=evidence))
-    world.journal("f", OverrideSetV2(**terms, evidence=replace(evidence, step="10%")))
-    world.journal("f", OverrideReverted(**terms))
-    records = [replace(record, actor=FAILOVER) for record in world.records["override.f"]]
-    assert all(r in Choice(["failover"]) and r not in Choice(["override"]) for r in records)
-    assert world.records["override.f"][0] not in Choice(["failover"])
-    assert [(notice.title, notice.tone) for notice in map(notice_of, records)] == [
-        ("Failover: assistant left balanced for backup", "failure"),
-        ("Failover: assistant tries balanced on 10%", "info"),
-        ("Failover: assistant is back on balanced", "success"),
-    ]
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,12 @@ class Notify(Process):
 
 
 class Inbox:
-    """`status` is what it answers. With None, it hangs."""
+    """`status` is what it answers, or gives that for a body. With None, it hangs."""
 
-    def __init__(self, status=204):
+    REQUEST_ID = "r3quest"  # by which Opsgenie and Jira know an alert
+
+    def __init__(self, status=204, headers=None, delays=()):
+        self._headers, self._delays = headers, iter(delays)
         self.status, self.taken, self.attempts = status, [], 0
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}/hook/t0ken?key=t0ken"
@@ -40,11 +43,15 @@ class Inbox:
     async def _answer(self, request):
         body, status = await request.read(), self.status
         self.attempts += 1
+        status = status(body) if callable(status) else status
+        await asyncio.sleep(next(self._delays, 0))
         if status is None:
             await asyncio.Event().wait()
         if status < 300:
             self.taken.append((dict(request.headers), body))
-        return web.Response(status=status)
+        return web.json_response(
+            {"requestId": self.REQUEST_ID}, status=status, headers=self._headers
+        )
 
     def events(self, secret=SECRET):
         """Each once, as the reference library reads them. It raises for a wrong signature."""

@@ -1,0 +1,147 @@
+"""The services of Apprise's. They get a few lines for people, which can mention nobody."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, Literal, NamedTuple
+
+import apprise
+import requests
+
+from ...events.override import FAILOVER, OverrideSet
+from ...events.record import Record
+from .failures import NotDelivered, answered, unanswered
+from .incidents import Incident, is_end
+from .receiver import TIMEOUT, Receiver
+
+# The services that keep incidents, each with the attribute of its plugin that names an incident.
+_INCIDENT_KEYS = {
+    "NotifyGoAlert": "dedup",
+    "NotifyILert": "dedup",
+    "NotifyIncidentIO": "dedup",
+    "NotifyJira": "alias",
+    "NotifyOpsgenie": "alias",
+    "NotifyOpsiMate": "dedup",
+    "NotifyPagerDuty": "dedup",
+    "NotifyPagerTree": "thirdparty",
+    "NotifySIGNL4": "external_id",
+    "NotifySplunk": "entity_id",
+    "NotifySquadcast": "dedup",
+}
+# Each mention begins with @ or <, or with an entity that Apprise turns back into one.
+_INERT = str.maketrans(
+    {
+        "@": "@\N{ZERO WIDTH SPACE}",
+        "&": "&\N{ZERO WIDTH SPACE}",
+        "<": "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}",
+        ">": "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}",
+    }
+)
+# For each HTTP request of the notice being sent, why it failed if the notice did.
+_causes: ContextVar[list[NotDelivered]] = ContextVar("causes")
+
+
+class Notice(NamedTuple):
+    title: str
+    body: str
+    tone: Literal["info", "success", "warning", "failure"]
+
+
+Wording = Callable[[Record[Any], Incident | None], Notice]
+
+
+class Chat(Receiver):
+    def __init__(self, url: str, services: apprise.Apprise, wording: Wording) -> None:
+        super().__init__(url)
+        self._services, self._wording = services, wording
+        self._plugin: Any = services[0]
+        self._thread = ThreadPoolExecutor(1)  # its own, so that a slow service holds up no other
+        if not re.search(r"[?&]rto=", url):  # Apprise's 4 s would take a slow answer for none
+            self._plugin.socket_read_timeout = TIMEOUT
+        if not re.search(r"[?&]overflow=", url):  # or the service would refuse a long notice
+            self._plugin.overflow_mode = apprise.OverflowMode.TRUNCATE
+
+    def wants(self, record: Record[Any], incident: Incident | None) -> bool:
+        """Of a failover's own records, people get two: the fleet has left, and it is back."""
+        if incident and record.actor == FAILOVER and isinstance(event := record.data, OverrideSet):
+            is_returning = event.evidence and event.evidence.step != "held"
+            return not (incident.announced or is_returning)
+        return True
+
+    async def send(self, record: Record[Any], stored: bytes, incident: Incident | None) -> None:
+        await self._send(self._wording(record, incident))
+
+    async def _send(self, notice: Notice) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._notify, notice)
+
+    def _notify(self, notice: Notice) -> None:
+        _causes.set(causes := list[NotDelivered]())
+        sent = self._services.notify(
+            title=notice.title.translate(_INERT),
+            body=notice.body.translate(_INERT),
+            notify_type=notice.tone,
+            body_format=apprise.NotifyFormat.TEXT,
+        )
+        if not sent:
+            unknown = NotDelivered("it did not take the notice; try its URL with `apprise -vv`")
+            raise max(causes, key=lambda cause: (cause.patience, cause.wait), default=unknown)
+
+
+class Pager(Chat):
+    """An override is one incident here, which the override's end resolves."""
+
+    keeps_incidents = True
+
+    def wants(self, record: Record[Any], incident: Incident | None) -> bool:
+        """A second trigger would open an incident again that on-call has closed."""
+        is_repeat = incident and incident.announced and not is_end(record)
+        return not is_repeat and super().wants(record, incident)
+
+    async def send(self, record: Record[Any], stored: bytes, incident: Incident | None) -> None:
+        plugin, notice = self._plugin, self._wording(record, incident)
+        if incident is None:
+            await self._send(notice)
+            return
+        # With the action `map`, each of these plugins resolves the incident on a success.
+        settings = {_INCIDENT_KEYS[type(plugin).__name__]: incident.key, "action": "map"}
+        from_url = {name: getattr(plugin, name) for name in settings}
+        vars(plugin).update(settings)
+        try:
+            await self._send(notice._replace(tone="success") if is_end(record) else notice)
+        finally:
+            vars(plugin).update(from_url)
+
+
+def chat_at(url: str, wording: Wording) -> Chat | None:
+    """None unless it is the URL of one service that Apprise knows."""
+    _prepare_apprise()
+    services = apprise.Apprise()
+    is_own = re.match(r"(?!https?:)[a-z0-9]+://", url, re.IGNORECASE)
+    if not (is_own and services.add(url) and len(services) == 1):
+        return None
+    return (Pager if type(services[0]).__name__ in _INCIDENT_KEYS else Chat)(url, services, wording)
+
+
+@cache
+def _prepare_apprise() -> None:
+    """Apprise says only that a notice failed, so we listen to its HTTP library to learn why."""
+    logging.getLogger("apprise").propagate = False  # its warnings quote URLs
+    logging.getLogger("apprise").addHandler(logging.NullHandler())
+    send = requests.Session.send
+
+    def send_and_note(*arguments: Any, **options: Any) -> requests.Response:
+        causes = _causes.get([])
+        try:
+            reply = send(*arguments, **options)
+        except requests.RequestException as error:
+            is_slow = isinstance(error, requests.ReadTimeout)
+            causes.append(unanswered() if is_slow else NotDelivered(type(error).__name__))
+            raise
+        causes.append(answered(reply.status_code, reply.headers))
+        return reply
+
+    requests.Session.send = send_and_note  # type: ignore[method-assign]
