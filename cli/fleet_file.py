@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from ..client.adapters.vendors import VENDORS
 from ..domain.binding import check_alias, define
 from ..domain.catalog import RuntimeCatalog
 from ..domain.slips import definition_slips, model_slips
@@ -24,7 +25,14 @@ from ..events.subjects import check_name
 
 _SECTIONS = ("models", "definitions", "catalogs")
 _NAMES = ("provider", "name", "base_url", "api_format", "tools")
+_HOMES = {name: vendor.home for name, vendor in VENDORS.items()}
 _COMMAND_FIELDS = 2 * limits.KIB  # room for a reason, an id and a deadline
+_NOT_TOML = {  # what a line that cannot be read may hold
+    r"^\s*```": "take out the lines with ```, which belong to Markdown",
+    r"=\s*(\d+,\d|\.\d|\$\d)": "write a number with digits and a point, as in 0.25",
+    r"\{\s*$": "a table in braces stands on one line",
+    r'=\s*"[^"]*\\[^"\\bfnrtu]': "write a path with /, and any other backslash twice",
+}
 
 _File = tuple[dict[str, dict[str, Any]], dict[str, Model]]  # its sections, and its models
 
@@ -74,7 +82,7 @@ def _read(path: Path) -> _File:
             models[alias] = convert(table, Model, f"models.{alias}")
             with at_place(f"models.{alias}"):
                 check_alias(alias, models[alias])
-                _refuse(model_slips(models[alias]))
+                _refuse(model_slips(models[alias], _HOMES))
         return sections, models
 
 
@@ -106,7 +114,8 @@ def _with_system(name: str, table: Any, beside: Path) -> Any:
         if "system" in table:
             raise _bad("give system or system_file, not both")
         if not file.is_file():
-            raise _bad(f"there is no file {file}")
+            mangled = "\\" in str(file) or not str(file).isprintable()
+            raise _bad(f"there is no file {file}" + "; write a path with /" * mangled)
         try:
             with file.open(encoding="utf-8-sig") as text:
                 system = text.read(limits.DOCUMENT + 1)
@@ -133,7 +142,7 @@ def _sections(path: Path) -> dict[str, dict[str, Any]]:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise _bad(f"line {line} is not UTF-8; save the file as UTF-8") from None
     except (ValueError, RecursionError) as error:
-        raise _bad(f"this is not valid TOML: {error}{_character_at(text, str(error))}") from None
+        raise _bad(f"this is not valid TOML: {error}{_cause_of(text, str(error))}") from None
     for name, section in document.items():
         if name not in _SECTIONS:
             raise _bad(f"{quoted(name)} is no section; the sections are {listed(_SECTIONS)}")
@@ -156,12 +165,15 @@ def _refuse(slips: Iterable[str]) -> None:
         raise _bad(slip)
 
 
-def _character_at(text: str, error: str) -> str:
-    """Names what a word processor put there, such as a curly quote or a space that is not one."""
+def _cause_of(text: str, error: str) -> str:
+    """Names a common slip, or what a word processor put there, such as a curly quote."""
     if place := re.search(r"line (\d+), column (\d+)", error):
-        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-        if not found.isascii():
+        line = text.split("\n")[int(place[1]) - 1]
+        if not (found := line[int(place[2]) - 1 :][:1]).isascii():
             return f"; the character there is a {unicodedata.name(found, 'control character')}"
+        for pattern, advice in _NOT_TOML.items():
+            if re.search(pattern, line):
+                return f"; {advice}"
     return ""
 
 
@@ -192,7 +204,7 @@ def _definition(
         _check_size(Define(definition=definition))
         bound = define(definition).definition
         _refuse(definition_slips(table, bound))
-        _refuse(slip for mode in bound.modes for slip in model_slips(mode.model))
+        _refuse(slip for mode in bound.modes for slip in model_slips(mode.model, _HOMES))
         return definition, bound
 
 
@@ -217,7 +229,10 @@ def _catalog(name: str, tables: Any, models: Mapping[str, Model]) -> RuntimeCata
             error.message = error.message.replace(":", named, 1)
             raise
         _refuse(
-            s for entry in entries for option in entry.models for s in model_slips(option.target)
+            s
+            for entry in entries
+            for option in entry.models
+            for s in model_slips(option.target, _HOMES)
         )
         _check_size(PublishCatalog(entries=catalog.entries))
     return catalog

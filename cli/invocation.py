@@ -16,7 +16,7 @@ from typer.core import TyperCommand
 from ..client import NotAdopted, Steer, connect
 from ..events.errors import JOURNAL_DAMAGED, LoopsteerError, OutcomeUnknown, Unavailable
 from ..events.replies import Refused
-from ..events.subjects import DEFAULT_PREFIX, Subjects
+from ..events.subjects import DEFAULT_PREFIX, Subjects, loop_for
 from ..transport.endpoint import ConnectionOptions, Endpoint
 from .render.output import print_json, warn
 
@@ -117,16 +117,23 @@ class _Warnings(logging.Handler):
         warn(record.getMessage())
 
 
-def tell_of_outages() -> None:
-    """For the commands that wait an outage out, so that silence does not pass for no news."""
+def show_warnings() -> None:
+    """Prints the client's warnings, as of an outage, where silence would pass for no news."""
     logging.getLogger("loopsteer").addHandler(_Warnings(logging.WARNING))
 
 
 _SHARED = [*inspect.signature(Invocation).parameters.values()]
+Key = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="In place of the loop's id: its key.")
+]
+_KEY = inspect.Parameter("key", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Key)
 
 
 class StrictCommand(TyperCommand):
-    """Refuses two slips of the shell: a variable that was not set, and an option given twice."""
+    """Refuses two slips of the shell: a variable that was not set, and an option given twice.
+
+    It also turns `--key` into the loop's id, which is a command's first argument.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         values, _, order = self.make_parser(ctx).parse_args([*args])
@@ -149,6 +156,11 @@ class StrictCommand(TyperCommand):
                 )
             if order.count(parameter) > 1 and not parameter.multiple:
                 _fail(WrongUsage(f"{name} is given twice; give it once"), "json" in values)
+        if isinstance(key := values.get("key"), str):
+            wanted = [p.name for p in self.params if p.param_type_name == "argument"]
+            if wanted == ["loop"] and isinstance(values.get("loop"), str):
+                _fail(WrongUsage("give a loop's id or its --key, not both"), "json" in values)
+            args = [loop_for(key), *args]
         return super().parse_args(ctx, args)
 
 
@@ -163,10 +175,18 @@ def _fail(error: LoopsteerError, json: bool) -> NoReturn:
 
 
 def as_command(action: Action) -> Callable[..., None]:
-    """Makes `async def action(cli: Invocation, ...)` a Typer command with the shared options."""
+    """Makes `async def action(cli: Invocation, ...)` a Typer command with the shared options.
+
+    An action whose first argument is `loop` gets the option `--key`, and need not declare it.
+    """
     own = [*inspect.signature(action).parameters.values()][1:]
+    names = [parameter.name for parameter in own]
+    if adds_key := names[:1] == ["loop"] and "key" not in names:
+        own.append(_KEY)
 
     def command(**arguments: Any) -> None:
+        if adds_key:
+            del arguments["key"]
         cli = Invocation(**{shared.name: arguments.pop(shared.name) for shared in _SHARED})
         # A command that fails says why itself, so only those that outlast an outage show the log.
         logging.getLogger("loopsteer").addHandler(logging.NullHandler())

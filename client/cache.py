@@ -7,11 +7,11 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic, time
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -20,9 +20,12 @@ from ..events.definition import BoundDefinition
 from ..events.errors import ChangeError
 from ..events.loop import Handle, Revision
 from ..events.record import encode
+from ..transport.held_folder import hold_folder, release_folder
 from .records.feed import Feed
 
 log = logging.getLogger("loopsteer")
+
+T = TypeVar("T")
 
 _KEPT_FOR = 30 * 86400  # seconds
 _TABLES = """
@@ -37,6 +40,11 @@ CREATE TABLE IF NOT EXISTS definitions (
 CREATE TABLE IF NOT EXISTS outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT, actor TEXT, loop TEXT, verb TEXT, body BLOB
 );
+-- Who is sending each command, by the name of a folder that goes when that process does.
+CREATE TABLE IF NOT EXISTS senders (id INTEGER PRIMARY KEY, sender TEXT);
+CREATE TRIGGER IF NOT EXISTS delivered AFTER DELETE ON outbox BEGIN
+    DELETE FROM senders WHERE id = old.id;
+END;
 """
 
 # SQLite keeps count of its locks for each process, so no connection may be open across a fork.
@@ -69,6 +77,7 @@ class Cache:
             self._file.parent.mkdir(0o700, parents=True, exist_ok=True)
             self._file.touch(0o600)  # it holds system texts
             self._read("SELECT 1", [])
+            self._sender = hold_folder(self._file.parent, "loopsteer-sender-")
         except (OSError, sqlite3.Error) as error:
             message = f"cannot use the cache {self._file}: {error}. Mend it, or delete it"
             raise ChangeError("bad_request", message, field="cache") from None
@@ -78,6 +87,7 @@ class Cache:
         with _in_use:
             if db := _connections.pop(self, None):
                 db.close()
+        release_folder(self._sender)
 
     def save(self, feed: Feed) -> None:
         """Another process may know the loop better, and then its word stays."""
@@ -136,17 +146,38 @@ class Cache:
     def keep(self, loop: str, command: Command) -> int | None:
         """Until it is `delivered`."""
         row = self._actor, loop, command.verb, encode(command)
-        return self._write("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", [row])
+
+        def insert(db: sqlite3.Connection) -> int | None:
+            id = db.execute("INSERT INTO outbox VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
+            db.execute("INSERT INTO senders VALUES (?, ?)", (id, self._sender.name))
+            return id
+
+        return self._transact(insert)
 
     def delivered(self, id: int | None) -> None:
         self._write("DELETE FROM outbox WHERE id = ?", [(id,)])
 
     def undelivered(self) -> list[tuple[int, str, Command]]:
-        """Those of a process that still runs too: each is safe to send twice."""
-        query = "SELECT id, loop, verb, body FROM outbox WHERE actor = ? ORDER BY id"
+        """Takes over the commands that no living process is sending.
+
+        A loop's `start` is for all to send, since anyone's turns may have to wait for it.
+        """
+        gone = [
+            (sender,)
+            for (sender,) in self._read("SELECT DISTINCT sender FROM senders", [])
+            if not (self._file.parent / sender).exists()
+        ]
+        self._write("DELETE FROM senders WHERE sender = ?", gone)
+        us = self._sender.name, self._actor
+        self._write("INSERT OR IGNORE INTO senders SELECT id, ? FROM outbox WHERE actor = ?", [us])
+        rows = self._read(
+            "SELECT id, loop, verb, body FROM outbox LEFT JOIN senders USING (id) WHERE actor = ?2 "
+            "AND (coalesce(sender, ?1) = ?1 OR verb = 'start') ORDER BY id",
+            us,
+        )
         return [
             (id, loop, msgspec.json.decode(body, type=COMMANDS[verb]))
-            for id, loop, verb, body in self._read(query, [self._actor])
+            for id, loop, verb, body in rows
         ]
 
     @contextmanager
@@ -162,20 +193,21 @@ class Cache:
         with self._connected() as db:
             return db.execute(query, values).fetchall()
 
-    def _write(self, statement: str, rows: Sequence[Sequence[Any]]) -> int | None:
-        """Gives the last row's id. A full disk must not fail a turn."""
-        last = None
+    def _write(self, statement: str, rows: Sequence[Sequence[Any]]) -> None:
+        self._transact(lambda db: db.executemany(statement, rows))
+
+    def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
+        """Gives None if it fails, since a full disk must not fail a turn."""
         try:
             with self._connected() as db, db:
-                for row in rows:
-                    last = db.execute(statement, row).lastrowid
+                result = work(db)
         except sqlite3.Error as error:
             if not self._failing:
                 log.error("cannot write to the cache %s: %s", self._file, error)
             self._failing = True
             return None
         self._failing = False
-        return last
+        return result
 
 
 def _wall(feed: Feed) -> float:

@@ -1,15 +1,20 @@
 """The client's questions about the whole fleet. A replica's first may wait for its index."""
 
+import logging
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from ..events.health import ModelReport
-from ..events.queries import GetLog, GetUsage, ListFleetTurns, ListModels
+from ..events.queries import GetLog, GetUsage, ListFleetTurns, ListModels, Question
 from ..events.questions import FleetTurn, LogLine, UsageRow
-from ..events.replies import FleetTurnsPage, LogPage, ModelsPage, UsagePage
+from ..events.replies import FilteredPage, FleetTurnsPage, LogPage, ModelsPage, UsagePage
 from .caller import Caller
 from .records.reading import pages
+
+log = logging.getLogger("loopsteer")
+
+P = TypeVar("P", bound=FilteredPage)
 
 
 class Scope(TypedDict, total=False):
@@ -31,7 +36,7 @@ class Questions:
     ) -> AsyncIterator[LogLine]:
         """Who changed what, newest first. An override's or a rollout's sweep is one line."""
         query = GetLog(by=_several(by), types=_several(types), **scope)
-        async for page in pages(self._caller, query, LogPage):
+        async for page in self._answers(query, LogPage):
             for line in page.lines:
                 yield line
 
@@ -45,7 +50,7 @@ class Questions:
     ) -> AsyncIterator[FleetTurn]:
         """The turns of all loops, newest first."""
         query = ListFleetTurns(loop=loop, model=model, outcome=outcome, **scope)
-        async for page in pages(self._caller, query, FleetTurnsPage):
+        async for page in self._answers(query, FleetTurnsPage):
             for turn in page.turns:
                 yield turn
 
@@ -54,7 +59,7 @@ class Questions:
     ) -> AsyncIterator[UsageRow]:
         """Turns, tokens and cost, by `label:KEY`, model, definition, revision, loop or time."""
         query = GetUsage(by=_several(by), definition=definition, **scope)
-        async for page in pages(self._caller, query, UsagePage):
+        async for page in self._answers(query, UsagePage):
             for row in page.rows:
                 yield row
 
@@ -63,6 +68,12 @@ class Questions:
         async for page in pages(self._caller, ListModels(), ModelsPage):
             for report in page.models:
                 yield report
+
+    async def _answers(self, question: Question, reply: type[P]) -> AsyncIterator[P]:
+        async for page in pages(self._caller, question, reply):
+            for warning in page.warnings:
+                log.warning("%s", warning)
+            yield page
 
 
 def _several(given: str | Sequence[str]) -> tuple[str, ...]:

@@ -136,6 +136,9 @@ class Fleet:
     def definition_names(self) -> list[str]:
         return sorted(self._revisions["definition"])
 
+    def catalog_revisions(self) -> list[CatalogPublished]:
+        return [each for revisions in self._revisions["catalog"].values() for each in revisions]
+
     def published(
         self, name: str, revision: int | None = None
     ) -> tuple[Revision, CatalogPublished]:

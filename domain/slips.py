@@ -6,12 +6,17 @@ Programs that send a definition keep the harness's rules, in which 0 and `none` 
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
+from unicodedata import normalize
+
+from msgspec.structs import asdict, replace
 
 from ..events.definition import BoundDefinition
 from ..events.errors import listed, quoted
 from ..events.model import API_FORMATS, NO_EFFORT, Model
+from .prices import Tokens, cost_of
 
-_PROVIDERS = ("openai", "anthropic")  # whose endpoints the adapters know
+# Dollars for a million tokens. No model is this cheap, and none costs as much for one token.
+_LEAST_PRICE, _LEAST_CACHE_PRICE = 0.001, 0.0001
 _FORMAT_NAMES = {name: name for name in API_FORMATS} | {
     "responses": "openai-responses",
     "chat": "openai-chat",
@@ -24,8 +29,11 @@ _FORMAT_NAMES = {name: name for name in API_FORMATS} | {
 }
 
 
-def model_slips(model: Model) -> Iterator[str]:
-    """Other providers and formats are free text, for agents that call their models by hand."""
+def model_slips(model: Model, homes: Mapping[str, str]) -> Iterator[str]:
+    """`homes` has the URL, if any, of each provider that the adapters know.
+
+    Other providers and formats are free text, for agents that call their models by hand.
+    """
     if " " in model.base_url:
         yield "base_url has a space in it; write %20 if that is meant"
     if model.api_format not in API_FORMATS and (near := _near(model.api_format, _FORMAT_NAMES)):
@@ -34,10 +42,28 @@ def model_slips(model: Model) -> Iterator[str]:
             f'api_format is {quoted(model.api_format)}; write "{meant}", '
             f"one of {listed(API_FORMATS)}"
         )
-    near = None if model.provider in _PROVIDERS else _near(model.provider, _PROVIDERS)
-    # With its own URL, a provider's name decides nothing but Anthropic's API.
-    if near and (not model.base_url or (near == "anthropic" and not model.api_format)):
-        yield f'provider is {quoted(model.provider)}; write "{near}", as the adapters know it'
+    if model.provider not in homes and (near := _near(model.provider, homes)):
+        # Behind a gateway of your own, a provider's name decides little but Anthropic's API.
+        is_its_own = not model.base_url or model.base_url.startswith(homes[near])
+        if is_its_own or (near == "anthropic" and not model.api_format):
+            yield f'provider is {quoted(model.provider)}; write "{near}", as the adapters know it'
+    yield from _price_slips(model)
+
+
+def _price_slips(model: Model) -> Iterator[str]:
+    if (price := model.price) is None:
+        return
+    rule = "prices are in dollars for a million tokens"
+    for field, dollars in asdict(price).items():
+        least = _LEAST_PRICE if field in ("input", "output") else _LEAST_CACHE_PRICE
+        if dollars and dollars < least:
+            yield f"price.{field} looks like that of one token; {rule}, so write {dollars * 1e6:g}"
+    # The price of a thousand tokens could be a cheap model's, so only its list price can tell.
+    if 0 < price.input < 0.1:
+        usual = (cost_of(replace(model, price=None), Tokens(input=1000)) or 0) * 1000
+        if usual > 300 * price.input:
+            meant = f"{price.input * 1000:g}"
+            yield f"price.input looks like that of a thousand tokens; {rule}, so write {meant}"
 
 
 def definition_slips(table: Mapping[str, Any], bound: BoundDefinition) -> Iterator[str]:
@@ -67,5 +93,5 @@ def definition_slips(table: Mapping[str, Any], bound: BoundDefinition) -> Iterat
 
 
 def _near(text: str, known: Sequence[str] | Mapping[str, str]) -> str | None:
-    plain = text.lower().replace("_", "-").replace(" ", "-")
+    plain = normalize("NFKC", text).lower().replace("_", "-").replace(" ", "-")
     return next(iter(get_close_matches(plain, [*known], 1, cutoff=0.8)), None)

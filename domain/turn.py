@@ -89,6 +89,7 @@ class Turn(NamedTuple):
         tokens = command.usage and Tokens.of(command.usage)
         renewed = isinstance(self.latest, TurnRenewed) and not self.latest.lapsed
         ran = renewed or command.served_model or command.usage or command.failure
+        no_request = command.no_request and not (command.served_model or command.usage)
         return TurnEnded(
             **self._state(),
             outcome="failed" if ran and command.outcome == "withdrawn" else command.outcome,
@@ -98,9 +99,10 @@ class Turn(NamedTuple):
             sent_effort=command.sent_effort,
             usage=command.usage,
             failure=command.failure,
-            model=model.name if model else None,
+            model=model.name if model and not no_request else None,
             cost=cost_of(model, tokens) if model and tokens and tokens.any else None,
-            reported=command.reported,
+            reported=command.reported or no_request,  # so it does not count for a model's health
+            no_request=no_request,
         )
 
     def _state(self, **changes: Any) -> dict[str, Any]:

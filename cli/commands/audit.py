@@ -62,7 +62,7 @@ async def export(
             async for entry in entries(steer, "Exporting", turns, salvage):
                 try:
                     if rows:
-                        if entry.record.kind != "lease":
+                        if sheet.wants(entry):
                             rows.writerow(sheet.row(entry))
                     elif entry.record:  # reading it raises if it is corrupt
                         out.write(entry.stored + b"\n")

@@ -14,7 +14,7 @@ from ...projections import History
 from ..arguments import At, Loop, Since, Until, instant_of, moment_of
 from ..invocation import Invocation, WrongUsage
 from ..render.history import print_explanation, print_offline_turn, print_step
-from ..render.output import print_json, say, when
+from ..render.output import print_json, say, warn, when
 
 _RUN_SHOWN = 100  # turns
 _ACTIONS = [name.split(".")[2] for name in TYPES.values() if name.startswith("loopsteer.loop.")]
@@ -39,13 +39,16 @@ async def history(
     filters += [f"by {' or '.join(by)}"] if by else []
     if filters and not cli.json:
         say(f"Records {' '.join(filters)}:")
-    steps, fold = [], History()
+    steps, fold, actors = [], History(), set()
     async with cli.connect() as steer:
         async for record in steer.history(loop):
             step = fold.add(record)
+            actors.add(record.actor)
             in_time = (earliest or record.time) <= record.time <= (latest or record.time)
             if in_time and record.action in actions and (not by or record.actor in by):
                 steps.append(step) if cli.json else print_step(step)
+    for actor in sorted({*(by or ())} - actors):
+        warn(f"no record of {loop} is by {quoted(actor)}; they are by {listed(sorted(actors))}")
     if cli.json:
         records = [
             msgspec.to_builtins(step.record) | {"changes": step.differences} for step in steps

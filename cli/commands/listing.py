@@ -11,8 +11,9 @@ from ...client import Steer, Unavailable
 from ...events.queries import ListLoops, LoopStatus
 from ...events.replies import LoopsPage
 from ..arguments import BaseMode, OfDefinition, Selector, mode_of, selector_of
-from ..invocation import FAILED, Invocation, tell_of_outages
+from ..invocation import FAILED, Invocation, show_warnings
 from ..render.loops import print_listing
+from ..render.output import warn
 
 
 async def ls(
@@ -41,6 +42,8 @@ async def ls(
     async with cli.connect() as steer:
         listing = await _listing(steer, query)
         print_listing(cli.json, listing, redraw=watch)
+        for warning in listing.warnings:
+            warn(warning)
         if watch:
             await _keep_current(cli, steer, query, listing)
     if listing.corrupt:
@@ -54,12 +57,13 @@ async def _listing(steer: Steer, query: ListLoops) -> LoopsPage:
         open_turns={loop: turns for page in pages for loop, turns in page.open_turns.items()},
         resting=tuple(loop for page in pages for loop in page.resting),
         corrupt=tuple(loop for page in pages for loop in page.corrupt),
+        warnings=pages[0].warnings,
         next=None,
     )
 
 
 async def _keep_current(cli: Invocation, steer: Steer, query: ListLoops, shown: LoopsPage) -> None:
-    tell_of_outages()
+    show_warnings()
     while True:
         began = monotonic()
         with suppress(Unavailable):

@@ -15,7 +15,7 @@ from ...events.replies import LoopDone
 from ...projections.history import differences
 from .. import arguments
 from ..arguments import handover_of, labels_of, mode_of, selector_of, wait_of
-from ..invocation import FAILED, UNSURE, Invocation, WrongUsage
+from ..invocation import FAILED, UNSURE, Invocation, Key, WrongUsage
 from ..render.loops import print_adoption, print_change, smaller_window
 from ..render.output import counted, print_failures, print_json, say
 
@@ -24,6 +24,7 @@ async def start(
     cli: Invocation,
     loop: arguments.Loop,
     definition: Annotated[str, typer.Option(help="What it runs on.", show_default=False)],
+    key: Key = None,
     label: arguments.Labels = None,
     revision: Annotated[
         int | None, typer.Option(min=1, help="Default: what its rollout gives, else the latest.")
@@ -58,6 +59,7 @@ async def start(
         labels=labels_of(label),
         mode=mode_of(mode, base_mode),
         runtime=runtime,
+        keyed=key is not None,
         reason=reason,
         dry_run=dry_run,
         command_id=command_id,
@@ -154,7 +156,7 @@ async def stop(
 ) -> None:
     """Refuse new turns, and stop the loop once its open ones have ended."""
     if (loop is None) == (not label):
-        raise WrongUsage("give a loop's id or a selector with -l")
+        raise WrongUsage("give a loop's id, its --key, or a selector with -l")
     if loop is None:
         if if_version is not None or command_id or wait:
             raise WrongUsage("--if-version, --command-id and --wait are for one loop")

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ...client import ChangeError, Failure, Model, Unavailable
-from ..invocation import FAILED, Invocation, tell_of_outages
+from ..invocation import FAILED, Invocation, show_warnings
 from ..render.models import Probed, print_models, print_probes
 
 _REFRESH = 1.0  # seconds
@@ -23,7 +23,7 @@ async def models(
     async with cli.connect() as steer:
         print_models(cli.json, shown := [report async for report in steer.models()])
         if watch:
-            tell_of_outages()
+            show_warnings()
         while watch:
             await asyncio.sleep(_REFRESH)
             with suppress(Unavailable):

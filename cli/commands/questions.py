@@ -8,7 +8,7 @@ import typer
 from ...client.questions import Scope
 from .. import arguments
 from ..arguments import instant_of, selector_of
-from ..invocation import Invocation, WrongUsage
+from ..invocation import Invocation, WrongUsage, show_warnings
 from ..render import questions as render
 from ..render.history import print_turns
 from ..render.output import print_json, warn
@@ -70,8 +70,6 @@ async def turns(
             reports.sort(key=lambda report: report.started_at)  # stale turns are recorded late
             print_json({"ok": True, "turns": reports}) if cli.json else print_turns(reports)
             return
-        if loop:
-            await steer.handle(loop, at_version=1)  # a slip in its id must not look like no turns
         limit = _limit(cli, format, limit)
         scope = _scope(since, until, label, limit)
         found = steer.fleet_turns(
@@ -145,6 +143,7 @@ async def _show(
     row: Callable[[T], Sequence[object]],
     print_all: Callable[[Sequence[T]], Any],
 ) -> None:
+    show_warnings()
     more = False
 
     async def wanted() -> AsyncIterator[T]:

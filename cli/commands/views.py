@@ -9,28 +9,22 @@ from msgspec.structs import asdict, replace
 from ...client import Handle, Steer
 from ...events.queries import ListTurns
 from ...events.replies import HandleReply, TurnsPage
-from ...events.subjects import check_name, loop_for
+from ...events.subjects import check_name
 from ...events.value import now
 from ...projections.history import flattened
 from .. import arguments
 from ..arguments import moment_of
-from ..invocation import Invocation, WrongUsage, tell_of_outages
+from ..invocation import Invocation, show_warnings
 from ..render.loops import print_entry, print_loop
 from ..render.output import print_json, say, table, when
 
 
 async def show(
     cli: Invocation,
-    loop: Annotated[str | None, typer.Argument(help="The loop's id.", show_default=False)] = None,
-    key: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="The key that it was started with.")
-    ] = None,
+    loop: arguments.Loop,
     at: arguments.At = None,
 ) -> None:
     """Show what a loop should run on, and what its open turns do run on."""
-    if (loop is None) == (key is None):
-        raise WrongUsage("give a loop's id or its --key")
-    loop = loop or loop_for(key or "")
     query = moment_of(at)
     if (moment := query.at_time) and not cli.json:
         here = moment.astimezone().isoformat(" ", "seconds")
@@ -68,7 +62,7 @@ async def watch(
 ) -> None:
     """Print records as they are journalled, once and in order, through any outage."""
     only = None if loop is None else f"loop.{check_name(loop)}"
-    tell_of_outages()
+    show_warnings()
     async with cli.connect() as steer:
         async for entry in steer.watch(after=after, journal_id=journal_id):
             if only in (None, entry.aggregate):

@@ -12,6 +12,7 @@ from ...projections.history import model_text
 from .models import failure_text
 from .output import counted, print_differences, print_json, print_table, say, shown, table, when
 
+NO_REQUEST = "no request"
 _OFFLINE = "no version: its loop began offline, so this setting is its definition's own"
 
 
@@ -51,7 +52,7 @@ def outcome_text(turn: TurnReport) -> str:
 
 
 def _served(turn: TurnReport) -> str | None:
-    return ", ".join(turn.served_models) or turn.served_model
+    return NO_REQUEST if turn.no_request else ", ".join(turn.served_models) or turn.served_model
 
 
 def _value_text(value: Any) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ...events.questions import FleetTurn, LogLine, UsageRow
 from ...events.record import encode
 from ...projections.history import labels_text
-from .history import outcome_text
+from ...projections.numbers import as_number
+from .history import NO_REQUEST, outcome_text
 from .models import failure_text
 from .output import (
     arrow,
@@ -80,12 +81,19 @@ def turn_row(turn: FleetTurn) -> Sequence[object]:
         *(turn.continues, turn.fallback, turn.usage and encode(turn.usage).decode()),
     )
     cells = (as_text(text) if isinstance(text, str) else "" for text in texts)
-    return as_text(turn.loop), as_text(turn.turn), *times, turn.version, *cells, turn.cost
+    return (
+        as_text(turn.loop),
+        as_text(turn.turn),
+        *times,
+        turn.version,
+        *cells,
+        as_number(turn.cost),
+    )
 
 
 def usage_row(row: UsageRow) -> Sequence[object]:
     groups = (as_text(value or "") for value in row.group.values())
-    return *groups, *(getattr(row, column) for column in USAGE_COLUMNS)
+    return *groups, *(as_number(getattr(row, column)) for column in USAGE_COLUMNS)
 
 
 def print_log(lines: Sequence[LogLine]) -> None:
@@ -100,7 +108,8 @@ def print_log(lines: Sequence[LogLine]) -> None:
 def print_fleet_turns(turns: Sequence[FleetTurn]) -> None:
     def row(turn: FleetTurn) -> Sequence[object]:
         cost = dollars(turn.cost) if turn.cost is not None or turn.usage else "-"
-        said = shown(turn.model), outcome_text(turn), cost, labels_text(turn.labels) or "-"
+        model = NO_REQUEST if turn.no_request else shown(turn.model)
+        said = model, outcome_text(turn), cost, labels_text(turn.labels) or "-"
         return turn.loop, turn.turn, when(turn.started_at), turn.version or "offline", *said
 
     header = "LOOP", "TURN", "STARTED", "VERSION", "MODEL", "OUTCOME", "COST", "LABELS"

@@ -16,6 +16,7 @@ from ...events.rollout import RolloutSet
 from ...events.turn import TurnEnded, TurnState
 from ...projections import History
 from ...projections.history import model_text
+from ...projections.numbers import as_number
 from .models import failure_text
 from .output import arrow, safe, when
 
@@ -46,11 +47,22 @@ _AFTER_SEPARATOR = re.compile(r"([;\t\r\n][\s\"]*)(?=[=+\-@])")
 class Sheet:
     def __init__(self) -> None:
         self._history = History()
+        self._ends: set[int] = set()  # hashes, since there may be millions
+
+    def wants(self, entry: Entry) -> bool:
+        """False for a lease, and for a repeat of a turn's end, which would spoil a sum."""
+        record = entry.record
+        if not isinstance(end := record.data, TurnEnded):
+            return record.kind != "lease"
+        key = hash((record.subject, end.turn, end.started_at))
+        is_new = key not in self._ends
+        self._ends.add(key)
+        return is_new
 
     def row(self, entry: Entry) -> Sequence[object]:
         record = entry.record
         event, details = record.data, ["", "", "", "", ""]
-        cost: list[float | None] = []
+        cost: list[str] = []
         if isinstance(event, Setting):
             _, handle, differences = self._history.add(record)
             changes = "; ".join(
@@ -73,7 +85,7 @@ class Sheet:
                     failure_text(event.failure) if event.failure else "",
                     event.model or "",
                 )
-            cost = [getattr(event, "cost", None)]
+            cost = [as_number(getattr(event, "cost", None))]
         texts = record.action, record.actor, record.reason or "", record.commandid, *details
         return (
             *(entry.position, when(record.time, "microseconds"), record.kind),

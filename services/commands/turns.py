@@ -1,8 +1,9 @@
 """Carries out the commands on turns."""
 
+import asyncio
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...domain import turn as rules
 from ...domain.aggregate import require_version
@@ -34,6 +35,7 @@ class TurnCommands:
     turns: TurnsView
     follow_ups: FollowUps
     turn_writer: TurnWriter
+    _ending: dict[tuple[str, str], asyncio.Event] = field(default_factory=dict)  # by loop and turn
 
     async def start(self, name: str, command: TurnStart, context: CommandContext) -> LoopDone:
         """Appends the turn, then reads the loop again. Adoption and `stop` do the reverse.
@@ -89,6 +91,17 @@ class TurnCommands:
         )
 
     async def end(self, name: str, command: TurnEnd, context: CommandContext) -> Done:
+        """A resend waits for an attempt that is still at work, and so finds the turn ended."""
+        key = name, command.turn
+        while earlier := self._ending.get(key):
+            await earlier.wait()
+        self._ending[key] = asyncio.Event()
+        try:
+            return await self._end_alone(name, command, context)
+        finally:
+            self._ending.pop(key).set()
+
+    async def _end_alone(self, name: str, command: TurnEnd, context: CommandContext) -> Done:
         tail, turn = self.turns.tail, self.turns.book.find(name, command.turn)
         # Where nothing can be refused, the append itself can prove that the view was fresh.
         plain = _is_unconditional(command) and command.deadline is None

@@ -19,6 +19,7 @@ from ..state.ledger import Ledger
 from ..state.paging import fitting
 from ..state.turns_view import TurnsView
 from .log_lines import log_line
+from .unknown_filters import require_known_model, warnings_of
 
 T = TypeVar("T")
 
@@ -98,7 +99,11 @@ class Questions:
         lines = await _each(found[:limit], lambda row: log_line(self.journal, *row))
         page, cut = fitting(lines, limit)
         more = cut or len(found) > limit
-        return replies.LogPage(lines=page, next=page[-1].position if more else None)
+        return replies.LogPage(
+            lines=page,
+            next=page[-1].position if more else None,
+            warnings=await warnings_of(self.ledger, query),
+        )
 
     async def fleet_turns(self, _: str, query: queries.ListFleetTurns) -> replies.FleetTurnsPage:
         await self.ledger.caught_up()
@@ -118,6 +123,10 @@ class Questions:
             )
         sql = f"{' UNION ALL '.join(parts)} ORDER BY 1 DESC LIMIT {limit + 1}"
         found = [position for (position,) in await self.ledger.rows(sql, where.parameters)]
+        if query.loop and not found and f"loop.{query.loop}" not in self.journal.corrupt:
+            self.journal.loop(query.loop)
+        if query.model and not found:
+            await require_known_model(self.ledger, self.journal.fleet, query.model)
         turns = await _each(found[:limit], self._turn)
         wanted = [
             (p, t)
@@ -126,7 +135,9 @@ class Questions:
         ]
         page, cut = fitting((turn for _, turn in wanted), limit)
         last = wanted[len(page) - 1][0] if cut else found[limit - 1] if len(found) > limit else None
-        return replies.FleetTurnsPage(turns=page, next=last)
+        return replies.FleetTurnsPage(
+            turns=page, next=last, warnings=await warnings_of(self.ledger, query)
+        )
 
     async def usage(self, _: str, query: queries.GetUsage) -> replies.UsagePage:
         await self.ledger.caught_up()
@@ -153,20 +164,31 @@ class Questions:
             LIMIT {limit + 1} OFFSET {query.after or 0}""",
             where.parameters,
         )
+        if query.definition and not found:
+            self.journal.fleet.definition(query.definition)
         page, more = fitting((_usage_row(by, row) for row in found), limit)
-        return replies.UsagePage(rows=page, next=(query.after or 0) + len(page) if more else None)
+        return replies.UsagePage(
+            rows=page,
+            next=(query.after or 0) + len(page) if more else None,
+            warnings=await warnings_of(self.ledger, query),
+        )
 
     async def _turn(self, position: int) -> FleetTurn:
         record, book = decode_record((await self.turns.stream.get(position)).data), self.turns.book
         turn = Turn(position, record, record)
         if not turn.ended:
-            turn = book.find(record.subject, record.data.turn) or turn.abandoned()
+            key = record.subject, record.data.turn
+            # It may have ended since the ledger was read.
+            now = await self.turns.find(*key) if book.index.has_ended(*key) else book.find(*key)
+            turn = now or turn.abandoned()
         fields = asdict(turn.report(book.expiry(turn)))
         labels: Mapping[str, str] = EMPTY
         loop = self.journal.replayed.get(f"loop.{record.subject}")
         if loop and turn.latest.version <= loop.latest.version:
             pinned = await self.journal.past.pinned_by(loop, turn.latest)
-            labels, fields["model"] = pinned.labels, pinned.model and pinned.model.name
+            labels = pinned.labels
+            if not fields.get("no_request"):
+                fields["model"] = pinned.model and pinned.model.name
         return FleetTurn(**fields, loop=record.subject, labels=labels)
 
 

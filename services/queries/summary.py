@@ -11,6 +11,7 @@ from ...events.summary import Group
 from ..state.census import Place, place
 from ..state.journal_view import JournalView
 from ..state.paging import fitting
+from ..state.resting import Resting
 from ..state.turns_view import TurnsView
 
 _MOST_GROUPS = 2000
@@ -38,7 +39,10 @@ class SummaryQuery:
                 pinned = await journal.past.pinned_by(loop, turn.latest)
                 behind += not pinned.runs_like(loop.handle)
                 running[place(pinned.definition, pinned, aggregate.status)] += 1
-        loops = await journal.census.counts(journal.stopped)
+        active, self.turns.active = self.turns.active, set()
+        loops, resting = await journal.census.counts(
+            journal.stopped, active, Resting(self.turns).rests
+        )
         groups = (
             Group(
                 definition=at[0],
@@ -55,6 +59,7 @@ class SummaryQuery:
             groups=largest,
             cut=cut,
             stopped=len(journal.stopped),
+            resting=resting,
             behind=behind,
             corrupt=len(journal.corrupt),
         )

@@ -22,6 +22,7 @@ from ..state.override_progress import OverrideProgress, refusal_by
 from ..state.paging import PageBuilder, fitting
 from ..state.turns_view import TurnsView
 from ..writing.follow_ups import FollowUps
+from .unknown_filters import warnings_of_listing
 
 _LOOPS_NAMED = 1000
 _SWEPT_FOR_A_PAGE = 256  # resting loops, each of which takes an append
@@ -64,7 +65,7 @@ class ViewQueries:
     async def loops(self, _: str, query: queries.ListLoops) -> replies.LoopsPage:
         await self.turns.tail.caught_up()
         page = PageBuilder[Handle | LoopRefusal](query.limit)
-        last, open_turns, swept = None, {}, 0
+        last, open_turns, swept, selected = None, {}, 0, False
         resting: list[str] = []
         # Plain labels are far quicker to match than a selector is.
         plain = query.selector and as_labels(query.selector, query.labels)
@@ -81,6 +82,7 @@ class ViewQueries:
             if replayed := self.journal.sound_loop(name):
                 if not matches(replayed.aggregate.basis.labels, wanted, selector):
                     continue
+                selected = True
                 rests = self.progress.resting.rests(replayed)
                 if not _has_status("resting" if rests else replayed.aggregate.status, query):
                     continue
@@ -99,7 +101,13 @@ class ViewQueries:
             if turns:
                 oldest = min(turn.latest.version for turn in turns)
                 open_turns[name] = replies.OpenTurns(count=len(turns), oldest_version=oldest)
+        warnings: tuple[str, ...] = ()
+        if not (page.items or page.more or query.after):
+            warnings = warnings_of_listing(self.journal.fleet, query)
+            if (query.selector or query.labels) and not selected:
+                warnings += ("no live loop has labels that match",)
         return replies.LoopsPage(
+            warnings=warnings,
             handles=tuple(item for item in page.items if isinstance(item, Handle)),
             corrupt=tuple(item for item in page.items if isinstance(item, LoopRefusal)),
             open_turns=open_turns,

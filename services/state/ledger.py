@@ -10,7 +10,8 @@ from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from functools import partial
-from tempfile import TemporaryDirectory
+from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
 
 from ...domain.prices import Tokens
@@ -18,6 +19,7 @@ from ...events.errors import INDEXING, ChangeError
 from ...events.loop import Basis
 from ...events.record import Record, UnreadableRecord, decode_record, encode
 from ...events.turn import TurnEnded, TurnStarted
+from ...transport.held_folder import hold_folder, release_folder, remove_orphans
 from ..jetstream.consumer import read
 from ..jetstream.tail import Tail
 from .journal_view import JournalView
@@ -40,6 +42,7 @@ _COLUMNS = {table: dict(map(str.split, columns.split(", "))) for table, columns 
 _BATCH, _SLICE = 5000, 50  # records for each insert, and between commands
 _REPEATS_WITHIN = 50_000  # ends, among which one may have been stored twice
 _WAIT, _KEEP_UP = 1.5, 5.0  # seconds
+_FOLDER = "loopsteer-index-"
 
 Rows = dict[str, list[tuple[Any, ...]]]  # by table
 
@@ -71,12 +74,17 @@ class Ledger:
         return await self._on_thread(lambda: self._db.execute(sql, parameters).fetchall())  # type: ignore[no-any-return]
 
     async def run(self) -> None:
+        with suppress(OSError):  # the first question tells of a bad TMPDIR
+            await self._on_thread(lambda: remove_orphans(Path(gettempdir()), _FOLDER))
         while True:
             await self._asked.wait()
             try:
-                with TemporaryDirectory(prefix="loopsteer-", ignore_cleanup_errors=True) as folder:
+                folder = hold_folder(Path(gettempdir()), _FOLDER)
+                try:
                     await self._on_thread(partial(self._open, folder))
                     await self._keep_up()
+                finally:
+                    release_folder(folder)
             except Exception as error:  # a full disk, say, which must not stop the replica
                 log.exception("the index has failed, and is built again for the next question")
                 why = f"the index has failed, perhaps for lack of room in TMPDIR: {error}"
@@ -150,7 +158,8 @@ class Ledger:
         if not isinstance(turn, TurnStarted | TurnEnded) or not turn.lease:
             return  # with no lease it was withdrawn before it began
         key, model, alias = hash((name, turn.turn)), None, None
-        if loop := self._journal.replayed.get(f"loop.{name}"):
+        asked = not (isinstance(turn, TurnEnded) and turn.no_request)
+        if asked and (loop := self._journal.replayed.get(f"loop.{name}")):
             with suppress(ChangeError):
                 pinned = await self._journal.past.pinned_by(loop, turn)
                 model, alias = pinned.model and pinned.model.name, pinned.model_alias
@@ -186,7 +195,7 @@ class Ledger:
     def _on_thread(self, work: Callable[[], Any]) -> asyncio.Future[Any]:
         return asyncio.get_running_loop().run_in_executor(self._thread, work)
 
-    def _open(self, folder: str) -> None:
+    def _open(self, folder: Path) -> None:
         import duckdb
 
         settings = {"threads": 1, "memory_limit": "256MB", "autoinstall_known_extensions": False}

@@ -37,6 +37,7 @@ class TurnsView:
     def __init__(self, stream: Stream, subjects: Subjects, storage: Storage) -> None:
         self.stream = stream
         self.uncounted: set[str] = set()  # loops whose turns an override's progress has yet to see
+        self.active: set[str] = set()  # loops whose turns the census has yet to see
         self.book = TurnBook(self.uncounted.add)
         self.tail = TurnsTail(stream, subjects.turns(), self._fold, self._begin)
         self.own = OwnRecords()
@@ -139,6 +140,7 @@ class TurnsView:
             self.book.add_lease(record)
         elif turn := self.book.add(position, record):
             self._active_at[record.subject] = record.time.timestamp()
+            self.active.add(record.subject)
             if turn.ended:
                 self._just_ended[record.subject, turn.latest.turn] = turn
                 if len(self._just_ended) > _JUST_ENDED:

@@ -2,11 +2,12 @@
 
 import os
 from dataclasses import dataclass
+from hashlib import sha256
 
 from ...events.lease import LeaseEvent, LeaseRenewed
 from ...events.record import encode
 from ...events.subjects import Subjects
-from ...events.turn import TurnEnded, TurnEvent, TurnState
+from ...events.turn import TurnEnded, TurnEvent, TurnStarted, TurnState
 from ...transport.link import NoAnswer, NotSent
 from ...transport.retry import retry
 from ..jetstream.clock import now
@@ -34,7 +35,7 @@ class TurnWriter:
         if context.dry_run:
             return 0
         kind, version = ("turn", event.version) if isinstance(event, TurnState) else ("lease", 0)
-        id = f"{kind}.{name}.{os.urandom(12).hex()}"
+        id = f"{kind}.{name}.{_unique_part(event)}"
         record = context.record(event, self.subjects, id, version, now(), prev=None)
         stored, stream = encode(record), self.turns.stream
         if isinstance(event, TurnEnded):  # the others are held long, so their text is to be shared
@@ -48,3 +49,11 @@ class TurnWriter:
                 (NoAnswer, NotSent),
                 lambda _: context.check_deadline(),
             )
+
+
+def _unique_part(event: TurnEvent | LeaseEvent) -> str:
+    """Two replicas may each store one start or end. They give it one id, so readers can tell."""
+    if not isinstance(event, TurnStarted | TurnEnded):
+        return os.urandom(12).hex()
+    what = isinstance(event, TurnEnded), event.turn, event.version, event.started_at.timestamp()
+    return sha256(encode(what)).hexdigest()[:24]

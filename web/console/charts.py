@@ -49,7 +49,7 @@ class Axis:
 
 
 def model_of(row: UsageRow) -> str:
-    return row.group["model"] or "unknown"
+    return row.group["model"] or "no model"
 
 
 def began(row: UsageRow, step: str) -> datetime:

@@ -15,6 +15,7 @@ from ....events.parsing import parse
 from ....events.record import encode
 from ....projections import Checkpoint, TurnVerifier, Verifier
 from ....projections.checkpoint import corrupt
+from ....projections.numbers import as_number
 from ..visit import Visit, read_form
 
 P = TypeVar("P", bound=replies.Page)
@@ -102,7 +103,9 @@ async def _csv(
     query = replace(query, limit=1000)
 
     def cell(value: Any) -> object:
-        if value is None or isinstance(value, int | float):
+        if value is None or type(value) in (int, float):
+            return as_number(value)
+        if isinstance(value, bool):
             return value
         return as_cell(value if isinstance(value, str) else encode(value).decode().strip('"'))
 

@@ -1,0 +1,61 @@
+"""Finds the filters of a query that name nothing which the fleet has ever had."""
+
+from ...domain.fleet import Fleet
+from ...domain.known_names import mode_names, model_names, unknown
+from ...events import queries
+from ...events.errors import ChangeError
+from ...events.selector import requirements
+from ..state.ledger import Ledger
+
+_MOST_NAMES = 1000  # among which a hint is looked for
+
+
+async def require_known_model(ledger: Ledger, fleet: Fleet, model: str) -> None:
+    """A live change may have named a model that no definition has, so the turns count too."""
+    ran = await ledger.rows("SELECT model, alias FROM starts UNION SELECT model, alias FROM ends")
+    known = {*model_names(fleet), *(name for row in ran for name in row if name)}
+    if why := unknown("model", model, known):
+        raise ChangeError("invalid_model", why, field="model")
+
+
+async def warnings_of(ledger: Ledger, question: queries.Question) -> tuple[str, ...]:
+    """An actor or a label may only be yet to come, so these are no refusals."""
+    if question.after is not None:
+        return ()
+    found = []
+    for actor in question.by if isinstance(question, queries.GetLog) else ():
+        if not actor.startswith("loopsteer:"):  # the service's own, which may have been idle
+            found.append(await _unknown(ledger, "actor", actor, "SELECT actor FROM records"))
+    groups = question.by if isinstance(question, queries.GetUsage) else ()
+    labels: list[tuple[str, tuple[str, ...] | None]] = [
+        (group.removeprefix("label:"), None) for group in groups if group.startswith("label:")
+    ]
+    labels += [part[:2] for part in requirements(question.selector)] if question.selector else []
+    for key, values in labels[:10]:
+        why = await _unknown(ledger, "label", key, "SELECT unnest(map_keys(labels)) FROM bases")
+        found.append(why)
+        for value in () if why or not values else values[:10]:
+            its_values = "SELECT $2 || '=' || labels[$2] FROM bases"
+            found.append(await _unknown(ledger, "label", f"{key}={value}", its_values, key))
+    return tuple(filter(None, found))
+
+
+def warnings_of_listing(fleet: Fleet, query: queries.ListLoops) -> tuple[str, ...]:
+    """For a listing that found no loop. A program may ask before its definition is applied."""
+    filters = (
+        ("definition", query.definition, fleet.definition_names()),
+        ("mode", query.mode, mode_names(fleet)),
+        ("model", query.model, model_names(fleet)),
+    )
+    found = (unknown(what, given, {*known}) for what, given, known in filters if given)
+    return tuple(filter(None, found))
+
+
+async def _unknown(ledger: Ledger, what: str, given: str, names: str, *more: str) -> str | None:
+    """`names` is a query of one column."""
+    rows = await ledger.rows(
+        f"""SELECT name FROM ({names}) AS names(name) WHERE name IS NOT NULL
+        GROUP BY name ORDER BY name = $1 DESC LIMIT {_MOST_NAMES}""",
+        [given, *more],
+    )
+    return unknown(what, given, {name for (name,) in rows})
