@@ -51,7 +51,7 @@ def _failover(record: Record[Terms], incident: Incident | None) -> Notice:
     if incident and incident.began < record.time:
         minutes = math.ceil((record.time - incident.began).total_seconds() / 60)
         which += f" lasted {counted(minutes, 'minute')}"
-    if record.actor == FAILOVER:
+    if record.actor == FAILOVER and record.action != "expired":
         return Notice(f"{model} is back. The {agents} returned to it {at}", which, "success")
     why = f"{record.actor} ended the failover" if is_by_a_person(record) else "The failover expired"
     return Notice(f"{why}. The {agents} went back to {model} {at}", which, "success")

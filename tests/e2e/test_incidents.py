@@ -56,7 +56,7 @@ async def test_each_outage_is_told_once_through_relapses_and_a_restart(site, not
         (FAILOVER, event(model="fast")),
         ("ana", event(OverrideReverted)),
         (FAILOVER, event()),
-        ("loopsteer:timer", event(OverrideExpired)),
+        (FAILOVER, event(OverrideExpired)),
     )
     await site.store()
     async with Inbox() as hook, Inbox(200) as chat, Inbox(200) as pager:
