@@ -3,12 +3,14 @@
 import asyncio
 import ctypes
 import os
+import queue  # gevent may replace its classes later
+import sys
 import threading
 from collections.abc import Coroutine
 from concurrent.futures import CancelledError, Future
-from contextvars import Context
-from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from ..threads import start_thread
 
 _T = TypeVar("_T")
 
@@ -19,11 +21,11 @@ _starting = threading.Lock()
 def event_loop() -> asyncio.AbstractEventLoop:
     global _event_loop
     with _starting:
-        if _event_loop is None:
-            _event_loop = asyncio.new_event_loop()  # uvloop does not survive a fork
-            thread = threading.Thread(target=_event_loop.run_forever, name="loopsteer", daemon=True)
-            Context().run(thread.start)  # it outlives whatever its first caller is in the midst of
-        return _event_loop
+        if _event_loop:
+            return _event_loop
+        _event_loop = asyncio.new_event_loop()  # uvloop does not survive a fork
+    start_thread(_event_loop.run_forever)  # gevent switches here, so the lock must be free
+    return _event_loop
 
 
 def submit(work: Coroutine[Any, Any, _T]) -> Future[_T]:
@@ -36,7 +38,8 @@ def wait_for(work: Coroutine[Any, Any, _T]) -> _T:
 
     Every blocking call comes through here, so it does without the futures that `submit` chains.
     """
-    running, ended = _event_loop_for(work), SimpleQueue[asyncio.Task[_T]]()
+    running = _event_loop_for(work)
+    ended: queue.SimpleQueue[asyncio.Task[_T]] = queue.SimpleQueue()
     task: asyncio.Task[_T]
 
     def start() -> None:
@@ -55,6 +58,9 @@ def wait_for(work: Coroutine[Any, Any, _T]) -> _T:
 
 
 def _event_loop_for(work: Coroutine[Any, Any, Any]) -> asyncio.AbstractEventLoop:
+    if sys.is_finalizing():  # the thread has been stopped, and would never answer
+        work.close()
+        raise RuntimeError("the program is exiting, so loopsteer takes no more calls")
     if (running := event_loop()) is asyncio._get_running_loop():
         work.close()
         raise RuntimeError("a callback that loopsteer runs cannot make a blocking call to it")

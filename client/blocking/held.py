@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from types import TracebackType
@@ -42,7 +43,7 @@ class Held(AbstractContextManager[_T]):
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> bool | None:
-        if self.inherited:
+        if self.inherited or sys.is_finalizing():  # by then the client has been closed
             return None
         self._leave(error)
         # The collector may close an abandoned generator on any thread, and ours cannot wait.

@@ -5,10 +5,10 @@ An iterator yields None where it must not go on until its reader has caught up.
 """
 
 import asyncio
+import queue  # gevent may replace its classes later
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from . import background
@@ -28,7 +28,7 @@ class _Pause(Future[None]):
 
 def items_of(items: AsyncIterator[_T | None]) -> Iterator[_T]:
     """For a blocking `for`. They are read on the background thread."""
-    ready = SimpleQueue[Any]()
+    ready: queue.SimpleQueue[Any] = queue.SimpleQueue()
     reading = background.submit(_read(items, ready.put))
     reading.add_done_callback(ready.put)
     try:

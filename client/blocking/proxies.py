@@ -5,7 +5,7 @@ import inspect
 import os
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from functools import partial, wraps
 from typing import Any, Generic, ParamSpec, Self, TypeVar
 
@@ -14,6 +14,7 @@ from ..controller import Controller
 from ..live_handle import LiveHandle
 from ..steer import Steer
 from ..turns.budget import ToolBudget
+from ..turns.turn import TurnInterrupted
 from . import background
 from .held import Held
 from .items import items_of
@@ -51,7 +52,7 @@ class Blocking(Generic[_T]):
         if inspect.iscoroutine(result):
             result = background.wait_for(result)
         if isinstance(result, AbstractAsyncContextManager):
-            return _turn(result)
+            return self._steer._turn(result)
         if isinstance(result, AsyncIterator):
             return items_of(result)
         if isinstance(result, LiveHandle):
@@ -67,6 +68,7 @@ class BlockingSteer(Blocking[Steer]):
         self._opening = opening
         self._reconnecting: dict[int, threading.Lock] = {}  # a fork may copy a lock that is held
         self._closed = False
+        self._open_turns: set[Held[Any]] = set()
         self._connect()
         atexit.register(self.close)
 
@@ -77,11 +79,27 @@ class BlockingSteer(Blocking[Steer]):
         self.close()
 
     def close(self) -> None:
-        """Waits a moment for turns to be recorded. A forked process closes only what it opened."""
+        """Ends any open turn as failed, and waits a moment for turns to be recorded.
+
+        A forked process closes only what it opened.
+        """
         if not self._closed:
             self._closed = True
             atexit.unregister(self.close)
+            for held in self._open_turns.copy():
+                with suppress(TurnInterrupted):
+                    held.__exit__(GeneratorExit, GeneratorExit(), None)
             self._connection[0].__exit__(None, None, None)
+
+    @contextmanager
+    def _turn(self, block: AbstractAsyncContextManager[Any]) -> Iterator["_Turn"]:
+        held = Held(block)
+        try:
+            with held as turn:
+                self._open_turns.add(held)
+                yield _Turn(turn)
+        finally:
+            self._open_turns.discard(held)
 
     def _connect(self) -> None:
         held = Held(self._opening())
@@ -136,12 +154,6 @@ class _Budget:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._budget, name)
-
-
-@contextmanager
-def _turn(block: AbstractAsyncContextManager[Any]) -> Iterator[_Turn]:
-    with Held(block) as turn:
-        yield _Turn(turn)
 
 
 def _blocking(

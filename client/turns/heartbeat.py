@@ -9,6 +9,7 @@ from time import monotonic
 
 from ...events.errors import LoopsteerError
 from ..caller import Caller
+from ..threads import start_thread
 
 _CONNECT_AGAIN = 0.5  # seconds
 
@@ -39,8 +40,7 @@ class Heartbeat:
             if self._task:
                 self._task.get_loop().call_soon_threadsafe(self._moved.set)
             elif self._thread is None:
-                self._thread = threading.Thread(target=self._run, name="loopsteer", daemon=True)
-                self._thread.start()
+                self._thread = start_thread(self._run)
 
     async def stop(self) -> None:
         with self._lock:
