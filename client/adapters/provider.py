@@ -1,6 +1,5 @@
 """Where a turn's model is, which API and key go there, and which effort it is sent."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
@@ -8,6 +7,7 @@ from urllib.parse import urlsplit
 
 from ...events.errors import listed, quoted
 from ...events.model import API_FORMATS, LOOPBACK, NO_EFFORT, Model
+from ...transport.environment import variable
 from ..turns.turn import Turn
 from . import vendors
 from .credentials import Environment, canonical, same_endpoint
@@ -106,7 +106,7 @@ class Provider:
     def query(self) -> dict[str, str]:
         """Azure's older URLs need a version, which a base_url may not hold."""
         if self._is_azure_deployment:
-            return {"api-version": os.environ.get("OPENAI_API_VERSION") or _AZURE_API_VERSION}
+            return {"api-version": variable("OPENAI_API_VERSION") or _AZURE_API_VERSION}
         return {}
 
     @property
@@ -134,7 +134,7 @@ def _apis(model: Model, url: str) -> tuple[Api, ...]:
 
 def _key(url: str, keys: Mapping[str, str], vendor: Vendor, usual: Sequence[Environment]) -> str:
     environments = [*filter(None, [vendor.environment]), *usual]
-    given = [key for endpoint, key in keys.items() if same_endpoint(endpoint, url)]
+    given = [key.strip() for endpoint, key in keys.items() if same_endpoint(endpoint, url)]
     if key := next(filter(None, given or (each.key_for(url) for each in environments)), None):
         return key
     if urlsplit(url).hostname in LOOPBACK or not vendor.needs_key:
