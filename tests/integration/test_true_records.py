@@ -99,7 +99,8 @@ async def test_an_end_that_is_sent_many_times_counts_once(site, steer, bot, repl
         turn = {"turn": f"t{number}"}
         end = turn | {"outcome": "done", "usage": {"input_tokens": 10**7}}
         await site.ask("cmd.turn_start.b.bot", turn)
-        await asyncio.gather(*(site.ask("cmd.turn_end.b.bot", end) for _ in range(6)))
+        ends = (end | {"command_id": f"{number}-{sender}"} for sender in range(6))
+        await asyncio.gather(*(site.ask("cmd.turn_end.b.bot", each) for each in ends))
     records = [entry.record async for entry in steer.journal(turns=True)]
     ids = [record.id for record in records if record.action == "ended"]
     assert len(ids if replicas == 1 else {*ids}) == 10
