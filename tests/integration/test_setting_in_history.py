@@ -55,6 +55,11 @@ def namespace(*tools):
 
 
 TEXT = {"type": "text", "text": "Note"}
+HARMLESS = [
+    {"type": "note", "text": "A kind that is not known"},
+    {"type": "apply_patch_call", "operation": {"type": "update_file"}},
+    {"type": "tool_search_call", "arguments": {"tools": "for refunds"}},
+]
 EDITS = {
     "openai-responses": [
         (update(reasoning={"effort": "low"}), None),
@@ -68,7 +73,7 @@ EDITS = {
         (added(REFUND, {"type": "mcp"}), None),
         (added(namespace(REFUND, LOOKUP), namespace(REFUND)), added(namespace(LOOKUP))),
         (added(REFUND, kind="tool_search_output"), added(kind="tool_search_output")),
-        ({"type": "new_call", "status": "done"}, {"type": "new_call", "status": "done"}),
+        *[(item, item) for item in HARMLESS],
     ],
     "anthropic": [
         (system(output_config={"effort": "max"}), None),

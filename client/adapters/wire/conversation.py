@@ -16,6 +16,7 @@ _SETTINGS = {
     *("tool", "tools", "instructions", "system"),
 }
 _CHANGES_SETTINGS = re.compile(r"config|setting|update")  # searched for in an item's type
+_ONLY_TELLS = re.compile(r"\w+_call|mcp_list_tools")  # of what a model asked for, or was shown
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
 
 
@@ -42,9 +43,9 @@ class Conversation:
             return self._system_message(item)
         if kind == "message":
             for block in _blocks_in(item):
-                if block.get("tool_changes"):  # Anthropic's compaction carries them over
+                if isinstance(block, dict) and block.get("tool_changes"):  # as a compaction has
                     block["tool_changes"] = [*filter(self._block, block["tool_changes"])]
-        elif kind != "mcp_list_tools":  # it offers nothing without its server, which is refused
+        elif not _ONLY_TELLS.fullmatch(kind):
             _require_harmless(item)
         return True
 
@@ -65,7 +66,9 @@ class Conversation:
             message["content"], is_edited = [*filter(self._block, blocks)], True
         return bool(message.get("content")) or not is_edited
 
-    def _block(self, block: Json) -> bool:
+    def _block(self, block: Json | str) -> bool:
+        if isinstance(block, str):
+            return True
         if block.get("type") in _TOOL_CHANGES:
             return bool(self._tools([block["tool"]]))
         _require_harmless(block)
@@ -77,7 +80,7 @@ class Conversation:
         return offered
 
 
-def _blocks_in(message: Json) -> list[Json]:
+def _blocks_in(message: Json) -> list[Json | str]:
     return content if isinstance(content := message.get("content"), list) else []
 
 
