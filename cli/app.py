@@ -12,7 +12,7 @@ _PANELS = {
     "Define": "apply.check apply.apply definitions.definitions definitions.diff "
     "definitions.rollout",
     "Steer": "loops.start loops.set_ loops.label loops.interrupt loops.stop",
-    "Steer a fleet": "overrides.override overrides.revert overrides.overrides",
+    "Steer a fleet": "overrides.override overrides.revert overrides.overrides overrides.failover",
     "Look": "views.show listing.ls views.watch questions.turns models.models models.probe "
     "views.resolve",
     "Ask": "history.history history.explain questions.log questions.usage",
@@ -61,5 +61,8 @@ def main() -> None:
     for name in _COMMANDS.keys() & sys.argv[1:2] or _COMMANDS:
         panel, module, function = _COMMANDS[name]
         action = getattr(import_module(f".commands.{module}", __package__), function)
-        app.command(name, cls=StrictCommand, rich_help_panel=panel)(as_command(action))
+        if isinstance(action, typer.Typer):
+            app.add_typer(action, name=name, rich_help_panel=panel)
+        else:
+            app.command(name, cls=StrictCommand, rich_help_panel=panel)(as_command(action))
     app(prog_name="loopsteer")

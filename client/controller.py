@@ -9,6 +9,7 @@ from typing import TypedDict, Unpack
 
 from msgspec.structs import asdict, replace
 
+from ..domain.choices import KeyLabels
 from ..events import commands
 from ..events.commands import DEFAULT_LEASE, ChangeItem, Command, WireItem
 from ..events.errors import ChangeError, LoopsteerError
@@ -65,15 +66,27 @@ class Controller(LiveHandle):
         lease: float = DEFAULT_LEASE,
         trace_id: str | None = None,
         max_stale: float | None = None,
+        key_labels: KeyLabels | None = None,
     ) -> AbstractAsyncContextManager[Run]:
-        """As `turn`, but it can go on in further turns, by a handover or a fallback."""
-        return running(partial(self._run, lease, trace_id, max_stale), lambda run: run)
+        """As `turn`, but it can go on in further turns, by a handover or a fallback.
 
-    def _run(self, lease: float, trace_id: str | None, max_stale: float | None) -> Run:
-        lease_id = self._turns.lease.id
-        wanted = commands.TurnStart(turn="-", lease=lease, lease_id=lease_id, trace_id=trace_id)
-        limit = self._turns.max_stale if max_stale is None else max_stale
-        return Run(self._turns, self._feed, wanted, limit)
+        `key_labels` is how an adapter says which models it can call, and with which of its keys.
+        """
+        return running(partial(self._run, lease, trace_id, max_stale, key_labels), lambda run: run)
+
+    def _run(
+        self,
+        lease: float,
+        trace_id: str | None,
+        max_stale: float | None,
+        key_labels: KeyLabels | None = None,
+    ) -> Run:
+        keeper = self._turns
+        wanted = commands.TurnStart(
+            turn="-", lease=lease, lease_id=keeper.lease.id, trace_id=trace_id, host=keeper.host
+        )
+        limit = keeper.max_stale if max_stale is None else max_stale
+        return Run(keeper, self._feed, wanted, limit, key_labels)
 
     async def set_mode(
         self,

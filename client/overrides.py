@@ -8,7 +8,15 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
-from ..events.commands import Revert, SetOverride
+from ..events.commands import (
+    BARRED_FOR,
+    KEPT_FOR,
+    Command,
+    EndFailover,
+    KeepFailover,
+    Revert,
+    SetOverride,
+)
 from ..events.errors import ChangeError, LoopsteerError
 from ..events.override import LoopRefusal, OverrideReport, Parts, Select
 from ..events.queries import GetOverride, ListOverrides
@@ -69,6 +77,28 @@ class Overrides:
         """Leaves every loop as it would have been without the override."""
         return await self._send(name, Revert(**options), wait)
 
+    async def keep_failover(
+        self,
+        name: str,
+        *,
+        expires_in: float = KEPT_FOR,
+        wait: float | None = None,
+        **options: Unpack[Options],
+    ) -> OverrideDone:
+        """Keeps the fleet on the fallback: no return is tried for that many seconds."""
+        return await self._send(name, KeepFailover(expires_in=expires_in, **options), wait)
+
+    async def end_failover(
+        self,
+        name: str,
+        *,
+        expires_in: float = BARRED_FOR,
+        wait: float | None = None,
+        **options: Unpack[Options],
+    ) -> OverrideDone:
+        """Sends the fleet back now. This failover is not set again for that many seconds."""
+        return await self._send(name, EndFailover(expires_in=expires_in, **options), wait)
+
     async def override_status(self, name: str) -> OverridePage:
         return await self._caller.query(GetOverride(), OverridePage, name)
 
@@ -98,9 +128,7 @@ class Overrides:
         if corrupt:
             raise ChangeError.of(corrupt[0])
 
-    async def _send(
-        self, name: str, command: SetOverride | Revert, wait: float | None
-    ) -> OverrideDone:
+    async def _send(self, name: str, command: Command, wait: float | None) -> OverrideDone:
         check_wait(wait)
         done = await self._caller.command(name, command, OverrideDone)
         if wait is None or command.dry_run:

@@ -2,6 +2,7 @@
 
 import asyncio
 import getpass
+import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from datetime import datetime
@@ -9,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict, Unpack, overload
 
-from ..events import commands, queries, replies
+from ..events import commands, limits, queries, replies
 from ..events.catalog import CatalogEntry, Runtime, RuntimeChoice
 from ..events.definition import Definition
 from ..events.errors import ChangeError, LoopsteerError
@@ -50,6 +51,7 @@ async def connect(
     no_service_timeout: float | None = None,
     max_stale: float = 300.0,
     cache: str | Path | None = None,
+    host: str | None = None,
     **options: Unpack[ConnectionOptions],
 ) -> AsyncIterator["Steer"]:
     """Connects to `server`, else NATS_URL, else the selected context of `nats`, else localhost.
@@ -62,10 +64,14 @@ async def connect(
     `actor` is who the journal names: by default the NATS user, else the login name. A call retries
     for `timeout` seconds, which outlasts a cluster's election, or for `no_service_timeout` while no
     service is listening at all. In an outage, turns start from a Handle up to `max_stale` s old.
+
+    `host` names this machine or pod, by default its host name. One host's faults move no fleet.
     """
     endpoint = server if isinstance(server, Endpoint) else Endpoint.find(server, **options)
     subjects = Subjects(prefix)
     actor = check_actor(actor if actor is not None else endpoint.login or _login_name())
+    limits.check_text("host", host, limits.WORD)
+    host = host or socket.gethostname()[: limits.WORD]
     patience = timeout if no_service_timeout is None else no_service_timeout
 
     @asynccontextmanager
@@ -77,7 +83,7 @@ async def connect(
         kept = stack.enter_context(closing(Cache(cache, prefix, actor))) if cache else None
         caller = await stack.enter_async_context(calling(patient=kept is not None))
         feeds = Feeds(caller, kept)
-        turns = TurnKeeper(caller, feeds, max_stale, partial(calling, quiet=True), kept)
+        turns = TurnKeeper(caller, feeds, max_stale, partial(calling, quiet=True), kept, host)
         held = HeldLoops(caller, feeds, turns.outbox, kept)
         chores = [asyncio.create_task(chore.run()) for chore in (feeds, held, turns.reporter)]
         try:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ..events.errors import ChangeError
 from ..events.loop import Revision
-from ..events.override import CarriedOverride, Select, Terms
+from ..events.override import FAILOVER, CarriedOverride, Select, Terms
 from ..events.selector import matches
 from .effective import refusal_of
 from .menu import Menu
@@ -31,7 +31,7 @@ class ActiveOverride(NamedTuple):
             when_providers=terms.when_providers,
             when_base_url=terms.when_base_url,
             handover=terms.handover,
-            author=author,
+            author=FAILOVER if terms.evidence else author,  # also if a person has kept it
             reason=reason,
         )
         return cls(terms, override)

@@ -1,40 +1,25 @@
 """When a fleet leaves a failing model, and how it comes back. Times are in seconds."""
 
-from collections.abc import Iterable, Sequence
-from hashlib import sha256
+from collections.abc import Iterable
+from datetime import datetime
+from math import inf
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from ..events.definition import BoundDefinition, Failover
-from ..events.health import WINDOW
+from ..events.health import WINDOW, WaitKind
 from ..events.model import Model
 from ..events.override import Evidence, Parts, ReturnStep, Select, Terms
+from .failover_plans import Plan
 from .health import ModelHealth, evidence_of
+from .pace import SHORTEST_HANG
 
 _LONGEST_HOLD = 10  # times the first
 _LEAST_STEP, _MOST_STEP = 1.0, 10.0  # how long a step lasts before it is judged
 _LOOPS_NAMED = 16
 # The step after each, and the share of loops that is then still kept off the model.
-_NEXT: dict[ReturnStep, ReturnStep | None] = {
-    "held": "one loop",
-    "one loop": "10%",
-    "10%": "50%",
-    "50%": None,
-}
+_NEXT: dict[ReturnStep, ReturnStep | None] = {"one loop": "10%", "10%": "50%", "50%": None}
 _KEPT_OFF: dict[ReturnStep, float | None] = {"held": None, "one loop": None, "10%": 90, "50%": 50}
-
-
-class Plan(NamedTuple):
-    """What some revisions of a definition declare for one of its models."""
-
-    name: str  # of its override
-    definition: str
-    revisions: tuple[int, ...]
-    alias: str
-    model: Model
-    fallbacks: dict[str, Model]  # in order
-    settings: Failover
 
 
 class Standing(NamedTuple):
@@ -43,7 +28,6 @@ class Standing(NamedTuple):
     terms: Terms
     at: float
     active: bool
-    automatic: bool  # else a person made it
 
 
 class Verdict(NamedTuple):
@@ -56,136 +40,163 @@ class Observations(Protocol):
 
     def health(self, model: Model) -> ModelHealth: ...
 
-    def evidence(self, model: Model, since: float, after: int) -> Evidence | None: ...
-
     def is_failing(self, model: Model) -> bool:
-        """Or is held, or is coming back."""
-
-    def is_moved(self, loop: str, override: str) -> bool:
-        """Whether that override is what decides the loop's model."""
+        """True also while the model is held, or is coming back."""
 
     def has_turns_on(self, model: Model, loops: Iterable[str]) -> bool:
-        """Whether any turn is open on it. These loops are the likeliest."""
-
-
-def plans(revisions: Sequence[BoundDefinition]) -> list[Plan]:
-    """Revisions that declare the same fallbacks share a plan, with the newest one's settings."""
-    found: dict[str, Plan] = {}
-    for number, definition in enumerate(revisions, 1):
-        for alias, chain in definition.fallbacks.items() if definition.failover.auto else ():
-            models = {each: definition.models[each] for each in (alias, *chain)}
-            what = repr([definition.name, [(each, m.served_at) for each, m in models.items()]])
-            words = "".join(c if c.isascii() and c.isalnum() else "-" for c in alias[:32])
-            name = (
-                f"failover-{definition.name[:64]}-{words}-{sha256(what.encode()).hexdigest()[:6]}"
-            )
-            earlier = found[name].revisions if name in found else ()
-            model = models.pop(alias)
-            found[name] = Plan(
-                name, definition.name, (*earlier, number), alias, model, models, definition.failover
-            )
-    return [*found.values()]
+        """Whether one of these loops has a turn open on the model."""
 
 
 def decide(plan: Plan, standing: Standing | None, seen: Observations, now: float) -> Verdict | None:
-    """The override's next record, if one is due."""
+    """The override's next record, if one is due. Trials are begun by `begin_trial`."""
     if standing is None or not standing.active:
         return _trip(plan, standing, seen, now)
-    if not standing.automatic or (evidence := standing.terms.evidence) is None:
-        return None
-    terms, target = standing.terms, _target(plan, seen)
-    if evidence.step != "held" and (fresh := _relapse(plan, standing, seen, now)):
+    terms, health = standing.terms, seen.health(plan.model)
+    if (evidence := terms.evidence) is None:
+        return None  # a person has given it terms of their own
+    target, present = _target(plan, seen, now), plan.fallbacks.get(terms.set.model or "")
+    if evidence.step != "held" and (fresh := _relapse(plan, standing, health, now)):
         relapse = replace(fresh, relapses=evidence.relapses + 1)
         return _verdict(plan, target or terms.set.model, relapse)
-    present = plan.fallbacks.get(terms.set.model or "")
-    if target and (present is None or seen.is_failing(present)):
-        return _verdict(plan, target, evidence, terms.select.but)
+    if present is None or seen.is_failing(present):
+        if target:
+            return _amended(plan, replace(terms, set=Parts(model=target)), now)
+        answers = not health.failing and health.last_answer_at > max(standing.at, now - WINDOW)
+        if answers and not is_kept(terms, now):
+            return Verdict(None, f"{terms.set.model} is failing, and {_named(plan)} answers again")
     if terms.select.revisions != plan.revisions:
-        return _verdict(plan, terms.set.model, evidence, terms.select.but)
-    return _come_back(plan, standing, evidence, seen, now)
+        return _amended(plan, terms, now)
+    if evidence.step == "held" or not _has_passed(plan, standing, health, now):
+        return None
+    if (following := _NEXT[evidence.step]) is None:
+        return Verdict(None, f"{_named(plan)} works again, after a trial on half of the loops")
+    return _verdict(plan, terms.set.model, replace(evidence, step=following), terms.select.but)
+
+
+def trial_due_at(plan: Plan, standing: Standing | None, seen: Observations, now: float) -> float:
+    """From when on the next run should try the model: after the hold, or if a step has no runs."""
+    if standing is None or not standing.active or (evidence := standing.terms.evidence) is None:
+        return inf
+    if evidence.step == "held":
+        kept_until = standing.terms.kept_until
+        return kept_until.timestamp() if kept_until else standing.at + _hold(plan, evidence)
+    health = seen.health(plan.model)
+    if _works(health, standing.at) or _relapse(plan, standing, health, now):
+        return inf
+    under_way = seen.has_turns_on(plan.model, standing.terms.select.but)
+    return standing.at + (plan.settings.timeout if under_way else _step_time(plan))
+
+
+def begin_trial(
+    plan: Plan, standing: Standing | None, seen: Observations, now: float, loop: str, host: str
+) -> Verdict | None:
+    """Lets a loop go back whose run is starting on this host, if a trial is due."""
+    if now < (due_at := trial_due_at(plan, standing, seen, now)):
+        return None
+    assert standing and standing.terms.evidence
+    terms, evidence = standing.terms, standing.terms.evidence
+    last_fault = seen.health(plan.model).last_fault
+    # A host that can never reach the model must not make every trial, so the others go first.
+    if last_fault and last_fault.source.host == host and now < due_at + _step_time(plan):
+        at_work = (seen.health(model).sources.hosts() for model in plan.fallbacks.values())
+        if any(hosts - {host} for hosts in at_work):
+            return None
+    step = "one loop" if evidence.step == "held" else evidence.step
+    but = (*terms.select.but, loop)[-_LOOPS_NAMED:]
+    return _verdict(plan, terms.set.model, replace(evidence, step=step), but)
+
+
+def wait_limits(
+    health: ModelHealth, failover: Terms | None, now: float
+) -> dict[WaitKind | None, float]:
+    """How long a lone request should wait for a model that has been failing.
+
+    With no history, the limit under a failover doubles with each relapse. So a trial that hangs is
+    short at first, and a model that thinks for minutes still comes back in the end.
+    """
+    limits = dict[WaitKind | None, float](health.pace.limits(now).items())
+    if failover and failover.evidence:
+        limits[None] = SHORTEST_HANG * 2 ** min(failover.evidence.relapses, 16)
+    return limits
+
+
+def is_kept(terms: Terms, now: float) -> bool:
+    return _is_ahead(terms.kept_until, now)
+
+
+def is_barred(terms: Terms, now: float) -> bool:
+    return _is_ahead(terms.barred_until, now)
+
+
+def _is_ahead(until: datetime | None, now: float) -> bool:
+    return until is not None and now < until.timestamp()
 
 
 def _trip(plan: Plan, last: Standing | None, seen: Observations, now: float) -> Verdict | None:
-    """Only faults since the override's end count, so a person's revert is not undone at once."""
-    since = last.at if last else now - WINDOW
-    evidence = seen.evidence(plan.model, since, plan.settings.after)
-    if evidence is None or (target := _target(plan, seen)) is None:
+    if last and is_barred(last.terms, now):
         return None
-    if not any(fault.revision in plan.revisions for fault in seen.health(plan.model).faults(since)):
+    health, since = seen.health(plan.model), last.at if last else -inf
+    evidence = health.evidence(now, since, plan.settings.after)
+    if evidence is None or (target := _target(plan, seen, now)) is None:
+        return None
+    faults = health.faults(since) + health.hung(now, since)
+    if not any(fault.revision in plan.revisions for fault in faults):
         return None  # no loop of these revisions has met the fault
-    before = last.terms.evidence if last and last.automatic else None
+    before = last.terms.evidence if last and not last.terms.barred_until else None
     if before and now - since < _LONGEST_HOLD * plan.settings.hold:
         evidence = replace(evidence, relapses=before.relapses + 1)
     return _verdict(plan, target, evidence)
 
 
-def _relapse(plan: Plan, step: Standing, seen: Observations, now: float) -> Evidence | None:
-    """A step may be a single loop, so faults with no good request at all are enough too."""
-    health = seen.health(plan.model)
-    faults = health.faults(step.at)
-    only_faults = faults and health.last_good_at <= step.at
-    if only_faults and (sum(f.number for f in faults) > 1 or now - faults[0].at >= _patience(plan)):
-        return evidence_of(faults, 0, now)
-    return seen.evidence(plan.model, step.at, plan.settings.after)
+def _relapse(plan: Plan, step: Standing, health: ModelHealth, now: float) -> Evidence | None:
+    """A step may have a single run, so fewer faults are enough than to leave a model."""
+    if faults := health.faults_in_a_row(step.at):
+        is_alone = step.terms.select.percent is None
+        gave_up = faults[0].kind == "timeout" or now - faults[0].at >= _step_time(plan)
+        repeated = sum(fault.number for fault in faults) > 1
+        if (repeated or gave_up) if is_alone else (repeated and health.is_widespread(step.at)):
+            return evidence_of(faults, 0, now)
+    return health.evidence(now, step.at, plan.settings.after)
 
 
-def _come_back(
-    plan: Plan, step: Standing, evidence: Evidence, seen: Observations, now: float
-) -> Verdict | None:
-    health, terms, lasted = seen.health(plan.model), step.terms, now - step.at
-    following, but = _NEXT[evidence.step], terms.select.but
-    if evidence.step == "held":
-        if lasted < (hold := hold_of(plan.settings, evidence)):
-            return None
-        since = step.at + hold
-    else:
-        since = max(step.at, now - _patience(plan))
-    began = since if evidence.step == "held" else step.at
-    good, faults = health.good(began), health.faults(began)
-
-    def widened(to: ReturnStep) -> Verdict | None:
-        """By a loop that is at work. With none, the fleet is idle, and stays where it is."""
-        loop = _active_loop(plan, terms, seen, since)
-        if loop is None and not good:
-            return None
-        more = (*but, loop)[-_LOOPS_NAMED:] if loop else but
-        return _verdict(plan, terms.set.model, replace(evidence, step=to), more)
-
-    if evidence.step == "held":
-        return widened("one loop")
-    if not (good or faults):  # silence proves nothing
-        idle = lasted >= _patience(plan) and not seen.has_turns_on(plan.model, but)
-        return widened(following or evidence.step) if idle else None
-    works = good > len(faults) and all(fault.at < health.last_good_at for fault in faults)
-    if not works or lasted < (_LEAST_STEP if good >= plan.settings.after else _patience(plan)):
-        return None
-    if following is None:
-        return Verdict(None, f"{_named(plan)} works again: half of the loops have used it well")
-    return _verdict(plan, terms.set.model, replace(evidence, step=following), but)
+def _has_passed(plan: Plan, step: Standing, health: ModelHealth, now: float) -> bool:
+    """With few good answers, a step lasts longer. With none, it never passes."""
+    plenty = health.finished(step.at) >= plan.settings.after
+    lasted = now - step.at >= (_LEAST_STEP if plenty else _step_time(plan))
+    return lasted and _works(health, step.at)
 
 
-def hold_of(settings: Failover, evidence: Evidence) -> float:
-    return settings.hold * min(1 << min(evidence.relapses, 4), _LONGEST_HOLD)
+def _works(health: ModelHealth, since: float) -> bool:
+    """Whether good answers outnumber the faults, but for those of a few bad hosts or keys."""
+    excused = set() if health.is_widespread(since) else health.sources.failing(since)
+    faults = sum(fault.number for fault in health.faults(since) if fault.source not in excused)
+    return health.finished(since) > faults
 
 
-def _patience(plan: Plan) -> float:
+def _hold(plan: Plan, evidence: Evidence) -> float:
+    return plan.settings.hold * min(1 << min(evidence.relapses, 4), _LONGEST_HOLD)
+
+
+def _step_time(plan: Plan) -> float:
     return min(max(plan.settings.hold, _LEAST_STEP), _MOST_STEP)
 
 
-def _target(plan: Plan, seen: Observations) -> str | None:
-    return next(
-        (alias for alias, model in plan.fallbacks.items() if not seen.is_failing(model)), None
-    )
-
-
-def _active_loop(plan: Plan, terms: Terms, seen: Observations, since: float) -> str | None:
-    """The last to have made a request, of those that the override has moved."""
-    if (model := plan.fallbacks.get(terms.set.model or "")) is None:
-        return None
-    for loop, at in reversed(seen.health(model).loops.items()):
-        if at > since and loop not in terms.select.but and seen.is_moved(loop, plan.name):
-            return loop
+def _target(plan: Plan, seen: Observations, now: float) -> str | None:
+    """The first fallback that is not failing, and whose last request was no fault."""
+    for alias, model in plan.fallbacks.items():
+        if not (seen.is_failing(model) or seen.health(model).faults_in_a_row(now - WINDOW)):
+            return alias
     return None
+
+
+def _amended(plan: Plan, terms: Terms, now: float) -> Verdict:
+    """The same step for the plan's present revisions, and still kept if a person has kept it."""
+    assert terms.evidence
+    verdict = _verdict(plan, terms.set.model, terms.evidence, terms.select.but)
+    if not (verdict.terms and is_kept(terms, now)):
+        return verdict
+    kept = replace(verdict.terms, kept_until=terms.kept_until, kept_by=terms.kept_by)
+    return Verdict(kept, kept_reason(kept))
 
 
 def _verdict(
@@ -206,9 +217,17 @@ def _verdict(
         keeps_place=True,
         evidence=evidence,
     )
-    held = f"its loops run on {target} for at least {hold_of(plan.settings, evidence):g} s"
+    held = f"its loops run on {target} for at least {_hold(plan, evidence):g} s"
     now = held if evidence.step == "held" else f"it is being tried again, on {evidence.step}"
     return Verdict(terms, f"{_named(plan)} was failing ({evidence_text(evidence)}), so {now}")
+
+
+def kept_reason(terms: Terms) -> str:
+    assert terms.evidence and terms.kept_until
+    return (
+        f"{_printable(terms.when_model or '')} was failing ({evidence_text(terms.evidence)}), and "
+        f"{terms.kept_by} keeps its loops on {terms.set.model} until {time_text(terms.kept_until)}"
+    )
 
 
 def evidence_text(evidence: Evidence) -> str:
@@ -219,7 +238,14 @@ def evidence_text(evidence: Evidence) -> str:
     )
 
 
+def time_text(instant: datetime) -> str:
+    return f"{instant:%Y-%m-%d %H:%M:%S} UTC"
+
+
 def _named(plan: Plan) -> str:
+    return f"{plan.alias} ({_printable(plan.model.name)})"
+
+
+def _printable(name: str) -> str:
     """A reason may be printed as it is, and has a limit."""
-    name = "".join(filter(str.isprintable, plan.model.name[:128]))
-    return f"{plan.alias} ({name})"
+    return "".join(filter(str.isprintable, name[:128]))

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from ..events import limits
 from ..events.definition import Definition, Failover
 from ..events.errors import ChangeError, DefinitionError, listed, quoted
@@ -33,8 +35,12 @@ def checked_fallbacks(definition: Definition) -> Mapping[str, tuple[str, ...]]:
 
 
 def checked_failover(failover: Failover) -> Failover:
-    if failover.after < 1 or not all(0 < s <= _LONGEST for s in (failover.hold, failover.timeout)):
-        message = "failover needs `after` of at least 1, and `hold` and `timeout` of up to a day"
+    times = failover.hold, failover.timeout, _LONGEST if failover.slow is None else failover.slow
+    if failover.after < 1 or not all(0 < seconds <= _LONGEST for seconds in times):
+        message = (
+            "failover needs `after` of at least 1, and `hold`, `timeout` and `slow` "
+            "of more than 0 seconds and up to a day"
+        )
         raise DefinitionError("invalid_failover", message, field="failover")
     return failover
 
@@ -42,11 +48,11 @@ def checked_failover(failover: Failover) -> Failover:
 def fallbacks_of(
     menu: Menu, own: Selection, overrides: Sequence[CarriedOverride], effective: Selection
 ) -> tuple[Selection, ...]:
-    """In order. A loop that has been failed over keeps the rest of its own model's fallbacks."""
+    """In order. A loop that has been failed over keeps the rest of them, and last its own model."""
     if not menu.definition.fallbacks or effective.model is None:
         return ()
     peoples = [override for override in overrides if not override.is_automatic]
-    wanted = effective_selection(menu, own, peoples).selection
+    wanted = without_failovers(menu, own, overrides)
     assert wanted.model is not None
     passed = {wanted.model.served_at, effective.model.served_at}
     found = []
@@ -60,14 +66,30 @@ def fallbacks_of(
                 found.append(
                     Selection(mode=wanted.mode, model=at, effort=effort, model_alias=alias)
                 )
+    if wanted.model.served_at != effective.model.served_at:
+        own_alias = wanted.model_alias or next(_aliases_with_fallbacks(menu, wanted.model), None)
+        found += [replace(wanted, model_alias=own_alias)] if own_alias else []
     return tuple(found)
+
+
+def without_failovers(
+    menu: Menu, own: Selection, overrides: Sequence[CarriedOverride]
+) -> Selection:
+    """What a loop would run on if only people's overrides applied."""
+    peoples = [override for override in overrides if not override.is_automatic]
+    return effective_selection(menu, own, peoples).selection
 
 
 def declared(menu: Menu, model: Model) -> Iterator[str]:
     """The fallbacks of a model, however the loop came by it."""
-    for failing, chain in menu.definition.fallbacks.items():
-        if failing in menu.models and menu.models[failing].served_at == model.served_at:
-            yield from chain
+    for alias in _aliases_with_fallbacks(menu, model):
+        yield from menu.definition.fallbacks[alias]
+
+
+def _aliases_with_fallbacks(menu: Menu, model: Model) -> Iterator[str]:
+    for alias in menu.definition.fallbacks:
+        if alias in menu.models and menu.models[alias].served_at == model.served_at:
+            yield alias
 
 
 def _is_moved_off(

@@ -3,139 +3,199 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
-from ..events.health import WINDOW
+from ..events.health import WINDOW, Stage, WaitKind
 from ..events.model import Model
 from ..events.override import Evidence
 from ..events.turn import PROVIDER_FAULTS
-
-Place = tuple[str, tuple[str, str, str]]  # a definition, and where a model is served
+from .blame import Source, Sources, without_a_majority
+from .pace import Pace, Wait
 
 _SLICE = 0.25  # good requests are counted by these, so that their number costs no memory
-_FAULTS_KEPT, _LOOPS_KEPT = 2000, 64
+_FAULTS_KEPT = 2000
 _FEWEST_FOR_A_SHARE = 10
-_SILENCE_HOLDS = 12.0  # after the last report of it
+_WAITING_HOLDS, _SILENCE_HOLDS = 3.0, 12.0  # after a client last told of it
+_WELL_WITH, _WELL_AFTER = 3, 1.0  # good requests, and seconds, since a failing model's last fault
 
 
 class Seen(NamedTuple):
-    """Requests that ended alike."""
+    """Requests that went alike. `Requests` in events/health.py explains the fields."""
 
     at: float
     loop: str
     client: str
+    source: Source
     revision: int
     kind: str | None = None  # of their failure
     number: int = 1
+    stage: Stage = "whole"
+    streamed: bool = False
+    effort: str = ""
+    sent: float = 0
     seconds: float = 0
     slowest: float = 0
+    waits: tuple[float, ...] = ()
+    waiting: float = 0
     silent: int = 0
+
+    @property
+    def wait_kind(self) -> WaitKind:
+        return WaitKind(self.streamed, self.effort, self.stage == "rest")
 
 
 @dataclass(slots=True)
 class Sums:
-    good: int = 0
-    timed: int = 0  # of the good
+    requests: int = 0
+    good: int = 0  # from their first token on, unless they fail later
+    finished: int = 0  # and good to their end
+    timed: int = 0
     seconds: float = 0
     slowest: float = 0
     failures: Counter[str] = field(default_factory=Counter)
 
     def add(self, seen: Seen) -> None:
+        is_new = seen.stage != "rest"
+        self.requests += seen.number * is_new
         if seen.kind:
             self.failures[seen.kind] += seen.number
+            self.good -= seen.number * (not is_new)
         else:
-            self.good += seen.number
+            self.good += seen.number * is_new
+            self.finished += seen.number * (seen.stage != "first token")
             self.timed += seen.number * (seen.seconds > 0)
             self.seconds += seen.seconds
             self.slowest = max(self.slowest, seen.slowest)
 
 
 class ModelHealth:
-    def __init__(self, model: Model, alias: str | None) -> None:
+    """`waiting_hosts` gives the hosts that have a turn open on the model."""
+
+    def __init__(
+        self, model: Model, alias: str | None, waiting_hosts: Callable[[], set[str]] = set
+    ) -> None:
         self.model, self.alias = model, alias
         self.total = Sums()
-        self.last_good_at = self.last_seen_at = float("-inf")
-        self.loops: dict[str, float] = {}  # the last that used it, and when
-        self._clients: dict[str, float] = {}
+        self.pace = Pace()
+        self.sources = Sources()
+        self.failing: Evidence | None = None  # as of the last `judge`
+        self.last_fault: Seen | None = None
+        self.last_answer_at = self.last_finish_at = self.last_seen_at = -inf
+        self._waiting_hosts = waiting_hosts
+        self._failing_since = self._well_since = -inf
         self._faults: deque[Seen] = deque(maxlen=_FAULTS_KEPT)
         self._slices: dict[int, Sums] = {}
-        self._silent: dict[str, tuple[int, float]] = {}  # by client
+        self._waiting: dict[str, Seen] = {}  # by loop
+        self._silent: dict[str, Seen] = {}  # by client
 
     def add(self, seen: Seen) -> None:
         self.last_seen_at = max(self.last_seen_at, seen.at)
-        self._clients[seen.client] = max(self._clients.get(seen.client, seen.at), seen.at)
-        if not seen.number:
-            self._silent[seen.client] = seen.silent, seen.at
-            return
-        self.total.add(seen)
-        self._slices.setdefault(int(seen.at / _SLICE), Sums()).add(seen)
-        self.loops[seen.loop] = max(self.loops.pop(seen.loop, seen.at), seen.at)
-        if len(self.loops) > _LOOPS_KEPT:
-            del self.loops[next(iter(self.loops))]
-        if seen.kind is None:
-            self.last_good_at = max(self.last_good_at, seen.at)
-        elif seen.kind in PROVIDER_FAULTS:
-            self._faults.append(seen)
+        if seen.waiting:
+            self._waiting[seen.loop] = seen
+        elif not seen.number:
+            self._silent[seen.client] = seen
+        else:
+            self.total.add(seen)
+            self._slices.setdefault(int(seen.at / _SLICE), Sums()).add(seen)
+            if seen.kind is None:
+                self._add_good(seen)
+            elif seen.kind in PROVIDER_FAULTS:
+                self._faults.append(seen)
+                self.last_fault = seen
+                self.sources.note(seen.source, seen.at, faults=seen.number)
+
+    def _add_good(self, seen: Seen) -> None:
+        finished = seen.stage != "first token"
+        self.pace.note(seen.wait_kind, seen.waits, seen.sent, seen.at, finished=finished)
+        if finished:
+            self.last_finish_at = max(self.last_finish_at, seen.at)
+        if seen.stage != "rest":  # the end of an old stream does not show that the model is alive
+            self.last_answer_at = max(self.last_answer_at, seen.at)
+            self.sources.note(seen.source, seen.at, answers=seen.number)
 
     def forget(self, now: float) -> None:
         oldest = now - WINDOW
+        self.sources.forget(now)
         self._slices = {n: sums for n, sums in self._slices.items() if n >= oldest / _SLICE}
-        self._clients = {client: at for client, at in self._clients.items() if at > oldest}
-        self._silent = {client: s for client, s in self._silent.items() if s[1] > oldest}
+        self._waiting = {loop: seen for loop, seen in self._waiting.items() if seen.at > oldest}
+        self._silent = {client: seen for client, seen in self._silent.items() if seen.at > oldest}
         while self._faults and self._faults[0].at <= oldest:
             self._faults.popleft()
 
     def sums(self, since: float) -> Sums:
-        total = Sums()
-        for number, sums in self._slices.items():
-            if number >= since / _SLICE:
-                total.good, total.timed = total.good + sums.good, total.timed + sums.timed
-                total.seconds += sums.seconds
-                total.slowest = max(total.slowest, sums.slowest)
-                total.failures.update(sums.failures)
-        return total
+        """The slice that holds `since` is counted whole."""
+        slices = [sums for number, sums in self._slices.items() if number >= int(since / _SLICE)]
+        counts = "requests", "good", "finished", "timed", "seconds"
+        return Sums(
+            **{name: sum(getattr(sums, name) for sums in slices) for name in counts},
+            slowest=max((sums.slowest for sums in slices), default=0),
+            failures=sum((sums.failures for sums in slices if sums.failures), Counter()),
+        )
 
-    def good(self, since: float) -> int:
-        """The slice that holds `since` is counted, if a good request did come after it."""
-        first = int(since / _SLICE)
-        counted = (sums.good for number, sums in self._slices.items() if number >= first)
-        return sum(counted) if self.last_good_at > since else 0
+    def finished(self, since: float) -> int:
+        return self.sums(since).finished if self.last_finish_at > since else 0
 
     def silent(self, now: float) -> int:
-        return sum(count for count, at in self._silent.values() if now - at < _SILENCE_HOLDS)
+        return sum(seen.silent for seen in self._silent.values() if now - seen.at < _SILENCE_HOLDS)
+
+    def is_in_trouble(self, now: float) -> bool:
+        """Whether there is anything for `judge` to look at."""
+        return bool(self.failing or self._waiting or self.faults(now - WINDOW))
 
     def faults(self, since: float) -> list[Seen]:
         return [fault for fault in self._faults if fault.at > since]
 
-    def evidence(
-        self, now: float, since: float, after: int, has_turns_beside: Callable[[str], bool]
-    ) -> Evidence | None:
-        """That it is failing: `after` faults in a row, or half of its requests.
+    def faults_in_a_row(self, since: float) -> list[Seen]:
+        """Those after which no request has come further than they did."""
+        return [
+            fault
+            for fault in self.faults(since)
+            if fault.at > (self.last_finish_at if fault.stage == "rest" else self.last_answer_at)
+        ]
 
-        `has_turns_beside` tells whether a client other than the given one has a turn open on it.
-        """
+    def hung(self, now: float, since: float) -> list[Seen]:
+        """The requests that show a hang, each as a timeout."""
+        waits = {
+            seen: Wait(seen.wait_kind, seen.at - seen.waiting)
+            for seen in self._waiting.values()
+            if seen.at > now - _WAITING_HOLDS and seen.at - seen.waiting > since
+        }
+        told_at = min((seen.at for seen in waits), default=now)  # one may have been answered since
+        hung = self.pace.hung(waits, told_at)
+        return [seen._replace(at=waits[seen].since, kind="timeout", number=1) for seen in hung]
+
+    def is_widespread(self, since: float, hung: Iterable[Seen] = ()) -> bool:
+        hung_sources = {seen.source for seen in hung}
+        return self.sources.are_mostly_failing(since, hung_sources, self._waiting_hosts)
+
+    def evidence(self, now: float, since: float, after: int) -> Evidence | None:
+        """That it is failing: a hang, `after` faults in a row, or half of its requests."""
+        hung = self.hung(now, since := max(since, self._well_since))
         since = max(since, now - WINDOW)
         if len(self._faults) == _FAULTS_KEPT:
             since = max(since, self._faults[0].at)
-        faults = self.faults(since)
+        in_a_row, faults = self.faults_in_a_row(since), self.faults(since)
+        good = max(self.sums(since).good, 0) if faults else 0
+        if hung or without_a_majority(_by(in_a_row, "loop")) >= after:
+            found = evidence_of(in_a_row + hung, 0, now)
+        elif good and without_a_majority(_by(faults, "loop")) >= _half_with(good):
+            found = evidence_of(faults, good, now)
+        else:
+            return None
+        return found if self.is_widespread(since, hung) else None
 
-        def are_enough(faults: list[Seen], needed: int) -> bool:
-            loops, clients = _by(faults, "loop"), _by(faults, "client")
-            if _without_a_majority(loops) < needed:
-                return False
-            if _without_a_majority(clients) >= needed:
-                return True
-            [(client, _)] = clients.most_common(1)
-            others = any(c != client and at > now - WINDOW for c, at in self._clients.items())
-            return not (others or has_turns_beside(client))
-
-        in_a_row = [fault for fault in faults if fault.at > self.last_good_at]
-        if in_a_row and are_enough(in_a_row, after):
-            return evidence_of(in_a_row, 0, now)
-        good = self.good(since)
-        if faults and good and are_enough(faults, max(good, _FEWEST_FOR_A_SHARE - good)):
-            return evidence_of(faults, good, now)
-        return None
+    def judge(self, now: float, after: int) -> None:
+        """Updates `failing`. Only answers end that, since a model that nobody asks is no better."""
+        if self.failing and (fault := self.last_fault):
+            recovered = self.finished(fault.at + _SLICE) >= _WELL_WITH
+            if recovered and now - fault.at >= _WELL_AFTER:
+                self._well_since = fault.at
+        found = self.evidence(now, -inf, after)
+        if found and not self.failing:
+            self._failing_since = now
+        if found or self.last_answer_at > self._failing_since:
+            self.failing = found
 
 
 def evidence_of(faults: list[Seen], good: int, now: float) -> Evidence:
@@ -150,14 +210,13 @@ def evidence_of(faults: list[Seen], good: int, now: float) -> Evidence:
     )
 
 
+def _half_with(good: int) -> int:
+    """How many faults make half of the requests, and enough requests to judge by."""
+    return max(good, _FEWEST_FOR_A_SHARE - good)
+
+
 def _by(faults: Iterable[Seen], part: str) -> Counter[str]:
     counts: Counter[str] = Counter()
     for fault in faults:
         counts[getattr(fault, part)] += fault.number
     return counts
-
-
-def _without_a_majority(counts: Counter[str]) -> int:
-    """How many are left once the largest source counts for no more than all others together."""
-    rest = counts.total() - (largest := max(counts.values(), default=0))
-    return rest + min(largest, rest)

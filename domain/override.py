@@ -7,10 +7,11 @@ from typing import Any, Self
 from eventsourcing.domain import CanMutateAggregate
 from msgspec.structs import asdict, astuple, replace
 
-from ..events.commands import SetOverride
+from ..events.commands import BARRED_FOR, SetOverride
 from ..events.errors import ChangeError, quoted
 from ..events.model import EFFORTS
 from ..events.override import (
+    Evidence,
     OverrideExpired,
     OverrideReverted,
     OverrideSet,
@@ -63,19 +64,52 @@ class Override(Aggregate):
             happened = self.RedeclaredV2 if isinstance(terms, OverrideSetV2) else self.Redeclared
             self.trigger_event(happened, **asdict(terms))
 
-    def amend(self, fleet: Fleet, changes: Terms, now: datetime) -> None:
-        """Takes a percent and an expiry, where they are given, and leaves the rest as it is."""
+    def amend(self, fleet: Fleet, changes: Terms, actor: str, now: datetime) -> None:
+        """Takes a percent and an expiry, where they are given, and leaves the rest as it is.
+
+        For a failover, an expiry alone means `keep`.
+        """
         if self.id not in fleet.overrides:
             raise not_active(self.id)
         old, percent = self.terms, changes.select.percent
+        if old.evidence and percent is None and changes.expires_at:
+            _require_future(changes, now)
+            self.keep(changes.expires_at, actor)
+            return
         terms = replace(
             Terms(**self._terms()),
             select=old.select if percent is None else replace(old.select, percent=percent),
             expires_at=changes.expires_at or old.expires_at,
             keeps_place=True,
-            evidence=None,  # whoever changes an automatic override has made it theirs
+            evidence=None,  # whoever changes a failover's share has made it their own override
+            kept_until=None,
+            kept_by=None,
         )
         self.redeclare(fleet, in_oldest_form(terms), now, ())
+
+    def keep(self, until: datetime, actor: str) -> None:
+        """Puts all of a failover's loops on the fallback, and has no return tried until then."""
+        kept = {
+            "select": replace(self.terms.select, but=(), percent=None),
+            "evidence": replace(self._require_failover(), step="held"),
+            "kept_until": until,
+            "kept_by": actor,
+            "barred_until": None,
+        }
+        self.trigger_event(self.RedeclaredV2, **self._terms() | kept)
+
+    def end(self, barred_until: datetime) -> None:
+        """Takes a failover off its loops, and keeps the service from setting it until then."""
+        self._require_failover()
+        ended = {"kept_until": None, "kept_by": None, "barred_until": barred_until}
+        self.trigger_event(self.Reverted, **self._terms() | ended)
+
+    def take_back(self, now: datetime) -> None:
+        """A person's revert. For a failover, it means `end`."""
+        if self.terms.evidence and isinstance(self.terms, OverrideSet):
+            self.end(now + timedelta(seconds=BARRED_FOR))
+        else:
+            self.revert()
 
     def revert(self) -> None:
         if isinstance(self.terms, OverrideSet):
@@ -84,6 +118,12 @@ class Override(Aggregate):
     def expire(self, now: datetime) -> None:
         if isinstance(self.terms, OverrideSet) and is_due(self.terms, now):
             self.trigger_event(self.Expired, **self._terms())
+
+    def _require_failover(self) -> Evidence:
+        if self.terms.evidence is None:
+            message = f"{self.id} is a person's override and no failover; use override or revert"
+            raise ChangeError("bad_request", message, field="name")
+        return self.terms.evidence
 
     def _terms(self) -> dict[str, Any]:
         return fields_of(self.terms, Terms)
@@ -172,5 +212,9 @@ def _check(terms: Terms, now: datetime) -> None:
     if terms.set.effort is not None and terms.set.effort not in EFFORTS:
         message = f"{quoted(terms.set.effort)} is no effort; {KNOWN_EFFORTS}"
         raise ChangeError("invalid_effort", message, field="set.effort", allowed=EFFORTS)
+    _require_future(terms, now)
+
+
+def _require_future(terms: Terms, now: datetime) -> None:
     if is_due(terms, now):
         raise ChangeError("bad_request", "expires_at is in the past", field="expires_at")

@@ -37,6 +37,15 @@ class Turn(NamedTuple):
         return self.last.data
 
     @property
+    def client(self) -> str:
+        return client_of(self.first.actor, self.latest.lease_id)
+
+    @property
+    def host(self) -> str:
+        """A client that names no host counts as a host of its own."""
+        return self.latest.host or self.client
+
+    @property
     def ended(self) -> bool:
         return isinstance(self.latest, TurnEnded)
 
@@ -111,6 +120,10 @@ class Turn(NamedTuple):
         return state | changes
 
 
+def client_of(actor: str, lease_id: str | None) -> str:
+    return f"{actor}/{lease_id or ''}"
+
+
 def id_used(turn: str) -> ChangeError:
     message = f"turn {quoted(turn)} is over; give each turn a new id"
     return ChangeError("turn_ended", message, field="turn")
@@ -131,6 +144,7 @@ def start(command: TurnStart, handle: Handle, record_hash: str, now: datetime) -
         trace_id=command.trace_id,
         setting=setting,
         lease_id=command.lease_id,
+        host=command.host,
         continues=command.continues,
         fallback=command.fallback,
     )

@@ -22,7 +22,10 @@ from .value import EMPTY, Count, Instant, Positive, Value, freeze, in_utc
 
 Id = Annotated[str, Meta(min_length=1)]
 Seconds = Annotated[float, Meta(gt=0, le=limits.LEASE)]
+# Unlike a time that the sender works out, a number of seconds is the same in a resend.
+Duration = Annotated[float, Meta(gt=0, le=limits.DURATION)]
 DEFAULT_LEASE = 30.0
+KEPT_FOR, BARRED_FOR = 8 * 3600.0, 15 * 60.0  # by default, after a person keeps or ends a failover
 
 
 class ChangeMode(Value, frozen=True):
@@ -250,9 +253,10 @@ class TurnStart(TurnCommand, frozen=True, kw_only=True):
     stale: Stale | None = None
     continues: Id | None = None
     fallback: Id | None = None
+    host: Id | None = None
 
     def _check(self) -> None:
-        for field in ("trace_id", "continues", "fallback"):
+        for field in ("trace_id", "continues", "fallback", "host"):
             limits.check_text(field, getattr(self, field), limits.WORD)
         if self.lease_id is not None:
             check_name(self.lease_id, "lease_id")
@@ -338,8 +342,7 @@ class SetOverride(Command, frozen=True, kw_only=True):
     when_provider: str | tuple[str, ...] | None = None
     when_base_url: str | None = None
     expires_at: Instant | None = None
-    # Seconds. Unlike a time that the sender works out, it is the same in a resend.
-    expires_in: Annotated[float, Meta(gt=0, le=limits.DURATION)] | None = None
+    expires_in: Duration | None = None
     interrupt: bool = False
     handover: bool = False
 
@@ -363,10 +366,33 @@ class Revert(Command, frozen=True, kw_only=True):
     verb = "revert"
 
 
+class KeepFailover(Command, frozen=True, kw_only=True):
+    """Keep a failover's loops on the fallback, and try no return for `expires_in` seconds."""
+
+    verb = "keep_failover"
+
+    expires_in: Duration = KEPT_FOR
+
+    def _check(self) -> None:
+        limits.check_finite("expires_in", self.expires_in)
+
+
+class EndFailover(Command, frozen=True, kw_only=True):
+    """Send a failover's loops back, and do not set it again for `expires_in` seconds."""
+
+    verb = "end_failover"
+
+    expires_in: Duration = BARRED_FOR
+
+    def _check(self) -> None:
+        limits.check_finite("expires_in", self.expires_in)
+
+
 COMMANDS: dict[str, type[Command]] = {
     command.verb: command
     for command in (
         *(Define, PublishCatalog, Start, Restart, SetMode, Change, Redefine, Stop, Interrupt),
         *(TurnStart, TurnRenew, TurnEnd, Report, SetOverride, Revert, SetRollout, Label),
+        *(KeepFailover, EndFailover),
     )
 }

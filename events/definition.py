@@ -27,7 +27,11 @@ class Failover(Value, frozen=True, kw_only=True):
     auto: bool = True
     after: Integer = 5  # faults of the provider in a row
     hold: float = 30.0  # seconds
-    timeout: float = 600.0  # seconds with no byte, after which a request has failed
+    timeout: float = 600.0  # seconds with no token, after which a request has failed
+    slow: float | None = None  # seconds, after which a first token counts as a fault
+
+    def __post_init__(self) -> None:
+        check_finite("failover.slow", self.slow)
 
 
 DEFAULT_FAILOVER = Failover()

@@ -1,7 +1,7 @@
 """How requests to models have gone: as clients report it, and as the service sums it up."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
 
@@ -14,18 +14,47 @@ Span = Annotated[float, Meta(ge=0, le=10**9)]  # seconds
 Many = Annotated[int, Meta(ge=0, le=10**6)]
 ModelState = Literal["well", "failing", "held", "coming back"]
 
+# A stream is told of twice: at its first token, and at its end. Any other request is told of once.
+Stage = Literal["whole", "first token", "rest"]
+Place = tuple[str, tuple[str, str, str]]  # a definition, and its model's provider, name and URL
+WAITS = 8  # that one item of a report gives as a sample
+
+
+class WaitKind(NamedTuple):
+    """Only waits of one kind are compared with each other."""
+
+    streamed: bool
+    effort: str
+    between_tokens: bool  # else it is for the first token
+
 
 class Requests(Value, frozen=True, kw_only=True):
-    """Requests to one model that ended alike. One of their turns stands for all."""
+    """Requests to one model that went alike. One of their turns stands for all."""
 
     loop: str
     turn: str
     count: Many = 1
     failure: Failure | None = None
-    ago: Span = 0  # since the last of them began to answer, or failed
+    stage: Stage = "whole"
+    streamed: bool = False
+    key: Annotated[str, Meta(max_length=16)] = ""  # a label that tells API keys apart
+    ago: Span = 0  # since the last of them reached that stage, or failed
+    sent_ago: Span | None = None  # since the last of them was sent
     seconds: Span = 0  # that the good ones took until their first token, together
     slowest: Span = 0
-    silent: Many = 0  # others, still under way, that have yielded nothing for long
+    # Some of those times; at the stage "rest", each stream's longest gap between tokens.
+    waits: Annotated[tuple[Span, ...], Meta(max_length=WAITS)] = ()
+    # With a count of 0:
+    waiting: Span = 0  # for how long one request of this loop has been waiting for a token
+    silent: Many = 0  # how many of the client's requests have yielded nothing for long
+
+
+class WaitLimit(Value, frozen=True):
+    """How long a run with somewhere else to go should wait for a model that has been failing."""
+
+    place: Place
+    kind: WaitKind | None  # None is any other wait for a first token
+    seconds: float
 
 
 class ModelReport(Value, frozen=True, kw_only=True, omit_defaults=False):

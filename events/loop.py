@@ -55,6 +55,14 @@ class Setting(Selection, frozen=True, kw_only=True):
         freeze(self, "overridden")
 
     @property
+    def failover(self) -> str | None:
+        """The name of the failover that has chosen the model, if one has."""
+        name = self.overridden.get("model")
+        return name and next(
+            (name for o in self.overrides if o.name == name and o.is_automatic), None
+        )
+
+    @property
     def selection(self) -> Selection:
         return Selection(
             mode=self.mode, model=self.model, effort=self.effort, model_alias=self.model_alias
@@ -174,6 +182,7 @@ class Handle(Value, frozen=True, kw_only=True):
     updated_by: str
     idle: float | None = None
     fallbacks: tuple[Selection, ...] = ()
+    failover: str | None = None  # the name of the failover that has chosen its model
 
     def __post_init__(self) -> None:
         freeze(self, "labels")

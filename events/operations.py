@@ -21,6 +21,8 @@ REPLIES: dict[type[Command | Query], type[Reply]] = {
     queries.ListModels: replies.ModelsPage,
     commands.SetOverride: replies.OverrideDone,
     commands.Revert: replies.OverrideDone,
+    commands.KeepFailover: replies.OverrideDone,
+    commands.EndFailover: replies.OverrideDone,
     queries.GetHandle: replies.HandleReply,
     queries.ListLoops: replies.LoopsPage,
     queries.GetVersions: replies.VersionsReply,
@@ -47,7 +49,13 @@ _KINDS: dict[str, tuple[type, ...]] = {
         queries.Resolve,
         queries.ResolveTarget,
     ),
-    "override": (commands.SetOverride, commands.Revert, queries.GetOverride),
+    "override": (
+        commands.SetOverride,
+        commands.Revert,
+        commands.KeepFailover,
+        commands.EndFailover,
+        queries.GetOverride,
+    ),
 }
 
 

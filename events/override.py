@@ -65,7 +65,11 @@ class Terms(Value, frozen=True, kw_only=True):
     interrupt: bool = False
     handover: bool = False
     keeps_place: bool = False  # among the other overrides. Else new terms make it the newest.
+    # Only a failover has these.
     evidence: Evidence | None = None
+    kept_until: Instant | None = None  # no return is tried before then
+    kept_by: str | None = None
+    barred_until: Instant | None = None  # a person ended it, and it is not set again before then
 
 
 class CarriedOverride(Value, frozen=True, kw_only=True, cache_hash=True):

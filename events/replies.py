@@ -8,7 +8,7 @@ import msgspec
 from .catalog import CatalogEntry, Runtime
 from .definition import BoundDefinition
 from .errors import Problem
-from .health import ModelReport
+from .health import ModelReport, Place, WaitLimit
 from .loop import Handle
 from .override import LapsedTurn, LoopRefusal, Move, OverrideReport
 from .questions import FleetTurn, LogLine, UsageRow
@@ -130,8 +130,8 @@ class VersionsReply(Reply, frozen=True, kw_only=True):
     head: int = 0  # the journal's last position
     time: Instant | None = None
     up_since: Instant | None = None  # a client checks in with a later `complete_at`
-    # Where no run should fall back to: a definition, and a provider, a name and a base_url.
-    failing: tuple[tuple[str, tuple[str, str, str]], ...] = ()
+    failing: tuple[Place, ...] = ()  # the models that a run should fall back to last
+    wait_limits: tuple[WaitLimit, ...] = ()  # for those
 
 
 class JournalEntry(Value, frozen=True, kw_only=True):

@@ -46,6 +46,7 @@ class TurnState(Value, frozen=True, kw_only=True):
     setting: OfflineSetting | None = None  # with version 0
     lease_id: str | None = None  # of its client's lease; without one, it has a lease of its own
     continues: str | None = None  # the turn whose run this one carries on
+    host: str | None = None  # the machine or pod that ran it
     fallback: str | None = None  # the alias that it ran on in place of the loop's model
 
 

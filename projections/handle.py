@@ -57,4 +57,5 @@ def _handle(
         updated_by=record.actor,
         idle=fixed.idle,
         fallbacks=event.fallbacks,
+        failover=event.failover,
     )

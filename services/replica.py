@@ -15,7 +15,7 @@ from .api.condition import Condition
 from .api.health import serving_health
 from .api.intake import BUDGET, Intake
 from .api.roster import Roster
-from .background.failover import Failover
+from .background.failover import watch_models
 from .background.lease_keeper import LeaseKeeper
 from .background.snapshots import Snapshots
 from .background.sweeper import Sweeper
@@ -36,11 +36,13 @@ from .queries.views import ViewQueries
 from .state.health_view import HealthView
 from .state.journal_view import JournalView
 from .state.ledger import Ledger
+from .state.model_reports import ModelReports
 from .state.override_progress import OverrideProgress
 from .state.recent_use import RecentUse
 from .state.turns_view import TurnsView
 from .telemetry.metrics import Metrics
 from .telemetry.model_metrics import ModelMetrics
+from .writing.failovers import Failovers
 from .writing.follow_ups import FollowUps
 from .writing.turn_writer import TurnWriter
 from .writing.writer import Writer
@@ -70,12 +72,12 @@ class Replica:
         )
         self._journal = journal = JournalView(journal_stream, subjects, turns.book.pins)
         health = HealthView(journal, turns)
-        self.condition = Condition(link, journal, turns, health)
+        self.condition = Condition(link, journal, turns, ModelReports(health))
         self._roster = Roster(link, subjects, self.condition)
         writer = Writer(journal, self.metrics)
         follow_ups = FollowUps(journal, turns, writer)
-        self._failover, self._reports = Failover(health, writer), Reports(link, subjects, health)
-        self.metrics.registry.register(ModelMetrics(health.totals))
+        self._failovers, self._reports = Failovers(health, writer), Reports(link, subjects, health)
+        self.metrics.registry.register(ModelMetrics(ModelReports(health).with_totals))
         progress = OverrideProgress(journal, turns)
         self._sweeper = Sweeper(journal, turns, progress, writer, follow_ups)
         self._timers = Timers(journal, turns, writer, follow_ups)
@@ -83,7 +85,7 @@ class Replica:
         turn_writer = TurnWriter(turns, subjects)
         self._leases = LeaseKeeper(journal, turns, turn_writer)
         on_loops = LoopCommands(journal, turns, writer, follow_ups)
-        on_turns = TurnCommands(journal, turns, follow_ups, turn_writer)
+        on_turns = TurnCommands(journal, turns, follow_ups, turn_writer, self._failovers)
         on_fleet = FleetCommands(journal, writer, progress, RecentUse(turns))
         self._ledger = Ledger(journal, turns)
         questions = Questions(journal, turns, self._ledger)
@@ -101,6 +103,8 @@ class Replica:
                 commands.PublishCatalog: on_fleet.publish_catalog,
                 commands.SetOverride: on_fleet.override,
                 commands.Revert: on_fleet.revert,
+                commands.KeepFailover: on_fleet.keep_failover,
+                commands.EndFailover: on_fleet.end_failover,
                 commands.SetRollout: on_fleet.rollout,
                 **dict.fromkeys(get_args(LoopCommand), on_loops.carry_out),
                 commands.TurnStart: on_turns.start,
@@ -177,7 +181,7 @@ class Replica:
             self._sweeper.run(),
             self._timers.run(),
             self._leases.run(),
-            self._failover.run(),
+            watch_models(self._failovers),
             self._ledger.run(),
             self._snapshots.run(),
             self._roster.keep_uptime(),

@@ -15,12 +15,15 @@ from ...events.replies import OverrideDone, OverridePage
 from ...projections.history import Difference
 from .. import arguments
 from ..arguments import handover_of, mode_of, seconds_of, selector_of, wait_of
-from ..invocation import FAILED, Invocation, WrongUsage
+from ..invocation import FAILED, Invocation, StrictCommand, WrongUsage, as_command
 from ..render import overrides as render
 from ..render.output import counted, print_differences, print_json, progress, say
 
 Name = Annotated[
     str, typer.Argument(help="The override's name, such as inc-4312.", show_default=False)
+]
+FailoverName = Annotated[
+    str, typer.Argument(help="As `models` and `overrides` give it.", show_default=False)
 ]
 
 
@@ -118,6 +121,54 @@ async def revert(
         await _see_through(
             cli, steer, done, dry_run, seconds, carried=before.applied if before else 0
         )
+
+
+async def keep(
+    cli: Invocation,
+    name: FailoverName,
+    duration: Annotated[str, typer.Option("--for", help="Then the return begins.")] = "8h",
+    wait: arguments.Wait = None,
+    reason: arguments.Reason = None,
+    dry_run: arguments.DryRun = False,
+    command_id: arguments.CommandId = None,
+) -> None:
+    """Keep the fleet on the fallback. A run takes its own model only if every fallback fails it."""
+    seconds, expires_in = wait_of(wait), seconds_of(duration)
+    async with cli.connect() as steer:
+        done = await steer.keep_failover(
+            name, expires_in=expires_in, reason=reason, dry_run=dry_run, command_id=command_id
+        )
+        if not cli.json:
+            render.print_verdict(done, dry_run, "set", "is unchanged")
+        await _see_through(cli, steer, done, dry_run, seconds)
+
+
+async def end(
+    cli: Invocation,
+    name: FailoverName,
+    duration: Annotated[str, typer.Option("--for", help="Until then it is not set again.")] = "15m",
+    wait: arguments.Wait = None,
+    reason: arguments.Reason = None,
+    dry_run: arguments.DryRun = False,
+    command_id: arguments.CommandId = None,
+) -> None:
+    """Send the fleet back to its own model now. Runs that it fails still fall back."""
+    seconds, expires_in = wait_of(wait), seconds_of(duration)
+    async with cli.connect() as steer:
+        before = await _if_active(steer, name)
+        done = await steer.end_failover(
+            name, expires_in=expires_in, reason=reason, dry_run=dry_run, command_id=command_id
+        )
+        if not cli.json:
+            render.print_verdict(done, dry_run, "reverted", "had already ended")
+        await _see_through(
+            cli, steer, done, dry_run, seconds, carried=before.applied if before else 0
+        )
+
+
+failover = typer.Typer(help="Overrule an automatic failover.", no_args_is_help=True)
+for _action in keep, end:
+    failover.command(_action.__name__, cls=StrictCommand)(as_command(_action))
 
 
 async def overrides(cli: Invocation) -> None:

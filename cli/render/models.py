@@ -1,6 +1,7 @@
 """Puts the health of models into words."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from ...events.health import ModelReport
 from ...events.turn import Failure
@@ -38,7 +39,9 @@ def print_models(as_json: bool, reports: Sequence[ModelReport], redraw: bool = F
 
     header = "DEFINITION", "MODEL", "STATE", "REQUESTS", "FAILURES", "LATENCY", "SILENT"
     print_table(header, map(row, reports))
-    say(*(f"{r.definition}, {r.alias or r.name}: {r.detail}" for r in reports if r.detail))
+    for r in filter(attrgetter("detail"), reports):
+        failover = f" (the failover {r.override})" if r.override else ""
+        say(f"{r.definition}, {r.alias or r.name}: {r.detail}{failover}")
 
 
 def print_probes(as_json: bool, probed: Sequence[Probed]) -> None:

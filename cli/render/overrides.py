@@ -31,6 +31,10 @@ def print_overrides(reports: Sequence[OverrideReport]) -> None:
 def print_verdict(done: OverrideDone, dry_run: bool, changed: str, unchanged: str) -> None:
     state = unchanged if not done.changed else f"{'would be' if dry_run else 'is'} {changed}"
     say(f"Override {done.override.name} {state}{' (dry run)' * dry_run}")
+    if kept_until := done.override.kept_until:
+        say(f"No return is tried until {when(kept_until)}.")
+    if barred_until := done.override.barred_until:
+        say(f"It is not set again until {when(barred_until)}.")
 
 
 def print_counts(
@@ -113,6 +117,8 @@ def terms_text(terms: Terms) -> dict[str, str]:
         "when model": (" or ".join(models) or "any") + at,
         "set": _parts_text(terms.set),
         "expires": when(terms.expires_at) if terms.expires_at else "never",
+        **({"kept until": when(terms.kept_until)} if terms.kept_until else {}),
+        **({"not set again until": when(terms.barred_until)} if terms.barred_until else {}),
         "interrupt": "yes" if terms.interrupt else "no",
         "handover": "yes" if terms.handover else "no",
     }

@@ -17,6 +17,8 @@ __all__ = ["steered"]
 class _WithClient(SteeredBlock):
     """`turn.client` is an `anthropic.Anthropic`, or under `async with` its async twin."""
 
+    speaks = ("anthropic",)
+
     def new_client(self, block: Governed) -> Any:
         url = block.provider(block.run.turn).url
         return new_client(url, blocking=block.event_loop is None, block=block)

@@ -1,21 +1,17 @@
 """What every adapter shares: one run, in force for all the agents inside its block."""
 
 import asyncio
-import logging
 import threading
 import warnings
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from ...events.loop import Selection
 from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
 from ..turns.run import Run
 from ..turns.turn import Turn, TurnInterrupted
 from .provider import CannotEnforce, Provider
-from .vendors import APIS, Api
+from .reach import Reach
 from .wire.answers import Answer
-
-log = logging.getLogger("loopsteer")
 
 _OURS = (CannotEnforce, ToolLimitExceeded, ToolNotAllowed, TurnInterrupted)
 
@@ -26,7 +22,7 @@ class Governed:
     def __init__(
         self,
         run: Run,
-        keys: Mapping[str, str],
+        reach: Reach,
         event_loop: asyncio.AbstractEventLoop | None,
         *,
         tracing: bool,
@@ -35,22 +31,21 @@ class Governed:
         self.event_loop = event_loop
         self.tracing = tracing
         self.answers: dict[object, Answer] = {}
-        self._keys = keys
-        self._providers: dict[Turn, Provider] = {}
+        self.reach = reach
         self._over = False
         self._at_end: set[Callable[[], object]] = set()
         self._ending = threading.Lock()
         self.provider(run.turn)  # what cannot be called is refused before the block begins
-        self.speaks: Collection[Api] = APIS  # those in which the failed request can be sent again
-        run.can_call = self._can_call
         run.on_interrupt(self.end)
         if run.interrupted:
             self.end()
 
     def provider(self, turn: Turn) -> Provider:
-        if turn not in self._providers:
-            self._providers[turn] = Provider.of(turn, self._keys)
-        return self._providers[turn]
+        if turn.model is None:
+            raise CannotEnforce(
+                f"the harness manages the model of {turn.handle.id}, so there is none to call"
+            )
+        return self.reach.provider(turn.model, turn.effort)
 
     def require_open(self) -> None:
         if self._over:
@@ -89,15 +84,6 @@ class Governed:
         self.run.budget.close()
         for stop in stops:
             stop()
-
-    def _can_call(self, fallback: Selection) -> bool:
-        try:
-            assert fallback.model is not None
-            apis = Provider.at(fallback.model, fallback.effort, self._keys).apis
-        except CannotEnforce as refusal:
-            log.warning("the fallback %s is passed over: %s", fallback.model_alias, refusal)
-            return False
-        return any(api in self.speaks for api in apis)
 
     @contextmanager
     def _told_if_over(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Finds out whether a model answers, with the keys of this process."""
 
+import asyncio
 from collections.abc import Mapping
 
 import httpx2
@@ -11,7 +12,7 @@ from ...events.value import EMPTY
 from .provider import Provider
 from .wire import connections, setting
 from .wire.answers import Json, answer_in
-from .wire.connections import NETWORK_ERRORS, Patience
+from .wire.connections import NETWORK_ERRORS, Timeouts
 
 _TOKENS = 16  # the least that the Responses API takes
 
@@ -35,7 +36,10 @@ async def probe(
         headers["anthropic-version"] = "2023-06-01"
     outgoing = connections.addressed(provider, connections.PATHS[api], body, headers.items())
     try:
-        async with await connections.send(outgoing, Patience.of(timeout)) as response:
+        async with (
+            asyncio.timeout(timeout),  # keep-alives would put off a timeout for bytes for ever
+            await connections.send(outgoing, Timeouts.of(timeout)) as response,
+        ):
             return answer_in(api).take_response(response.status, await response.read())
     except NETWORK_ERRORS as error:
         is_silent = isinstance(connections.for_sdks(error), httpx2.ReadTimeout)

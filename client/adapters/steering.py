@@ -10,6 +10,8 @@ from ..blocking import Blocking
 from ..controller import Controller
 from .belonging import inside, inside_blocking
 from .governed import Governed, unwrapped
+from .reach import Reach
+from .vendors import APIS, Api
 
 
 class Steered:
@@ -40,6 +42,8 @@ class SteeredBlock:
     to OpenAI. The other options are those of `loop.turn`.
     """
 
+    speaks: ClassVar[tuple[Api, ...]] = APIS
+
     # Were our generators collected along with an abandoned one that holds the block, they would
     # all be closed at once, and not in order.
     _open: ClassVar[set["SteeredBlock"]] = set()
@@ -53,9 +57,9 @@ class SteeredBlock:
         **turn_options: Any,
     ) -> None:
         self._loop = loop
-        self._keys = keys or {}
+        self._reach = Reach(keys or {}, self.speaks)
         self._tracing = tracing
-        self._turn_options = turn_options
+        self._turn_options: dict[str, Any] = turn_options | {"key_labels": self._reach.key_label}
 
     def new_client(self, block: Governed) -> Any:
         raise AttributeError("client")
@@ -87,8 +91,7 @@ class SteeredBlock:
     @asynccontextmanager
     async def _governing(self, loop: Controller) -> AsyncIterator[Steered]:
         async with loop.run(**self._turn_options) as run:
-            run.turn.watched = True
-            block = Governed(run, self._keys, asyncio.get_running_loop(), tracing=self._tracing)
+            block = Governed(run, self._reach, asyncio.get_running_loop(), tracing=self._tracing)
             try:
                 with unwrapped(), inside(block):
                     yield Steered(run, block, self.new_client)
@@ -98,8 +101,7 @@ class SteeredBlock:
     @contextmanager
     def _governing_blocking(self, loop: Blocking[Controller]) -> Iterator[Steered]:
         with loop.run(**self._turn_options) as run:
-            run.__wrapped__.turn.watched = True
-            block = Governed(run.__wrapped__, self._keys, None, tracing=self._tracing)
+            block = Governed(run.__wrapped__, self._reach, None, tracing=self._tracing)
             try:
                 with unwrapped(), inside_blocking(block):
                     yield Steered(run, block, self.new_client)

@@ -40,7 +40,9 @@ class TurnKeeper:
         max_stale: float,
         connect_again: Callable[[], AbstractAsyncContextManager[Caller]],
         cache: Cache | None,
+        host: str,
     ) -> None:
+        self.host = host
         self.outbox = Outbox(caller, cache)
         self.reporter = Reporter(caller)
         self.lease = Lease(caller, self.outbox, connect_again)

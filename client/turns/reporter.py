@@ -1,47 +1,69 @@
-"""Tells the service how requests have gone: summed up each second, and faults at once."""
+"""Tells the watchdog how requests go, and the service too: each second, and faults at once."""
 
 import asyncio
 import logging
 import threading
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from time import monotonic
+from typing import Any
 
+from ...domain.pace import SHORTEST_HANG, Wait
+from ...domain.watchdog import Watchdog
 from ...events import limits
 from ...events.commands import Report
 from ...events.errors import LoopsteerError
-from ...events.health import Requests
-from ...events.model import Model
+from ...events.health import WAITS, Place, Requests, Stage
 from ...events.replies import Done, VersionsReply
 from ...events.turn import Failure
 from ...events.value import now
 from ..caller import Caller
 from .request import Request
-from .turn import Turn
 
 log = logging.getLogger("loopsteer")
 
+TIMEOUT = Failure("timeout")
+
 _EVERY, _GATHER, _WAIT = 1.0, 0.05, 2.0  # seconds
 _SILENT_AFTER, _SILENCE_EVERY = 30.0, 5.0
-_FAILING_HOLDS = 10.0  # after the service last said so
+_WAITING_TOLD = 12  # requests for each model: enough to show a hang
 
 
 @dataclass(slots=True)
 class _Sum:
-    turn: Turn
+    """Requests that went alike. The last of them stands for all."""
+
+    request: Request
+    stage: Stage
     failure: Failure | None
     at: float = 0
+    sent: float = 0
     count: int = 0
-    seconds: float = 0
-    slowest: float = 0
-    silent: int = 0
+    waits: list[float] = field(default_factory=list)
+
+    def as_requests(self, moment: float) -> Requests:
+        first_tokens = [] if self.stage == "rest" else self.waits
+        return _about(
+            self.request,
+            stage=self.stage,
+            failure=self.failure,
+            count=self.count,
+            ago=round(moment - self.at, 4),
+            sent_ago=round(moment - self.sent, 4),
+            seconds=round(sum(first_tokens), 4),
+            slowest=round(max(first_tokens, default=0), 4),
+            waits=tuple(round(wait, 4) for wait in self.waits[-WAITS:]),
+        )
 
 
 class Reporter:
-    """`began` and `ended` are safe from any thread."""
+    """What it is told of a request may come from any thread."""
 
     def __init__(self, caller: Caller) -> None:
+        self.watchdog = Watchdog()
         self._caller = caller
         self._event_loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
@@ -49,43 +71,44 @@ class Reporter:
         self._under_way: set[Request] = set()
         self._urgent = asyncio.Event()
         self._allowed = True
-        self._failing: tuple[object, ...] = ()
-        self._heard_at = self._silence_at = monotonic()
-        self._were_silent: dict[object, _Sum] = {}
+        self._reviewed_at = self._silence_at = monotonic()
+        self._were_silent: dict[Place, Request] = {}
 
     def heard(self, status: VersionsReply) -> None:
-        self._failing, self._heard_at = status.failing, monotonic()
-
-    def is_failing(self, definition: str, model: Model | None) -> bool:
-        recent = monotonic() - self._heard_at < _FAILING_HOLDS
-        return recent and model is not None and (definition, model.served_at) in self._failing
+        with self._lock:
+            self.watchdog.hear(status.failing, status.wait_limits, monotonic())
 
     def began(self, request: Request) -> None:
         request.turn.reported = self._allowed
         with self._lock:
             self._under_way.add(request)
+            self.watchdog.note_request(request.sent)
 
-    def dropped(self, request: Request) -> None:
+    def ended(self, request: Request) -> None:
         with self._lock:
             self._under_way.discard(request)
 
-    def ended(self, request: Request, failure: Failure | None) -> None:
-        turn, is_fault = request.turn, failure is not None and failure.is_providers
-        if turn.stale or not self._allowed:
-            return
-        at = monotonic() if failure or request.answered_at is None else request.answered_at
+    def good(self, request: Request, stage: Stage) -> None:
+        """The request has come through this stage."""
+        is_rest, slow = stage == "rest", request.turn.failover.slow
+        wait = request.longest_gap if is_rest else monotonic() - request.began
+        if slow and not is_rest and wait > slow:
+            self.late(request)
+        kind, finished = request.wait_kind(between_tokens=is_rest), stage != "first token"
         with self._lock:
-            # Faults are told loop by loop, since no one loop may make the case against a model.
-            apart = is_fault and len(self._sums) < limits.REPORT // 2
-            key = _model_of(turn), failure, turn.handle.id if apart else None
-            total = self._sums.setdefault(key, _Sum(turn, failure))
-            total.turn, total.at, total.count = turn, max(total.at, at), total.count + 1
-            if failure is None:
-                total.seconds += at - request.began
-                total.slowest = max(total.slowest, at - request.began)
-        if is_fault and not self._urgent.is_set():
-            with suppress(RuntimeError):  # the event loop has closed
-                self._event_loop.call_soon_threadsafe(self._urgent.set)
+            self.watchdog.note_wait(request.sent, kind, wait, monotonic(), finished=finished)
+        if not request.sent.is_late:
+            self._add(request, stage, None, wait)
+
+    def failed(self, request: Request, failure: Failure) -> None:
+        if not request.sent.is_late:
+            self._add(request, "whole" if request.answered_at is None else "rest", failure)
+
+    def late(self, request: Request) -> None:
+        """Counts it as a timeout now, and not again when it ends."""
+        if not request.sent.is_late:
+            request.sent.is_late = True
+            self._add(request, "whole", TIMEOUT)
 
     async def run(self) -> None:
         while not self._caller.link.closed.is_set():
@@ -98,53 +121,93 @@ class Reporter:
 
     async def send(self) -> None:
         """What cannot be sent is dropped: by the time that it could be, it would prove nothing."""
+        items = self._review() if monotonic() - self._reviewed_at > _EVERY / 2 else []
         with self._lock:
-            sums, self._sums = [*self._sums.values()], {}
-        sums += self._silences()
-        for start in range(0, len(sums), limits.REPORT):
-            moment = monotonic()
-            requests = [
-                _as_requests(total, moment) for total in sums[start : start + limits.REPORT]
-            ]
-            report = Report(
-                requests=requests, deadline=now() + timedelta(seconds=self._caller.timeout)
-            )
+            sums, self._sums = self._sums, {}
+        moment = monotonic()
+        items = [*(total.as_requests(moment) for total in sums.values()), *items]
+        for start in range(0, len(items) if self._allowed else 0, limits.REPORT):
+            deadline = now() + timedelta(seconds=self._caller.timeout)
+            report = Report(requests=items[start : start + limits.REPORT], deadline=deadline)
             try:
-                await self._caller.attempt(requests[0].loop, report, Done, _WAIT)
+                await self._caller.attempt(items[start].loop, report, Done, _WAIT)
             except LoopsteerError as error:
                 if error.kind == "forbidden":
                     self._allowed = False
                     log.warning("only the ends of turns will count for a model's health: %s", error)
                 return
 
-    def _silences(self) -> list[_Sum]:
-        moment = monotonic()
-        if moment - self._silence_at < _SILENCE_EVERY or not self._allowed:
-            return []
-        self._silence_at, silent = moment, dict[object, _Sum]()
+    def _add(
+        self, request: Request, stage: Stage, failure: Failure | None, wait: float | None = None
+    ) -> None:
+        turn, is_fault = request.turn, failure is not None and failure.is_providers
         with self._lock:
-            under_way = [*self._under_way]
-        for request in under_way:
-            turn, waited = request.turn, moment - request.began
-            if request.answered_at is None and waited > min(_SILENT_AFTER, turn.timeout / 2):
-                silent.setdefault(_model_of(turn), _Sum(turn, None, moment)).silent += 1
-        over = {key: _Sum(total.turn, None, moment) for key, total in self._were_silent.items()}
-        self._were_silent = silent
-        return [*(over | silent).values()]
+            if failure and is_fault:
+                self.watchdog.note_fault(request.sent, failure.kind, monotonic())
+            if turn.stale:
+                return
+            # Faults are told loop by loop, since no one loop may make the case against a model.
+            loop = turn.handle.id if is_fault and len(self._sums) < limits.REPORT // 2 else None
+            setting = turn.handle.definition, turn.place, turn.effort
+            alike = setting, request.sent.key, request.streamed, stage, failure, loop
+            if (total := self._sums.get(alike)) is None:
+                total = self._sums[alike] = _Sum(request, stage, failure)
+            total.request, total.at, total.sent = (
+                request,
+                monotonic(),
+                max(total.sent, request.began),
+            )
+            total.count += 1
+            if wait is not None:
+                total.waits.append(wait)
+        if is_fault and not self._urgent.is_set():
+            with suppress(RuntimeError):  # the event loop has closed
+                self._event_loop.call_soon_threadsafe(self._urgent.set)
+
+    def _review(self) -> list[Requests]:
+        """Looks at the requests that are waiting, and returns what the service should hear."""
+        moment = self._reviewed_at = monotonic()
+        with self._lock:
+            waiting = {request: wait for request in self._under_way if (wait := request.wait())}
+            doubtful = self.watchdog.doubtful({r.sent: wait for r, wait in waiting.items()}, moment)
+            overdue = {*self.watchdog.overdue(doubtful, moment)}
+        for request, wait in waiting.items():
+            slow = request.turn.failover.slow
+            if request.sent in overdue:
+                request.overdue()
+            elif slow and not wait.kind.between_tokens and moment - wait.since > slow:
+                self.late(request)
+        told = {request: wait for request, wait in waiting.items() if request.sent in doubtful}
+        return [*_sample(told, moment), *self._silences(waiting, moment)]
+
+    def _silences(self, waiting: dict[Request, Wait], moment: float) -> list[Requests]:
+        if moment - self._silence_at < _SILENCE_EVERY:
+            return []
+        self._silence_at, silent = moment, defaultdict[Place, list[Request]](list)
+        for request, wait in waiting.items():
+            if moment - wait.since > min(_SILENT_AFTER, request.turn.timeout / 2):
+                silent[request.turn.place].append(request)
+        before, self._were_silent = self._were_silent, {p: each[0] for p, each in silent.items()}
+        return [
+            _about(request, count=0, silent=len(silent.get(place, ())))
+            for place, request in (before | self._were_silent).items()
+        ]
 
 
-def _model_of(turn: Turn) -> object:
-    return turn.handle.definition, turn.model and turn.model.served_at
+def _sample(waiting: dict[Request, Wait], moment: float) -> Iterator[Requests]:
+    """Long waits of all ages, since the service passes over any that another client's overtook."""
+    by_place = defaultdict[Place, list[tuple[Request, Wait]]](list)
+    for request, wait in sorted(waiting.items(), key=lambda each: each[1].since):
+        if moment - wait.since > SHORTEST_HANG and not request.sent.is_late:
+            by_place[request.turn.place].append((request, wait))
+    for waits in by_place.values():
+        for request, wait in waits[:: 1 + (len(waits) - 1) // _WAITING_TOLD]:
+            stage = "rest" if wait.kind.between_tokens else "whole"
+            yield _about(request, count=0, stage=stage, waiting=round(moment - wait.since, 4))
 
 
-def _as_requests(total: _Sum, moment: float) -> Requests:
+def _about(request: Request, **figures: Any) -> Requests:
+    loop, turn = request.turn.handle.id, request.turn.id
     return Requests(
-        loop=total.turn.handle.id,
-        turn=total.turn.id,
-        count=total.count,
-        failure=total.failure,
-        ago=round(moment - total.at, 4),
-        seconds=round(total.seconds, 4),
-        slowest=round(total.slowest, 4),
-        silent=total.silent,
+        loop=loop, turn=turn, key=request.sent.key, streamed=request.streamed, **figures
     )

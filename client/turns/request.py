@@ -1,35 +1,60 @@
 """One request to a model, as a run needs to know of it."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from ...domain.pace import Wait
+from ...domain.retries import Try
+from ...domain.watchdog import Sent
+from ...events.health import WaitKind
 from ...events.turn import Failure
 from .turn import Turn
 
-if TYPE_CHECKING:
-    from .run import Run
+
+class Owner(Protocol):
+    """What a request tells its run."""
+
+    def request_answered(self, request: "Request") -> None: ...
+
+    def request_succeeded(self, request: "Request") -> None: ...
+
+    def request_ended(self, request: "Request") -> bool: ...
+
+    def request_failed(
+        self, request: "Request", failure: Failure, retry_after: float | None
+    ) -> Future["Request | None"]: ...
+
+    def request_overdue(self, request: "Request") -> None: ...
 
 
 class Request:
     """No method blocks, and each is safe from any thread. Only its first ending counts."""
 
-    def __init__(self, run: "Run", turn: Turn, is_retry: bool) -> None:
+    def __init__(self, run: Owner, turn: Turn, key: str, tries: tuple[Try, ...]) -> None:
         self.turn = turn  # the setting to send it under
-        self.is_retry = is_retry
+        self.tries = tries  # the earlier ones, which failed
+        self.streamed = False
         self.began = monotonic()
+        self.sent = Sent(turn.place, key, turn.handle.id, turn.failover, self.began)
         self.answered_at: float | None = None
+        self.waiting_since: float | None = self.began  # for a token. None while nobody reads it
+        self.longest_gap = 0.0  # between its tokens
+        self.on_stall: Callable[[], object] | None = None  # ends a stream that has stalled
         self._run = run
+        self._lock = threading.Lock()
         self._cancel: Callable[[], object] | None = None
         self._handed_over = False
 
     def on_handover(self, cancel: Callable[[], object]) -> None:
         """`cancel` is called once at most, from any thread, and only before `answering`.
 
-        Drop the request then, call `abandoned`, and ask the run for another.
+        That happens at a handover, and if the model hangs. Drop the request then, call
+        `abandoned`, and ask the run for another.
         """
-        with self._run.lock:
+        with self._lock:
             self._cancel = cancel
             due = self._handed_over
         if due:
@@ -37,24 +62,45 @@ class Request:
 
     def answering(self) -> None:
         """The first token has come. From here on, the request is never sent again."""
-        with self._run.lock:
-            self.answered_at = self.answered_at or monotonic()
+        with self._lock:
+            if self.answered_at is not None:
+                return
+            self.answered_at, self.waiting_since = monotonic(), None
+        self._run.request_answered(self)
 
     def succeeded(self) -> None:
-        self.answering()
-        if self._run.finish(self, None):
-            self.turn.recovered()
+        self._run.request_succeeded(self)
 
     def abandoned(self) -> None:
         """It was cancelled: by a handover, by the caller, or by the end of the block."""
-        self._run.forget(self)
+        self._run.request_ended(self)
 
-    def failed(self, failure: Failure) -> Future["Request | None"]:
-        """The request to send in its place; or None, and the caller gets the provider's error."""
-        return self._run.after_failure(self, failure)
+    def failed(
+        self, failure: Failure, retry_after: float | None = None
+    ) -> Future["Request | None"]:
+        """The request to send in its place; or None, and the caller gets the provider's error.
+
+        Give `retry_after` if the same model is worth asking again once no other is left: the
+        seconds that the provider asked for, or 0 if it named none.
+        """
+        if failure.kind == "rate_limit":
+            retry_after = retry_after or 0
+        return self._run.request_failed(self, failure, retry_after)
+
+    def wait_kind(self, *, between_tokens: bool) -> WaitKind:
+        return WaitKind(self.streamed, self.turn.effort, between_tokens)
+
+    def wait(self) -> Wait | None:
+        """The token that it is waiting for, if any."""
+        since, between_tokens = self.waiting_since, self.answered_at is not None
+        return None if since is None else Wait(self.wait_kind(between_tokens=between_tokens), since)
+
+    def overdue(self) -> None:
+        """Its model hangs. The run gives it up if there is another model to go on with."""
+        self._run.request_overdue(self)
 
     def hand_over(self) -> None:
-        with self._run.lock:
+        with self._lock:
             self._handed_over = True
             cancel, self._cancel = self._cancel, None
             if self.answered_at is not None:

@@ -6,26 +6,29 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from math import inf
+from time import monotonic
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from ...domain.choices import Choice, Choices, KeyLabels, place_of
+from ...domain.retries import Try, next_try
 from ...events.commands import TurnStart
 from ...events.errors import LoopsteerError
-from ...events.loop import Handle, Interrupted, Selection, hands_over
-from ...events.model import Model
+from ...events.health import Place
+from ...events.loop import Handle, Interrupted, hands_over
 from ...events.record import Record
 from ...events.turn import Ending, Failure
 from ..records.feed import Feed
 from .block import Block
 from .keeper import TurnKeeper
+from .reporter import TIMEOUT
 from .request import Request
 from .turn import Turn, TurnInterrupted
 
 T = TypeVar("T")
 
 _END_WAIT = 2.0
-_PAUSES = {"server": 0.05, "connection": 0.05, "rate_limit": 1.0}  # before the one retry
 _OUTDATED_CHOICE = ("version_conflict", "invalid_model", "loop_shutting_down", "loop_exited")
 
 
@@ -37,6 +40,8 @@ async def running(make: Callable[[], "Run"], give: Callable[["Run"], T]) -> Asyn
         await run.begin()
         try:
             async with run.block.running():
+                if run.turn.watched:  # so that the program is shown a model that it can call
+                    await run.leave_unfit_model()
                 yield give(run)
         finally:
             await run.end()
@@ -45,24 +50,36 @@ async def running(make: Callable[[], "Run"], give: Callable[["Run"], T]) -> Asyn
 
 
 class Run:
-    """Its other attributes are its present turn's: `model`, `budget`, `record` and so on."""
+    """Its other attributes are its present turn's: `model`, `budget`, `record` and so on.
+
+    An adapter gives `key_labels`, and so promises to tell of every request.
+    """
 
     turn: Turn
 
-    def __init__(self, keeper: TurnKeeper, feed: Feed, wanted: TurnStart, max_stale: float) -> None:
+    def __init__(
+        self,
+        keeper: TurnKeeper,
+        feed: Feed,
+        wanted: TurnStart,
+        max_stale: float,
+        key_labels: KeyLabels | None = None,
+    ) -> None:
         self.feed = feed
         self.block = Block()
-        self.lock = threading.Lock()
-        self.can_call: Callable[[Selection], bool] = lambda fallback: True  # else it is passed over
         self._keeper = keeper
+        self._reporter = keeper.reporter
+        self._choices = Choices(keeper.reporter.watchdog, key_labels)
+        self._is_watched = key_labels is not None
         self._wanted = wanted
         self._max_stale = max_stale
         self._event_loop = asyncio.get_running_loop()
+        self._lock = threading.Lock()
         self._requests: set[Request] = set()  # under way
         self._open: dict[Turn, Ending | None] = {}  # an earlier one ends with its last request
         self._interrupts: list[tuple[Interrupted, Handle]] = []
         self._handover_version = 0
-        self._failed: set[object] = set()  # the models that have failed this run
+        self._stirred = asyncio.Event()  # ends the pause before a retry
         self._going_on: asyncio.Task[bool] | None = None
         self._over = False
 
@@ -77,32 +94,9 @@ class Run:
 
     def request(self) -> Future[Request]:
         """Call it before each request to a model. If a handover is due, that comes first."""
-        if request := self._new_request():
+        if not self._should_leave() and (request := self._new_request(())):
             return _done(request)
-        return self._schedule(self._next_request())
-
-    def finish(self, request: Request, failure: Failure | None) -> bool:
-        """Notes how a request ended. False if it had ended before."""
-        if known := self.forget(request):
-            self._keeper.reporter.ended(request, failure)
-        return known
-
-    def forget(self, request: Request) -> bool:
-        with self.lock:
-            known = request in self._requests
-            self._requests.discard(request)
-        self._keeper.reporter.dropped(request)
-        if request.turn is not self.turn:
-            with suppress(RuntimeError):  # the event loop has closed
-                self._event_loop.call_soon_threadsafe(self._end_earlier_turns)
-        return known
-
-    def after_failure(self, request: Request, failure: Failure) -> Future[Request | None]:
-        request.turn.record(failure=failure)
-        counted = self.finish(request, failure)
-        if counted and failure.is_providers and request.answered_at is None and not self._over:
-            return self._schedule(self._in_place_of(request, failure))
-        return _done(None)
+        return self._schedule(self._first_try())
 
     def listen(self, record: Record[Any], handle: Handle) -> None:
         if isinstance(record.data, Interrupted):
@@ -117,6 +111,7 @@ class Run:
 
     async def end(self) -> None:
         self._over = True
+        self._stirred.set()
         self.turn.budget.close()
         if self._going_on:
             self._going_on.cancel()
@@ -124,24 +119,76 @@ class Run:
             self._keeper.end(t, ending or self.block.outcome) for t, ending in self._open.items()
         ]
         self._open.clear()
-        with self.lock:
+        with self._lock:
             left = [*self._requests]
         for request in left:
-            self._keeper.reporter.dropped(request)
+            self._reporter.ended(request)
         if self._keeper.outbox.flowing:
             await asyncio.wait(ends, timeout=_END_WAIT)
 
+    # What a request tells its run, from any thread.
+
+    def request_answered(self, request: Request) -> None:
+        if request in self._requests:
+            self._reporter.good(request, "first token")
+
+    def request_succeeded(self, request: Request) -> None:
+        if self.request_ended(request):
+            self._reporter.good(request, "whole" if request.answered_at is None else "rest")
+            if not request.sent.is_late:
+                self._choices.note_success(request.turn.place)
+            request.turn.recovered()
+
+    def request_ended(self, request: Request) -> bool:
+        """False if the request had ended before."""
+        with self._lock:
+            known = request in self._requests
+            self._requests.discard(request)
+        self._reporter.ended(request)
+        if request.turn is not self.turn:
+            with suppress(RuntimeError):  # the event loop has closed
+                self._event_loop.call_soon_threadsafe(self._end_earlier_turns)
+        return known
+
+    def request_failed(
+        self, request: Request, failure: Failure, retry_after: float | None
+    ) -> Future[Request | None]:
+        turn = request.turn
+        turn.note(failure=failure)
+        if not self.request_ended(request):
+            return _done(None)
+        self._reporter.failed(request, failure)
+        this = Try(turn.place, failure, monotonic(), retry_after, turn.stands_in)
+        is_final = not this.may_go_elsewhere and retry_after is None
+        if is_final or request.answered_at is not None or self._over:
+            return _done(None)
+        return self._schedule(self._try_again((*request.tries, this)))
+
+    def request_overdue(self, request: Request) -> None:
+        turn = request.turn
+        if not self._choices.gives_up(turn.id, turn.place, self.feed.handle, monotonic()):
+            return
+        if request.answered_at is None:
+            turn.note(failure=TIMEOUT)
+            self._reporter.late(request)
+            request.hand_over()
+        elif request.on_stall:
+            request.on_stall()
+
+    # Interrupts and handovers, which may also come while a turn is still starting.
+
     def _take(self, turn: Turn) -> None:
         turn.budget.follow(turn.mode, turn.tools, turn.tool_limits)
+        turn.watched = self._is_watched
         self.turn, self._open[turn] = turn, None
         self._obey()
 
     def _obey(self) -> None:
-        """Interrupts and handovers, which may have come while a turn was still starting."""
+        self._stirred.set()
         for turn in self._open:
             if any(_is_meant(turn, *interrupt) for interrupt in self._interrupts):
                 self._interrupt(turn)
-        with self.lock:
+        with self._lock:
             requests = [*self._requests]
         for request in requests:
             if self._is_outdated(request.turn):
@@ -159,57 +206,87 @@ class Run:
         ):
             return False
         wanted = self.feed.handle
-        if _place(wanted.model) in self._failed:  # a run does not go back to what has failed it
+        if self._choices.has_failed(place_of(wanted, wanted.model)):  # so the run stays off it
             with suppress(LoopsteerError):
                 wanted = wanted.on_fallback(turn.fallback)
         return not wanted.runs_like(turn.handle)
 
-    def _new_request(self, is_retry: bool = False) -> Request | None:
+    # Requests, and the turns that they go on in.
+
+    def _should_leave(self) -> bool:
+        turn = self.turn
+        is_unfit = self._choices.is_unfit(turn.id, turn.handle, turn.stands_in, monotonic())
+        return is_unfit and not self._over and self._ranked()[0].place != turn.place
+
+    def _ranked(self) -> list[Choice]:
+        return self._choices.of(self.feed.handle, monotonic())
+
+    def _new_request(self, tries: tuple[Try, ...]) -> Request | None:
         """None if the run must first go on in another turn."""
-        with self.lock:
-            if not self._over and (self._going_on or self._is_outdated(self.turn)):
+        with self._lock:
+            turn = self.turn
+            if not self._over and (self._going_on or self._is_outdated(turn)):
                 return None
-            self._requests.add(request := Request(self, self.turn, is_retry))
+            request = Request(self, turn, self._choices.key_label(turn.handle) or "", tries)
+            self._requests.add(request)
         if not self._over:
-            self._keeper.reporter.began(request)
+            self._reporter.began(request)
         return request
 
-    async def _next_request(self, is_retry: bool = False) -> Request:
-        turn = self.turn
-        while (request := self._new_request(is_retry and self.turn is turn)) is None:
+    async def _first_try(self) -> Request:
+        await self.leave_unfit_model()
+        return await self._next_request(())
+
+    async def leave_unfit_model(self) -> None:
+        """Goes on with another model if this one has hung, is avoided, or cannot be called."""
+        if self._should_leave():
+            has_failed = self._choices.has_failed(self.turn.place)
+            with suppress(LoopsteerError):
+                await self._go_on("failed" if has_failed else "interrupted")
+
+    async def _next_request(self, tries: tuple[Try, ...]) -> Request:
+        while (request := self._new_request(tries)) is None:
             if not await self._go_on("interrupted") and self.feed.handle.status != "running":
                 self._interrupt(self.turn)  # so the run just ends
                 raise TurnInterrupted(f"turn {self.turn.id} was interrupted")
         return request
 
-    async def _in_place_of(self, request: Request, failure: Failure) -> Request | None:
-        turn = request.turn
-        # A provider that says "slow down" is asked again only if there is no other.
-        waits = failure.kind != "rate_limit" or not turn.handle.fallbacks
-        if failure.kind in _PAUSES and waits and not request.is_retry and turn is self.turn:
-            await asyncio.sleep(_PAUSES[failure.kind])
-            if _place(self.feed.handle.model) == _place(turn.model) or turn.fallback:
-                return await self._next_request(is_retry=True)
-        self._failed.add(_place(turn.model))
-        while _place(self.turn.model) in self._failed and not self._over:
-            with suppress(LoopsteerError):
-                if await self._go_on("failed"):
-                    continue
-            if _place(self.turn.model) in self._failed:
-                self._failed.discard(_place(self.turn.model))  # the run stays there
+    async def _try_again(self, tries: tuple[Try, ...]) -> Request | None:
+        failed, out_of_reach = tries[-1].model, set[Place]()
+        while not (self._over or self.turn.interrupted):
+            places = [choice.place for choice in self._ranked()]
+            if self.turn.place not in places:  # its loop has moved, and it has not
+                places.append(self.turn.place)
+            if (chosen := next_try(tries, [p for p in places if p not in out_of_reach])) is None:
                 return None
-        return await self._next_request()
+            if chosen.not_before > monotonic():
+                await self._pause(chosen.not_before - monotonic())
+                continue
+            if chosen.model == self.turn.place:
+                return await self._next_request(tries)
+            self._choices.note_failure(failed, monotonic())
+            with suppress(LoopsteerError):
+                if await self._go_on("failed", chosen.model):
+                    continue
+            out_of_reach.add(chosen.model)
+        return None
 
-    async def _go_on(self, ending: Ending) -> bool:
-        """Requests that find the same reason at once share one new turn."""
+    async def _pause(self, seconds: float) -> None:
+        self._stirred.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._stirred.wait()
+
+    async def _go_on(self, ending: Ending, place: Place | None = None) -> bool:
+        """In a turn on that model, or else the best. Requests that do so at once share one turn."""
         if self._going_on is None:
-            self._going_on = asyncio.create_task(self._begin_next(ending))
+            self._going_on = asyncio.create_task(self._begin_next(ending, place))
         return await asyncio.shield(self._going_on)
 
-    async def _begin_next(self, ending: Ending) -> bool:
+    async def _begin_next(self, ending: Ending, place: Place | None) -> bool:
         old, feed = self.turn, self.feed
         try:
-            while (wanted := self._next_start(ending)) and feed.handle.status == "running":
+            while (wanted := self._next_start(place)) and feed.handle.status == "running":
                 version = feed.handle.version
                 try:
                     # However old the Handle is, the run would otherwise be on an older one.
@@ -228,19 +305,16 @@ class Run:
         finally:
             self._going_on = None
 
-    def _next_start(self, ending: Ending) -> TurnStart | None:
-        """On the loop's present model, unless that has failed the run; else on a fallback."""
+    def _next_start(self, place: Place | None) -> TurnStart | None:
         handle, start = self.feed.handle, replace(self._wanted, continues=self.turn.id)
-        if _place(handle.model) not in self._failed:
-            return start
-        for it in handle.fallbacks:
-            failing = self._keeper.reporter.is_failing(handle.definition.name, it.model)
-            if _place(it.model) not in self._failed and not failing and self.can_call(it):
-                return replace(start, fallback=it.model_alias, if_version=handle.version)
-        return None if ending == "failed" else start
+        for choice in self._ranked():
+            if place in (None, choice.place):
+                version = handle.version if choice.fallback else None
+                return replace(start, fallback=choice.fallback, if_version=version)
+        return None
 
     def _end_earlier_turns(self) -> None:
-        with self.lock:
+        with self._lock:
             busy = {request.turn for request in self._requests}
         for turn, ending in [*self._open.items()]:
             if ending and turn not in busy:
@@ -257,10 +331,6 @@ def _is_meant(turn: Turn, interrupt: Interrupted, then: Handle) -> bool:
     return turn.id in interrupt.turns or (
         missed and not (interrupt.outdated and then.runs_like(turn.handle))
     )
-
-
-def _place(model: Model | None) -> object:
-    return model and model.served_at
 
 
 def _done(result: T) -> Future[T]:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from ...domain.choices import place_of
 from ...events.commands import TurnEnd, TurnStart
 from ...events.definition import BoundDefinition
 from ...events.errors import ChangeError
@@ -45,6 +46,7 @@ class Turn:
         self.interrupted = False
         self.reported = False  # whether its requests are, one by one
         self.watched = False  # whether an adapter sees every request, and so can tell of none
+        self.fails_quietly = False  # the caller got a failure inside a 200, which may not raise
         self.handle = handle
         self.version = handle.version
         self.mode = handle.mode
@@ -53,7 +55,10 @@ class Turn:
         self.system = definition.effective_system(handle.mode)
         self.tools = mode.allowed
         self.tool_limits = mode.tool_limits
+        self.failover = definition.failover
         self.timeout = definition.failover.timeout
+        self.place = place_of(handle, handle.model)
+        self.stands_in = bool(start.fallback or handle.failover)  # its model, for the loop's own
         self.budget = budget or ToolBudget(handle.mode, self.tools, mode.tool_limits)
         self._end = TurnEnd(turn=self.id, outcome="done")
         self._recording = threading.Lock()
@@ -107,7 +112,7 @@ class Turn:
             self._end = replace(self._end, sent_effort=effort)
 
     def ending(self, outcome: Ending) -> TurnEnd:
-        if outcome == "done" and self._end.failure and not self.reported:
+        if outcome == "done" and self._end.failure and (self.fails_quietly or not self.reported):
             outcome = "failed"
         failure = (self._end.failure or Failure("agent")) if outcome == "failed" else None
         end = self._end
@@ -126,7 +131,7 @@ class Turn:
         """A request has worked, so an earlier one's failure is not why the turn may fail."""
         if self._end.failure:
             with self._recording:
-                self._end = replace(self._end, failure=None)
+                self._end, self.fails_quietly = replace(self._end, failure=None), False
 
 
 def _added(total: Any, more: Any) -> Any:

@@ -10,8 +10,8 @@ from ...events.errors import JOURNAL_DAMAGED, Problem
 from ...events.replies import Finding, ReplicaStatus
 from ...transport.link import Link
 from ..jetstream.clock import skew
-from ..state.health_view import HealthView
 from ..state.journal_view import JournalView
+from ..state.model_reports import ModelReports
 from ..state.turns_view import TurnsView
 
 log = logging.getLogger("loopsteer")
@@ -23,7 +23,7 @@ _LEVELS = {"warning": logging.WARNING, "problem": logging.ERROR}
 
 class Condition:
     def __init__(
-        self, link: Link, journal: JournalView, turns: TurnsView, health: HealthView
+        self, link: Link, journal: JournalView, turns: TurnsView, models: ModelReports
     ) -> None:
         self.name = f"{socket.gethostname()}/{secrets.token_hex(2)}"
         self.serving = False  # from its first catching up until it is told to stop
@@ -31,7 +31,7 @@ class Condition:
         self._link = link
         self._journal = journal
         self._turns = turns
-        self._health = health
+        self._models = models
         self._tails = journal.tail, turns.tail
         self._logged: set[str] = set()
 
@@ -116,7 +116,7 @@ class Condition:
             check = "journal" if obstacle.cause == JOURNAL_DAMAGED else "release"
             yield Finding(check, "problem", obstacle.message)
         yield from self._turns.storage.findings()
-        yield from self._health.findings()
+        yield from self._models.findings()
         if corrupt := next(iter(self._journal.corrupt.values()), None):
             yield Finding("records", "problem", corrupt.message)
         if abs(off := skew()) > _SKEW:

@@ -2,17 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from ...domain.aggregate import Aggregate, require_version
 from ...domain.binding import define
 from ...domain.catalog import RuntimeCatalog
+from ...domain.failover import kept_reason
 from ...domain.models import is_blank
 from ...domain.override import Override, is_amendment, not_active, terms_of
 from ...domain.revisions import Revised
 from ...domain.rollout import Rollout
 from ...domain.sweep import rollout_name
-from ...events.commands import Define, PublishCatalog, Revert, SetOverride, SetRollout
+from ...events.commands import (
+    Define,
+    EndFailover,
+    KeepFailover,
+    PublishCatalog,
+    Revert,
+    SetOverride,
+    SetRollout,
+)
 from ...events.errors import ChangeError, quoted
 from ...events.record import Record
 from ...events.replies import CatalogDone, DefinitionDone, OverrideDone, RolloutDone
@@ -93,8 +103,12 @@ class FleetCommands:
 
         def decide(override: Override) -> None:
             if is_amendment(terms):
-                context.reason = context.reason or journal.override(name).latest.reason
-                override.amend(journal.fleet, terms, now())
+                override.amend(journal.fleet, terms, context.actor, now())
+                context.reason = command.reason or (
+                    kept_reason(override.terms)
+                    if override.terms.kept_until
+                    else journal.override(name).latest.reason
+                )
             else:
                 guarded = () if command.force else journal.running_loops()
                 override.redeclare(journal.fleet, terms, now(), guarded)
@@ -108,9 +122,29 @@ class FleetCommands:
         return await self._override_done(*committed, context)
 
     async def revert(self, name: str, command: Revert, context: CommandContext) -> OverrideDone:
+        return await self._on_override(name, context, lambda override: override.take_back(now()))
+
+    async def keep_failover(
+        self, name: str, command: KeepFailover, context: CommandContext
+    ) -> OverrideDone:
+        def keep(override: Override) -> None:
+            override.keep(now() + timedelta(seconds=command.expires_in), context.actor)
+            context.reason = command.reason or kept_reason(override.terms)
+
+        return await self._on_override(name, context, keep)
+
+    async def end_failover(
+        self, name: str, command: EndFailover, context: CommandContext
+    ) -> OverrideDone:
+        barred_until = now() + timedelta(seconds=command.expires_in)
+        return await self._on_override(name, context, lambda override: override.end(barred_until))
+
+    async def _on_override(
+        self, name: str, context: CommandContext, decide: Callable[[Override], None]
+    ) -> OverrideDone:
         await self.journal.tail.caught_up()
         self.journal.override(name)
-        committed = await self._commit(f"override.{name}", context, Override.revert)
+        committed = await self._commit(f"override.{name}", context, decide)
         return await self._override_done(*committed, context)
 
     async def _override_done(

@@ -16,10 +16,10 @@ from ...events.replies import Done
 from ...events.subjects import Subjects
 from ...transport.link import Link
 from ..jetstream.clock import now
-from ..state.health_view import HealthView, Sighting
+from ..state.health_view import HealthView, ModelRequests
 from ..writing.command_context import CommandContext
 
-_decode = msgspec.json.Decoder(Sighting).decode_lines
+_decode = msgspec.json.Decoder(ModelRequests).decode_lines
 
 
 @dataclass
@@ -29,22 +29,24 @@ class Reports:
     health: HealthView
 
     async def listen(self) -> None:
-        await self.link.nats.subscribe(self.subjects.health, cb=self._on_sightings)
+        await self.link.nats.subscribe(self.subjects.health, cb=self._on_passed_on)
 
     async def report(self, _: str, command: Report, context: CommandContext) -> Done:
         context.check_deadline()
         moment = now().timestamp()
         await self.health.turns.tail.caught_up()
         found = await asyncio.gather(
-            *(self._sighting(r, moment, context.actor) for r in command.requests)
+            *(self._if_senders(r, moment, context.actor) for r in command.requests)
         )
-        lines = [encode(sighting) for sighting in found if sighting]
+        lines = [encode(requests) for requests in found if requests]
         if lines and not context.dry_run:
             with suppress(nats.errors.Error):  # more will come, if it matters
                 await self.link.nats.publish(self.subjects.health, b"\n".join(lines))
         return Done(changed=bool(lines))
 
-    async def _sighting(self, requests: Requests, moment: float, actor: str) -> Sighting | None:
+    async def _if_senders(
+        self, requests: Requests, moment: float, actor: str
+    ) -> ModelRequests | None:
         """A report counts only for its sender's own turns."""
         turn = None
         if self.health.journal.sound_loop(requests.loop):
@@ -52,19 +54,9 @@ class Reports:
                 turn = await self.health.turns.find(requests.loop, requests.turn)
         if turn is None or turn.first.actor != actor:
             return None
-        # What was asked in a turn cannot be newer than that turn's end.
-        latest = moment if turn.is_open else turn.last.time.timestamp()
-        return await self.health.sighting(
-            turn,
-            min(moment - requests.ago, latest),
-            kind=requests.failure and requests.failure.kind,
-            number=requests.count,
-            seconds=requests.seconds,
-            slowest=requests.slowest,
-            silent=requests.silent,
-        )
+        return await self.health.placed(turn, requests, moment)
 
-    async def _on_sightings(self, message: Msg) -> None:
+    async def _on_passed_on(self, message: Msg) -> None:
         with suppress(msgspec.DecodeError):
-            for sighting in _decode(message.data):
-                self.health.add(sighting)
+            for requests in _decode(message.data):
+                self.health.add(requests)

@@ -25,6 +25,7 @@ from ..state.paging import fitting
 from ..state.replayed import Replayed
 from ..state.turns_view import TurnsView
 from ..writing.command_context import CommandContext
+from ..writing.failovers import Failovers
 from ..writing.follow_ups import FollowUps
 from ..writing.turn_writer import TurnWriter
 
@@ -35,6 +36,7 @@ class TurnCommands:
     turns: TurnsView
     follow_ups: FollowUps
     turn_writer: TurnWriter
+    failovers: Failovers
     _ending: dict[tuple[str, str], asyncio.Event] = field(default_factory=dict)  # by loop and turn
 
     async def start(self, name: str, command: TurnStart, context: CommandContext) -> LoopDone:
@@ -57,7 +59,7 @@ class TurnCommands:
             handle, pin = offline_handle(name, revision, definition, stale.mode, now()), ""
         else:
             if stale is None:
-                await self.follow_ups.bring_into_line(loop)
+                await self._bring_up_to_date(loop, command, context)
             handle = await past.handle_at(loop, (stale or loop.latest).version)
             pin = await past.digest_at(loop, handle.version)
         require_running(name, handle.status)
@@ -131,6 +133,17 @@ class TurnCommands:
             ended = turn.end(command, now(), model)
         await self.turn_writer.append(name, ended, context, end)
         return Done(changed=True)
+
+    async def _bring_up_to_date(
+        self, loop: Replayed[Loop], command: TurnStart, context: CommandContext
+    ) -> None:
+        """A new run may also be the one to try a model that the fleet has left."""
+        await self.follow_ups.bring_into_line(loop)
+        is_new_run = command.continues is None and not command.dry_run
+        if is_new_run and loop.aggregate.setting.failover and loop.aggregate.status == "running":
+            host = command.host or rules.client_of(context.actor, command.lease_id)
+            await self.failovers.offer_trial(loop.aggregate, host)
+            await self.follow_ups.bring_into_line(loop)
 
     async def _renew_lease(self, command: TurnRenew, context: CommandContext) -> LeaseRenewal:
         assert command.lease_id is not None

@@ -18,6 +18,7 @@ from ...events.selector import as_labels, matches
 from ..jetstream.clock import now
 from ..state.health_view import HealthView
 from ..state.journal_view import JournalView
+from ..state.model_reports import ModelReports
 from ..state.override_progress import OverrideProgress, refusal_by
 from ..state.paging import PageBuilder, fitting
 from ..state.turns_view import TurnsView
@@ -133,6 +134,7 @@ class ViewQueries:
             up_since=self.turns.uptime.since,
             time=now(),
             failing=self.health.failing,
+            wait_limits=self.health.wait_limits,
         )
 
     async def definition(self, name: str, query: queries.GetDefinition) -> replies.DefinitionReply:
@@ -190,7 +192,7 @@ class ViewQueries:
 
     async def models(self, _: str, query: queries.ListModels) -> replies.ModelsPage:
         after = query.after or 0
-        page, more = fitting(islice(self.health.reports(), after, None), query.limit)
+        page, more = fitting(islice(ModelReports(self.health).all(), after, None), query.limit)
         return replies.ModelsPage(models=page, next=after + len(page) if more else None)
 
     async def overrides(self, _: str, query: queries.ListOverrides) -> replies.OverridesPage:

@@ -62,7 +62,12 @@ class Past:
     async def pinned_by(self, loop: Replayed[Loop], turn: TurnState) -> Handle:
         """What a turn runs on."""
         if turn.setting:
-            unknown: dict[str, Any] = {"overrides": (), "fallbacks": (), "runtime": None}
+            unknown: dict[str, Any] = {
+                "overrides": (),
+                "fallbacks": (),
+                "runtime": None,
+                "failover": None,
+            }
             return replace(loop.handle, version=0, **asdict(turn.setting), **unknown)
         return (await self.handle_at(loop, turn.version)).on_fallback(turn.fallback)
 

@@ -21,7 +21,7 @@ class ModelMetrics:
         requests, seconds, silent, states = (Counter[tuple[str, ...]]() for _ in range(4))
         for report, total in self._read():
             model = report.definition, report.alias or "other"
-            for outcome, count in {"ok": total.good, **total.failures}.items():
+            for outcome, count in {"ok": total.finished, **total.failures}.items():
                 requests[*model, outcome] += count
             seconds[model] += total.seconds  # type: ignore[assignment]
             silent[model] += report.silent

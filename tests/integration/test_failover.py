@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from itertools import count
+from time import monotonic
 from urllib.request import urlopen
 
 import pytest
@@ -122,7 +123,7 @@ async def test_it_moves_only_revisions_and_endpoints_that_it_is_about(site, stee
     assert (old.overrides, new.overrides) == ((), ())
 
 
-async def test_a_persons_override_lies_on_top_and_a_revert_needs_fresh_faults(site, steer, loops):
+async def test_a_persons_override_lies_on_top_and_a_revert_holds(site, steer, loops):
     await steer.start("mine", definition="assistant", labels={"pin": "yes"})
     await steer.override("pin", labels={"pin": "yes"}, model="balanced", wait=30)
     await end_turns(site)
@@ -130,8 +131,12 @@ async def test_a_persons_override_lies_on_top_and_a_revert_needs_fresh_faults(si
     await steer.await_override(record.subject)
     assert (await steer.handle("mine")).model_alias == "balanced"
     await steer.revert(record.subject, wait=30)
+    await end_turns(site)
+    await taken_in(steer, 2 * len(LOOPS) - 1)
+    assert (len(await automatic(steer)), (await health(steer)).state) == (2, "failing")
+    await steer.end_failover(record.subject, expires_in=0.01)
     await asyncio.sleep(1.2)
-    assert (len(await automatic(steer)), (await health(steer)).state) == (2, "well")
+    assert len(await automatic(steer)) == 3  # only fresh faults set it again
     await end_turns(site)
     await until(lambda: loops[0].model_alias == "backup")
 
@@ -148,7 +153,8 @@ async def test_with_every_fallback_failing_it_moves_nothing_and_says_so(site, st
 
 async def test_a_run_passes_over_a_fallback_that_is_failing(site, steer, loops):
     await end_turns(site, fallback="backup")
-    await until(lambda: steer._turns.reporter.is_failing("assistant", ASSISTANT.models["backup"]))
+    place = "assistant", ASSISTANT.models["backup"].served_at
+    await until(lambda: steer._turns.reporter.watchdog.is_failing(place, monotonic()))
     async with loops[0].run() as run:
         await asyncio.wrap_future(run.request().result().failed(Failure("quota", 400)))
         assert run.fallback == "fast"

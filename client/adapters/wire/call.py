@@ -9,7 +9,6 @@ from functools import partial
 from typing import TypeVar
 
 import httpx2
-import orjson
 
 from ....events.errors import quoted
 from ....events.turn import Failure
@@ -18,7 +17,7 @@ from ..governed import Governed, unwrapped
 from ..provider import CannotEnforce, Provider
 from ..vendors import APIS, Api
 from . import connections, origins, setting
-from .answers import Answer, Json, answer_in
+from .answers import Answer, Json, answer_in, parsed
 from .exchange import Exchange
 from .history import History, origin_of
 from .waiting import CutShort
@@ -112,7 +111,11 @@ class Call:
     async def send(self, api: Api, given: httpx2.Request) -> Exchange:
         """Gives the exchange that answered, or the last one that failed."""
         request, self._next = self._next, None
-        may_forget = True
+        may_forget, reach = True, self.block.reach
+        reach.speaks, reach.only_at = (
+            self._speaks if self._by_framework else (api,),
+            self._stored_at,
+        )
         while True:
             request = request or await self._wait_for(self.block.run.request())
             moved, self._turn = request.turn is not self._turn, request.turn
@@ -133,8 +136,10 @@ class Call:
                 request.abandoned()
                 request, may_forget = None, False
                 continue
-            self.block.speaks = self._speaks if self._by_framework else (api,)
-            if (request := await self._wait_for(request.failed(failure))) is None:
+            reach.only_at = self._stored_at
+            instead = request.failed(failure, exchange.retry_after)
+            if (request := await self._wait_for(instead)) is None:
+                self._turn.fails_quietly = failure.status is None and not exchange.error
                 self.block.require_open()
                 return exchange
 
@@ -155,7 +160,8 @@ class Call:
         turn, answer = request.turn, answer_in(api)
         try:
             self.block.require_open()
-            provider, body = self.provider, orjson.loads(given.content)
+            provider, body = self.provider, parsed(given.content)
+            request.streamed = body.get("stream") is True
             history = History(provider, turn, self.block.answers)
             self._shape(api, body, history)
             hides_usage = setting.ask_for_usage(provider, api, body)

@@ -17,13 +17,12 @@ from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import httpx2
-import orjson
 
 from ....events.value import EMPTY
 from ...blocking.background import leave_to_parent
 from ..provider import Provider
 from ..vendors import Api
-from .answers import Json
+from .answers import Json, serialized
 
 PATHS: dict[Api, str] = {
     "chat": "/chat/completions",
@@ -44,19 +43,17 @@ _pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenera
 _on_connected: ContextVar[Callable[[], None] | None] = ContextVar("loopsteer_on_connected")
 
 
-class Patience(NamedTuple):
+class Timeouts(NamedTuple):
     """In seconds: for a connection, and then for each byte."""
 
     connect: float
     read: float
 
     @classmethod
-    def of(cls, silence: float, own: Mapping[str, float | None] = EMPTY) -> "Patience":
+    def of(cls, ours: float, own: Mapping[str, float | None] = EMPTY) -> "Timeouts":
         """The caller's `own` timeouts count where they are shorter."""
-        connect = min(silence, _CONNECT_TIMEOUT)
-        return cls(
-            min(own.get("connect") or connect, connect), min(own.get("read") or silence, silence)
-        )
+        connect = min(ours, _CONNECT_TIMEOUT)
+        return cls(min(own.get("connect") or connect, connect), min(own.get("read") or ours, ours))
 
 
 class Outgoing(NamedTuple):
@@ -79,13 +76,13 @@ def addressed(
     query = own_query.decode()
     if needed := {name: v for name, v in provider.query.items() if f"{name}=" not in query}:
         query = "&".join(filter(None, [urlencode(needed), query]))
-    url = provider.url.rstrip("/") + path + (f"?{query}" if query else "")
-    return Outgoing(url, headers, None if body is None else orjson.dumps(body))
+    url = provider.url_for(path) + (f"?{query}" if query else "")
+    return Outgoing(url, headers, None if body is None else serialized(body))
 
 
 async def send(
     outgoing: Outgoing,
-    patience: Patience,
+    timeouts: Timeouts,
     method: str = "POST",
     on_connected: Callable[[], None] | None = None,
 ) -> aiohttp.ClientResponse:
@@ -98,7 +95,7 @@ async def send(
         _pools[event_loop] = await anext(keeping), keeping
     token = _on_connected.set(on_connected)
     try:
-        async with asyncio.timeout(sum(patience)):  # a provider may not even take the request
+        async with asyncio.timeout(sum(timeouts)):  # a provider may not even take the request
             return await _pools[event_loop][0].request(
                 method,
                 outgoing.url,
@@ -106,7 +103,7 @@ async def send(
                 data=outgoing.content,
                 allow_redirects=False,  # a redirect would take the key along
                 proxy=_proxy_for(outgoing.url),
-                timeout=aiohttp.ClientTimeout(connect=patience.connect, sock_read=patience.read),
+                timeout=aiohttp.ClientTimeout(connect=timeouts.connect, sock_read=timeouts.read),
             )
     finally:
         _on_connected.reset(token)

@@ -5,17 +5,19 @@ from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING
 
 import aiohttp
 import httpx2
 
 from ....events.turn import Failure
+from ....transport.retry import retry_after
 from ...turns.budget import ToolLimitExceeded, ToolNotAllowed
 from ...turns.request import Request
 from . import connections
 from .answers import MALFORMED, Answer, parsed
-from .connections import NETWORK_ERRORS, Outgoing, Patience
+from .connections import NETWORK_ERRORS, Outgoing, Timeouts
 from .events import data_of, events_of
 from .waiting import CutShort, Waiting
 
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from ..governed import Governed
 
 _LAST_BYTES = 1.0  # seconds to wait for a stream's end after its last event, to keep the connection
+_WORTH_A_RETRY = (408, 409, 429)  # and any 5xx, as the SDKs have it
+_LONGEST_RETRY_AFTER = 120.0  # seconds, unless the definition's timeout is longer
 
 
 class Exchange:
@@ -55,24 +59,40 @@ class Exchange:
         self._events: AsyncGenerator[list[bytes]] | None = None
         self._arrived: deque[bytes] = deque()  # and not yet looked at
         self._unread: deque[bytes] = deque()
-        self._patience = Patience.of(block.run.timeout)
+        self._timeouts = Timeouts.of(request.turn.timeout)
+        self._silence = 0.0  # seconds for which we have waited since the last token
         self._delivered = self._settled = False
 
     @property
     def is_stream(self) -> bool:
         return self._events is not None
 
+    @property
+    def retry_after(self) -> float | None:
+        """As `Request.failed` takes it. What an SDK would send again by itself, we do too."""
+        response = self.response
+        if response is None or response.status == 200:
+            return 0 if self.error or (self.failure and self.failure.is_providers) else None
+        usually = response.status in _WORTH_A_RETRY or response.status >= 500
+        if not {"true": True, "false": False}.get(
+            response.headers.get("x-should-retry", ""), usually
+        ):
+            return None
+        seconds = retry_after(response.headers) or 0
+        return seconds if seconds <= max(self._request.turn.timeout, _LONGEST_RETRY_AFTER) else None
+
     async def open(self, outgoing: Outgoing, own_timeouts: Mapping[str, float | None]) -> None:
         """Waits for the first token, or the whole answer, or a failure.
 
         Raises CutShort for a handover, and at the end of the block.
         """
-        self._patience = Patience.of(self._block.run.timeout, own_timeouts)
+        self._timeouts = Timeouts.of(self._request.turn.timeout, own_timeouts)
         self._block.at_end(self._on_end)
         self._request.on_handover(partial(self._on_own_loop, self._on_handover))
+        self._request.on_stall = self._waiting.time_out
         try:
-            await self._waiting.on(self._open(outgoing))
-            if not self.failure:
+            await self._waiting.on(self._open(outgoing), self._request.turn.timeout)
+            if self.is_stream and not self.failure:
                 self._request.answering()
             if self._waiting.is_cut:
                 raise CutShort
@@ -88,7 +108,7 @@ class Exchange:
     async def deliver(self) -> None:
         self._delivered = True
         usage = {"requests": 1} | ({} if self.is_stream else self._answer.tokens)
-        self._request.turn.record(served_model=self._answer.served_model, usage=usage)
+        self._request.turn.note(served_model=self._answer.served_model, usage=usage)
         if not self.is_stream:
             self._settle(None)
             self._close()
@@ -111,7 +131,7 @@ class Exchange:
                 raise
         if self._waiting.is_cut:
             self._block.require_open()
-        if self.failure:
+        if self.failure and (self.error or self.failure.is_providers):
             raise self.error or httpx2.RemoteProtocolError("the provider ended with an error")
 
     def close(self) -> None:
@@ -139,7 +159,7 @@ class Exchange:
 
     async def _open(self, outgoing: Outgoing) -> None:
         response = self.response = await connections.send(
-            outgoing, self._patience, on_connected=self._block.require_open
+            outgoing, self._timeouts, on_connected=self._block.require_open
         )
         if response.status == 200 and response.content_type == "text/event-stream":
             self._events = events_of(response.content.iter_any())
@@ -156,15 +176,27 @@ class Exchange:
         assert self._events
         self._arrived += await anext(self._events, [])
 
+    async def _receive_in_time(self) -> None:
+        """Only tokens reset the clock, and it stands still while the caller is not reading."""
+        request = self._request
+        request.waiting_since = since = monotonic() - self._silence
+        try:
+            await self._waiting.on(self._receive(), request.turn.timeout - self._silence)
+        finally:
+            request.waiting_since, self._silence = None, monotonic() - since
+
     def _take_event(self) -> None:
         answer, event = self._answer, self._arrived.popleft() if self._arrived else None
         if event is None and not answer.finished:
             raise aiohttp.ClientPayloadError("the stream ended before the answer did")
         if event is None or (data := data_of(event)) == b"[DONE]":
-            answer.finished = answer.ended = True
+            answer.take_end()
+            self.failure = answer.failure
         elif data:
             try:
-                answer.take_event(said := parsed(data))
+                if answer.take_event(said := parsed(data)):
+                    self._request.longest_gap = max(self._request.longest_gap, self._silence)
+                    self._silence = 0
             except MALFORMED:
                 raise aiohttp.ClientPayloadError("the stream held a broken event") from None
             self.failure = answer.failure
@@ -176,7 +208,7 @@ class Exchange:
         try:
             if not self._answer.ended:
                 if not self._arrived:
-                    await self._waiting.on(self._receive())
+                    await self._receive_in_time()
                 self._take_event()
         except CutShort:
             self._block.require_open()
@@ -215,6 +247,7 @@ class Exchange:
         self._settled = True
         self._record_stream()
         if failure:
+            self._request.turn.fails_quietly = not failure.is_providers and not self.error
             self._request.failed(failure)
         else:
             self._on_success()
@@ -224,13 +257,14 @@ class Exchange:
         """Its tokens are told at its end, and by some servers its model too."""
         if self._delivered and self.is_stream:
             answer = self._answer
-            self._request.turn.record(served_model=answer.served_model, usage=answer.tokens)
+            self._request.turn.note(served_model=answer.served_model, usage=answer.tokens)
 
     def _fail(self, error: Exception) -> None:
-        ours, used = Patience.of(self._block.run.timeout), self._patience
+        ours, used = Timeouts.of(self._request.turn.timeout), self._timeouts
         self.error = connections.for_sdks(error)
         if isinstance(self.error, httpx2.ReadTimeout):
-            self.failure = Failure(kind="agent" if used.read < ours.read else "timeout")
+            is_callers = isinstance(error, aiohttp.ClientError) and used.read < ours.read
+            self.failure = Failure(kind="agent" if is_callers else "timeout")
         elif isinstance(self.error, httpx2.ConnectTimeout) and used.connect < ours.connect:
             self.failure = Failure(kind="agent")
         else:

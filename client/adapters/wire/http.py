@@ -23,7 +23,7 @@ from ..vendors import Api
 from . import connections
 from .answers import parsed
 from .call import Call, current_call
-from .connections import NETWORK_ERRORS, Patience
+from .connections import NETWORK_ERRORS, Timeouts
 from .exchange import Exchange
 
 _T = TypeVar("_T")
@@ -93,9 +93,9 @@ async def _pass_on(call: Call, path: str, request: httpx2.Request) -> httpx2.Res
     outgoing = connections.addressed(
         provider, path, body, request.headers.items(), request.url.query
     )
-    patience = Patience.of(call.block.run.timeout, request.extensions.get("timeout") or {})
+    timeouts = Timeouts.of(call.block.run.timeout, request.extensions.get("timeout") or {})
     try:
-        async with await connections.send(outgoing, patience, request.method) as response:
+        async with await connections.send(outgoing, timeouts, request.method) as response:
             return _like(response, content=await response.read())
     except NETWORK_ERRORS as error:
         raise connections.for_sdks(error) from error

@@ -21,18 +21,22 @@ class Waiting:
         self._scope: asyncio.Timeout | None = None
 
     def cut(self) -> None:
-        """Ends the present wait and every later one. Safe from any thread."""
+        """Ends the present wait and every later one with CutShort. Safe from any thread."""
         self.is_cut = True
+        self.time_out()
+
+    def time_out(self) -> None:
+        """Ends the present wait as if its time were up. Safe from any thread."""
         with suppress(RuntimeError):  # the event loop has closed
             self.event_loop.call_soon_threadsafe(self._expire)
 
-    async def on(self, step: Awaitable[_T]) -> _T:
-        scope = self._scope = asyncio.timeout(0 if self.is_cut else None)
+    async def on(self, step: Awaitable[_T], timeout: float) -> _T:
+        scope = self._scope = asyncio.timeout(0 if self.is_cut else timeout)
         try:
             async with scope:
                 return await step
         except TimeoutError:
-            if scope.expired():
+            if scope.expired() and self.is_cut:
                 raise CutShort from None
             raise
         finally:

@@ -1,0 +1,68 @@
+"""Where and when a request that has failed is sent next. Times are in seconds."""
+
+from collections.abc import Sequence
+from math import inf
+from typing import NamedTuple
+
+from ..events.health import Place
+from ..events.turn import Failure
+
+_QUICK_PAUSE = 0.05  # a blip, such as a reset connection, should not cost a change of model
+_BLIPS = ("server", "connection")
+# Since the first try, at least. The SDKs by themselves make as many tries, over as long a time.
+_RETRIES_AT = (0.5, 1.5)
+_ONE_MODELS_LACK = ("auth", "not_found", "context_length")
+
+
+class Try(NamedTuple):
+    """One sending of a request, which failed."""
+
+    model: Place
+    failure: Failure
+    ended: float
+    retry_after: float | None = None  # None if the model should not be asked again; 0 names no time
+    is_fallback: bool = False
+
+    @property
+    def may_go_elsewhere(self) -> bool:
+        """A refused prompt is sent nowhere else, but what a fallback lacks is no refusal."""
+        lacks = self.is_fallback and self.failure.kind in _ONE_MODELS_LACK
+        return self.failure.is_providers or lacks
+
+
+class NextTry(NamedTuple):
+    model: Place
+    not_before: float = -inf
+
+
+def next_try(tries: Sequence[Try], models: Sequence[Place]) -> NextTry | None:
+    """`models` are those that the run may use, the best first. None means that the request fails.
+
+    Every model is tried before any is waited for.
+    """
+    last = tries[-1]
+    by_model = {model: [it for it in tries if it.model == model] for model in models}
+    if not last.may_go_elsewhere:
+        return _retry(by_model.get(last.model, []))
+    is_blip = last.failure.kind in _BLIPS and not last.retry_after
+    if is_blip and last.model in models[:1] and len(by_model[last.model]) == 1:
+        return NextTry(last.model, last.ended + _QUICK_PAUSE)
+    for model, earlier in by_model.items():
+        if not earlier:
+            return NextTry(model)
+    # Waiting for every dead fallback too would multiply the load of an outage.
+    worth_waiting_for = [
+        earlier
+        for model, earlier in by_model.items()
+        if model == tries[0].model or earlier[-1].failure.kind == "rate_limit"
+    ]
+    retries = filter(None, map(_retry, worth_waiting_for))
+    return min(retries, key=lambda retry: retry.not_before, default=None)
+
+
+def _retry(earlier: Sequence[Try]) -> NextTry | None:
+    if not 0 < len(earlier) <= len(_RETRIES_AT) or (last := earlier[-1]).retry_after is None:
+        return None
+    if last.retry_after:
+        return NextTry(last.model, last.ended + last.retry_after)
+    return NextTry(last.model, earlier[0].ended + _RETRIES_AT[len(earlier) - 1])

@@ -1,0 +1,105 @@
+"""A client's own judgement of its models: which hang, and which to avoid for a while.
+
+It needs no service, so it also works in an outage, and for a fault that only this client meets.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import inf
+
+from ..events.definition import Failover
+from ..events.health import WINDOW, Place, WaitKind, WaitLimit
+from .breaker import Breaker
+from .pace import SHORTEST_HANG, Pace, Wait
+
+_WORD_HOLDS = 10.0  # seconds for which the service's word on a model counts
+_SHORTEST_TRIAL = SHORTEST_HANG / 2
+
+
+@dataclass(slots=True, eq=False)
+class Sent:
+    """One request."""
+
+    place: Place
+    key: str  # the label of its API key
+    loop: str
+    settings: Failover
+    at: float
+    is_late: bool = False  # so it has counted as a fault, however it ends
+
+
+class Watchdog:
+    def __init__(self) -> None:
+        self._paces = defaultdict[Place, Pace](Pace)
+        self._breakers: dict[tuple[Place, str], Breaker] = {}  # by model and key
+        self._failing: set[Place] = set()
+        self._limits: dict[tuple[Place, WaitKind | None], float] = {}
+        self._heard_at = -inf
+
+    def hear(self, failing: Iterable[Place], limits: Iterable[WaitLimit], now: float) -> None:
+        """Takes the service's word. The service decides who tries a model that fails the fleet."""
+        self._failing, self._heard_at = {*failing}, now
+        self._limits = {(it.place, it.kind): it.seconds for it in limits}
+        self._breakers = {
+            (place, key): breaker
+            for (place, key), breaker in self._breakers.items()
+            if place not in self._failing and now - breaker.faulted_at < WINDOW
+        }
+
+    def is_failing(self, place: Place, now: float) -> bool:
+        """For the whole fleet."""
+        return place in self._failing and now - self._heard_at < _WORD_HOLDS
+
+    def avoids(self, place: Place, key: str, now: float) -> bool:
+        breaker = self._breakers.get((place, key))
+        return breaker is not None and breaker.avoids(now) and not self.is_failing(place, now)
+
+    def note_request(self, sent: Sent) -> None:
+        if breaker := self._breakers.get((sent.place, sent.key)):
+            breaker.note_request(sent.at)
+
+    def note_wait(
+        self, sent: Sent, kind: WaitKind, seconds: float, now: float, *, finished: bool
+    ) -> None:
+        """A token has ended a wait of that length."""
+        self._paces[sent.place].note(kind, [seconds], sent.at, now, finished=finished)
+        if not (sent.is_late or kind.between_tokens):
+            self._breakers.pop((sent.place, sent.key), None)
+
+    def note_fault(self, sent: Sent, kind: str, now: float) -> None:
+        self._breaker(sent).note_fault(sent.loop, kind, now)
+
+    def doubtful(self, waiting: Mapping[Sent, Wait], now: float) -> dict[Sent, Wait]:
+        """The long waits that no later request has overtaken."""
+        return {
+            sent: wait
+            for sent, wait in waiting.items()
+            if now - wait.since > _SHORTEST_TRIAL and not self._paces[sent.place].is_overtaken(wait)
+        }
+
+    def overdue(self, doubtful: Mapping[Sent, Wait], now: float) -> list[Sent]:
+        """Several that show a hang together, and any that is late on a failing model."""
+        found = []
+        for place in {sent.place for sent in doubtful}:
+            waits = {sent: wait for sent, wait in doubtful.items() if sent.place == place}
+            hung, own_limits = (
+                {*self._paces[place].hung(waits, now)},
+                self._paces[place].limits(now),
+            )
+            for sent, wait in waits.items():
+                if sent in hung:
+                    self._breaker(sent).open(now)
+                if sent in hung or now - wait.since > self._limit(sent, wait.kind, own_limits, now):
+                    found.append(sent)
+        return found
+
+    def _limit(self, sent: Sent, kind: WaitKind, own: dict[WaitKind, float], now: float) -> float:
+        breaker = self._breakers.get((sent.place, sent.key))
+        if not (self.is_failing(sent.place, now) or (breaker and breaker.is_open)):
+            return inf
+        otherwise = inf if kind.between_tokens else self._limits.get((sent.place, None), inf)
+        return self._limits.get((sent.place, kind), own.get(kind, otherwise))
+
+    def _breaker(self, sent: Sent) -> Breaker:
+        return self._breakers.setdefault((sent.place, sent.key), Breaker(sent.settings))

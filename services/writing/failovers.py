@@ -1,0 +1,97 @@
+"""Writes the records of failovers. Every replica decides, and compare-and-swap lets one act."""
+
+import logging
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
+
+from ...domain.failover import Verdict, begin_trial, decide, trial_due_at
+from ...domain.failover_plans import Plan
+from ...domain.fallbacks import without_failovers
+from ...domain.loop import Loop
+from ...domain.override import Override, in_oldest_form
+from ...events.errors import ChangeError
+from ...events.override import FAILOVER
+from ...events.record import digest, encode
+from ..jetstream.clock import now
+from ..jetstream.stream import StoreFailed
+from ..state.health_view import HealthView
+from .command_context import CommandContext
+from .writer import Writer
+
+log = logging.getLogger("loopsteer")
+
+_T = TypeVar("_T")
+
+
+@dataclass
+class Failovers:
+    health: HealthView
+    writer: Writer
+    _trials_due: dict[str, Plan] = field(default_factory=dict)  # by the override's name
+
+    async def review(self) -> bool:
+        """Takes the steps that are due. False if one could not be stored."""
+        self.health.review()
+        plans = [plan for place in self.health.failing for plan in self.health.plans_for(place)]
+        stored = [await self._carry_out(plan, partial(self._ask, decide, plan)) for plan in plans]
+        due = (plan for plan in plans if self._ask(trial_due_at, plan) <= now().timestamp())
+        self._trials_due = {plan.name: plan for plan in due}
+        return all(stored)
+
+    async def offer_trial(self, loop: Loop, host: str) -> None:
+        """Call it as a run starts, so that a trial is made by a run that really happens."""
+        if not self._trials_due or not (plan := self._trials_due.get(loop.setting.failover or "")):
+            return
+        menu = loop.menu(self.health.journal.fleet)
+        model = without_failovers(menu, loop.own, loop.setting.overrides).model
+        if model and model.served_at == plan.model.served_at:  # no person keeps it off the model
+            verdict = partial(self._ask, partial(begin_trial, loop=loop.id, host=host), plan)
+            if verdict():
+                del self._trials_due[plan.name]  # so that other runs do not wait for this one
+                await self._carry_out(plan, verdict)
+
+    def _ask(self, rule: Callable[..., _T], plan: Plan) -> _T:
+        health = self.health
+        return rule(plan, health.standing(plan), health.of(plan.definition), now().timestamp())
+
+    async def _carry_out(self, plan: Plan, verdict_now: Callable[[], Verdict | None]) -> bool:
+        """It is decided again on the latest record, so a replica that comes second does nothing."""
+        if verdict_now() is None:
+            return True
+        journal = self.health.journal
+        context = CommandContext(
+            actor=FAILOVER,
+            reason=None,
+            command_id=secrets.token_hex(16),
+            command_hash=digest(encode(plan.name)),
+        )
+
+        def change(override: Override) -> None:
+            if verdict := verdict_now():
+                context.reason = verdict.reason
+                if verdict.terms:
+                    override.redeclare(journal.fleet, in_oldest_form(verdict.terms), now(), ())
+                else:
+                    override.revert()
+
+        def create() -> Override | None:
+            if (verdict := verdict_now()) is None or verdict.terms is None:
+                return None
+            context.reason = verdict.reason
+            return Override.declare(plan.name, in_oldest_form(verdict.terms), now())
+
+        try:
+            await journal.tail.caught_up()
+            async with self.writer.lane(f"override.{plan.name}") as lane:
+                if record := await lane.commit(context, change, create):
+                    await lane.settled()
+                    self.writer.sweep_due.set()
+                    fields = {"override": plan.name, "detail": record.reason}
+                    log.warning("failover", extra={"fields": fields})
+        except (ChangeError, StoreFailed) as error:
+            log.error("cannot fail over", extra={"fields": {"detail": str(error)}})
+            return False
+        return True
