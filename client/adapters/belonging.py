@@ -36,6 +36,19 @@ class _Job(threading.local):
 _block: ContextVar["Governed | None"] = ContextVar("loopsteer_block", default=None)
 _generators: dict[FrameType, list["Governed"]] = {}
 _job = _Job()
+_preparations: list[Callable[[], None]] = []
+_preparing = threading.Lock()
+
+
+def before_first_block(prepare: Callable[[], None]) -> None:
+    """Has `prepare` called once, as the next block begins. Until then the process is unchanged."""
+    _preparations.append(prepare)
+
+
+def _prepare() -> None:
+    with _preparing:
+        while _preparations:
+            _preparations.pop(0)()
 
 
 def current_block() -> "Governed | None":
@@ -53,6 +66,7 @@ def held_block() -> "Governed | None":
 
 def inside(block: "Governed") -> AbstractContextManager[None]:
     """Makes the code of a `steered` block belong to it."""
+    _prepare()
     generator = enclosing_generator()
     return _held_by(generator, block) if generator else known_to_context(block)
 
@@ -60,6 +74,7 @@ def inside(block: "Governed") -> AbstractContextManager[None]:
 @contextmanager
 def inside_blocking(block: "Governed") -> Iterator[None]:
     """The same for a plain `with`, which a generator of either kind may hold."""
+    _prepare()
     generator = next(
         (
             frame

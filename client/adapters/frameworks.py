@@ -13,7 +13,8 @@ from typing import Any
 
 from wrapt import register_post_import_hook
 
-from .belonging import current_block
+from .belonging import before_first_block, current_block
+from .langchain_internals import wrap_langchain
 from .provider import CannotEnforce
 from .spawning import follow_spawned_work
 
@@ -65,5 +66,6 @@ def reach_every_run() -> None:
     if not _reached:
         _reached = True
         follow_spawned_work()
+        before_first_block(wrap_langchain)
         for framework in _FRAMEWORKS:
             register_post_import_hook(framework.adapt, framework.module)

@@ -1,54 +1,148 @@
 """A LangChain chat model that is, at each call, the model of the run's present turn."""
 
+import json
+import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextvars import ContextVar
-from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
-from langchain_anthropic import ChatAnthropic
 from langchain_core.caches import BaseCache
+from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable
-from langchain_core.tools import BaseTool, StructuredTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
-from langchain_openai import ChatOpenAI
+from langchain_core.runnables import Runnable, RunnableLambda
+from langchain_core.tools import StructuredTool
+from pydantic import ConfigDict
 
 from .belonging import current_block
-from .provider import NO_KEY, CannotEnforce, beyond_reach
-from .vendors import Api
-from .wire import anthropic_clients, openai_clients
+from .governed import Governed
+from .langchain_options import Options
+from .langchain_request import Origin, Unbound, name_of, speaks, thinks_unlike, turns_model, written
+from .provider import CannotEnforce, Provider
 from .wire.call import Call
-from .wire.setting import tool_name
 
-_THE_TURNS = ("model", "reasoning_effort", "reasoning", "effort", "thinking")
-_TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls", "strict")
-_API = "loopsteer_api"  # in an answer's metadata: the API whose content blocks it holds
+# What a stand-in takes over from the agent's own model, whichever class that is of.
+_KEPT = (
+    *("callbacks", "tags", "metadata", "verbose", "rate_limiter", "custom_get_token_ids"),
+    *("streaming", "disable_streaming", "output_version"),
+)
+_STANDS_FOR = "loopsteer_stands_for"
 
 # Set by the middleware for a model call whose tool calls it will see.
 tools_are_steered = ContextVar("loopsteer_tools_are_steered", default=False)
 
 
 class SteeredModel(BaseChatModel):
-    """Works only inside a `steered` block.
+    """Works only inside a `steered` block. Other keywords, such as `temperature`, go in each call.
 
-    Unless the `Steering` middleware runs the tools, a call to one that the mode lacks, or past the
-    limit of `calls`, raises here, before a node can run it.
+    Without the `Steering` middleware, a call to a tool that the mode lacks, or past the limit of
+    `calls`, raises here, before a node can run it.
     """
 
+    model_config = ConfigDict(extra="allow")
+
     cache: BaseCache | bool | None = False  # a cache would answer for another turn's model
+    streaming: bool = False
+
+    _origin: Origin = Origin()
+    _answer_tools: Sequence[str] = ()
+    _with_tools: bool = False
+
+    @classmethod
+    def in_place_of(cls, model: Any, *, with_tools: bool = False) -> Self:
+        """A new stand-in for a model of the agent's own, which keeps that model's settings."""
+        if isinstance(model, cls):
+            stand_in = model.model_copy()
+        elif isinstance(model, BaseChatModel):
+            kept = {name: getattr(model, name) for name in _KEPT if name in model.model_fields_set}
+            stand_in = cls(name=model.get_name(), **kept)
+            stand_in._origin = Origin(own=model)
+        else:
+            stand_in = cls()
+        stand_in._with_tools = with_tools
+        return stand_in
+
+    @classmethod
+    def for_call(cls, model: BaseChatModel, options: Options) -> Self:
+        """The model that answers a call to `model`, whose own methods wrote these options."""
+        structured = options.get("ls_structured_output_format")
+        if isinstance(model, cls) and not structured:
+            return model
+        stand_in = cls.in_place_of(vars(model).get(_STANDS_FOR, model))
+        if not isinstance(model, cls):
+            stand_in._origin = Origin(own=stand_in._origin.own, binder=model)
+        if structured and not str(structured.get("kwargs", {}).get("method")).startswith("json"):
+            stand_in._answer_tools = [*map(name_of, options.get("tools") or ())]
+        return stand_in
+
+    def turns_model(self) -> BaseChatModel:
+        provider = _provider()
+        return turns_model(provider, provider.apis[0], self._origin.own)
+
+    def __getattribute__(self, name: str) -> Any:
+        """`profile` is a field of the base class, so it cannot be made a property."""
+        value = super().__getattribute__(name)
+        return self._turns_profile() | (value or {}) if name == "profile" else value
+
+    def _turns_profile(self) -> Options:
+        if current_block() is None:
+            # The summarizer is built only for a model with a window, and reads it anew in each run.
+            return {"max_input_tokens": sys.maxsize}
+        model = _provider().model
+        caps, limits = model.caps, model.limits
+        declared = {
+            "max_input_tokens": limits.max_input_tokens or limits.window_tokens,
+            "max_output_tokens": limits.max_output_tokens,
+            "image_inputs": caps.accepts_images,
+            "tool_calling": caps.tools,
+            "reasoning_output": caps.thinking,
+            "structured_output": caps.structured_output_with_tools
+            or (caps.structured_output and not self._with_tools),
+        }
+        known, own = self.turns_model().profile, self._origin.own
+        if own and model.name in (vars(own).get("model_name"), vars(own).get("model")):
+            known = own.profile
+        return {**(known or {}), **{name: value for name, value in declared.items() if value}}
+
+    @property
+    def model_name(self) -> str:
+        return _provider().model.name if current_block() else ""
 
     @property
     def _llm_type(self) -> str:
-        return "loopsteer"
+        return self.turns_model()._llm_type if current_block() else "loopsteer"
+
+    def _get_ls_params(self, stop: list[str] | None = None, **options: Any) -> Any:
+        model = self.turns_model() if current_block() else super()
+        return model._get_ls_params(stop=stop, **options)
+
+    def get_num_tokens_from_messages(self, *args: Any, **options: Any) -> int:
+        with Call(_block()).attempt():
+            return self.turns_model().get_num_tokens_from_messages(*args, **options)
 
     def bind_tools(
         self, tools: Sequence[Any], *, tool_choice: Any = None, **options: Any
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        is_schema = "ls_structured_output_format" in options
-        answers = [_name(tool) for tool in tools if is_schema or _runs_nothing(tool)]
-        return self.bind(tools=tools, tool_choice=tool_choice, answer_tools=answers, **options)
+        """The tools are put in an API's form only once it is known which API a call goes to."""
+        unbound = [*map(Unbound, tools)]
+        return self.bind(tools=unbound, tool_choice=tool_choice, unbound=True, **options)
+
+    def with_structured_output(self, schema: Any = None, **options: Any) -> Any:
+        """Takes what the turn's own LangChain model takes, such as `method` and `strict`."""
+
+        def chain(_: LanguageModelInput) -> Any:
+            model = self.turns_model().model_copy()
+            vars(model)[_STANDS_FOR] = self
+            # Many servers of OpenAI's API have no `json_schema`, which is ChatOpenAI's default.
+            is_native = (self.profile or {}).get("structured_output")
+            default: Options = {} if is_native else {"method": "function_calling"}
+            return model.with_structured_output(schema, **default | options)
+
+        async def async_chain(given: LanguageModelInput) -> Any:
+            return chain(given)
+
+        return RunnableLambda(chain, async_chain, name="with_structured_output")
 
     def _generate(
         self, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
@@ -56,8 +150,12 @@ class SteeredModel(BaseChatModel):
         call = self._call(options)
         while True:
             with call.attempt():
-                api, model, written = _written(call, messages, options)
-                return _marked(api, model._generate(stop=stop, **written))
+                model, request = self._written(call, messages, stop, options)
+                result = model._generate(**request)
+                break
+        answer = result.generations[0].message
+        answer.additional_kwargs |= self._for_parser(model, options, answer)
+        return result
 
     async def _agenerate(
         self, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
@@ -65,107 +163,94 @@ class SteeredModel(BaseChatModel):
         call = self._call(options)
         while True:
             with call.attempt():
-                api, model, written = _written(call, messages, options)
-                return _marked(api, await model._agenerate(stop=stop, **written))
+                model, request = self._written(call, messages, stop, options)
+                result = await model._agenerate(**request)
+                break
+        answer = result.generations[0].message
+        answer.additional_kwargs |= self._for_parser(model, options, answer)
+        return result
 
     def _stream(
         self, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
     ) -> Iterator[ChatGenerationChunk]:
-        call, first = self._call(options), None
-        while first is None:
+        call, seen = self._call(options), list[ChatGenerationChunk]()
+        while not seen:
             with call.attempt():
-                api, model, written = _written(call, messages, options)
-                first = next(chunks := model._stream(stop=stop, **written))
-        first.message.response_metadata[_API] = api
-        yield first
-        yield from chunks
+                model, request = self._written(call, messages, stop, options)
+                seen.append(next(chunks := model._stream(**request)))
+        yield seen[0]
+        for chunk in chunks:
+            seen.append(chunk)
+            yield chunk
+        yield from self._chunks_for_parser(model, options, seen)
 
     async def _astream(
         self, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        call, first = self._call(options), None
-        while first is None:
+        call, seen = self._call(options), list[ChatGenerationChunk]()
+        while not seen:
             with call.attempt():
-                api, model, written = _written(call, messages, options)
-                first = await anext(chunks := model._astream(stop=stop, **written))
-        first.message.response_metadata[_API] = api
-        yield first
+                model, request = self._written(call, messages, stop, options)
+                seen.append(await anext(chunks := model._astream(**request)))
+        yield seen[0]
         async for chunk in chunks:
+            seen.append(chunk)
+            yield chunk
+        for chunk in self._chunks_for_parser(model, options, seen):
             yield chunk
 
-    def _call(self, options: dict[str, Any]) -> Call:
-        if (governed := current_block()) is None:
-            raise CannotEnforce("a SteeredModel has no model outside a `steered` block")
-        answers = options.pop("answer_tools", ())
-        return Call(governed, answer_tools=answers, guards_tools=not tools_are_steered.get())
+    def _call(self, options: Options) -> Call:
+        answers = [tool["name"] for tool in options.get("tools") or () if _runs_nothing(tool)]
+        return Call(
+            _block(),
+            answer_tools=[*answers, *self._answer_tools],
+            guards_tools=not tools_are_steered.get(),
+        )
+
+    def _written(
+        self, call: Call, messages: list[BaseMessage], stop: Any, options: Options
+    ) -> tuple[BaseChatModel, Options]:
+        given = (self.model_extra or {}) | options | ({"stop": stop} if stop else {})
+        return written(call, self._origin, messages, given)
+
+    def _for_parser(self, model: BaseChatModel, options: Options, answer: Any) -> Options:
+        """One provider's parser may get another's answer. Gives what that answer then lacks."""
+        if not self._is_for_other_parser(model, options) or answer.tool_calls:
+            return {}
+        if self._answer_tools:
+            raise OutputParserException(
+                "the turn's model gave no structured answer; Claude cannot be made to call a tool "
+                'while it thinks, so use method="json_schema"'
+            )
+        return {"parsed": json.loads(answer.text)}
+
+    def _chunks_for_parser(
+        self, model: BaseChatModel, options: Options, seen: list[ChatGenerationChunk]
+    ) -> Iterator[ChatGenerationChunk]:
+        if self._is_for_other_parser(model, options):
+            lacking = self._for_parser(model, options, (seen[0] + seen[1:]).message)
+            yield ChatGenerationChunk(message=AIMessageChunk("", additional_kwargs=lacking))
+
+    def _is_for_other_parser(self, model: BaseChatModel, options: Options) -> bool:
+        if (binder := self._origin.binder) is None or not speaks(model, "anthropic"):
+            return False
+        if self._answer_tools:
+            return thinks_unlike(binder, model) or not speaks(binder, "anthropic")
+        return speaks(binder, "chat") and isinstance(options.get("response_format"), type)
 
 
-def _written(
-    call: Call, messages: list[BaseMessage], own: dict[str, Any]
-) -> tuple[Api, BaseChatModel, dict[str, Any]]:
-    provider = call.provider
-    options = {name: value for name, value in own.items() if name not in _THE_TURNS}
-    tools = [tool for tool in options.pop("tools", None) or () if call.offers(_name(tool))]
-    for tool in tools:
-        if isinstance(tool, dict) and tool.get("type", "function") not in ("function", "object"):
-            raise beyond_reach(_name(tool))
-    for_tools = {name: options.pop(name) for name in _TOOL_OPTIONS if name in options}
-    api = provider.api(with_tools=bool(tools))
-    call.require_stored(api, options.get("previous_response_id"), options.get("conversation"))
-    model = _model(api, provider.url, provider.model.name, provider.reasons)
-    if tools:
-        bound: Any = model.bind_tools(tools, **for_tools, **options)
-        options = bound.kwargs
-    return api, model, options | {"messages": [_portable(api, each) for each in messages]}
+def _block() -> Governed:
+    if (block := current_block()) is None:
+        raise CannotEnforce("a SteeredModel has no model outside a `steered` block")
+    return block
 
 
-def _portable(api: Api, message: BaseMessage) -> BaseMessage:
-    """One API's content blocks mean nothing to another, so only the text and the calls go."""
-    made = message.response_metadata
-    if not isinstance(message, AIMessage) or not made or made.get(_API) == api:
-        return message
-    return AIMessage(
-        str(message.text),
-        name=message.name,
-        tool_calls=message.tool_calls,
-        invalid_tool_calls=message.invalid_tool_calls,
-    )
+def _provider() -> Provider:
+    block = _block()
+    return block.provider(block.run.turn)
 
 
-def _marked(api: Api, result: ChatResult) -> ChatResult:
-    for generation in result.generations:
-        generation.message.response_metadata[_API] = api
-    return result
-
-
-def _name(tool: Any) -> str:
-    if isinstance(tool, BaseTool):
-        return tool.name
-    if isinstance(tool, dict):
-        return str(tool.get("title") or tool_name(tool))
-    return tool_name(convert_to_openai_tool(tool))
-
-
-def _runs_nothing(tool: object) -> bool:
+def _runs_nothing(bound: object) -> bool:
     """Such is the tool through which an agent gives its structured response."""
+    tool = bound.tool if isinstance(bound, Unbound) else None
     return type(tool) is StructuredTool and not (tool.func or tool.coroutine)
-
-
-@lru_cache(256)
-def _model(api: Api, url: str, name: str, reasons: bool) -> BaseChatModel:
-    clients = anthropic_clients if api == "anthropic" else openai_clients
-    blocking, awaited = (clients.shared_client(url, blocking=each) for each in (True, False))
-    options: dict[str, Any] = {"model": name, "api_key": NO_KEY, "base_url": url}
-    if api == "anthropic":
-        # Told that the model thinks, the library leaves out what does not go with that.
-        options |= {"thinking": {"type": "adaptive"}} if reasons else {}
-        return ChatAnthropic(**options, client=blocking, async_client=awaited)
-    return ChatOpenAI(
-        **options,
-        use_responses_api=api == "responses",
-        stream_usage=True,
-        root_client=blocking,
-        client=blocking.chat.completions,
-        root_async_client=awaited,
-        async_client=awaited.chat.completions,
-    )

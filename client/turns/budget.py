@@ -12,8 +12,8 @@ from .slots import Slots
 
 _CLIPPED = "\n[clipped]"
 
-# Inside a tool, the slot that it lends to the calls that it makes.
-lent_slot: ContextVar[tuple["ToolBudget", Slots] | None] = ContextVar(
+# Inside a tool: its budget, the slot that it lends to the calls that it makes, and its name.
+lent_slot: ContextVar[tuple["ToolBudget", Slots, str] | None] = ContextVar(
     "loopsteer_lent_slot", default=None
 )
 
@@ -46,6 +46,20 @@ class ToolBudget:
 
     def allows(self, tool: str) -> bool:
         return tool in self._tools
+
+    def require_allowed(self, tool: str) -> None:
+        if not self.allows(tool):
+            message = f"{quoted(tool)} is not available in mode {quoted(self._mode)}"
+            raise ToolNotAllowed(f"{message}; its tools are {listed(self._tools)}")
+
+    def is_running(self, tool: str) -> bool:
+        """Whether the calling code is part of an admitted call of this tool."""
+        lent = lent_slot.get()
+        return lent is not None and lent[0] is self and lent[2] == tool
+
+    @property
+    def has_free_slot(self) -> bool:
+        return self._slots_here().free > 0
 
     def begin_round(self) -> None:
         """Call it for each model response that asks for tools, before running any of them."""
@@ -81,6 +95,11 @@ class ToolBudget:
         """Counts a call as the model asks for it, for code that may run it without `admit`."""
         self._count(tool, ahead=True)
 
+    def expect_again(self, tool: str) -> None:
+        """A counted call has paused, and is not counted again when it is run from its start."""
+        with self._counting:
+            self._counted_ahead[tool] += 1
+
     def close(self) -> None:
         """No call starts from now on, not even one that is waiting for a slot."""
         self._closed = True
@@ -94,7 +113,7 @@ class ToolBudget:
         # A tool that runs a sub-agent lends its slot to that agent's tools, one at a time.
         # If they waited for slots of their own, `parallel` such tools would wait for ever.
         self._require_open(tool)
-        token = lent_slot.set((self, Slots(1)))
+        token = lent_slot.set((self, Slots(1), tool))
         try:
             yield
         finally:
@@ -106,9 +125,7 @@ class ToolBudget:
 
     def _count(self, tool: str, *, ahead: bool = False) -> None:
         self._require_open(tool)
-        if not self.allows(tool):
-            message = f"{quoted(tool)} is not available in mode {quoted(self._mode)}"
-            raise ToolNotAllowed(f"{message}; its tools are {listed(self._tools)}")
+        self.require_allowed(tool)
         with self._counting:
             if self._counted_ahead[tool] and not ahead:
                 self._counted_ahead[tool] -= 1

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 class Slots:
     def __init__(self, count: int) -> None:
-        self._free = count
+        self.free = count
         self._waiting: deque[Future[None]] = deque()
         self._lock = threading.Lock()
 
@@ -32,8 +32,8 @@ class Slots:
 
     def _take_or_queue(self) -> Future[None] | None:
         with self._lock:
-            if self._free:
-                self._free -= 1
+            if self.free:
+                self.free -= 1
                 return None
             self._waiting.append(ticket := Future[None]())
             return ticket
@@ -54,4 +54,4 @@ class Slots:
                 if ticket.set_running_or_notify_cancel():
                     ticket.set_result(None)
                     return
-            self._free += 1
+            self.free += 1

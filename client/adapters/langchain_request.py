@@ -1,0 +1,190 @@
+"""Writes one LangChain call for the turn's model, keeping what the agent's own model chose."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from langchain_anthropic import ChatAnthropic
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_openai import ChatOpenAI
+from langchain_openai.chat_models.base import BaseChatOpenAI
+
+from ...events.errors import listed
+from .credentials import same_endpoint
+from .langchain_options import (
+    KNOWN,
+    Options,
+    for_api,
+    portable,
+    tool_choice_for,
+    without_cache_marks,
+    without_effort,
+)
+from .provider import NO_KEY, CannotEnforce, Provider, beyond_reach
+from .vendors import ANTHROPIC, Api
+from .wire import anthropic_clients, openai_clients
+from .wire.call import Call
+from .wire.setting import tool_name
+
+_SAMPLING = ("temperature", "top_p", "max_tokens", "stop", "stop_sequences")
+_TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls", "strict")
+# Fields of the agent's own model that are no options of a request, but change how one is made.
+_BEHAVIOUR = (
+    *("use_previous_response_id", "include_response_headers", "disabled_params"),
+    *("reuse_last_container", "stream_chunk_timeout", "output_version", "tiktoken_model_name"),
+)
+
+
+class Unbound(dict[str, Any]):
+    """A tool as `bind_tools` got it. LangGraph expects a bound tool to be a dict with a name."""
+
+    def __init__(self, tool: Any) -> None:
+        super().__init__(name=name_of(tool))
+        self.tool = tool
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a call came from. `binder` is the model whose methods wrote the call's options."""
+
+    own: BaseChatModel | None = None
+    binder: BaseChatModel | None = None
+
+
+def written(
+    call: Call, origin: Origin, messages: list[BaseMessage], given: Options
+) -> tuple[BaseChatModel, Options]:
+    """Gives the model to ask, and all the arguments for it."""
+    provider, options = call.provider, without_effort(given)
+    is_unbound = options.pop("unbound", False)
+    tools = [tool for tool in options.pop("tools", None) or () if call.offers(name_of(tool))]
+    tools = [tool.tool if isinstance(tool, Unbound) else tool for tool in tools]
+    api = provider.api(with_tools=bool(tools))
+    call.require_stored(api, options.get("previous_response_id"), options.get("conversation"))
+    _require_functions(api, tools)
+    is_native = speaks(origin.binder, api)
+    if origin.binder and not is_native and (unknown := sorted(options.keys() - KNOWN)):
+        raise CannotEnforce(
+            f"the turn's model does not take {listed(unknown)}, which "
+            f"{type(origin.binder).__name__} does; use a SteeredModel in its place"
+        )
+    model, options = turns_model(provider, api, origin.own), for_api(api, options)
+    if is_native and not is_unbound and not thinks_unlike(origin.binder, model):
+        options |= {"tools": tools} if tools else {}
+    else:
+        options = _bound(model, api, tools, options, is_unbound)
+    options = _joined(_own_options(provider, api, origin.own), options)
+    # The library writes its request to suit the effort, so it is told of it too.
+    reasoning, thinking = options.pop("reasoning", {}), options.pop("thinking", {})
+    if api == "responses" and provider.effort:
+        options["reasoning"] = reasoning | {"effort": provider.effort}
+    elif provider.reasons and thinking:
+        model = model.model_copy(update={"thinking": thinking | {"type": "adaptive"}})
+    messages = [portable(api, message) for message in messages]
+    is_for_claude = api == "anthropic" or provider.model.provider == "openrouter"
+    if not (is_for_claude or speaks(origin.own, api)):
+        messages = [*map(without_cache_marks, messages)]
+    return model, options | {"messages": messages}
+
+
+def _require_functions(api: Api, tools: list[Any]) -> None:
+    """Anthropic has typed tools that the caller runs, so the wire judges those that have a name."""
+    for tool in tools:
+        kind = tool.get("type") if isinstance(tool, dict) else None
+        is_anthropics = api == "anthropic" and kind and "name" in tool
+        if kind not in (None, "function", "custom", "object") and not is_anthropics:
+            raise beyond_reach(name_of(tool))
+
+
+def _bound(
+    model: BaseChatModel, api: Api, tools: list[Any], options: Options, is_unbound: bool
+) -> Options:
+    for_tools = {name: options.pop(name) for name in _TOOL_OPTIONS if name in options}
+    if not tools:
+        for_tools = {"strict": for_tools.get("strict")}
+    elif "tool_choice" in for_tools:
+        for_tools |= tool_choice_for(api, for_tools["tool_choice"])
+    if is_unbound and "response_format" in options:
+        for_tools["response_format"] = options.pop("response_format")
+    binding: Any = model.bind_tools(tools, **for_tools)
+    return options | {name: each for name, each in binding.kwargs.items() if each != []}
+
+
+def _own_options(provider: Provider, api: Api, own: BaseChatModel | None) -> Options:
+    """What the agent's own model would put in each request, as far as it is meant for this one."""
+    if own is None:
+        return {}
+    fields = {name: value for name, value in vars(own).items() if value is not None}
+    if fields.get("max_tokens") == (own.profile or {}).get("max_output_tokens"):
+        fields.pop("max_tokens", None)  # ChatAnthropic's default, which another model may refuse
+    names = KNOWN - {"metadata", "extra_body"} if speaks(own, api) else _SAMPLING
+    options = {name: fields[name] for name in fields if name in names}
+    if speaks(own, api):
+        options |= fields.get("model_kwargs", {})
+    if same_endpoint(_url_of(own), provider.url):  # these may hold secrets, or a server's own words
+        options["extra_headers"] = fields.get("default_headers")
+        options["extra_query"] = fields.get("default_query")
+        options["extra_body"] = without_effort(dict(fields.get("extra_body", {}))) or None
+    options["timeout"] = fields.get("request_timeout") or fields.get("default_request_timeout")
+    options = {name: value for name, value in options.items() if value is not None}
+    return for_api(api, without_effort(options))
+
+
+def _joined(own: Options, given: Options) -> Options:
+    nested = {"extra_headers", "extra_query", "output_config"} & own.keys() & given.keys()
+    return own | given | {name: {**own[name], **(given[name] or {})} for name in nested}
+
+
+def speaks(model: BaseChatModel | None, api: Api) -> bool:
+    return isinstance(model, ChatAnthropic if api == "anthropic" else BaseChatOpenAI)
+
+
+def thinks_unlike(binder: BaseChatModel | None, model: BaseChatModel) -> bool:
+    """Whether `binder` may have forced a tool call, which a Claude that thinks does not allow."""
+    asked = getattr(binder, "thinking", None) or {}
+    return bool(getattr(model, "thinking", None)) and asked.get("type") in (None, "disabled")
+
+
+def _url_of(model: BaseChatModel) -> str:
+    if isinstance(model, ChatAnthropic):
+        return model.anthropic_api_url or ANTHROPIC.home
+    return str(getattr(getattr(model, "root_async_client", None), "base_url", ""))
+
+
+def name_of(tool: Any) -> str:
+    if isinstance(tool, BaseTool):
+        return tool.name
+    if isinstance(tool, dict):
+        return str(tool.get("title") or tool_name(tool))
+    return tool_name(convert_to_openai_tool(tool))
+
+
+def turns_model(provider: Provider, api: Api, own: BaseChatModel | None) -> BaseChatModel:
+    """The plain LangChain model for the provider, whose requests go through the turn."""
+    model = _plain_model(api, provider.url, provider.model.name, provider.reasons)
+    if own is None or not speaks(own, api):
+        return model
+    return model.model_copy(update={n: each for n, each in vars(own).items() if n in _BEHAVIOUR})
+
+
+@lru_cache(256)
+def _plain_model(api: Api, url: str, name: str, reasons: bool) -> BaseChatModel:
+    clients = anthropic_clients if api == "anthropic" else openai_clients
+    blocking, awaited = (clients.shared_client(url, blocking=each) for each in (True, False))
+    options: dict[str, Any] = {"model": name, "api_key": NO_KEY, "base_url": url}
+    if api == "anthropic":
+        # Told that the model thinks, the library leaves out what does not go with that.
+        options |= {"thinking": {"type": "adaptive"}} if reasons else {}
+        return ChatAnthropic(**options, client=blocking, async_client=awaited)
+    return ChatOpenAI(
+        **options,
+        use_responses_api=api == "responses",
+        stream_usage=True,
+        root_client=blocking,
+        client=blocking.chat.completions,
+        root_async_client=awaited,
+        async_client=awaited.chat.completions,
+    )
