@@ -6,10 +6,11 @@ wrappers go on what those hooks call. test_langchain_internals.py fails when one
 """
 
 from collections.abc import Callable
+from contextlib import aclosing
 from copy import copy
 from functools import partial, wraps
 from importlib import import_module
-from inspect import iscoroutinefunction
+from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from types import ModuleType
 from typing import Any
 from warnings import warn
@@ -39,31 +40,53 @@ def _wrap(owner_name: str, name: str, in_block: _Plain, module: ModuleType) -> N
             return plain(*args, **options)
         return in_block(block, plain, *args, **options)
 
-    async def async_wrapper(*args: Any, **options: Any) -> Any:
+    setattr(owner, name, wraps(plain)(_of_same_kind(plain, wrapper)))
+
+
+def _of_same_kind(plain: _Plain, wrapper: _Plain) -> _Plain:
+    """LangChain treats a function that it is given by its kind, such as a generator's."""
+
+    async def coroutine(*args: Any, **options: Any) -> Any:
         return await wrapper(*args, **options)
 
-    setattr(owner, name, wraps(plain)(async_wrapper if iscoroutinefunction(plain) else wrapper))
+    def generator(*args: Any, **options: Any) -> Any:
+        yield from wrapper(*args, **options)
+
+    async def async_generator(*args: Any, **options: Any) -> Any:
+        async with aclosing(wrapper(*args, **options)) as items:
+            async for item in items:
+                yield item
+
+    if isasyncgenfunction(plain):
+        return async_generator
+    if isgeneratorfunction(plain):
+        return generator
+    return coroutine if iscoroutinefunction(plain) else wrapper
 
 
-def _tool_run(block: Governed, plain: _Plain, run: _Plain, *call: Any, is_new: bool = False) -> Any:
+def _tool_run(block: Governed, plain: _Plain, run: _Plain, **call: Any) -> Any:
     from .langchain_tools import ToolRun
 
-    tool_run = ToolRun(block, *call, is_new=is_new)
+    tool_run = ToolRun(block, **call)
     return tool_run.awaited(run) if iscoroutinefunction(plain) else tool_run.blocking(run)
 
 
-def _run_call(block: Governed, plain: _Plain, node: Any, call: Any, *args: Any, **more: Any) -> Any:
+def _run_call(
+    block: Governed, plain: _Plain, node: Any, call: Any, /, *args: Any, **more: Any
+) -> Any:
     """A ToolNode's call, ahead of middleware, which may answer it without any tool."""
     run = partial(plain, node, call, *args, **more)
-    return _tool_run(block, plain, run, call["name"], call["id"], is_new=True)
+    return _tool_run(block, plain, run, name=call["name"], call_id=call["id"], is_new=True)
 
 
-def _run_tool(block: Governed, plain: _Plain, tool: Any, *args: Any, **options: Any) -> Any:
+def _run_tool(block: Governed, plain: _Plain, tool: Any, /, *args: Any, **options: Any) -> Any:
     run = partial(plain, tool, *args, **options)
-    return _tool_run(block, plain, run, tool.name, options.get("tool_call_id"))
+    return _tool_run(block, plain, run, name=tool.name, call_id=options.get("tool_call_id"))
 
 
-def _require_in_mode(block: Governed, plain: _Plain, tool: Any, *args: Any, **options: Any) -> Any:
+def _require_in_mode(
+    block: Governed, plain: _Plain, tool: Any, /, *args: Any, **options: Any
+) -> Any:
     """Catches a `tool.run` that was bound before the first block, and so has no wrapper."""
     block.run.budget.require_allowed(tool.name)
     return plain(tool, *args, **options)
@@ -79,23 +102,23 @@ def _steered_model() -> Any:
         ) from error
 
 
-def _ask_turns_model(_: Governed, plain: _Plain, model: Any, *args: Any, **options: Any) -> Any:
+def _ask_turns_model(_: Governed, plain: _Plain, model: Any, /, *args: Any, **options: Any) -> Any:
     return plain(_steered_model().for_call(model, options), *args, **options)
 
 
-def _should_stream(_: Governed, plain: _Plain, model: Any, **options: Any) -> Any:
+def _should_stream(_: Governed, plain: _Plain, model: Any, /, **options: Any) -> Any:
     """A `model.stream` that has no wrapper then goes through `generate`, which has one."""
     return isinstance(model, _steered_model()) and plain(model, **options)
 
 
-def _refuse_text_model(_: Governed, __: _Plain, model: Any, *args: Any, **options: Any) -> Any:
+def _refuse_text_model(_: Governed, __: _Plain, model: Any, /, *args: Any, **options: Any) -> Any:
     raise CannotEnforce(
         f"{type(model).__name__} is no chat model, so the turn's model cannot take its place; "
         "use a SteeredModel instead"
     )
 
 
-def _new_request(_: Governed, plain: _Plain, request: Any, **fields: Any) -> None:
+def _new_request(_: Governed, plain: _Plain, request: Any, /, **fields: Any) -> None:
     """An agent picks its way to a structured answer by the profile of the request's model."""
     if fields.get("response_format") is not None:
         fields["model"] = _steered_model().in_place_of(

@@ -114,8 +114,9 @@ class SteeredModel(BaseChatModel):
         return self.turns_model()._llm_type if current_block() else "loopsteer"
 
     def _get_ls_params(self, stop: list[str] | None = None, **options: Any) -> Any:
-        model = self.turns_model() if current_block() else super()
-        return model._get_ls_params(stop=stop, **options)
+        if current_block() is None:
+            return super()._get_ls_params(stop=stop, **options)
+        return self.turns_model()._get_ls_params(stop=stop, **options)
 
     def get_num_tokens_from_messages(self, *args: Any, **options: Any) -> int:
         with Call(_block()).attempt():
@@ -229,7 +230,7 @@ class SteeredModel(BaseChatModel):
     ) -> Iterator[ChatGenerationChunk]:
         if self._is_for_other_parser(model, options):
             lacking = self._for_parser(model, options, (seen[0] + seen[1:]).message)
-            yield ChatGenerationChunk(message=AIMessageChunk("", additional_kwargs=lacking))
+            yield ChatGenerationChunk(message=AIMessageChunk(content="", additional_kwargs=lacking))
 
     def _is_for_other_parser(self, model: BaseChatModel, options: Options) -> bool:
         if (binder := self._origin.binder) is None or not speaks(model, "anthropic"):

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import langchain_anthropic
 from langchain_anthropic import ChatAnthropic
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_openai import ChatOpenAI
 from langchain_openai.chat_models.base import BaseChatOpenAI
 
-from ...events.errors import listed
+from ...events.errors import listed, quoted
 from .credentials import same_endpoint
 from .langchain_options import (
     KNOWN,
@@ -24,12 +25,18 @@ from .langchain_options import (
     without_effort,
 )
 from .provider import NO_KEY, CannotEnforce, Provider, beyond_reach
-from .vendors import ANTHROPIC, Api
+from .vendors import ANTHROPIC, CLAUDE_WITHOUT_SAMPLING, Api
 from .wire import anthropic_clients, openai_clients
 from .wire.call import Call
-from .wire.setting import tool_name
+from .wire.history import thread_continued
+from .wire.setting import runs_here, tool_name
 
 _SAMPLING = ("temperature", "top_p", "max_tokens", "stop", "stop_sequences")
+# ChatAnthropic gives these to a client of its own making, and is written for that API version.
+_CLAUDE_HEADERS = {
+    "anthropic-version": "2023-06-01",
+    "User-Agent": f"langchain-anthropic/{langchain_anthropic.__version__}",
+}
 _TOOL_OPTIONS = ("tool_choice", "parallel_tool_calls", "strict")
 # Fields of the agent's own model that are no options of a request, but change how one is made.
 _BEHAVIOUR = (
@@ -63,8 +70,8 @@ def written(
     tools = [tool for tool in options.pop("tools", None) or () if call.offers(name_of(tool))]
     tools = [tool.tool if isinstance(tool, Unbound) else tool for tool in tools]
     api = provider.api(with_tools=bool(tools))
-    call.require_stored(api, options.get("previous_response_id"), options.get("conversation"))
-    _require_functions(api, tools)
+    _require_history(call, api, getattr(origin.own, "model_kwargs", {}) | options)
+    _require_run_here(api, tools)
     is_native = speaks(origin.binder, api)
     if origin.binder and not is_native and (unknown := sorted(options.keys() - KNOWN)):
         raise CannotEnforce(
@@ -73,29 +80,61 @@ def written(
         )
     model, options = turns_model(provider, api, origin.own), for_api(api, options)
     if is_native and not is_unbound and not thinks_unlike(origin.binder, model):
-        options |= {"tools": tools} if tools else {}
+        options["tools"] = tools
     else:
         options = _bound(model, api, tools, options, is_unbound)
+    if not tools and given.get("tools") != []:
+        del options["tools"]  # some servers refuse an empty list
     options = _joined(_own_options(provider, api, origin.own), options)
-    # The library writes its request to suit the effort, so it is told of it too.
+    model = _with_effort(provider, api, model, options)
+    if api != "responses" and (instructions := given.get("instructions")):
+        messages = [SystemMessage(instructions), *messages]
+    return model, options | {"messages": _readable(provider, api, origin, messages)}
+
+
+def _with_effort(
+    provider: Provider, api: Api, model: BaseChatModel, options: Options
+) -> BaseChatModel:
+    """Edits `options`. The library writes its request to suit the effort, so it is told of it."""
     reasoning, thinking = options.pop("reasoning", {}), options.pop("thinking", {})
     if api == "responses" and provider.effort:
         options["reasoning"] = reasoning | {"effort": provider.effort}
-    elif provider.reasons and thinking:
-        model = model.model_copy(update={"thinking": thinking | {"type": "adaptive"}})
+    if api != "anthropic":
+        return model
+    if provider.reasons or CLAUDE_WITHOUT_SAMPLING.search(provider.model.name):
+        for field in ("temperature", "top_p", "top_k"):
+            options.pop(field, None)  # or the library would raise
+    if provider.reasons and thinking:
+        return model.model_copy(update={"thinking": thinking | {"type": "adaptive"}})
+    return model
+
+
+def _readable(
+    provider: Provider, api: Api, origin: Origin, messages: list[BaseMessage]
+) -> list[BaseMessage]:
     messages = [portable(api, message) for message in messages]
-    is_for_claude = api == "anthropic" or provider.model.provider == "openrouter"
-    if not (is_for_claude or speaks(origin.own, api)):
-        messages = [*map(without_cache_marks, messages)]
-    return model, options | {"messages": messages}
+    if api == "anthropic" or provider.model.provider == "openrouter" or speaks(origin.own, api):
+        return messages
+    return [*map(without_cache_marks, messages)]
 
 
-def _require_functions(api: Api, tools: list[Any]) -> None:
-    """Anthropic has typed tools that the caller runs, so the wire judges those that have a name."""
+def _require_history(call: Call, api: Api, options: Options) -> None:
+    """Left out like another API's other options, its id would send the history only in part."""
+    call.require_stored(api, options.get("previous_response_id"), options.get("conversation"))
+    if api != "anthropic" and thread_continued(options):
+        raise CannotEnforce(
+            f"{quoted(call.provider.model.name)} cannot reach a thread that Anthropic keeps; "
+            "send the whole history instead"
+        )
+
+
+def _require_run_here(api: Api, tools: list[Any]) -> None:
+    """A predefined tool that the caller runs exists in one API. Anthropic's types end in a date."""
     for tool in tools:
         kind = tool.get("type") if isinstance(tool, dict) else None
-        is_anthropics = api == "anthropic" and kind and "name" in tool
-        if kind not in (None, "function", "custom", "object") and not is_anthropics:
+        if kind in (None, "function", "custom", "object"):
+            continue
+        if not runs_here(tool) or api != ("anthropic" if kind[-1].isdigit() else "responses"):
             raise beyond_reach(name_of(tool))
 
 
@@ -110,7 +149,7 @@ def _bound(
     if is_unbound and "response_format" in options:
         for_tools["response_format"] = options.pop("response_format")
     binding: Any = model.bind_tools(tools, **for_tools)
-    return options | {name: each for name, each in binding.kwargs.items() if each != []}
+    return {**options, **binding.kwargs}
 
 
 def _own_options(provider: Provider, api: Api, own: BaseChatModel | None) -> Options:
@@ -120,10 +159,13 @@ def _own_options(provider: Provider, api: Api, own: BaseChatModel | None) -> Opt
     fields = {name: value for name, value in vars(own).items() if value is not None}
     if fields.get("max_tokens") == (own.profile or {}).get("max_output_tokens"):
         fields.pop("max_tokens", None)  # ChatAnthropic's default, which another model may refuse
-    names = KNOWN - {"metadata", "extra_body"} if speaks(own, api) else _SAMPLING
+    names = KNOWN - {"metadata", "extra_body", "stream_usage"} if speaks(own, api) else _SAMPLING
     options = {name: fields[name] for name in fields if name in names}
     if speaks(own, api):
         options |= fields.get("model_kwargs", {})
+    elif api == "anthropic" and "temperature" in options:
+        options.pop("top_p", None)  # Claude takes only one of the two, and a temperature up to 1
+        options["temperature"] = min(options["temperature"], 1)
     if same_endpoint(_url_of(own), provider.url):  # these may hold secrets, or a server's own words
         options["extra_headers"] = fields.get("default_headers")
         options["extra_query"] = fields.get("default_query")
@@ -178,7 +220,11 @@ def _plain_model(api: Api, url: str, name: str, reasons: bool) -> BaseChatModel:
     if api == "anthropic":
         # Told that the model thinks, the library leaves out what does not go with that.
         options |= {"thinking": {"type": "adaptive"}} if reasons else {}
-        return ChatAnthropic(**options, client=blocking, async_client=awaited)
+        return ChatAnthropic(
+            **options,
+            client=blocking.with_options(default_headers=_CLAUDE_HEADERS),
+            async_client=awaited.with_options(default_headers=_CLAUDE_HEADERS),
+        )
     return ChatOpenAI(
         **options,
         use_responses_api=api == "responses",

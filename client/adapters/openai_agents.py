@@ -5,8 +5,10 @@ async with steered(loop):
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from contextvars import ContextVar
+from copy import copy
 from dataclasses import replace
 from functools import lru_cache, partial, wraps
 from inspect import signature, unwrap
@@ -18,6 +20,9 @@ from agents import (
     FunctionTool,
     Model,
     ModelResponse,
+    ModelRetryAdvice,
+    ModelRetryAdviceRequest,
+    ModelSettings,
     OpenAIChatCompletionsModel,
     OpenAIResponsesModel,
     RunConfig,
@@ -25,6 +30,7 @@ from agents import (
     RunResultStreaming,
     Tool,
 )
+from agents.models import get_default_model_settings
 from agents.run import AgentRunner
 from agents.tracing.provider import DefaultTraceProvider
 from openai.types.shared import Reasoning
@@ -34,7 +40,7 @@ from ..turns.budget import ToolNotAllowed
 from .belonging import current_block
 from .frameworks import reach_every_run
 from .governed import Governed
-from .provider import CannotEnforce, beyond_reach
+from .provider import CannotEnforce, Provider, beyond_reach
 from .steering import steered
 from .vendors import Api
 from .wire.call import Call
@@ -48,21 +54,32 @@ class _Unchosen(int):
 
 
 class _PinnedModel(Model):
-    def __init__(self, governed: Governed) -> None:
+    """One run's model. `chosen` is the model that the run's config had in its place."""
+
+    def __init__(self, governed: Governed, chosen: str | Model | None) -> None:
         self._governed = governed
+        self._chosen = chosen
+        self.agent: AgentBase[Any] | None = None  # the one whose step it is
+
+    def get_retry_advice(self, request: ModelRetryAdviceRequest) -> ModelRetryAdvice | None:
+        return self._turns_model().get_retry_advice(request)
+
+    def _supports_default_prompt_cache_key(self) -> bool:
+        """The SDK asks this before it gives a run a key for OpenAI's prompt cache."""
+        return _takes_cache_key(self._turns_model())
 
     async def get_response(self, *args: Any, **options: Any) -> ModelResponse:
         call, request = self._call(args, options)
         while True:
             with call.attempt():
-                model, written = _written(call, request)
+                model, written = self._written(call, request)
                 return await model.get_response(**written)
 
     async def stream_response(self, *args: Any, **options: Any) -> AsyncIterator[Any]:
         (call, request), first = self._call(args, options), None
         while first is None:
             with call.attempt():
-                model, written = _written(call, request)
+                model, written = self._written(call, request)
                 events = cast(AsyncGenerator[Any], model.stream_response(**written))
                 first = await anext(events)
         async with aclosing(events):
@@ -75,23 +92,61 @@ class _PinnedModel(Model):
         handoffs = [handoff.tool_name for handoff in request["handoffs"]]
         return Call(self._governed, own_tools=handoffs, speaks=("chat", "responses")), request
 
+    def _turns_model(self) -> Model:
+        provider = self._governed.provider(self._governed.run.turn)
+        return _model(provider.apis[0], provider.url, provider.model.name)
 
-def _written(call: Call, request: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
-    provider, settings, items = call.provider, request["model_settings"], request["input"]
-    tools = [tool for tool in request["tools"] if call.offers(tool.name)]
-    for tool in tools:
-        if not isinstance(getattr(tool, "on_invoke_tool", None), _Limited):
-            raise beyond_reach(tool.name)
-    api = provider.api(with_tools=bool(tools or request["handoffs"]))
-    call.require_stored(api, request.get("previous_response_id"), request.get("conversation_id"))
-    reasoning = (settings.reasoning or Reasoning()).model_copy(update={"effort": provider.effort})
-    return _model(api, provider.url, provider.model.name), request | {
-        "tools": tools,
-        "input": items if isinstance(items, str) else _readable(call, items),
-        "model_settings": replace(
-            settings, reasoning=reasoning if provider.effort else None, include_usage=True
-        ),
-    }
+    def _written(self, call: Call, request: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
+        provider, items = call.provider, request["input"]
+        tools = [tool for tool in request["tools"] if call.offers(tool.name)]
+        for tool in tools:
+            if not isinstance(getattr(tool, "on_invoke_tool", None), _Limited):
+                raise beyond_reach(tool.name)
+        api = provider.api(with_tools=bool(tools or request["handoffs"]))
+        stored = request.get("previous_response_id"), request.get("conversation_id")
+        call.require_stored(api, *stored)
+        own = self._chosen or getattr(self.agent, "model", None)
+        model = _like(own, _model(api, provider.url, provider.model.name))
+        settings = _settings(provider, model, request["model_settings"])
+        if isinstance(own, str) and self.agent and _has_default_settings(self.agent):
+            defaults = get_default_model_settings(provider.model.name)
+            settings.verbosity = settings.verbosity or defaults.verbosity
+        return model, request | {
+            "tools": tools,
+            "input": items if isinstance(items, str) else _readable(call, items),
+            "model_settings": settings,
+        }
+
+
+_running: ContextVar[_PinnedModel] = ContextVar("loopsteer_agents_model")
+
+
+def _like(own: Any, model: Any) -> Any:
+    """The turn's model, with the options that the agent's own was made with."""
+    if own.__class__ is not model.__class__:
+        return model
+    alike = copy(own)
+    vars(alike).update(model=model.model, _client=model._client)
+    return alike
+
+
+def _has_default_settings(agent: Any) -> bool:
+    """The SDK then picks the settings by the name of the model."""
+    return bool(agent._uses_implicit_model_settings())
+
+
+def _takes_cache_key(model: Any) -> bool:
+    return bool(model._supports_default_prompt_cache_key())
+
+
+def _settings(provider: Provider, model: Model, own: ModelSettings) -> ModelSettings:
+    reasoning = (own.reasoning or Reasoning()).model_copy(update={"effort": provider.effort})
+    extra = dict(own.extra_args or {})
+    if str(extra.get("prompt_cache_key")).startswith("agents-sdk:") and not _takes_cache_key(model):
+        del extra["prompt_cache_key"]  # the SDK made it for OpenAI, before the run moved
+    return replace(
+        own, reasoning=reasoning if provider.effort else None, include_usage=True, extra_args=extra
+    )
 
 
 def _readable(call: Call, items: Iterable[Any]) -> list[Any]:
@@ -163,22 +218,28 @@ def _cancel(event_loop: asyncio.AbstractEventLoop, result: RunResultStreaming) -
             event_loop.call_soon_threadsafe(_cancel, event_loop, result)
 
 
-def _pinned(governed: Governed, options: dict[str, Any]) -> dict[str, Any]:
+@contextmanager
+def _pinned(governed: Governed, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
     governed.require_open()
     given = options.get("run_config") or RunConfig()
     config = RunConfig(**given) if isinstance(given, dict) else given
+    model = _PinnedModel(governed, config.model)
     pinned = replace(
         config,
-        model=_PinnedModel(governed),
+        model=model,
         tool_not_found_behavior="return_error_to_model",
         tracing_disabled=config.tracing_disabled or not governed.tracing,
     )
     # The SDK's default of 10 turns would cut in ahead of `iterations`.
     max_turns = options.get("max_turns")
-    return options | {
-        "run_config": pinned,
-        "max_turns": None if isinstance(max_turns, _Unchosen) else max_turns,
-    }
+    token = _running.set(model)
+    try:
+        yield options | {
+            "run_config": pinned,
+            "max_turns": None if isinstance(max_turns, _Unchosen) else max_turns,
+        }
+    finally:
+        _running.reset(token)
 
 
 def _govern_every_run() -> None:
@@ -193,9 +254,9 @@ def _govern_every_run() -> None:
     async def governed_run(runner: AgentRunner, *args: Any, **options: Any) -> Any:
         if (governed := current_block()) is None:
             return await run(runner, *args, **options)
-        options = _pinned(governed, options)
         try:
-            return await run(runner, *args, **options)
+            with _pinned(governed, options) as pinned:
+                return await run(runner, *args, **pinned)
         except Exception:
             governed.require_open()  # the SDK would report the block's end as some other fault
             raise
@@ -204,7 +265,8 @@ def _govern_every_run() -> None:
     def governed_run_streamed(runner: AgentRunner, *args: Any, **options: Any) -> Any:
         if (governed := current_block()) is None:
             return run_streamed(runner, *args, **options)
-        result = run_streamed(runner, *args, **_pinned(governed, options))
+        with _pinned(governed, options) as pinned:
+            result = run_streamed(runner, *args, **pinned)
         # It runs in a task of its own, which an interrupt would not reach.
         governed.at_end(partial(_cancel, asyncio.get_running_loop(), result))
         return result
@@ -214,6 +276,8 @@ def _govern_every_run() -> None:
         tools = await get_all_tools(agent, *args, **options)
         if (governed := current_block()) is None:
             return tools
+        if model := _running.get(None):
+            model.agent = agent  # each step begins here, and the SDK does not tell its model
         # Functions stay, as a handover may allow them. Each request offers only its turn's.
         allows = governed.run.budget.allows
         kept = [tool for tool in tools if isinstance(tool, FunctionTool) or allows(tool.name)]

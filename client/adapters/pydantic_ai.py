@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, wraps
 from typing import Any, Self, cast
 
-from pydantic_ai import Agent, ModelRetry, RunContext, ToolDefinition, UsageLimits
+from pydantic_ai import Agent, MemoryTool, ModelRetry, RunContext, ToolDefinition, UsageLimits
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, ModelFallback
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ThinkingPart, ToolCallPart
 from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters, StreamedResponse
@@ -18,6 +18,7 @@ from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.profiles import ModelProfile, merge_profile
 from pydantic_ai.profiles.openai import OpenAIModelProfile
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -28,6 +29,7 @@ from pydantic_core import to_json
 from ...events.model import NO_EFFORT
 from ..turns.budget import ToolNotAllowed
 from .belonging import current_block, known_to_context
+from .credentials import same_endpoint
 from .frameworks import reach_every_run
 from .governed import Governed, warn_of_own_fallback
 from .provider import CannotEnforce, Provider, beyond_reach
@@ -39,17 +41,26 @@ from .wire.call import Call
 __all__ = ["steered"]
 
 _EFFORT_SETTINGS = ("thinking", "openai_reasoning_effort", "anthropic_effort", "anthropic_thinking")
+_FOR_ONE_ENDPOINT = ("extra_headers", "extra_body")
 
 _Request = tuple[list[ModelMessage], ModelSettings | None, ModelRequestParameters]
 
 
 class _PinnedModel(WrapperModel):
-    """Wraps the model of the run's present turn."""
+    """Wraps the model of the run's present turn, with the settings of the agent's `own` model."""
 
-    def __init__(self, governed: Governed) -> None:
+    def __init__(self, governed: Governed, own: object) -> None:
         provider = governed.provider(governed.run.turn)
         super().__init__(_model(provider.apis[0], provider.url, provider.model.name))
         self._governed = governed
+        self._own = own if isinstance(own, Model) else None
+        self._like_own: dict[tuple[Api, str], Model] = {}
+        self._wrap(provider, provider.apis[0])
+
+    @property
+    def settings(self) -> ModelSettings | None:
+        own = (self._own and self._own.settings) or {}
+        return cast(ModelSettings, {k: v for k, v in own.items() if k not in _FOR_ONE_ENDPOINT})
 
     async def __aenter__(self) -> Self:
         return self  # other runs share the wrapped model
@@ -91,6 +102,22 @@ class _PinnedModel(WrapperModel):
                     stream = await stack.enter_async_context(opening)
             yield stream
 
+    def _wrap(self, provider: Provider, api: Api) -> None:
+        """The agent's own model keeps its profile if the turn names that very model."""
+        model, own = _model(api, provider.url, provider.model.name), self._own
+        if isinstance(own, type(model)) and own.model_name == model.model_name:
+            if (api, provider.url) not in self._like_own:
+                like = _new_model(api, provider.url, model.model_name, own.profile)
+                self._like_own[api, provider.url] = like
+            model = self._like_own[api, provider.url]
+        self.wrapped = model
+
+    def _settings_for_endpoint(self, provider: Provider) -> dict[str, Any]:
+        """These may hold secrets, or words that only one server knows."""
+        if not (self._own and same_endpoint(self._own.base_url or "", provider.url)):
+            return {}
+        return {k: v for k, v in (self._own.settings or {}).items() if k in _FOR_ONE_ENDPOINT}
+
     def _call(self, _: object, __: object, parameters: ModelRequestParameters) -> Call:
         return Call(self._governed, answer_tools=[tool.name for tool in parameters.output_tools])
 
@@ -101,18 +128,20 @@ class _PinnedModel(WrapperModel):
         settings: ModelSettings | None,
         parameters: ModelRequestParameters,
     ) -> _Request:
-        beyond = [tool.kind for tool in parameters.native_tools]
+        native = [tool for tool in parameters.native_tools if call.offers(tool.kind)]
+        # Anthropic defines the memory tool, and a function of the agent's runs it.
+        beyond = [tool.kind for tool in native if not isinstance(tool, MemoryTool)]
         beyond += [tool.name for tool in parameters.function_tools if tool.kind == "external"]
         if allowed := next(filter(call.offers, beyond), None):
             raise beyond_reach(allowed)
         offered = [tool for tool in parameters.function_tools if call.offers(tool.name)]
-        parameters = replace(parameters, function_tools=offered, native_tools=[])
+        parameters = replace(parameters, function_tools=offered, native_tools=native)
         provider = call.provider
         api = provider.api(with_tools=bool(offered or parameters.output_tools))
-        own: dict[str, Any] = dict(settings or {})
+        own = self._settings_for_endpoint(provider) | dict(settings or {})
         stored = own.get("openai_previous_response_id"), own.get("openai_conversation_id")
         call.require_stored(api, *(id for id in stored if id != "auto"))
-        self.wrapped = _model(api, provider.url, provider.model.name)
+        self._wrap(provider, api)
         messages = [self._portable(call, message) for message in messages]
         messages = self.wrapped.prepare_messages(messages, parameters)
         return messages, _settings(provider, api, own), parameters
@@ -195,23 +224,27 @@ def _settings(provider: Provider, api: Api, own: dict[str, Any]) -> ModelSetting
     if api != "anthropic":
         settings |= {"openai_reasoning_effort": provider.effort} if provider.effort else {}
     elif provider.reasons:
-        settings |= {"anthropic_thinking": {"type": "adaptive"}}
+        shown = {k: v for k, v in own.get("anthropic_thinking", {}).items() if k != "budget_tokens"}
+        settings |= {"anthropic_thinking": shown | {"type": "adaptive"}}
     elif provider.effort == NO_EFFORT:
         settings |= {"anthropic_thinking": {"type": "disabled"}}
     return cast(ModelSettings, settings)
 
 
-@lru_cache(256)
-def _model(api: Api, url: str, name: str) -> Model:
+def _new_model(api: Api, url: str, name: str, profile: ModelProfile | None = None) -> Model:
     if api == "anthropic":
         client = anthropic_clients.shared_client(url, blocking=False)
-        return AnthropicModel(name, provider=AnthropicProvider(anthropic_client=client))
+        anthropic = AnthropicProvider(anthropic_client=client)
+        return AnthropicModel(name, provider=anthropic, profile=profile)
     provider = OpenAIProvider(openai_client=openai_clients.shared_client(url, blocking=False))
     if api == "responses":
-        return OpenAIResponsesModel(name, provider=provider)
+        return OpenAIResponsesModel(name, provider=provider, profile=profile)
     # The library goes by the name alone, but a gateway may well take both.
-    profile = OpenAIModelProfile(openai_chat_function_tools_require_reasoning_off=False)
-    return OpenAIChatModel(name, provider=provider, profile=profile)
+    with_both = OpenAIModelProfile(openai_chat_function_tools_require_reasoning_off=False)
+    return OpenAIChatModel(name, provider=provider, profile=merge_profile(profile, with_both))
+
+
+_model = lru_cache(256)(_new_model)
 
 
 def _warn_of_own_fallbacks(agent: Agent[Any, Any], options: dict[str, Any]) -> None:
@@ -247,7 +280,7 @@ def _govern_every_run() -> None:
             return plain(agent, *args, **options)
         governed.require_open()
         _warn_of_own_fallbacks(agent, options)
-        options["model"] = _PinnedModel(governed)
+        options["model"] = _PinnedModel(governed, options.get("model") or agent.model)
         options["capabilities"] = [
             *(options.get("capabilities") or ()),
             _Obey(governed, options["model"]),

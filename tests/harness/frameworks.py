@@ -3,22 +3,30 @@
 import asyncio
 
 import agents
+import anthropic
 import httpx2
 import pydantic_ai
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
+from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from openai import AsyncOpenAI
-from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from loopsteer.client.adapters import langchain as langchain_adapter
 from loopsteer.client.adapters import openai_agents as openai_adapter
 from loopsteer.client.adapters import pydantic_ai as pydantic_adapter
+from tests.harness.differential import KEY
 
 agents.set_tracing_disabled(True)
+
+# Models that the frameworks know by name, and so have a profile for.
+MODEL_NAMES = {"openai": "gpt-4.1", "openai-responses": "gpt-4.1", "anthropic": "claude-sonnet-4-6"}
 
 
 class PydanticAi:
@@ -137,7 +145,9 @@ class LangChain:
 
     def own_model(self, llm):
         url = f"{llm.url}/own"
-        return ChatOpenAI(model="own", api_key="own", base_url=url, http_async_client=_http())
+        return ChatOpenAI(
+            model="own", api_key="own", base_url=url, http_async_client=closing_http()
+        )
 
     def run_sync(self, agent):
         given = {"messages": [HumanMessage("go")]}
@@ -166,6 +176,35 @@ class LangChain:
         return steps[-1][1]["messages"]
 
 
+def plain_chat_model(llm, api, **settings):
+    """LangChain's own model, at the endpoint of the loop's first model unless told otherwise."""
+    usual = {"model": MODEL_NAMES[api], "api_key": KEY, "base_url": f"{llm.url}/a"}
+    usual |= {"http_async_client": closing_http(), "max_retries": 0}
+    if api == "anthropic":
+        return ChatAnthropic(**usual | settings)
+    return ChatOpenAI(**usual | settings, use_responses_api=api != "openai", stream_usage=True)
+
+
+def plain_pydantic_model(llm, api, name=None, **options):
+    name = name or MODEL_NAMES[api]
+    if api == "anthropic":
+        provider = AnthropicProvider(
+            anthropic_client=client_of_first(llm, anthropic.AsyncAnthropic)
+        )
+        return AnthropicModel(name, provider=provider, **options)
+    kind = OpenAIChatModel if api == "openai" else OpenAIResponsesModel
+    return kind(name, provider=OpenAIProvider(openai_client=client_of_first(llm)), **options)
+
+
+def plain_agents_model(llm, api, name, **options):
+    kind = agents.OpenAIChatCompletionsModel if api == "openai" else agents.OpenAIResponsesModel
+    return kind(name, client_of_first(llm), **options)
+
+
+def client_of_first(llm, kind=AsyncOpenAI):
+    return kind(api_key=KEY, base_url=f"{llm.url}/a", http_client=closing_http())
+
+
 def _langchain_tool(tool):
     if isinstance(tool, dict):
         return tool
@@ -181,9 +220,9 @@ def _langchain_tool(tool):
 
 
 def _client(llm):
-    return AsyncOpenAI(api_key="own", base_url=f"{llm.url}/own", http_client=_http())
+    return AsyncOpenAI(api_key="own", base_url=f"{llm.url}/own", http_client=closing_http())
 
 
-def _http():
+def closing_http():
     """It keeps no connection. An SDK's own would close its on some later test's event loop."""
     return httpx2.AsyncClient(limits=httpx2.Limits(max_keepalive_connections=0))

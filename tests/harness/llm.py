@@ -232,7 +232,7 @@ def _responses_events(whole, _):
             part = {"content_index": 0, **within}
             empty = item["content"][0] | {"text": ""}
             events.append({"type": "response.content_part.added", "part": empty, **part})
-            delta = {"delta": "done", "logprobs": [], **part}
+            delta = {"delta": item["content"][0]["text"], "logprobs": [], **part}
             events.append({"type": "response.output_text.delta", **delta})
         elif item["type"] == "function_call":
             delta = {"delta": item["arguments"], **within}
