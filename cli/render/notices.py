@@ -44,7 +44,8 @@ def _failover(record: Record[Terms], incident: Incident | None) -> Notice:
     which = f"Failover {record.subject}"
     if isinstance(terms, OverrideSet) and is_by_a_person(record):
         title = f"{record.actor} keeps the {agents} off {model}, on {terms.set.model}"
-        return Notice(title, which, "warning")
+        until = f" is kept until {when(terms.kept_until)}" if terms.kept_until else ""
+        return Notice(title, which + until, "warning")
     if isinstance(terms, OverrideSet):
         title = f"{model} is down. The {agents} left it for {terms.set.model} {at}"
         return Notice(title, which, "failure")

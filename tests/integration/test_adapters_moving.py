@@ -151,7 +151,8 @@ async def test_the_callers_own_error_is_sent_nowhere_else(
 
 @pytest.mark.parametrize("how", ["its own timeout", "cancelled"])
 async def test_a_caller_that_gives_up_does_not_blame_the_provider(steer, start, llm, kind, how):
-    framework, loop, llm.hangs = kind(False), await start(terms=FALLS_BACK), True
+    framework, loop = kind(False), await start(terms=FALLS_BACK)
+    llm.trouble = lambda _: "hangs"
     own = {"timeout": 0.2}
     if kind is OpenAiAgents:
         own = {"extra_args": own}
@@ -168,7 +169,8 @@ async def test_a_caller_that_gives_up_does_not_blame_the_provider(steer, start, 
     await asyncio.gather(working, return_exceptions=True)
     [turn] = await turns_of(steer)
     assert (turn.outcome, turn.failure) == ("failed", Failure("agent"))
-    assert [request.model for request in llm.requests] in (["one"], [])
+    assert {request.model for request in llm.requests} <= {"one"}
+    assert len(llm.requests) <= (1 if how == "cancelled" else 3)  # as many as the SDK would send
 
 
 @in_manner("streamed")
@@ -231,7 +233,7 @@ async def test_a_fallback_on_an_api_that_the_adapter_lacks_is_passed_over(start,
     llm.busy = True
     with pytest.raises(RateLimitError):
         await work()
-    assert [request.model for request in llm.requests] == ["one"]
+    assert [request.model for request in llm.requests] == ["one"] * 3
 
 
 @in_manner("blocking", "blocking, streamed")

@@ -3,15 +3,17 @@ import logging
 
 import jsonschema
 import msgspec
+from msgspec.structs import replace
 from opentelemetry import trace
 from prometheus_client.parser import text_string_to_metric_families
 
 from loopsteer.events.commands import COMMANDS
+from loopsteer.events.definition import Failover
 from loopsteer.events.queries import QUERIES
 from loopsteer.services.telemetry.logs import JsonFormatter
 from tests.harness.probes import get
 from tests.harness.processes import ROOT, Nats, Service, free_port
-from tests.harness.samples import ASSISTANT, GATEWAY
+from tests.harness.samples import ASSISTANT, GATEWAY, WITH_FALLBACKS
 from tests.harness.waiting import collect, until
 
 
@@ -82,7 +84,14 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
         jsonschema.validate(body, payload | {"components": document["components"]})
 
     plain = json.loads(msgspec.json.encode({"definition": ASSISTANT, "entries": [GATEWAY]}))
+    await steer.define(replace(WITH_FALLBACKS, name="fragile", failover=Failover(after=2)))
+    for name in "xy":
+        async with (await steer.start(name, definition="fragile")).turn() as turn:
+            turn.record(failure={"kind": "server"})
+    [failover] = await until(lambda: collect(steer.overrides()))
     requests = {
+        f"cmd.keep_failover.{failover.name}.ana": {"expires_in": 60},
+        f"cmd.end_failover.{failover.name}.ana": {},
         "cmd.define.assistant.ana": {"definition": plain["definition"]},
         "cmd.catalog.c.ana": {"entries": plain["entries"]},
         "cmd.start.b.ana": {"definition": "assistant"},
