@@ -42,7 +42,7 @@ class ToolBudget:
         self._slots = Slots(limits.parallel)
         self._counting = threading.Lock()
         self._counted_ahead: Counter[str] = Counter()
-        self._closed = False
+        self.closed = False
 
     def allows(self, tool: str) -> bool:
         return tool in self._tools
@@ -102,7 +102,7 @@ class ToolBudget:
 
     def close(self) -> None:
         """No call starts from now on, not even one that is waiting for a slot."""
-        self._closed = True
+        self.closed = True
 
     def _slots_here(self) -> Slots:
         lent = lent_slot.get()
@@ -120,7 +120,7 @@ class ToolBudget:
             lent_slot.reset(token)
 
     def _require_open(self, tool: str) -> None:
-        if self._closed:
+        if self.closed:
             raise ToolNotAllowed(f"the turn is over, so {quoted(tool)} was not run")
 
     def _count(self, tool: str, *, ahead: bool = False) -> None:

@@ -1,5 +1,6 @@
 """A turn: one setting, fixed from its start to its end."""
 
+import logging
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,6 +18,8 @@ from ...events.parsing import convert
 from ...events.turn import Ending, Failure
 from ...events.value import now
 from .budget import ToolBudget
+
+log = logging.getLogger("loopsteer")
 
 
 class TurnInterrupted(Exception):
@@ -61,6 +64,7 @@ class Turn:
         self.stands_in = bool(start.fallback or handle.failover)  # its model, for the loop's own
         self.budget = budget or ToolBudget(handle.mode, self.tools, mode.tool_limits)
         self._end = TurnEnd(turn=self.id, outcome="done")
+        self._ended = False
         self._recording = threading.Lock()
 
     def __repr__(self) -> str:
@@ -76,8 +80,14 @@ class Turn:
     ) -> None:
         """Notes what happened at the provider, for the turn's end. Numbers in `usage` add up.
 
-        With a `failure`, the turn ends as failed.
+        With a `failure`, the turn ends as failed. Raises `turn_ended` once the block is over.
         """
+        if self._ended:
+            message = f"turn {self.id} has ended, so this is not recorded"
+            if self.budget.closed:
+                raise ChangeError("turn_ended", f"{message}; call `record` inside its block")
+            # Its run goes on in another turn, and must not fail for this.
+            log.warning("%s; call `record` before a request's `succeeded`", message)
         self.note(served_model=served_model, usage=usage, sent_effort=sent_effort, failure=failure)
 
     def note(
@@ -112,6 +122,7 @@ class Turn:
             self._end = replace(self._end, sent_effort=effort)
 
     def ending(self, outcome: Ending) -> TurnEnd:
+        self._ended = True
         if outcome == "done" and self._end.failure and (self.fails_quietly or not self.reported):
             outcome = "failed"
         failure = (self._end.failure or Failure("agent")) if outcome == "failed" else None

@@ -57,6 +57,29 @@ async def test_a_block_that_saw_no_request_names_no_model(site, steer, bot):
     assert (await site.cli("turns")).stdout.count("no request") == 1
 
 
+async def test_recording_after_the_block_is_refused(steer, bot):
+    for block in (bot.turn(), bot.run(), steered(bot)):
+        async with block as turn:
+            turn.record(usage={"input_tokens": 5})
+        with refused("turn_ended"):
+            turn.record(usage={"input_tokens": 7})
+    assert [turn.usage async for turn in steer.turns("b")] == [{"input_tokens": 5}] * 3
+
+
+async def test_recording_on_a_turn_that_was_handed_over_warns_and_the_run_goes_on(loop, caplog):
+    async with loop.run() as run:
+        first = run.turn
+        await loop.set_mode("review", handover=True)
+
+        async def has_moved():
+            (await asyncio.wrap_future(run.request())).succeeded()
+            return run.turn is not first
+
+        await until(has_moved)
+        first.record(usage={"input_tokens": 5})
+    assert f"turn {first.id} has ended" in caplog.text
+
+
 async def test_the_summary_counts_a_loop_only_while_it_is_awake(steer, loop):
     async def counted():
         summary = await steer.query(GetSummary(), SummaryReply)
