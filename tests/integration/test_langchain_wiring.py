@@ -261,6 +261,17 @@ async def test_a_claude_that_thinks_and_calls_no_tool_is_an_error_and_not_none(s
     assert llm.requests[0].body.get("tool_choice", {"type": "auto"})["type"] == "auto"
 
 
+@each_api
+async def test_openais_caching_middleware_goes_by_the_turns_model(start, llm, api, monkeypatch):
+    monkeypatch.setattr(
+        "langchain_openai.middleware.prompt_caching._supports_prompt_cache_key", lambda _: True
+    )
+    caching = OpenAIPromptCachingMiddleware(prompt_cache_key=lambda _: "k")
+    async with steered(await start(api)):
+        await create_agent(SteeredModel(), middleware=[caching, STEERING]).ainvoke(GO)
+    assert llm.requests[0].body.get("prompt_cache_key") == (None if api == "anthropic" else "k")
+
+
 async def test_the_own_models_sampling_is_left_out_for_a_claude_that_takes_none(start, llm):
     async with steered(await start("anthropic", "claude-opus-5-5")):
         await plain_chat_model(llm, "openai", temperature=0.2).ainvoke("go")
