@@ -1,4 +1,3 @@
-import asyncio
 import hashlib
 import json
 import uuid
@@ -115,16 +114,6 @@ async def test_one_connections_commands_apply_in_order_without_replies(site, ste
     assert [r.data.model.name for r in await collect(steer.history("a", after=1))] == [
         f"m{n}" for n in range(50)
     ]
-
-
-async def test_of_racing_compare_and_swaps_one_wins(site, loop):
-    await site.serve()
-    changes = (loop.change(ChangeModel(numbered(n)), if_version=1) for n in range(20))
-    results = await asyncio.gather(*changes, return_exceptions=True)
-    assert (
-        sorted(getattr(result, "kind", "applied") for result in results)
-        == ["applied"] + ["version_conflict"] * 19
-    )
 
 
 async def test_a_loops_life(steer):

@@ -7,6 +7,7 @@ import random
 from contextlib import asynccontextmanager, suppress
 
 import pytest
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from loopsteer.client import ChangeEffort, ChangeError, ChangeModel
@@ -115,6 +116,22 @@ async def test_a_replica_answers_the_same_with_a_snapshot_or_without(
     assert ("snapshot loaded" in caplog.text) == (harm is None)
     assert await answers() == before
     assert (await site.ask("cmd.start.d.ana", {"definition": "assistant"}))["ok"]
+
+
+async def test_a_snapshot_is_used_only_if_its_release_record_and_checksum_fit(
+    site, snapshotted, caplog
+):
+    (_, before), subject = snapshotted, site.subjects.snapshots("manifest")
+    stored = await site.nats.jsm().get_last_msg(site.subjects.snapshots_stream, subject)
+    manifest, loaded = msgpack.decode(stored.data), []
+    wrong = {"release": "0.0.1", "record_hash": "0" * 64, "digest": "0" * 64, "position": 10**6}
+    for field, value in [*wrong.items(), ("release", manifest["release"])]:
+        await site.nats.jetstream().publish(subject, msgpack.encode(manifest | {field: value}))
+        caplog.clear()
+        async with site.replica():
+            assert await site.ask("query.loops") == before[1]
+        loaded += [(field, value)] * ("snapshot loaded" in caplog.text)
+    assert loaded == [("release", manifest["release"])]
 
 
 async def test_appends_share_batches_and_one_conflict_fails_no_other(spawn, tmp_path):
