@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from ..client.adapters.vendors import VENDORS
+from ..client.wire.vendors import VENDORS
 from ..domain.binding import check_alias, define
 from ..domain.catalog import RuntimeCatalog
 from ..domain.slips import definition_slips, model_slips

@@ -37,8 +37,8 @@ async def probe(
 ) -> None:
     """Send one tiny request to each of a definition's models, with this machine's keys."""
     try:
-        from ...client.adapters.probe import probe as ask
-        from ...client.adapters.provider import CannotEnforce
+        from ...client.wire.probe import probe as ask
+        from ...client.wire.provider import CannotEnforce
     except ImportError:
         message = 'probe needs an extra; install loopsteer with ".[adapters]"'
         raise ChangeError("check_failed", message) from None

@@ -6,10 +6,10 @@ with steered(loop) as turn:
 
 from typing import Any
 
+from ..wire.governed import Governed
+from .anthropic_clients import new_client
 from .frameworks import reach_every_run
-from .governed import Governed
 from .steering import SteeredBlock
-from .wire.anthropic_clients import new_client
 
 __all__ = ["steered"]
 

@@ -19,7 +19,7 @@ from ..turns.budget import lent_slot
 from ..turns.frames import callers, enclosing_generator
 
 if TYPE_CHECKING:
-    from .governed import Governed
+    from ..wire.governed import Governed
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

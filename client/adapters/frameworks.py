@@ -13,9 +13,9 @@ from typing import Any
 
 from wrapt import register_post_import_hook
 
+from ..wire.provider import CannotEnforce
 from .belonging import before_first_block, current_block
 from .langchain_internals import wrap_langchain
-from .provider import CannotEnforce
 from .spawning import follow_spawned_work
 
 

@@ -17,9 +17,9 @@ from warnings import warn
 
 from wrapt import register_post_import_hook
 
+from ..wire.governed import Governed, warn_of_own_fallback
+from ..wire.provider import CannotEnforce
 from .belonging import current_block
-from .governed import Governed, warn_of_own_fallback
-from .provider import CannotEnforce
 
 _Plain = Callable[..., Any]
 

@@ -15,12 +15,12 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import StructuredTool
 from pydantic import ConfigDict
 
+from ..wire.call import Call
+from ..wire.governed import Governed
+from ..wire.provider import CannotEnforce, Provider
 from .belonging import current_block
-from .governed import Governed
 from .langchain_options import Options
 from .langchain_request import Origin, Unbound, name_of, speaks, thinks_unlike, turns_model, written
-from .provider import CannotEnforce, Provider
-from .wire.call import Call
 
 # What a stand-in takes over from the agent's own model, whichever class that is of.
 _KEPT = (

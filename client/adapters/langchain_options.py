@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from openai.resources.chat import Completions
 from openai.resources.responses import Responses
 
-from .vendors import Api
+from ..wire.vendors import Api
 
 Options = dict[str, Any]
 

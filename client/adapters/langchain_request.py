@@ -14,7 +14,13 @@ from langchain_openai import ChatOpenAI
 from langchain_openai.chat_models.base import BaseChatOpenAI
 
 from ...events.errors import listed, quoted
-from .credentials import same_endpoint
+from ..wire.call import Call
+from ..wire.credentials import same_endpoint
+from ..wire.history import thread_continued
+from ..wire.provider import NO_KEY, CannotEnforce, Provider, beyond_reach
+from ..wire.setting import runs_here, tool_name
+from ..wire.vendors import ANTHROPIC, CLAUDE_WITHOUT_SAMPLING, Api
+from . import anthropic_clients, openai_clients
 from .langchain_options import (
     KNOWN,
     Options,
@@ -24,12 +30,6 @@ from .langchain_options import (
     without_cache_marks,
     without_effort,
 )
-from .provider import NO_KEY, CannotEnforce, Provider, beyond_reach
-from .vendors import ANTHROPIC, CLAUDE_WITHOUT_SAMPLING, Api
-from .wire import anthropic_clients, openai_clients
-from .wire.call import Call
-from .wire.history import thread_continued
-from .wire.setting import runs_here, tool_name
 
 _SAMPLING = ("temperature", "top_p", "max_tokens", "stop", "stop_sequences")
 # ChatAnthropic gives these to a client of its own making, and is written for that API version.

@@ -10,8 +10,8 @@ from langchain_core.messages import ToolMessage
 
 from ...events.errors import quoted
 from ..turns.budget import ToolNotAllowed
-from .governed import Governed
-from .provider import CannotEnforce
+from ..wire.governed import Governed
+from ..wire.provider import CannotEnforce
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ with steered(loop) as turn:
 
 from typing import Any
 
+from ..wire.governed import Governed
 from .frameworks import reach_every_run
-from .governed import Governed
+from .openai_clients import new_client
 from .steering import SteeredBlock
-from .wire.openai_clients import new_client
 
 __all__ = ["steered"]
 

@@ -37,14 +37,14 @@ from openai.types.shared import Reasoning
 from pydantic_core import to_json
 
 from ..turns.budget import ToolNotAllowed
+from ..wire.call import Call
+from ..wire.governed import Governed
+from ..wire.provider import CannotEnforce, Provider, beyond_reach
+from ..wire.vendors import Api
 from .belonging import current_block
 from .frameworks import reach_every_run
-from .governed import Governed
-from .provider import CannotEnforce, Provider, beyond_reach
+from .openai_clients import shared_client
 from .steering import steered
-from .vendors import Api
-from .wire.call import Call
-from .wire.openai_clients import shared_client
 
 __all__ = ["steered"]
 

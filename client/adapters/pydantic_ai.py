@@ -28,15 +28,15 @@ from pydantic_core import to_json
 
 from ...events.model import NO_EFFORT
 from ..turns.budget import ToolNotAllowed
+from ..wire.call import Call
+from ..wire.credentials import same_endpoint
+from ..wire.governed import Governed, warn_of_own_fallback
+from ..wire.provider import CannotEnforce, Provider, beyond_reach
+from ..wire.vendors import Api
+from . import anthropic_clients, openai_clients
 from .belonging import current_block, known_to_context
-from .credentials import same_endpoint
 from .frameworks import reach_every_run
-from .governed import Governed, warn_of_own_fallback
-from .provider import CannotEnforce, Provider, beyond_reach
 from .steering import steered
-from .vendors import Api
-from .wire import anthropic_clients, openai_clients
-from .wire.call import Call
 
 __all__ = ["steered"]
 

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 from ..blocking import Blocking
 from ..controller import Controller
+from ..wire.governed import Governed, unwrapped
+from ..wire.reach import Reach
+from ..wire.vendors import APIS, Api
 from .belonging import inside, inside_blocking
-from .governed import Governed, unwrapped
-from .reach import Reach
-from .vendors import APIS, Api
 
 
 class Steered:

@@ -13,7 +13,7 @@ from openai import APITimeoutError, BadRequestError
 
 from loopsteer.client import Definition, Model, TurnInterrupted
 from loopsteer.client.adapters.openai import steered
-from loopsteer.client.adapters.probe import probe
+from loopsteer.client.wire.probe import probe
 from loopsteer.events.definition import Failover
 from tests.harness.processes import Service, free_port
 from tests.harness.waiting import collect, refused, until

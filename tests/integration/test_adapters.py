@@ -10,9 +10,9 @@ import trustme
 
 from loopsteer.client import ChangeEffort, Model, ToolLimitExceeded, ToolNotAllowed, TurnInterrupted
 from loopsteer.client.adapters import CannotEnforce
-from loopsteer.client.adapters.probe import probe
-from loopsteer.client.adapters.provider import Provider
-from loopsteer.client.adapters.wire import connections
+from loopsteer.client.wire import connections
+from loopsteer.client.wire.probe import probe
+from loopsteer.client.wire.provider import Provider
 from loopsteer.events import EFFORTS
 from loopsteer.events.turn import Failure
 from tests.harness.frameworks import LangChain, OpenAiAgents, PydanticAi

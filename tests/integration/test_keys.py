@@ -6,7 +6,7 @@ import pytest
 
 from loopsteer.client import Definition, Model
 from loopsteer.client.adapters import CannotEnforce
-from loopsteer.client.adapters.provider import Provider
+from loopsteer.client.wire.provider import Provider
 from tests.harness.frameworks import PydanticAi
 
 pytest_plugins = ["tests.harness.steering"]

@@ -9,7 +9,7 @@ import pytest
 from loopsteer.client import Model
 from loopsteer.client.adapters import anthropic as anthropic_adapter
 from loopsteer.client.adapters import openai as openai_adapter
-from loopsteer.client.adapters.probe import probe
+from loopsteer.client.wire.probe import probe
 from tests.harness.llm import MockLlm, _http
 from tests.harness.waiting import collect, until
 

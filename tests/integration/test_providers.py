@@ -7,10 +7,10 @@ import pytest
 
 from loopsteer.client import ChangeModel, Model
 from loopsteer.client.adapters import CannotEnforce
-from loopsteer.client.adapters.probe import probe
-from loopsteer.client.adapters.provider import Provider
-from loopsteer.client.adapters.vendors import VENDORS
-from loopsteer.client.adapters.wire import origins
+from loopsteer.client.wire import origins
+from loopsteer.client.wire.probe import probe
+from loopsteer.client.wire.provider import Provider
+from loopsteer.client.wire.vendors import VENDORS
 from loopsteer.events.model import Sampling
 from loopsteer.events.turn import Failure
 from tests.harness.frameworks import LangChain, OpenAiAgents, PydanticAi

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from loopsteer.client import Model
-from loopsteer.client.adapters.probe import probe
+from loopsteer.client.wire.probe import probe
 from loopsteer.events.turn import Failure
 from tests.harness.receivers import Inbox
 from tests.harness.sdks import AnthropicSdk, OpenAiSdk

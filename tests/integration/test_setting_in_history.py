@@ -9,7 +9,7 @@ from loopsteer.client import Definition, Model, ToolLimitExceeded, ToolNotAllowe
 from loopsteer.client.adapters import anthropic as anthropic_adapter
 from loopsteer.client.adapters import openai as openai_adapter
 from loopsteer.client.adapters import pydantic_ai as pydantic_adapter
-from loopsteer.client.adapters.provider import CannotEnforce
+from loopsteer.client.wire.provider import CannotEnforce
 from tests.harness.llm import Refusal
 from tests.harness.waiting import collect
 

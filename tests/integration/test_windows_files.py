@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from loopsteer.client.adapters.credentials import Environment
+from loopsteer.client.wire.credentials import Environment
 from tests.harness.processes import LOOPSTEER, ROOT, Nats, Service, clean_environment, loopsteer
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from loopsteer.client import Definition, Model
-from loopsteer.client.adapters.probe import probe
+from loopsteer.client.wire.probe import probe
 from loopsteer.events.model import Sampling
 from loopsteer.events.turn import Failure
 from tests.harness.processes import ROOT, Process, free_port

@@ -4,10 +4,10 @@ from typing import get_args
 import pytest
 from openai.types.responses import ResponseError
 
-from loopsteer.client.adapters.vendors import APIS
-from loopsteer.client.adapters.wire import failures
-from loopsteer.client.adapters.wire.answers import answer_in, parsed, serialized
-from loopsteer.client.adapters.wire.events import data_of, events_of
+from loopsteer.client.wire import failures
+from loopsteer.client.wire.answers import answer_in, parsed, serialized
+from loopsteer.client.wire.events import data_of, events_of
+from loopsteer.client.wire.vendors import APIS
 
 
 @pytest.mark.parametrize(

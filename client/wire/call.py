@@ -10,16 +10,16 @@ from typing import TypeVar
 
 import httpx2
 
-from ....events.errors import quoted
-from ....events.turn import Failure
-from ...turns.request import Request
-from ..governed import Governed, unwrapped
-from ..provider import CannotEnforce, Provider
-from ..vendors import APIS, Api
+from ...events.errors import quoted
+from ...events.turn import Failure
+from ..turns.request import Request
 from . import connections, origins, setting
 from .answers import Answer, Json, answer_in, parsed
 from .exchange import Exchange
+from .governed import Governed, unwrapped
 from .history import History, origin_of
+from .provider import CannotEnforce, Provider
+from .vendors import APIS, Api
 from .waiting import CutShort
 
 _R = TypeVar("_R", Request, Request | None)

@@ -10,10 +10,10 @@ import httpx2
 from anthropic._base_client import get_platform
 from anthropic.types import ThreadNotFoundError
 
-from ..governed import Governed, unwrapped
-from ..vendors import ANTHROPIC
-from .history import ThreadLost
-from .http import sdk_options
+from ..wire.governed import Governed, unwrapped
+from ..wire.history import ThreadLost
+from ..wire.transport import sdk_options
+from ..wire.vendors import ANTHROPIC
 
 _PLATFORM = get_platform()
 

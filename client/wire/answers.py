@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from ....events.turn import Failure
-from ..vendors import Api
+from ...events.turn import Failure
 from . import failures
+from .vendors import Api
 
 Json = dict[str, Any]
 

@@ -18,11 +18,11 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 import httpx2
 
-from ....events.value import EMPTY
-from ...blocking.background import leave_to_parent
-from ..provider import Provider
-from ..vendors import Api
+from ...events.value import EMPTY
+from ..blocking.background import leave_to_parent
 from .answers import Json, serialized
+from .provider import Provider
+from .vendors import Api
 
 PATHS: dict[Api, str] = {
     "chat": "/chat/completions",

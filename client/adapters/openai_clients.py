@@ -7,9 +7,9 @@ from typing import Any
 from openai import AsyncOpenAI, OpenAI, omit
 from openai._base_client import get_platform
 
-from ..governed import Governed
-from ..vendors import OPENAI
-from .http import sdk_options
+from ..wire.governed import Governed
+from ..wire.transport import sdk_options
+from ..wire.vendors import OPENAI
 
 _PLATFORM = get_platform()
 

@@ -4,13 +4,12 @@ import hashlib
 import re
 from collections.abc import Callable
 
-from ....events.errors import quoted
-from ...turns.turn import Turn
-from .. import vendors
-from ..provider import CannotEnforce, Provider
-from ..vendors import Api
-from . import origins
+from ...events.errors import quoted
+from ..turns.turn import Turn
+from . import origins, vendors
 from .answers import Answer, Json, sealed_details, serialized, signature_in
+from .provider import CannotEnforce, Provider
+from .vendors import Api
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
 _RESULTS = (

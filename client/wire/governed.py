@@ -9,9 +9,9 @@ from contextlib import asynccontextmanager, contextmanager
 from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
 from ..turns.run import Run
 from ..turns.turn import Turn, TurnInterrupted
+from .answers import Answer
 from .provider import CannotEnforce, Provider
 from .reach import Reach
-from .wire.answers import Answer
 
 _OURS = (CannotEnforce, ToolLimitExceeded, ToolNotAllowed, TurnInterrupted)
 

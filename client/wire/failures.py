@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from ....events.turn import Failure, FailureKind
+from ...events.turn import Failure, FailureKind
 
 # Causes that count whatever the status. The first that matches a code or a message wins.
 # An error may quote the prompt, so a message counts only by how it begins.

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import aiohttp
 import httpx2
 
-from ....events.turn import Failure
-from ....transport.retry import retry_after
-from ...turns.budget import ToolLimitExceeded, ToolNotAllowed
-from ...turns.request import Request
+from ...events.turn import Failure
+from ...transport.retry import retry_after
+from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
+from ..turns.request import Request
 from . import connections
 from .answers import MALFORMED, Answer, parsed
 from .connections import NETWORK_ERRORS, Outgoing, Timeouts
@@ -22,7 +22,7 @@ from .events import data_of, events_of
 from .waiting import CutShort, Waiting
 
 if TYPE_CHECKING:
-    from ..governed import Governed
+    from .governed import Governed
 
 _LAST_BYTES = 1.0  # seconds to wait for a stream's end after its last event, to keep the connection
 _WORTH_A_RETRY = (408, 409, 429)  # and any 5xx, as the SDKs have it

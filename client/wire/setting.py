@@ -5,14 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ....events.errors import quoted
-from ....events.model import NO_EFFORT
-from .. import vendors
-from ..provider import CannotEnforce, Provider, beyond_reach
-from ..vendors import Api
+from ...events.errors import quoted
+from ...events.model import NO_EFFORT
+from . import vendors
 from .answers import Json
 from .conversation import Conversation
 from .history import thread_continued
+from .provider import CannotEnforce, Provider, beyond_reach
+from .vendors import Api
 
 # With these a provider runs tools of its own, swaps in a stored prompt, or picks another model.
 _PROVIDER_SIDE = ("web_search_options", "mcp_servers", "prompt")

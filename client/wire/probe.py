@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from ...events.model import Model
 from ...events.turn import Failure
 from ...events.value import EMPTY
+from . import connections, setting
+from .answers import Json, answer_in
+from .connections import NETWORK_ERRORS, Timeouts
 from .provider import Provider
-from .wire import connections, setting
-from .wire.answers import Json, answer_in
-from .wire.connections import NETWORK_ERRORS, Timeouts
 
 _TOKENS = 16  # the least that the Responses API takes
 

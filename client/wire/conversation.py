@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ....events.errors import quoted
-from ..provider import CannotEnforce
+from ...events.errors import quoted
 from .answers import Json
+from .provider import CannotEnforce
 
 _SETTINGS = {
     *("model", "effort", "reasoning", "reasoning_effort", "thinking", "output_config"),

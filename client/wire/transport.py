@@ -15,16 +15,16 @@ from urllib.parse import unquote, urlsplit
 import aiohttp
 import httpx2
 
-from ...blocking import background
-from ...blocking.items import items_from, items_of
-from ..governed import Governed
-from ..provider import NO_KEY, CannotEnforce
-from ..vendors import Api
+from ..blocking import background
+from ..blocking.items import items_from, items_of
 from . import connections
 from .answers import parsed
 from .call import Call, current_call
 from .connections import NETWORK_ERRORS, Timeouts
 from .exchange import Exchange
+from .governed import Governed
+from .provider import NO_KEY, CannotEnforce
+from .vendors import Api
 
 _T = TypeVar("_T")
 
