@@ -12,7 +12,7 @@ from ..events.errors import ChangeError, Kind, listed
 from ..events.loop import FromCatalog, Revision
 from ..events.override import CarriedOverride, OverrideSet, Terms
 from ..events.record import Record
-from ..events.rollout import DefinedV2, RolloutSet
+from ..events.rollout import DefinedWithRollout, RolloutSet
 from ..events.value import EMPTY
 from .active_override import ActiveOverride
 from .active_rollout import ActiveRollout, Standing, fold_rollout
@@ -58,10 +58,12 @@ class Fleet:
         if isinstance(event, Defined):
             self.add_revision(name, event)
         revisions = self.revisions(name)
-        if isinstance(event, DefinedV2 | RolloutSet):
+        if isinstance(event, DefinedWithRollout | RolloutSet):
             latest, before = len(revisions), self.rollouts.get(name)
             step = (
-                (event.rollout, latest) if isinstance(event, DefinedV2) else (event, event.revision)
+                (event.rollout, latest)
+                if isinstance(event, DefinedWithRollout)
+                else (event, event.revision)
             )
             self.rollouts[name] = fold_rollout(before, record, *step, latest)
         if was.default:

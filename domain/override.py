@@ -15,7 +15,6 @@ from ..events.override import (
     OverrideExpired,
     OverrideReverted,
     OverrideSet,
-    OverrideSetV2,
     Parts,
     Select,
     Terms,
@@ -34,9 +33,7 @@ class Override(Aggregate):
             override.terms = self  # type: ignore[assignment]
 
     Declared = event(OverrideSet, Event, creates=True)
-    DeclaredV2 = event(OverrideSetV2, Event, creates=True)
     Redeclared = event(OverrideSet, Event)
-    RedeclaredV2 = event(OverrideSetV2, Event)
     Reverted = event(OverrideReverted, Event)
     Expired = event(OverrideExpired, Event)
 
@@ -44,13 +41,12 @@ class Override(Aggregate):
         self.terms: Terms
 
     @classmethod
-    def declare(cls, name: str, terms: OverrideSet, now: datetime) -> Self:
+    def declare(cls, name: str, terms: Terms, now: datetime) -> Self:
         _check(terms, now)
-        happened = cls.DeclaredV2 if isinstance(terms, OverrideSetV2) else cls.Declared
-        return cls._create(happened, id=name, **asdict(terms))
+        return cls._create(cls.Declared, id=name, **asdict(terms))
 
     def redeclare(
-        self, fleet: Fleet, terms: OverrideSet, now: datetime, loops: Iterable[RunningLoop]
+        self, fleet: Fleet, terms: Terms, now: datetime, loops: Iterable[RunningLoop]
     ) -> None:
         """Replaces the terms and makes it the newest, so the same terms can be a change too."""
         _check(terms, now)
@@ -61,8 +57,7 @@ class Override(Aggregate):
         in_place = terms.keeps_place or next(reversed(fleet.overrides), None) == self.id
         same = asdict(terms) == self._terms() | {"keeps_place": terms.keeps_place}
         if not (in_place and same and self.id in fleet.overrides):
-            happened = self.RedeclaredV2 if isinstance(terms, OverrideSetV2) else self.Redeclared
-            self.trigger_event(happened, **asdict(terms))
+            self.trigger_event(self.Redeclared, **asdict(terms))
 
     def amend(self, fleet: Fleet, changes: Terms, actor: str, now: datetime) -> None:
         """Takes a percent and an expiry, where they are given, and leaves the rest as it is.
@@ -85,7 +80,7 @@ class Override(Aggregate):
             kept_until=None,
             kept_by=None,
         )
-        self.redeclare(fleet, in_oldest_form(terms), now, ())
+        self.redeclare(fleet, terms, now, ())
 
     def keep(self, until: datetime, actor: str) -> None:
         """Puts all of a failover's loops on the fallback, and has no return tried until then."""
@@ -96,7 +91,7 @@ class Override(Aggregate):
             "kept_by": actor,
             "barred_until": None,
         }
-        self.trigger_event(self.RedeclaredV2, **self._terms() | kept)
+        self.trigger_event(self.Redeclared, **self._terms() | kept)
 
     def end(self, barred_until: datetime) -> None:
         """Takes a failover off its loops, and keeps the service from setting it until then."""
@@ -129,12 +124,12 @@ class Override(Aggregate):
         return fields_of(self.terms, Terms)
 
 
-def terms_of(command: SetOverride, now: datetime) -> OverrideSet:
+def terms_of(command: SetOverride, now: datetime) -> Terms:
     select, lasts = command.select, command.expires_in
     if select.selector is not None and (labels := as_labels(select.selector, select.labels)):
         select = replace(select, labels=labels, selector=None)
     models = _each_once(command.when_model, "when_model")
-    terms = Terms(
+    return Terms(
         select=select,
         set=command.set,
         when_model=models[0] if models else None,
@@ -145,7 +140,6 @@ def terms_of(command: SetOverride, now: datetime) -> OverrideSet:
         interrupt=command.interrupt,
         handover=command.handover,
     )
-    return in_oldest_form(terms)
 
 
 def is_amendment(terms: Terms) -> bool:
@@ -159,16 +153,6 @@ def is_amendment(terms: Terms) -> bool:
 def not_active(name: str) -> ChangeError:
     message = f"there is no active override {name} to change; say which loops, and what to set"
     return ChangeError("unknown_override", message)
-
-
-def in_oldest_form(terms: Terms) -> OverrideSet:
-    """The oldest type of record that can hold them, so that older readers can keep up."""
-    select = terms.select
-    selects = select.selector or select.revisions or select.but
-    replaces = terms.or_models or terms.when_providers or terms.when_base_url is not None
-    return (OverrideSetV2 if selects or replaces or terms.keeps_place else OverrideSet)(
-        **fields_of(terms, Terms)
-    )
 
 
 def _each_once(given: str | tuple[str, ...] | None, field: str) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from ..events import CatalogPublished, Defined
 from ..events.commands import Define
-from ..events.rollout import DefinedV2
+from ..events.rollout import DefinedWithRollout
 from ..events.value import fields_of
 from .aggregate import Aggregate, event
 from .fleet import Fleet
@@ -23,8 +23,8 @@ class Revised(Aggregate):
             revised.latest = self
 
     FirstDefined = event(Defined, Event, creates=True)
-    DefinedAgain = event(Defined, Event)
-    DefinedWithShare = event(DefinedV2, Event)
+    Redefined = event(Defined, Event)
+    RolledOut = event(DefinedWithRollout, Event)
     FirstPublished = event(CatalogPublished, Event, creates=True)
     PublishedAgain = event(CatalogPublished, Event)
 
@@ -48,10 +48,8 @@ class Revised(Aggregate):
                 _, default = fleet.definition(self.id, fleet.default_revision(self.id))
                 require_none_of(taken_back, defined.definition, default)
             revision = with_first_share(fleet, defined, command)
-            happened = (
-                self.DefinedWithShare if isinstance(revision, DefinedV2) else self.DefinedAgain
-            )
-            self.trigger_event(happened, **asdict(revision))
+            rolls_out = isinstance(revision, DefinedWithRollout)
+            self.trigger_event(self.RolledOut if rolls_out else self.Redefined, **asdict(revision))
 
     def publish(self, published: CatalogPublished) -> None:
         if asdict(published) != fields_of(self.latest, CatalogPublished):

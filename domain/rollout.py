@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from ..events.commands import Define, SetRollout
 from ..events.definition import Defined
 from ..events.errors import ChangeError
-from ..events.rollout import DefinedV2, RolloutSet, Share
+from ..events.rollout import DefinedWithRollout, RolloutSet, Share
 from ..events.value import fields_of
 from .aggregate import Aggregate, event
 from .fleet import Fleet
@@ -39,7 +39,9 @@ def with_first_share(fleet: Fleet, defined: Defined, command: Define) -> Defined
     """For a revision that differs from the latest. During a canary, it must say who gets it."""
     name = defined.definition.name
     if command.percent is not None or command.selector is not None or command.redefine:
-        return DefinedV2(definition=defined.definition, rollout=_share(fleet, name, command))
+        return DefinedWithRollout(
+            definition=defined.definition, rollout=_share(fleet, name, command)
+        )
     if (canary := fleet.rollout(name)) and canary.share.is_partial:
         message = (
             f"{name} has a canary on revision {canary.revision}, so say which loops get the new "

@@ -18,7 +18,6 @@ from ..events.turn import (
     TurnRenewed,
     TurnReport,
     TurnStarted,
-    TurnStartedV2,
     TurnState,
 )
 from ..events.value import fields_of
@@ -133,7 +132,7 @@ def start(command: TurnStart, handle: Handle, record_hash: str, now: datetime) -
     require_running(handle.id, handle.status)
     runs_on = handle.on_fallback(command.fallback)
     setting = None if handle.version else OfflineSetting(**fields_of(runs_on, OfflineSetting))
-    return (TurnStartedV2 if command.lease_id or command.fallback or setting else TurnStarted)(
+    return TurnStarted(
         turn=command.turn,
         version=handle.version,
         record_hash=record_hash,

@@ -109,10 +109,6 @@ class OverrideSet(Terms, frozen=True, kw_only=True):
     pass
 
 
-class OverrideSetV2(OverrideSet, frozen=True, kw_only=True):
-    """With terms that a reader of v1 would pass over, and so move the wrong loops."""
-
-
 class OverrideReverted(Terms, frozen=True, kw_only=True):
     pass
 

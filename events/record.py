@@ -38,22 +38,25 @@ TYPES: dict[type[Event], str] = {
     loop.Stopping: "loopsteer.loop.stopping.v1",
     loop.Stopped: "loopsteer.loop.stopped.v1",
     Defined: "loopsteer.definition.defined.v1",
-    rollout.DefinedV2: "loopsteer.definition.defined.v2",
+    rollout.DefinedWithRollout: "loopsteer.definition.defined.v2",
     rollout.RolloutSet: "loopsteer.rollout.set.v1",
     CatalogPublished: "loopsteer.catalog.published.v1",
-    override.OverrideSet: "loopsteer.override.set.v1",
-    override.OverrideSetV2: "loopsteer.override.set.v2",
+    override.OverrideSet: "loopsteer.override.set.v2",
     override.OverrideReverted: "loopsteer.override.reverted.v1",
     override.OverrideExpired: "loopsteer.override.expired.v1",
-    turn.TurnStarted: "loopsteer.turn.started.v1",
-    turn.TurnStartedV2: "loopsteer.turn.started.v2",
+    turn.TurnStarted: "loopsteer.turn.started.v2",
     turn.TurnRenewed: "loopsteer.turn.renewed.v1",
     turn.TurnEnded: "loopsteer.turn.ended.v1",
     lease.LeaseRenewed: "loopsteer.lease.renewed.v1",
     lease.LeaseEnded: "loopsteer.lease.ended.v1",
 }
 TURN_KINDS = "turn", "lease"  # whose records are in the turns stream, with no chain
-_CLASSES = {name: event for event, name in TYPES.items()}
+# Types that earlier releases wrote, and that are only read. Each lacks some optional fields.
+OLDER_TYPES: dict[str, type[Event]] = {
+    "loopsteer.override.set.v1": override.OverrideSet,
+    "loopsteer.turn.started.v1": turn.TurnStarted,
+}
+_CLASSES = {name: event for event, name in TYPES.items()} | OLDER_TYPES
 _KINDS = {name: name.split(".")[1] for name in _CLASSES}
 _TYPE = re.compile(r"loopsteer\.[a-z_]{1,32}\.[a-z_]{1,64}\.v[1-9][0-9]{0,3}")
 

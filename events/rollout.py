@@ -23,8 +23,8 @@ class Share(Value, frozen=True, kw_only=True):
         return self.percent < 100 or self.selector is not None
 
 
-class DefinedV2(Defined, frozen=True, kw_only=True):
-    """A revision together with its first share, so that no loop takes it early."""
+class DefinedWithRollout(Defined, frozen=True, kw_only=True):
+    """A revision that begins a rollout. One record holds both, so no loop takes it early."""
 
     rollout: Share
 

@@ -54,10 +54,6 @@ class TurnStarted(TurnState, frozen=True, kw_only=True):
     repinned: bool = False  # a change raced the start, and this record corrects the first
 
 
-class TurnStartedV2(TurnStarted, frozen=True, kw_only=True):
-    """With a `lease_id`, a `fallback` or a `setting`, which a reader of v1 must not pass over."""
-
-
 class TurnRenewed(TurnState, frozen=True, kw_only=True):
     lapsed: bool = False  # its time ran out instead
 

@@ -8,7 +8,7 @@ import msgspec
 
 from loopsteer.events import commands, queries
 from loopsteer.events.operations import ANSWERS, REPLIES, replies_to
-from loopsteer.events.record import TURN_KINDS, TYPES, Record
+from loopsteer.events.record import OLDER_TYPES, TURN_KINDS, TYPES, Record
 
 PARAMETERS = {
     "name": {"description": "1 to 128 letters, digits, _ and -"},
@@ -39,7 +39,8 @@ def document() -> dict[str, Any]:
     )
     messages = {s.__name__: {"payload": ref("components", "schemas", s.__name__)} for s in shapes}
     for event, name in TYPES.items():
-        own = {"type": {"const": name}, "data": ref("components", "schemas", event.__name__)}
+        names = [name, *(older for older, read_as in OLDER_TYPES.items() if read_as is event)]
+        own = {"type": {"enum": names}, "data": ref("components", "schemas", event.__name__)}
         messages[event.__name__] = {
             "name": name,
             "payload": {"allOf": [envelope, {"properties": own}]},

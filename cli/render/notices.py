@@ -6,7 +6,7 @@ from typing import Any
 
 from ...events.override import FAILOVER, OverrideSet, Terms
 from ...events.record import Record
-from ...events.rollout import DefinedV2, RolloutSet, Share
+from ...events.rollout import DefinedWithRollout, RolloutSet, Share
 from ...services.notices.chat import Notice
 from ...services.notices.choice import is_by_a_person, topic_of
 from ...services.notices.incidents import Incident
@@ -29,7 +29,7 @@ def _what_happened(record: Record[Any], incident: Incident | None) -> Notice:
             return Notice(f"Override {name} set", terms_summary(event), "warning")
         case Terms():
             return Notice(f"Override {name} {record.action}", terms_summary(event), "info")
-        case DefinedV2():
+        case DefinedWithRollout():
             return _rollout(name, record.version, event.rollout)
         case RolloutSet():
             return _rollout(name, event.revision, event)

@@ -26,7 +26,7 @@ from ...events.commands import (
 from ...events.errors import ChangeError, quoted
 from ...events.record import Record
 from ...events.replies import CatalogDone, DefinitionDone, OverrideDone, RolloutDone
-from ...events.rollout import DefinedV2
+from ...events.rollout import DefinedWithRollout
 from ..jetstream.clock import now
 from ..state.journal_view import JournalView
 from ..state.override_progress import OverrideProgress
@@ -55,7 +55,7 @@ class FleetCommands:
             lambda old: old.define(self.journal.fleet, define(command.definition), command),
             lambda: Revised.begin(name, define(command.definition)),
         )
-        if changed and isinstance(record.data, DefinedV2) and not context.dry_run:
+        if changed and isinstance(record.data, DefinedWithRollout) and not context.dry_run:
             self.writer.sweep_due.set()
         fleet = self.journal.fleet
         return DefinitionDone(

@@ -5,8 +5,8 @@ from typing import Any
 
 from ...events.errors import ChangeError, quoted
 from ...events.override import FAILOVER, Terms
-from ...events.record import TURN_KINDS, TYPES, Record
-from ...events.rollout import DefinedV2
+from ...events.record import OLDER_TYPES, TURN_KINDS, TYPES, Record
+from ...events.rollout import DefinedWithRollout
 from ...events.subjects import Subjects
 
 DEFAULT_TYPES = ("override", "failover", "rollout")
@@ -44,7 +44,7 @@ def topic_of(record: Record[Any]) -> str:
     """Its kind, as a person would name it."""
     if isinstance(record.data, Terms) and (record.actor == FAILOVER or record.data.evidence):
         return "failover"
-    return "rollout" if isinstance(record.data, DefinedV2) else record.kind
+    return "rollout" if isinstance(record.data, DefinedWithRollout) else record.kind
 
 
 def is_by_a_person(record: Record[Any]) -> bool:
@@ -52,7 +52,7 @@ def is_by_a_person(record: Record[Any]) -> bool:
 
 
 def _word_for(name: str) -> str:
-    word = ".".join(name.split(".")[1:3]) if name in TYPES.values() else name
+    word = ".".join(name.split(".")[1:3]) if name in (*TYPES.values(), *OLDER_TYPES) else name
     if word not in _KINDS:
         words = ", ".join(sorted(word for word in _KINDS if "." not in word))
         message = f"{quoted(name)} is no type of notice; there are {words}"

@@ -13,7 +13,7 @@ from ...events.definition import Defined
 from ...events.loop import Setting
 from ...events.questions import Difference, LogLine
 from ...events.record import Record, decode_record
-from ...events.rollout import DefinedV2, RolloutSet, Share
+from ...events.rollout import DefinedWithRollout, RolloutSet, Share
 from ...projections.history import History, leaf_differences
 from ...projections.revisions import catalog_changes, definition_changes, is_prompt, prompt_diff
 from ..state.journal_view import JournalView
@@ -66,7 +66,7 @@ def _of_revision(line: LogLine, record: Record[Any], journal: JournalView) -> Lo
     (was, old), new = journal.fleet.definition(line.name, base), record.data
     diff = prompt_diff(old, new.definition, (str(was), f"{line.name}@{record.version}"))
     changes = [c for c in definition_changes(old, new.definition) if not (diff and is_prompt(c))]
-    if isinstance(new, DefinedV2):
+    if isinstance(new, DefinedWithRollout):
         changes += leaf_differences({}, new.rollout, "rollout")
     return replace(line, changes=_cut(changes), diff=_short(diff, _DIFF) or None)
 

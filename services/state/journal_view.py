@@ -20,7 +20,7 @@ from ...events import loop
 from ...events.errors import ChangeError
 from ...events.loop import Revision, Setting
 from ...events.record import Record, UnreadableRecord, digest
-from ...events.rollout import DefinedV2
+from ...events.rollout import DefinedWithRollout
 from ...events.subjects import Subjects
 from ...projections.chain import break_in_chain
 from ..jetstream.journal_tail import JournalTail
@@ -200,7 +200,7 @@ class JournalView:
             self.fleet.fold(record)
             if record.kind == "override":
                 self.sweep_causes.append(name)
-            elif record.kind == "rollout" or isinstance(event, DefinedV2):
+            elif record.kind == "rollout" or isinstance(event, DefinedWithRollout):
                 self.sweep_causes.append(rollout_name(name))
             if record.kind == "definition":
                 self.defined.setdefault(name, []).append(record)

@@ -11,7 +11,7 @@ from ...domain.failover import Verdict, begin_trial, decide, trial_due_at
 from ...domain.failover_plans import Plan
 from ...domain.fallbacks import without_failovers
 from ...domain.loop import Loop
-from ...domain.override import Override, in_oldest_form
+from ...domain.override import Override
 from ...events.errors import ChangeError
 from ...events.override import FAILOVER
 from ...events.record import digest, encode
@@ -73,7 +73,7 @@ class Failovers:
             if verdict := verdict_now():
                 context.reason = verdict.reason
                 if verdict.terms:
-                    override.redeclare(journal.fleet, in_oldest_form(verdict.terms), now(), ())
+                    override.redeclare(journal.fleet, verdict.terms, now(), ())
                 else:
                     override.revert()
 
@@ -81,7 +81,7 @@ class Failovers:
             if (verdict := verdict_now()) is None or verdict.terms is None:
                 return None
             context.reason = verdict.reason
-            return Override.declare(plan.name, in_oldest_form(verdict.terms), now())
+            return Override.declare(plan.name, verdict.terms, now())
 
         try:
             await journal.tail.caught_up()

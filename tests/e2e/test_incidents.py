@@ -14,7 +14,7 @@ from loopsteer.events.override import (
     Evidence,
     OverrideExpired,
     OverrideReverted,
-    OverrideSetV2,
+    OverrideSet,
     Parts,
     Select,
 )
@@ -31,7 +31,7 @@ EVIDENCE = Evidence(requests=5, faults=5, kinds={}, loops=5, clients=2, window=1
 TERMS = {"select": Select(definition="assistant"), "when_model": "balanced"}
 
 
-def event(kind=OverrideSetV2, model="backup", **evidence):
+def event(kind=OverrideSet, model="backup", **evidence):
     return kind(**TERMS, set=Parts(model=model), evidence=replace(EVIDENCE, **evidence))
 
 

@@ -39,7 +39,7 @@ async def test_overrides_and_rollouts_make_one_notice_each_and_the_past_none(ste
         await until(lambda: len(hook.taken) == len(chat.taken) == 4)
 
     assert told(hook) == [
-        ("override.set.v1", "inc"),
+        ("override.set.v2", "inc"),
         ("definition.defined.v2", "assistant"),
         ("rollout.set.v1", "assistant"),
         ("override.reverted.v1", "inc"),
@@ -119,7 +119,7 @@ async def test_other_types_can_be_chosen_and_a_receiver_keeps_its_place(steer, l
         await loop.stop()
         await notify("--to", hook.url, "--type", "override.set", "--type", "stopped")
         await until(lambda: len(hook.taken) == 2)
-    assert told(hook) == [("override.set.v1", "inc"), ("loop.stopped.v1", "a")]
+    assert told(hook) == [("override.set.v2", "inc"), ("loop.stopped.v1", "a")]
 
 
 @pytest.mark.parametrize(

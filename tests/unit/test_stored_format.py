@@ -11,7 +11,7 @@ from cloudevents.core.formats.json import JSONFormat
 from cloudevents.core.v1.event import CloudEvent
 
 from loopsteer.events import decode_record
-from loopsteer.events.record import TYPES
+from loopsteer.events.record import OLDER_TYPES, TYPES
 from loopsteer.projections import History, replay
 from tests.harness.processes import ROOT, loopsteer
 
@@ -29,7 +29,7 @@ ALL_LINES = [
 
 
 def test_the_samples_hold_every_record_type():
-    assert {decode_record(line).type for line in ALL_LINES} == {*TYPES.values()}
+    assert {decode_record(line).type for line in ALL_LINES} == {*TYPES.values(), *OLDER_TYPES}
 
 
 @pytest.mark.parametrize("folder", SAMPLES, ids=lambda folder: folder.name)
