@@ -69,9 +69,9 @@ class Sweeper:
                 await asyncio.sleep(0)  # let single commands through
             try:
                 if loop := self.journal.sound_loop(name):
-                    async with self.writer.lane(f"loop.{name}") as lane:
-                        await self.follow_ups.sweep(lane, loop)
-                        await self.follow_ups.interrupt_for_overrides(lane, loop)
+                    async with self.writer.lock(f"loop.{name}") as lock:
+                        await self.follow_ups.sweep(lock, loop)
+                        await self.follow_ups.interrupt_for_overrides(lock, loop)
             except (ChangeError, StoreFailed) as error:
                 log.error("cannot sweep", extra={"fields": {"loop": name, "detail": str(error)}})
                 if getattr(error, "kind", None) != "too_large":

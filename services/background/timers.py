@@ -66,15 +66,15 @@ class Timers:
 
         context = CommandContext.following(cause)
         context.reason = f"expired: {cause.reason}" if cause.reason else "expired"
-        async with self.writer.lane(f"override.{name}") as lane:
-            if await lane.commit(context, decide):
-                await lane.settled()
+        async with self.writer.lock(f"override.{name}") as lock:
+            if await lock.commit(context, decide):
+                await lock.wait_until_folded()
                 self.writer.sweep_due.set()
 
     async def _finish_stopping(self, replayed: Replayed[Loop]) -> None:
-        async with self.writer.lane(f"loop.{replayed.latest.subject}") as lane:
-            await self.follow_ups.finish_stopping(lane, replayed)
-            await lane.settled()
+        async with self.writer.lock(f"loop.{replayed.latest.subject}") as lock:
+            await self.follow_ups.finish_stopping(lock, replayed)
+            await lock.wait_until_folded()
 
 
 async def _logging_failure(job: Awaitable[None]) -> None:

@@ -68,13 +68,13 @@ class FleetCommands:
     async def rollout(self, name: str, command: SetRollout, context: CommandContext) -> RolloutDone:
         journal, progress = self.journal, self.progress
         await journal.tail.caught_up()
-        async with self.writer.lane(f"rollout.{name}") as lane:
-            record = await lane.commit(
+        async with self.writer.lock(f"rollout.{name}") as lock:
+            record = await lock.commit(
                 context,
                 _at_version(context, lambda rollout: rollout.step(journal.fleet, command)),
                 _at_version_0(context, name, lambda: Rollout.begin(journal.fleet, name, command)),
             )
-            await lane.settled()
+            await lock.wait_until_folded()
         if record and context.dry_run:
             fleet = journal.fleet.supposing(record)
             tally = await tally_of(progress, fleet, rollout_name(name))
@@ -167,14 +167,14 @@ class FleetCommands:
     ) -> tuple[Record[Any], bool]:
         """The aggregate's record, and whether this command made it."""
         fresh, name = self.journal.tail.caught_up(), aggregate.partition(".")[2]
-        async with self.writer.lane(aggregate) as lane:
+        async with self.writer.lock(aggregate) as lock:
             await fresh
-            record = await lane.commit(
+            record = await lock.commit(
                 context,
                 _at_version(context, decide),
                 create and _at_version_0(context, name, create),
             )
-            await lane.settled()
+            await lock.wait_until_folded()
             return record or self.journal.replayed[aggregate].latest, record is not None
 
 

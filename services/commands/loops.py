@@ -30,7 +30,7 @@ from ..state.replayed import Replayed
 from ..state.turns_view import TurnsView
 from ..writing.command_context import CommandContext
 from ..writing.follow_ups import FollowUps
-from ..writing.writer import Lane, Writer
+from ..writing.writer import AggregateLock, Writer
 
 LoopCommand = Start | Restart | SetMode | Change | Redefine | Label | Stop | Interrupt
 
@@ -50,24 +50,24 @@ class LoopCommands:
         ):
             return await self._reply(record, True)
         fresh = self.journal.tail.caught_up()
-        async with self.writer.lane(f"loop.{name}") as lane:
+        async with self.writer.lock(f"loop.{name}") as lock:
             await fresh
-            await lane.settled()
+            await lock.wait_until_folded()
             creates = type(command) is Start
             loop = self.journal.find(f"loop.{name}") if creates else self.journal.loop(name)
             if loop:
-                await self.follow_ups.sweep(lane, loop)  # the sweep may not have come by yet
+                await self.follow_ups.sweep(lock, loop)  # the sweep may not have come by yet
             if loop and isinstance(command, Stop):
-                return await self._stop(lane, loop, command, context)
+                return await self._stop(lock, loop, command, context)
             if loop and isinstance(command, Interrupt):
-                record = await self._interrupt(lane, loop, command, context)
+                record = await self._interrupt(lock, loop, command, context)
             else:
                 start = partial(Loop.start, self.journal.fleet, name, cast(Start, command))
-                record = await lane.commit(context, partial(self._decide, command), start)
+                record = await lock.commit(context, partial(self._decide, command), start)
             if loop and record is None and getattr(command, "handover", False):
                 await self.turns.tail.caught_up()
                 if self.turns.awaited or await self.follow_ups.outdated(loop):
-                    record = await lane.commit(context, Loop.hand_over)
+                    record = await lock.commit(context, Loop.hand_over)
             return await self._reply(record or self.journal.loop(name).latest, record is not None)
 
     async def _change_unasked(
@@ -75,11 +75,11 @@ class LoopCommands:
     ) -> Record[Any] | None:
         """A lone change takes one trip to NATS, where asking first would take two."""
         journal = self.journal
-        loop = not self.writer.lanes and journal.tail.is_at_rest and journal.sound_loop(name)
+        loop = not self.writer.locks and journal.tail.is_at_rest and journal.sound_loop(name)
         if not loop or loop.aggregate.is_behind(journal.fleet):
             return None
-        async with self.writer.lane(f"loop.{name}") as lane:
-            return await lane.commit_unasked(context, loop, partial(self._decide, command))
+        async with self.writer.lock(f"loop.{name}") as lock:
+            return await lock.commit_unasked(context, loop, partial(self._decide, command))
 
     def _decide(self, command: LoopCommand, loop: Loop) -> None:
         fleet = self.journal.fleet
@@ -116,20 +116,20 @@ class LoopCommands:
                 assert_never(command)
 
     async def _interrupt(
-        self, lane: Lane, loop: Replayed[Loop], command: Interrupt, context: CommandContext
+        self, lock: AggregateLock, loop: Replayed[Loop], command: Interrupt, context: CommandContext
     ) -> Record[Any] | None:
         await self.turns.tail.caught_up()
         follow_ups, name = self.follow_ups, loop.latest.subject
         turns = (
             await follow_ups.outdated(loop) if command.outdated else follow_ups.interruptible(name)
         )
-        return await follow_ups.interrupt(lane, context, turns, command.outdated)
+        return await follow_ups.interrupt(lock, context, turns, command.outdated)
 
     async def _stop(
-        self, lane: Lane, replayed: Replayed[Loop], command: Stop, context: CommandContext
+        self, lock: AggregateLock, replayed: Replayed[Loop], command: Stop, context: CommandContext
     ) -> LoopDone:
         version = replayed.latest.version
-        stopping = await lane.commit(context, partial(self._decide, command))
+        stopping = await lock.commit(context, partial(self._decide, command))
         # An id made from the first lets a resend find `stopped` too, and give the same reply.
         second = (
             CommandContext.following(stopping, f"{stopping.commandid}/stopped")
@@ -137,7 +137,7 @@ class LoopCommands:
             else None
         )
         if stopping and second and stopping.version <= version:
-            return await self._reply(await lane.first_attempt(replayed, second) or stopping, True)
+            return await self._reply(await lock.first_attempt(replayed, second) or stopping, True)
         if context.dry_run:
             await self.turns.tail.caught_up()
             done = await self._reply(stopping or replayed.latest, stopping is not None)
@@ -149,7 +149,7 @@ class LoopCommands:
         # `stopping` is committed, so no failure here is a refusal: a timer will finish it.
         with suppress(TimeoutError, ChangeError, StoreFailed):
             async with asyncio.timeout(_FINISH_WAIT):
-                last = await self.follow_ups.finish_stopping(lane, replayed, second)
+                last = await self.follow_ups.finish_stopping(lock, replayed, second)
         if context.in_doubt and not last and isinstance(replayed.latest.data, Stopped):
             last = replayed.latest  # another replica's timer was quicker
         return await self._reply(last or stopping or replayed.latest, stopping is not None)

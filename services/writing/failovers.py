@@ -85,9 +85,9 @@ class Failovers:
 
         try:
             await journal.tail.caught_up()
-            async with self.writer.lane(f"override.{plan.name}") as lane:
-                if record := await lane.commit(context, change, create):
-                    await lane.settled()
+            async with self.writer.lock(f"override.{plan.name}") as lock:
+                if record := await lock.commit(context, change, create):
+                    await lock.wait_until_folded()
                     self.writer.sweep_due.set()
                     fields = {"override": plan.name, "detail": record.reason}
                     log.warning("failover", extra={"fields": fields})

@@ -14,7 +14,7 @@ from ..state.journal_view import JournalView
 from ..state.replayed import Replayed
 from ..state.turns_view import TurnsView
 from .command_context import CommandContext
-from .writer import Lane, Writer
+from .writer import AggregateLock, Writer
 
 
 @dataclass
@@ -27,27 +27,27 @@ class FollowUps:
         """Before anyone is told its setting. False if it was in line."""
         if not loop.aggregate.is_behind(self.journal.fleet):
             return False
-        async with self.writer.lane(loop.latest.aggregate) as lane:
-            await self.sweep(lane, loop)
+        async with self.writer.lock(loop.latest.aggregate) as lock:
+            await self.sweep(lock, loop)
         return True
 
-    async def sweep(self, lane: Lane, loop: Replayed[Loop]) -> None:
+    async def sweep(self, lock: AggregateLock, loop: Replayed[Loop]) -> None:
         """Brings a loop into line, with one record for its rollout, and one for each override."""
         fleet = self.journal.fleet
-        await lane.settled()
+        await lock.wait_until_folded()
         if loop.aggregate.next_revision(fleet):
             context = CommandContext.following(
                 fleet.rollouts[loop.aggregate.basis.definition.name].cause
             )
-            await lane.commit(context, partial(Loop.follow_rollout, fleet=fleet))
-            await lane.settled()
+            await lock.commit(context, partial(Loop.follow_rollout, fleet=fleet))
+            await lock.wait_until_folded()
         while step := loop.aggregate.next_step(fleet):
             if (cause := self.journal.replayed.get(f"override.{step.override.name}")) is None:
                 return  # it is corrupt from its first record, so there is nobody to act for
-            await lane.commit(
+            await lock.commit(
                 CommandContext.following(cause.latest), partial(Loop.sweep, fleet=fleet, step=step)
             )
-            await lane.settled()
+            await lock.wait_until_folded()
 
     def interruptible(self, loop: str) -> list[Turn]:
         """The turns that may be running, and that nobody has interrupted yet."""
@@ -65,7 +65,7 @@ class FollowUps:
         ]
 
     async def interrupt(
-        self, lane: Lane, context: CommandContext, turns: Sequence[Turn], outdated: bool
+        self, lock: AggregateLock, context: CommandContext, turns: Sequence[Turn], outdated: bool
     ) -> Record[Any] | None:
         def decide(loop: Loop) -> None:
             still = {turn.latest.turn for turn in self.interruptible(loop.id)}
@@ -74,17 +74,17 @@ class FollowUps:
             more_may_run = not named and self.turns.awaited > 0
             loop.interrupt(named, context.if_version, outdated, more_may_run)
 
-        return await lane.commit(context, decide)
+        return await lock.commit(context, decide)
 
-    async def interrupt_for_overrides(self, lane: Lane, loop: Replayed[Loop]) -> None:
+    async def interrupt_for_overrides(self, lock: AggregateLock, loop: Replayed[Loop]) -> None:
         """Cancels the turns that an interrupting override has left on an old setting."""
         names = [name for name, o in self.journal.fleet.overrides.items() if o.terms.interrupt]
         outdated = await self.outdated(loop) if names else []
         for name in names:
             if turns := [turn for turn in outdated if await self._left_by(name, loop, turn)]:
                 cause = self.journal.replayed[f"override.{name}"].latest
-                await self.interrupt(lane, CommandContext.following(cause), turns, outdated=True)
-                await lane.settled()
+                await self.interrupt(lock, CommandContext.following(cause), turns, outdated=True)
+                await lock.wait_until_folded()
 
     async def _left_by(self, name: str, loop: Replayed[Loop], turn: Turn) -> bool:
         """For an outdated turn. It is judged by the record in which the override moved, since
@@ -113,10 +113,10 @@ class FollowUps:
         return not moved.runs_like(await past.handle_after(loop, pinned))
 
     async def finish_stopping(
-        self, lane: Lane, loop: Replayed[Loop], context: CommandContext | None = None
+        self, lock: AggregateLock, loop: Replayed[Loop], context: CommandContext | None = None
     ) -> Record[Any] | None:
         """The turns are read after `stopping` is committed, so one that raced it is seen."""
-        await lane.settled()
+        await lock.wait_until_folded()
         stopping = loop.latest
         while not isinstance(stopping.data, Stopping) and loop.aggregate.status == "stopping":
             stopping = await self.journal.past.record_at(loop, stopping.version - 1)
@@ -126,4 +126,4 @@ class FollowUps:
             if loop.basis_versions[-1] < stopping.version:  # not restarted meanwhile
                 now_is.finish_stopping(len(self.turns.book.open(now_is.id)) + self.turns.awaited)
 
-        return await lane.commit(context or CommandContext.following(stopping), decide)
+        return await lock.commit(context or CommandContext.following(stopping), decide)

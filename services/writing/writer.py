@@ -26,17 +26,17 @@ class Writer:
     def __init__(self, journal: JournalView, metrics: Metrics) -> None:
         self.journal = journal
         self.metrics = metrics
-        self.lanes: dict[str, Lane] = {}
+        self.locks: dict[str, AggregateLock] = {}
         self.sweep_due = asyncio.Event()  # by this replica, which therefore sweeps at once
 
-    def lane(self, aggregate: str) -> "Lane":
+    def lock(self, aggregate: str) -> "AggregateLock":
         """Enter it at once, with `async with`."""
-        if aggregate not in self.lanes:
-            self.lanes[aggregate] = Lane(self, aggregate)
-        return self.lanes[aggregate]
+        if aggregate not in self.locks:
+            self.locks[aggregate] = AggregateLock(self, aggregate)
+        return self.locks[aggregate]
 
 
-class Lane:
+class AggregateLock:
     """The right to write to one aggregate on this replica. Compare-and-swap stops others."""
 
     def __init__(self, writer: Writer, aggregate: str) -> None:
@@ -60,8 +60,8 @@ class Lane:
         self._lock.release()
         self._leave()
 
-    async def settled(self) -> None:
-        """Waits until the view holds this lane's own records."""
+    async def wait_until_folded(self) -> None:
+        """Waits until the view holds this lock's own records."""
         await self._journal.tail.reached(self._appended)
 
     async def commit(
@@ -192,4 +192,4 @@ class Lane:
     def _leave(self) -> None:
         self._users -= 1
         if not self._users:
-            del self._writer.lanes[self._aggregate]
+            del self._writer.locks[self._aggregate]
