@@ -75,7 +75,7 @@ class AggregateLock:
         `decide` gets a copy of the aggregate as it was replayed. If none was, `create` makes one.
         """
         while True:
-            await self.settled()
+            await self.wait_until_folded()
             replayed = self._journal.find(self._aggregate)
             if replayed and (first := await self.first_attempt(replayed, context)):
                 return first
