@@ -119,7 +119,8 @@ class Pager(Chat):
 def chat_at(url: str, wording: Wording) -> Chat | None:
     """None unless it is the URL of one service that Apprise knows."""
     _prepare_apprise()
-    services = apprise.Apprise()
+    # A redirect would send the notice elsewhere, or turn it into a GET that counts as delivered.
+    services = apprise.Apprise(asset=apprise.AppriseAsset(http_redirects=False))
     is_own = re.match(r"(?!https?:)[a-z0-9]+://", url, re.IGNORECASE)
     if not (is_own and services.add(url) and len(services) == 1):
         return None
