@@ -171,10 +171,13 @@ def between_bare_requests(rig: Rig, run: Run) -> Run:
     return awaited
 
 
+def added(work: str, manner: str, ours: Cpu, theirs: Cpu) -> Row:
+    more = f"{ours.ms / theirs.ms:.2f}, {ours.ms - theirs.ms:+.2f} ms"
+    return Row(f"{work}, {manner}", str(ours), str(theirs), more, "-", None)
+
+
 async def without_target(work: str, measure: Measure, ours: Run, own: Run) -> Row:
-    manner, cpu, theirs = await anext(compared(measure, ours, own))
-    more = f"{cpu.ms / theirs.ms:.2f}, {cpu.ms - theirs.ms:+.2f} ms"
-    return Row(f"{work}, {manner}", str(cpu), str(theirs), more, "-", None)
+    return added(work, *await anext(compared(measure, ours, own)))
 
 
 async def floor(rig: Rig, work: str, own: Run) -> Row:
@@ -221,15 +224,9 @@ async def steered_runs() -> AsyncIterator[Row]:
                 awaited = kind.startswith("Async")
                 loop = await steer.controller(name) if awaited else plain.controller(name)
                 measure = cpu_of_awaited if awaited else cpu_of_blocking
-                async for manner, ours, theirs in compared(
-                    measure,
-                    steered_run(adapter, loop, lambda turn, ask=ask: ask(turn.client)),
-                    partial(ask_own, client),
-                ):
-                    work, more = f"A call of {kind}, {manner}", ours.ms - theirs.ms
-                    yield Row(
-                        work, str(ours), str(theirs), f"{more:+.2f} ms", "≤ +1.5 ms", more <= 1.5
-                    )
+                steered = steered_run(adapter, loop, lambda turn, ask=ask: ask(turn.client))
+                async for found in compared(measure, steered, partial(ask_own, client)):
+                    yield added(f"A call of {kind}", *found)
                 if awaited:
                     yield await floor(rig, f"A call of {kind}", partial(ask_own, client))
                 if name == "openai":

@@ -1,4 +1,4 @@
-"""Clients of the `anthropic` SDK whose requests go through the core."""
+"""Steered clients of the `anthropic` SDK."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,15 +7,12 @@ from typing import Any
 
 import anthropic
 import httpx2
-from anthropic._base_client import get_platform
 from anthropic.types import ThreadNotFoundError
 
 from ..wire.governed import Governed, unwrapped
 from ..wire.history import ThreadLost
-from ..wire.transport import sdk_options
 from ..wire.vendors import ANTHROPIC
-
-_PLATFORM = get_platform()
+from .sdk_client import SteeredClient
 
 
 class ThreadNotFound(ThreadNotFoundError, ThreadLost):
@@ -36,13 +33,13 @@ def _with_plain_refusals() -> Iterator[None]:
         raise ThreadNotFound(str(lost), response=response, body=body) from None
 
 
-class Anthropic(anthropic.Anthropic):
+class Anthropic(SteeredClient, anthropic.Anthropic):
     def request(self, *args: Any, **options: Any) -> Any:
         with _with_plain_refusals():
             return super().request(*args, **options)
 
 
-class AsyncAnthropic(anthropic.AsyncAnthropic):
+class AsyncAnthropic(SteeredClient, anthropic.AsyncAnthropic):
     async def request(self, *args: Any, **options: Any) -> Any:
         with _with_plain_refusals():
             return await super().request(*args, **options)
@@ -51,12 +48,8 @@ class AsyncAnthropic(anthropic.AsyncAnthropic):
 def new_client(url: str, *, blocking: bool, block: Governed | None = None) -> Any:
     # The SDK takes these from the environment, where they are meant for one endpoint alone.
     names = [name for name in ANTHROPIC.headers if name.lower() != "x-api-key"]
-    left_out: Any = dict.fromkeys(names, anthropic.omit)
-    client = (Anthropic if blocking else AsyncAnthropic)(
-        **sdk_options(url, blocking=blocking, block=block), default_headers=left_out
-    )
-    client._platform = _PLATFORM  # or each async client would find it out anew, on a thread
-    return client
+    kind, left_out = Anthropic if blocking else AsyncAnthropic, dict.fromkeys(names, anthropic.omit)
+    return kind.of(url, block, blocking=blocking, default_headers=left_out)
 
 
 shared_client = lru_cache(256)(new_client)

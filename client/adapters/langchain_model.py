@@ -15,10 +15,10 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import StructuredTool
 from pydantic import ConfigDict
 
-from ..wire.call import Call
 from ..wire.governed import Governed
 from ..wire.provider import CannotEnforce, Provider
 from .belonging import current_block
+from .framework_call import FrameworkCall
 from .langchain_options import Options
 from .langchain_request import Origin, Unbound, name_of, speaks, thinks_unlike, turns_model, written
 
@@ -119,7 +119,7 @@ class SteeredModel(BaseChatModel):
         return self.turns_model()._get_ls_params(stop=stop, **options)
 
     def get_num_tokens_from_messages(self, *args: Any, **options: Any) -> int:
-        with Call(_block()).attempt():
+        with FrameworkCall(_block()).attempt():
             return self.turns_model().get_num_tokens_from_messages(*args, **options)
 
     def bind_tools(
@@ -200,16 +200,16 @@ class SteeredModel(BaseChatModel):
         for chunk in self._chunks_for_parser(model, options, seen):
             yield chunk
 
-    def _call(self, options: Options) -> Call:
+    def _call(self, options: Options) -> FrameworkCall:
         answers = [tool["name"] for tool in options.get("tools") or () if _runs_nothing(tool)]
-        return Call(
+        return FrameworkCall(
             _block(),
             answer_tools=[*answers, *self._answer_tools],
             guards_tools=not tools_are_steered.get(),
         )
 
     def _written(
-        self, call: Call, messages: list[BaseMessage], stop: Any, options: Options
+        self, call: FrameworkCall, messages: list[BaseMessage], stop: Any, options: Options
     ) -> tuple[BaseChatModel, Options]:
         given = (self.model_extra or {}) | options | ({"stop": stop} if stop else {})
         return written(call, self._origin, messages, given)

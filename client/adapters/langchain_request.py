@@ -14,13 +14,13 @@ from langchain_openai import ChatOpenAI
 from langchain_openai.chat_models.base import BaseChatOpenAI
 
 from ...events.errors import listed, quoted
-from ..wire.call import Call
 from ..wire.credentials import same_endpoint
 from ..wire.history import thread_continued
 from ..wire.provider import NO_KEY, CannotEnforce, Provider, beyond_reach
 from ..wire.setting import runs_here, tool_name
 from ..wire.vendors import ANTHROPIC, CLAUDE_WITHOUT_SAMPLING, Api
 from . import anthropic_clients, openai_clients
+from .framework_call import FrameworkCall
 from .langchain_options import (
     KNOWN,
     Options,
@@ -62,7 +62,7 @@ class Origin:
 
 
 def written(
-    call: Call, origin: Origin, messages: list[BaseMessage], given: Options
+    call: FrameworkCall, origin: Origin, messages: list[BaseMessage], given: Options
 ) -> tuple[BaseChatModel, Options]:
     """Gives the model to ask, and all the arguments for it."""
     provider, options = call.provider, without_effort(given)
@@ -118,7 +118,7 @@ def _readable(
     return [*map(without_cache_marks, messages)]
 
 
-def _require_history(call: Call, api: Api, options: Options) -> None:
+def _require_history(call: FrameworkCall, api: Api, options: Options) -> None:
     """Left out like another API's other options, its id would send the history only in part."""
     call.require_stored(api, options.get("previous_response_id"), options.get("conversation"))
     if api != "anthropic" and thread_continued(options):

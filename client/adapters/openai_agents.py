@@ -37,11 +37,11 @@ from openai.types.shared import Reasoning
 from pydantic_core import to_json
 
 from ..turns.budget import ToolNotAllowed
-from ..wire.call import Call
 from ..wire.governed import Governed
 from ..wire.provider import CannotEnforce, Provider, beyond_reach
 from ..wire.vendors import Api
 from .belonging import current_block
+from .framework_call import FrameworkCall
 from .frameworks import reach_every_run
 from .openai_clients import shared_client
 from .steering import steered
@@ -87,16 +87,22 @@ class _PinnedModel(Model):
             async for event in events:
                 yield event
 
-    def _call(self, args: tuple[Any, ...], options: dict[str, Any]) -> tuple[Call, dict[str, Any]]:
+    def _call(
+        self, args: tuple[Any, ...], options: dict[str, Any]
+    ) -> tuple[FrameworkCall, dict[str, Any]]:
         request = dict(zip(_PARAMETERS, args, strict=False)) | options
         handoffs = [handoff.tool_name for handoff in request["handoffs"]]
-        return Call(self._governed, own_tools=handoffs, speaks=("chat", "responses")), request
+        return FrameworkCall(
+            self._governed, own_tools=handoffs, speaks=("chat", "responses")
+        ), request
 
     def _turns_model(self) -> Model:
         provider = self._governed.provider(self._governed.run.turn)
         return _model(provider.apis[0], provider.url, provider.model.name)
 
-    def _written(self, call: Call, request: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
+    def _written(
+        self, call: FrameworkCall, request: dict[str, Any]
+    ) -> tuple[Model, dict[str, Any]]:
         provider, items = call.provider, request["input"]
         tools = [tool for tool in request["tools"] if call.offers(tool.name)]
         for tool in tools:
@@ -149,7 +155,7 @@ def _settings(provider: Provider, model: Model, own: ModelSettings) -> ModelSett
     )
 
 
-def _readable(call: Call, items: Iterable[Any]) -> list[Any]:
+def _readable(call: FrameworkCall, items: Iterable[Any]) -> list[Any]:
     """The SDK would rewrite another API's reasoning for this one, where none could tell."""
     return [
         item

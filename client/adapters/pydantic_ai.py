@@ -28,13 +28,13 @@ from pydantic_core import to_json
 
 from ...events.model import NO_EFFORT
 from ..turns.budget import ToolNotAllowed
-from ..wire.call import Call
 from ..wire.credentials import same_endpoint
 from ..wire.governed import Governed, warn_of_own_fallback
 from ..wire.provider import CannotEnforce, Provider, beyond_reach
 from ..wire.vendors import Api
 from . import anthropic_clients, openai_clients
 from .belonging import current_block, known_to_context
+from .framework_call import FrameworkCall
 from .frameworks import reach_every_run
 from .steering import steered
 
@@ -118,12 +118,14 @@ class _PinnedModel(WrapperModel):
             return {}
         return {k: v for k, v in (self._own.settings or {}).items() if k in _FOR_ONE_ENDPOINT}
 
-    def _call(self, _: object, __: object, parameters: ModelRequestParameters) -> Call:
-        return Call(self._governed, answer_tools=[tool.name for tool in parameters.output_tools])
+    def _call(self, _: object, __: object, parameters: ModelRequestParameters) -> FrameworkCall:
+        return FrameworkCall(
+            self._governed, answer_tools=[tool.name for tool in parameters.output_tools]
+        )
 
     def _written(
         self,
-        call: Call,
+        call: FrameworkCall,
         messages: list[ModelMessage],
         settings: ModelSettings | None,
         parameters: ModelRequestParameters,
@@ -146,7 +148,7 @@ class _PinnedModel(WrapperModel):
         messages = self.wrapped.prepare_messages(messages, parameters)
         return messages, _settings(provider, api, own), parameters
 
-    def _portable(self, call: Call, message: ModelMessage) -> ModelMessage:
+    def _portable(self, call: FrameworkCall, message: ModelMessage) -> ModelMessage:
         """The library would pass on another model's reasoning as text, where none could tell."""
         if not isinstance(message, ModelResponse):
             return message

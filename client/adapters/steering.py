@@ -3,30 +3,31 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 from ..blocking import Blocking
 from ..controller import Controller
+from ..turns.turn import PresentTurn, Turn
+from ..wire.connections import HttpClient
 from ..wire.governed import Governed, unwrapped
 from ..wire.reach import Reach
 from ..wire.vendors import APIS, Api
 from .belonging import inside, inside_blocking
 
 
-class Steered:
-    """What the block yields. It has the attributes of the run's present turn."""
+class Steered(PresentTurn):
+    """What the block yields."""
 
-    def __init__(self, run: Any, block: Governed, new_client: Callable[[Governed], Any]) -> None:
-        self._run = run
+    def __init__(self, block: Governed, budget: Any, new_client: Callable[[Governed], Any]) -> None:
+        self.budget = budget  # in a `with` block, one whose methods block
         self._block = block
         self._new_client = new_client
+        self.on_interrupt = block.run.on_interrupt
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._run, name)
-
-    def __repr__(self) -> str:
-        return repr(self._run)
+    @property
+    def turn(self) -> Turn:
+        return self._block.run.turn
 
     @cached_property
     def client(self) -> Any:
@@ -39,7 +40,8 @@ class SteeredBlock:
 
     Every agent run that starts from inside the block obeys the loop, or is refused. `keys` maps a
     base_url to its key. `tracing` lets the Agents SDK trace, which by its default uploads prompts
-    to OpenAI. The other options are those of `loop.turn`.
+    to OpenAI. Requests go out through `http_client` if it is given, which may have a proxy or a
+    client certificate. The other options are those of `loop.turn`.
     """
 
     speaks: ClassVar[tuple[Api, ...]] = APIS
@@ -54,12 +56,13 @@ class SteeredBlock:
         *,
         keys: Mapping[str, str] | None = None,
         tracing: bool = False,
+        http_client: HttpClient | None = None,
         **turn_options: Any,
     ) -> None:
         self._loop = loop
-        self._reach = Reach(keys or {}, self.speaks)
-        self._tracing = tracing
-        self._turn_options: dict[str, Any] = turn_options | {"key_labels": self._reach.key_label}
+        reach = Reach(keys or {}, self.speaks)
+        self._governed = partial(Governed, reach=reach, tracing=tracing, http_client=http_client)
+        self._turn_options: dict[str, Any] = turn_options | {"key_labels": reach.key_label}
 
     def new_client(self, block: Governed) -> Any:
         raise AttributeError("client")
@@ -91,20 +94,20 @@ class SteeredBlock:
     @asynccontextmanager
     async def _governing(self, loop: Controller) -> AsyncIterator[Steered]:
         async with loop.run(**self._turn_options) as run:
-            block = Governed(run, self._reach, asyncio.get_running_loop(), tracing=self._tracing)
+            block = self._governed(run, event_loop=asyncio.get_running_loop())
             try:
                 with unwrapped(), inside(block):
-                    yield Steered(run, block, self.new_client)
+                    yield Steered(block, run.budget, self.new_client)
             finally:
                 block.end()
 
     @contextmanager
     def _governing_blocking(self, loop: Blocking[Controller]) -> Iterator[Steered]:
         with loop.run(**self._turn_options) as run:
-            block = Governed(run.__wrapped__, self._reach, None, tracing=self._tracing)
+            block = self._governed(run.__wrapped__, event_loop=None)
             try:
                 with unwrapped(), inside_blocking(block):
-                    yield Steered(run, block, self.new_client)
+                    yield Steered(block, run.budget, self.new_client)
             finally:
                 block.end()
 

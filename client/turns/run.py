@@ -24,7 +24,7 @@ from .block import Block
 from .keeper import TurnKeeper
 from .reporter import TIMEOUT
 from .request import Request
-from .turn import Turn, TurnInterrupted
+from .turn import PresentTurn, Turn, TurnInterrupted
 
 T = TypeVar("T")
 
@@ -49,13 +49,8 @@ async def running(make: Callable[[], "Run"], give: Callable[["Run"], T]) -> Asyn
         run.feed.listeners.discard(run.listen)
 
 
-class Run:
-    """Its other attributes are its present turn's: `model`, `budget`, `record` and so on.
-
-    An adapter gives `key_labels`, and so promises to tell of every request.
-    """
-
-    turn: Turn
+class Run(PresentTurn):
+    """An adapter gives `key_labels`, and so promises to tell of every request."""
 
     def __init__(
         self,
@@ -83,11 +78,9 @@ class Run:
         self._going_on: asyncio.Task[bool] | None = None
         self._over = False
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "turn"), name)
-
-    def __repr__(self) -> str:
-        return f"<Run in {self.turn!r}>"
+    @property
+    def turn(self) -> Turn:
+        return self._turn
 
     def on_interrupt(self, callback: Callable[[], None]) -> None:
         self.block.on_interrupt.append(callback)
@@ -180,7 +173,7 @@ class Run:
     def _take(self, turn: Turn) -> None:
         turn.budget.follow(turn.mode, turn.tools, turn.tool_limits)
         turn.watched = self._is_watched
-        self.turn, self._open[turn] = turn, None
+        self._turn, self._open[turn] = turn, None
         self._obey()
 
     def _obey(self) -> None:

@@ -2,24 +2,28 @@
 
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from operator import attrgetter
+from typing import Any, Generic, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
 
 from ...domain.choices import place_of
 from ...events.commands import TurnEnd, TurnStart
-from ...events.definition import BoundDefinition
+from ...events.definition import BoundDefinition, ToolLimits
 from ...events.errors import ChangeError
 from ...events.loop import Handle
+from ...events.model import Model
 from ...events.parsing import convert
 from ...events.turn import Ending, Failure
 from ...events.value import now
 from .budget import ToolBudget
 
 log = logging.getLogger("loopsteer")
+
+_T = TypeVar("_T")
 
 
 class TurnInterrupted(Exception):
@@ -143,6 +147,44 @@ class Turn:
         if self._end.failure:
             with self._recording:
                 self._end, self.fails_quietly = replace(self._end, failure=None), False
+
+
+class _OfTurn(Generic[_T]):
+    """Reads the attribute of the same name from the present turn."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._read = attrgetter(f"turn.{name}")
+
+    def __get__(self, view: "PresentTurn", owner: type) -> _T:
+        return cast(_T, self if view is None else self._read(view))
+
+
+class PresentTurn:
+    """Has the attributes of whichever turn a run is in at the moment."""
+
+    id = _OfTurn[str]()
+    continues = _OfTurn[str | None]()
+    fallback = _OfTurn[str | None]()
+    stale = _OfTurn[bool]()
+    interrupted = _OfTurn[bool]()
+    handle = _OfTurn[Handle]()
+    version = _OfTurn[int]()
+    mode = _OfTurn[str]()
+    model = _OfTurn[Model | None]()
+    effort = _OfTurn[str]()
+    system = _OfTurn[str]()
+    tools = _OfTurn[tuple[str, ...]]()
+    tool_limits = _OfTurn[ToolLimits]()
+    timeout = _OfTurn[float]()
+    budget = _OfTurn[ToolBudget]()
+    record = _OfTurn[Callable[..., None]]()
+
+    @property
+    def turn(self) -> Turn:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<Run in {self.turn!r}>"
 
 
 def _added(total: Any, more: Any) -> Any:

@@ -1,1 +1,1 @@
-"""The core under every adapter. Each request passes through it as HTTP, whoever made it."""
+"""An httpx transport that holds each request to a run's setting. It knows nothing of frameworks."""

@@ -1,10 +1,8 @@
 """One call to a model, which a handover or a fallback may send more than once."""
 
 import asyncio
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from concurrent.futures import Future
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import partial
 from typing import TypeVar
 
@@ -15,83 +13,48 @@ from ...events.turn import Failure
 from ..turns.request import Request
 from . import connections, origins, setting
 from .answers import Answer, Json, answer_in, parsed
+from .connections import HttpClient
 from .exchange import Exchange
-from .governed import Governed, unwrapped
-from .history import History, origin_of
+from .governed import Governed
+from .history import History
 from .provider import CannotEnforce, Provider
-from .vendors import APIS, Api
+from .vendors import Api
 from .waiting import CutShort
 
 _R = TypeVar("_R", Request, Request | None)
 
-current_call: ContextVar["Call"] = ContextVar("loopsteer_call")
-
-
-class _Moved(Exception):
-    """The run has gone on in another turn, for which the framework must write its request anew."""
-
 
 class Call:
-    """`own_tools` are a framework's, such as handoffs, and are offered in every mode. So are
-    `answer_tools`, which carry a structured answer, and use no round.
+    """With `guards_tools`, nobody else will see the tools run. So their calls are counted, or
+    refused, as the model asks for them. `answer_tools` carry a structured answer, and use no round.
 
-    With `guards_tools` the adapter will not see the tools run, so their calls are counted, or
-    refused, as the model asks for them. `speaks` are the APIs that a framework can write for.
+    A call can move to a model on any API that it `speaks`; by default only the request's own.
     """
 
     def __init__(
         self,
         block: Governed,
         *,
-        own_tools: Collection[str] = (),
+        guards_tools: bool,
         answer_tools: Collection[str] = (),
-        guards_tools: bool = False,
-        speaks: Collection[Api] = APIS,
+        speaks: Collection[Api] = (),
     ) -> None:
         block.require_open()
         self.block = block
-        self._turn = block.run.turn
-        self._own_tools = own_tools
-        self._answer_tools = answer_tools
+        self.turn = block.run.turn
         self._guards_tools = guards_tools
+        self._answer_tools = answer_tools
         self._speaks = speaks
-        self._by_framework = False
-        self._next: Request | None = None
         self._stored_at: str | None = None
         self._round_begun = False
         self._calls_seen = 0
 
     @property
     def provider(self) -> Provider:
-        return self.block.provider(self._turn)
+        return self.block.provider(self.turn)
 
     def offers(self, tool: str) -> bool:
-        return tool in self._turn.tools or tool in self._own_tools or tool in self._answer_tools
-
-    def is_foreign(self, reasoning: str | None) -> bool:
-        return origins.is_foreign(reasoning, origin_of(self.provider, self._turn))
-
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
-        """For a framework, which makes its request for `provider` in here.
-
-        If the run moves meanwhile, the block is left in silence, and is to be tried again.
-        """
-        self._by_framework = True
-        earlier, token = self._next, current_call.set(self)
-        try:
-            with unwrapped():
-                yield
-        except BaseException as error:
-            if self._next not in (None, earlier) and isinstance(error, Exception):
-                return
-            if self._next:
-                self._next.abandoned()
-            if isinstance(error, Exception):
-                self.block.require_open()  # the SDKs report the block's end as a lost connection
-            raise
-        finally:
-            current_call.reset(token)
+        return tool in self.turn.tools or tool in self._answer_tools
 
     def require_stored(self, api: Api, *ids: object) -> None:
         """History that a provider keeps can be reached only there, through the Responses API."""
@@ -108,22 +71,14 @@ class Call:
                     f"endpoint or API keeps as {quoted(str(id))}; send the whole history instead"
                 )
 
-    async def send(self, api: Api, given: httpx2.Request) -> Exchange:
+    async def send(self, api: Api, given: httpx2.Request, through: HttpClient | None) -> Exchange:
         """Gives the exchange that answered, or the last one that failed."""
-        request, self._next = self._next, None
-        may_forget, reach = True, self.block.reach
-        reach.speaks, reach.only_at = (
-            self._speaks if self._by_framework else (api,),
-            self._stored_at,
-        )
+        request, may_forget, reach = None, True, self.block.reach
+        reach.speaks, reach.only_at = self._speaks or (api,), self._stored_at
         while True:
-            request = request or await self._wait_for(self.block.run.request())
-            moved, self._turn = request.turn is not self._turn, request.turn
-            if moved and self._by_framework:
-                self._next = request
-                raise _Moved
+            request = await self._next_request(request)
             try:
-                exchange, history = await self._open(request, api, given)
+                exchange, history = await self._open(request, api, given, through)
             except CutShort:
                 self.block.require_open()
                 request = None
@@ -139,9 +94,15 @@ class Call:
             reach.only_at = self._stored_at
             instead = request.failed(failure, exchange.retry_after)
             if (request := await self._wait_for(instead)) is None:
-                self._turn.fails_quietly = failure.status is None and not exchange.error
+                self.turn.fails_quietly = failure.status is None and not exchange.error
                 self.block.require_open()
                 return exchange
+
+    async def _next_request(self, request: Request | None) -> Request:
+        """That retry, or else a new request. The call is in its turn from here on."""
+        request = request or await self._wait_for(self.block.run.request())
+        self.turn = request.turn
+        return request
 
     async def _wait_for(self, coming: Future[_R]) -> _R:
         if coming.done():
@@ -155,7 +116,7 @@ class Call:
             raise
 
     async def _open(
-        self, request: Request, api: Api, given: httpx2.Request
+        self, request: Request, api: Api, given: httpx2.Request, through: HttpClient | None
     ) -> tuple[Exchange, History]:
         turn, answer = request.turn, answer_in(api)
         try:
@@ -165,9 +126,8 @@ class Call:
             history = History(provider, turn, self.block.answers)
             self._shape(api, body, history)
             hides_usage = setting.ask_for_usage(provider, api, body)
-            outgoing = connections.addressed(
-                provider, connections.PATHS[api], body, given.headers.items(), given.url.query
-            )
+            path, require_open = connections.PATHS[api], self.block.require_open
+            outgoing = connections.addressed(provider, path, body, given, require_open)
         except Exception:
             request.failed(Failure(kind="agent"))
             raise
@@ -181,14 +141,12 @@ class Call:
             hides_usage=hides_usage,
         )
         self._round_begun, self._calls_seen = False, 0
-        await exchange.open(outgoing, given.extensions.get("timeout") or {})
+        await exchange.open(outgoing, through)
         return exchange, history
 
     def _shape(self, api: Api, body: Json, history: History) -> None:
-        provider, turn = self.provider, self._turn
+        provider, turn = self.provider, self.turn
         setting.require_api(provider, api)
-        if self._by_framework:
-            setting.require_as_told(provider, body)
         self.require_stored(api, body.get("previous_response_id"), _conversation_in(body))
         setting.offer_only(self.offers, body)
         setting.pin_model(provider, api, body)
@@ -197,7 +155,7 @@ class Call:
             setting.add_system(api, body, turn.system)
 
     def _count_tools(self, answer: Answer) -> None:
-        budget = self._turn.budget
+        budget = self.turn.budget
         for call in answer.calls[self._calls_seen :]:
             if not call.name:
                 return  # it is still to come

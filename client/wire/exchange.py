@@ -2,13 +2,11 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING
 
-import aiohttp
 import httpx2
 
 from ...events.turn import Failure
@@ -17,16 +15,16 @@ from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
 from ..turns.request import Request
 from . import connections
 from .answers import MALFORMED, Answer, parsed
-from .connections import NETWORK_ERRORS, Outgoing, Timeouts
+from .connections import CONNECT_TIMEOUT, NETWORK_ERRORS, HttpClient
 from .events import data_of, events_of
+from .governed import Governed
 from .waiting import CutShort, Waiting
-
-if TYPE_CHECKING:
-    from .governed import Governed
 
 _LAST_BYTES = 1.0  # seconds to wait for a stream's end after its last event, to keep the connection
 _WORTH_A_RETRY = (408, 409, 429)  # and any 5xx, as the SDKs have it
 _LONGEST_RETRY_AFTER = 120.0  # seconds, unless the definition's timeout is longer
+
+_closing: set[asyncio.Task[None]] = set()
 
 
 class Exchange:
@@ -37,7 +35,7 @@ class Exchange:
 
     def __init__(
         self,
-        block: "Governed",
+        block: Governed,
         request: Request,
         answer: Answer,
         on_progress: Callable[[], None],
@@ -47,7 +45,7 @@ class Exchange:
     ) -> None:
         self.failure: Failure | None = None
         self.error: Exception | None = None  # to raise, if the failure has no response to show
-        self.response: aiohttp.ClientResponse | None = None
+        self.response: httpx2.Response | None = None
         self.content = b""
         self._block = block
         self._request = request
@@ -59,9 +57,8 @@ class Exchange:
         self._events: AsyncGenerator[list[bytes]] | None = None
         self._arrived: deque[bytes] = deque()  # and not yet looked at
         self._unread: deque[bytes] = deque()
-        self._timeouts = Timeouts.of(request.turn.timeout)
         self._silence = 0.0  # seconds for which we have waited since the last token
-        self._delivered = self._settled = False
+        self._delivered = self._settled = self._own_connect_timeout = False
 
     @property
     def is_stream(self) -> bool:
@@ -71,27 +68,25 @@ class Exchange:
     def retry_after(self) -> float | None:
         """As `Request.failed` takes it. What an SDK would send again by itself, we do too."""
         response = self.response
-        if response is None or response.status == 200:
+        if response is None or response.status_code == 200:
             return 0 if self.error or (self.failure and self.failure.is_providers) else None
-        usually = response.status in _WORTH_A_RETRY or response.status >= 500
-        if not {"true": True, "false": False}.get(
-            response.headers.get("x-should-retry", ""), usually
-        ):
+        advice = response.headers.get("x-should-retry")
+        usually = response.status_code in _WORTH_A_RETRY or response.status_code >= 500
+        if advice == "false" or not (usually or advice == "true"):
             return None
         seconds = retry_after(response.headers) or 0
         return seconds if seconds <= max(self._request.turn.timeout, _LONGEST_RETRY_AFTER) else None
 
-    async def open(self, outgoing: Outgoing, own_timeouts: Mapping[str, float | None]) -> None:
+    async def open(self, outgoing: httpx2.Request, through: HttpClient | None) -> None:
         """Waits for the first token, or the whole answer, or a failure.
 
         Raises CutShort for a handover, and at the end of the block.
         """
-        self._timeouts = Timeouts.of(self._request.turn.timeout, own_timeouts)
         self._block.at_end(self._on_end)
         self._request.on_handover(partial(self._on_own_loop, self._on_handover))
         self._request.on_stall = self._waiting.time_out
         try:
-            await self._waiting.on(self._open(outgoing), self._request.turn.timeout)
+            await self._waiting.on(self._open(outgoing, through), self._request.turn.timeout)
             if self.is_stream and not self.failure:
                 self._request.answering()
             if self._waiting.is_cut:
@@ -115,7 +110,7 @@ class Exchange:
         await self._check()
 
     async def events(self) -> AsyncIterator[bytes | None]:
-        """Those of a stream. None comes before a tool call, which counts once it is asked for."""
+        """The stream's events. None asks for a pause, since a tool call counts once it is read."""
         while self._unread or not self._settled:
             if self._unread:
                 yield self._unread.popleft()
@@ -154,25 +149,26 @@ class Exchange:
             self._settled = True
             self._record_stream()
             self._request.abandoned()
-        if self.response:
-            self.response.close()  # a connection that was read to its end is back in the pool
+        if self.response and not self.response.is_closed:  # else its connection is back in the pool
+            _closing.add(closing := asyncio.create_task(self.response.aclose()))
+            closing.add_done_callback(_closing.discard)
 
-    async def _open(self, outgoing: Outgoing) -> None:
-        response = self.response = await connections.send(
-            outgoing, self._timeouts, on_connected=self._block.require_open
-        )
-        if response.status == 200 and response.content_type == "text/event-stream":
-            self._events = events_of(response.content.iter_any())
+    async def _open(self, outgoing: httpx2.Request, through: HttpClient | None) -> None:
+        self._own_connect_timeout = outgoing.extensions["timeout"]["connect"] < CONNECT_TIMEOUT
+        response = self.response = await connections.send(outgoing, through)
+        kind = response.headers.get("content-type", "").lower()
+        if response.status_code == 200 and kind.startswith("text/event-stream"):
+            self._events = events_of(response.aiter_bytes())
             while not (self._answer.begun or self._answer.ended or self.failure):
                 if not self._arrived:
                     await self._receive()
                 self._take_event()
         else:
-            self.content = await response.read()
-            self.failure = self._answer.take_response(response.status, self.content)
+            self.content = await response.aread()
+            self.failure = self._answer.take_response(response.status_code, self.content)
 
     async def _receive(self) -> None:
-        """If it leaves `_arrived` empty, the stream is at its end."""
+        """Waits for more events. If `_arrived` is still empty then, the stream is at its end."""
         assert self._events
         self._arrived += await anext(self._events, [])
 
@@ -188,7 +184,7 @@ class Exchange:
     def _take_event(self) -> None:
         answer, event = self._answer, self._arrived.popleft() if self._arrived else None
         if event is None and not answer.finished:
-            raise aiohttp.ClientPayloadError("the stream ended before the answer did")
+            raise httpx2.ReadError("the stream ended before the answer did")
         if event is None or (data := data_of(event)) == b"[DONE]":
             answer.take_end()
             self.failure = answer.failure
@@ -198,7 +194,7 @@ class Exchange:
                     self._request.longest_gap = max(self._request.longest_gap, self._silence)
                     self._silence = 0
             except MALFORMED:
-                raise aiohttp.ClientPayloadError("the stream held a broken event") from None
+                raise httpx2.ReadError("the stream held a broken event") from None
             self.failure = answer.failure
             if self._hides_usage and said.get("usage") and not said.get("choices"):
                 return
@@ -254,21 +250,20 @@ class Exchange:
             self._request.succeeded()
 
     def _record_stream(self) -> None:
-        """Its tokens are told at its end, and by some servers its model too."""
+        """A stream tells its tokens at its end, and on some servers its model too."""
         if self._delivered and self.is_stream:
             answer = self._answer
             self._request.turn.note(served_model=answer.served_model, usage=answer.tokens)
 
     def _fail(self, error: Exception) -> None:
-        ours, used = Timeouts.of(self._request.turn.timeout), self._timeouts
-        self.error = connections.for_sdks(error)
-        if isinstance(self.error, httpx2.ReadTimeout):
-            is_callers = isinstance(error, aiohttp.ClientError) and used.read < ours.read
-            self.failure = Failure(kind="agent" if is_callers else "timeout")
-        elif isinstance(self.error, httpx2.ConnectTimeout) and used.connect < ours.connect:
-            self.failure = Failure(kind="agent")
+        """Our own timeout is the one for tokens. Those for bytes are the caller's."""
+        if isinstance(error, TimeoutError):
+            self.error, self.failure = httpx2.ReadTimeout("no token came"), Failure("timeout")
+        elif isinstance(error, httpx2.ConnectTimeout) and not self._own_connect_timeout:
+            self.error, self.failure = error, Failure("connection")
         else:
-            self.failure = Failure(kind="connection")
+            is_callers = isinstance(error, httpx2.TimeoutException)
+            self.error, self.failure = error, Failure("agent" if is_callers else "connection")
 
     def _on_handover(self) -> None:
         if not self._delivered:  # it may have come from another thread, just too late

@@ -10,6 +10,7 @@ from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
 from ..turns.run import Run
 from ..turns.turn import Turn, TurnInterrupted
 from .answers import Answer
+from .connections import HttpClient
 from .provider import CannotEnforce, Provider
 from .reach import Reach
 
@@ -26,10 +27,12 @@ class Governed:
         event_loop: asyncio.AbstractEventLoop | None,
         *,
         tracing: bool,
+        http_client: HttpClient | None,
     ) -> None:
         self.run = run
         self.event_loop = event_loop
         self.tracing = tracing
+        self.http_client = http_client
         self.answers: dict[object, Answer] = {}
         self.reach = reach
         self._over = False

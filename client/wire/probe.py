@@ -11,7 +11,7 @@ from ...events.turn import Failure
 from ...events.value import EMPTY
 from . import connections, setting
 from .answers import Json, answer_in
-from .connections import NETWORK_ERRORS, Timeouts
+from .connections import NETWORK_ERRORS
 from .provider import Provider
 
 _TOKENS = 16  # the least that the Responses API takes
@@ -34,13 +34,11 @@ async def probe(
     headers = {"content-type": "application/json"}
     if api == "anthropic":
         headers["anthropic-version"] = "2023-06-01"
-    outgoing = connections.addressed(provider, connections.PATHS[api], body, headers.items())
+    given = httpx2.Request("POST", "/", headers=headers)
     try:
-        async with (
-            asyncio.timeout(timeout),  # keep-alives would put off a timeout for bytes for ever
-            await connections.send(outgoing, Timeouts.of(timeout)) as response,
-        ):
-            return answer_in(api).take_response(response.status, await response.read())
+        async with asyncio.timeout(timeout):
+            request = connections.addressed(provider, connections.PATHS[api], body, given)
+            response = await connections.send(request)
+            return answer_in(api).take_response(response.status_code, await response.aread())
     except NETWORK_ERRORS as error:
-        is_silent = isinstance(connections.for_sdks(error), httpx2.ReadTimeout)
-        return Failure(kind="timeout" if is_silent else "connection")
+        return Failure(kind="timeout" if isinstance(error, TimeoutError) else "connection")

@@ -8,7 +8,6 @@ from urllib.parse import urlsplit
 from ...events.errors import listed, quoted
 from ...events.model import API_FORMATS, LOOPBACK, NO_EFFORT, Model
 from ...transport.environment import variable
-from ..turns.turn import Turn
 from . import vendors
 from .credentials import Environment, canonical, same_endpoint
 from .vendors import ANTHROPIC, OPENAI, Api, Vendor
@@ -36,14 +35,6 @@ class Provider:
     key: str = field(repr=False)
     takes_environment: bool  # whether what its SDK reads from the environment is meant for it
     effort: str | None  # None is sent as nothing, to a model that takes no effort
-
-    @classmethod
-    def of(cls, turn: Turn, keys: Mapping[str, str]) -> Self:
-        if turn.model is None:
-            raise CannotEnforce(
-                f"the harness manages the model of {turn.handle.id}, so there is none to call"
-            )
-        return cls.at(turn.model, turn.effort, keys)
 
     @classmethod
     def at(cls, model: Model, effort: str, keys: Mapping[str, str]) -> Self:

@@ -1,113 +1,106 @@
-"""The HTTP clients that the SDKs are given. They hold no connection, and hand each request on.
+"""The transport that an SDK's `http_client` is given. Every request through it obeys a run.
 
 A request runs on its block's event loop if it is made there, and else on the background thread.
 So one that blocks can be cancelled too, and no connection is left with a short-lived event loop.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Iterator
-from copy import copy
-from datetime import timedelta
-from time import perf_counter
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import aiohttp
 import httpx2
 
 from ..blocking import background
 from ..blocking.items import items_from, items_of
 from . import connections
 from .answers import parsed
-from .call import Call, current_call
-from .connections import NETWORK_ERRORS, Timeouts
+from .call import Call
+from .connections import HttpClient
 from .exchange import Exchange
 from .governed import Governed
-from .provider import NO_KEY, CannotEnforce
-from .vendors import Api
-
-_T = TypeVar("_T")
+from .provider import CannotEnforce
 
 _APIS = {path: api for api, path in connections.PATHS.items()}
 _COUNTING = ("/v1/messages/count_tokens", "/responses/input_tokens")
 _OF_THE_ENCODED_BODY = (b"content-encoding", b"content-length", b"transfer-encoding")
 
 
-def sdk_options(url: str, *, blocking: bool, block: Governed | None = None) -> dict[str, Any]:
-    """For an SDK's client: that of one `block`, or else one that frameworks share."""
-    return {
-        "api_key": NO_KEY,  # each request gets that of the endpoint that it goes to
-        "base_url": url,
-        "http_client": _http_client(url, blocking, block),
-        "max_retries": 0,
-        "timeout": None,
-    }
+class SteeredTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
+    """`new_call` gives the Call for each request to `base_url`.
 
+    Requests go out `through` that client if there is one, and else as their block says.
+    """
 
-def _http_client(url: str, blocking: bool, block: Governed | None) -> Any:
-    """A copy, since each block has its own, and httpx is slow to make one."""
-    client = copy(_BLOCKING if blocking else _ASYNC)
-    client.relay = _Relay(url, block)
-    return client
+    def __init__(
+        self, base_url: str, new_call: Callable[[], Call], through: HttpClient | None = None
+    ) -> None:
+        self._base = unquote(urlsplit(base_url).path).rstrip("/")
+        self._new_call = new_call
+        self._through = through
 
-
-class _Relay:
-    def __init__(self, url: str, block: Governed | None) -> None:
-        self._base = unquote(urlsplit(url).path).rstrip("/")
-        self._block = block
-
-    def call(self) -> Call:
-        if self._block:
-            return Call(self._block, guards_tools=True)
-        if call := current_call.get(None):
-            return call
-        raise CannotEnforce("this client is a turn's, and serves only the requests of its agents")
-
-    async def send(self, call: Call, request: httpx2.Request) -> httpx2.Response:
-        began, path = perf_counter(), request.url.path.removeprefix(self._base)
-        if request.method == "POST" and path in _APIS:
-            response = await _ask(call, _APIS[path], request)
-        elif request.method in ("GET", "DELETE") or path in _COUNTING:
-            response = await _pass_on(call, path, request)
-        else:
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        call = self._new_call()
+        if call.block.event_loop and call.block.event_loop is asyncio._get_running_loop():
             raise CannotEnforce(
-                f"{path} is no call to the turn's model; make it with a client of your own"
+                "a blocking call would stop the event loop that keeps the turn; "
+                "await the async one, or make it on a thread"
             )
-        response.request, response.elapsed = request, timedelta(seconds=perf_counter() - began)
-        return response
+        request.read()
+        return background.wait_for(self._send(call, request))
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        call = self._new_call()
+        await request.aread()
+        if call.block.event_loop is asyncio.get_running_loop():
+            return await self._send(call, request)
+        elsewhere = background.event_loop()
+        sending = asyncio.run_coroutine_threadsafe(self._send(call, request), elsewhere)
+        return await asyncio.wrap_future(sending)
+
+    async def _send(self, call: Call, request: httpx2.Request) -> httpx2.Response:
+        path, block = request.url.path.removeprefix(self._base), call.block
+        through = self._through or block.http_client
+        is_at_home = block.event_loop in (None, asyncio.get_running_loop())
+        if isinstance(through, httpx2.AsyncClient) and not is_at_home:
+            raise CannotEnforce(
+                "an async http_client serves only its own event loop; "
+                "for requests from other threads, give the block a blocking one"
+            )
+        if request.method == "POST" and path in _APIS:
+            exchange = await call.send(_APIS[path], request, through)
+            if exchange.error or exchange.response is None:
+                raise exchange.error or CannotEnforce("the provider gave no answer")
+            if exchange.is_stream:
+                return _like(exchange.response, stream=_Events(exchange, block))
+            return _like(exchange.response, content=exchange.content)
+        if request.method in ("GET", "DELETE") or path in _COUNTING:
+            return await _pass_on(call, path, request, through)
+        raise CannotEnforce(
+            f"{path} is no call to the turn's model; make it with a client of your own"
+        )
 
 
-async def _ask(call: Call, api: Api, request: httpx2.Request) -> httpx2.Response:
-    exchange = await call.send(api, request)
-    if exchange.error or exchange.response is None:
-        raise exchange.error or CannotEnforce("the provider gave no answer")
-    if exchange.is_stream:
-        return _like(exchange.response, stream=_Events(exchange, call.block))
-    return _like(exchange.response, content=exchange.content)
-
-
-async def _pass_on(call: Call, path: str, request: httpx2.Request) -> httpx2.Response:
-    """It makes the model say nothing, so it is not counted, and is sent nowhere else."""
+async def _pass_on(
+    call: Call, path: str, given: httpx2.Request, through: HttpClient | None
+) -> httpx2.Response:
+    """Sends a request that makes the model say nothing. It is not counted, and has no fallback."""
     provider = call.provider
-    body = parsed(request.content) | {"model": provider.model.name} if request.content else None
-    outgoing = connections.addressed(
-        provider, path, body, request.headers.items(), request.url.query
-    )
-    timeouts = Timeouts.of(call.block.run.timeout, request.extensions.get("timeout") or {})
-    try:
-        async with await connections.send(outgoing, timeouts, request.method) as response:
-            return _like(response, content=await response.read())
-    except NETWORK_ERRORS as error:
-        raise connections.for_sdks(error) from error
+    body = parsed(given.content) | {"model": provider.model.name} if given.content else None
+    request = connections.addressed(provider, path, body, given)
+    timeouts = request.extensions["timeout"]
+    timeouts["read"] = timeouts.get("read") or call.block.run.timeout
+    response = await connections.send(request, through)
+    return _like(response, content=await response.aread())
 
 
-def _like(response: aiohttp.ClientResponse, **body: Any) -> httpx2.Response:
-    headers = [each for each in response.raw_headers if each[0].lower() not in _OF_THE_ENCODED_BODY]
-    return httpx2.Response(response.status, headers=headers, **body)
+def _like(response: httpx2.Response, **body: Any) -> httpx2.Response:
+    headers = [each for each in response.headers.raw if each[0].lower() not in _OF_THE_ENCODED_BODY]
+    return httpx2.Response(response.status_code, headers=headers, **body)
 
 
 class _Events(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    """They may be read ahead, so each is withheld once the stream is closed or the block ends."""
+    """A stream's events. Those that were read ahead are withheld once it or its block has ended."""
 
     def __init__(self, exchange: Exchange, block: Governed) -> None:
         self._exchange = exchange
@@ -138,54 +131,3 @@ class _Events(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         self.close()
-
-
-async def _on(event_loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
-    if event_loop is asyncio.get_running_loop():
-        return await work
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, event_loop))
-
-
-class _Relaying:
-    relay: _Relay
-
-    def build_request(
-        self, method: str, url: httpx2.URL | str, *, timeout: Any = None, **parts: Any
-    ) -> httpx2.Request:
-        """It has no headers, cookies or base URL of its own, which httpx is slow to merge."""
-        request = httpx2.Request(method, url, **parts)
-        timeout = None if timeout is httpx2.USE_CLIENT_DEFAULT else timeout
-        request.extensions.setdefault("timeout", httpx2.Timeout(timeout).as_dict())
-        return request
-
-
-class _BlockingClient(_Relaying, httpx2.Client):
-    def send(self, request: httpx2.Request, *, stream: bool = False, **_: Any) -> httpx2.Response:
-        call = self.relay.call()
-        if call.block.event_loop and call.block.event_loop is asyncio._get_running_loop():
-            raise CannotEnforce(
-                "a blocking call would stop the event loop that keeps the turn; "
-                "await the async one, or make it on a thread"
-            )
-        request.read()
-        response = background.wait_for(self.relay.send(call, request))
-        if not stream:
-            response.read()
-        return response
-
-
-class _AsyncClient(_Relaying, httpx2.AsyncClient):
-    async def send(
-        self, request: httpx2.Request, *, stream: bool = False, **_: Any
-    ) -> httpx2.Response:
-        call, here = self.relay.call(), asyncio.get_running_loop()
-        await request.aread()
-        event_loop = here if here is call.block.event_loop else background.event_loop()
-        response = await _on(event_loop, self.relay.send(call, request))
-        if not stream:
-            await response.aread()
-        return response
-
-
-_BLOCKING = _BlockingClient(transport=httpx2.BaseTransport(), trust_env=False, timeout=None)
-_ASYNC = _AsyncClient(transport=httpx2.AsyncBaseTransport(), trust_env=False, timeout=None)

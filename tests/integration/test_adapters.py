@@ -155,10 +155,10 @@ async def test_the_environments_key_is_for_the_providers_own_endpoint(start, mon
     monkeypatch.setenv("OPENAI_API_KEY", "s3cret")
     async with (await start(url=url)).turn() as turn:
         if key:
-            assert Provider.of(turn, {}).key == key
+            assert Provider.at(turn.model, turn.effort, {}).key == key
         else:
             with pytest.raises(CannotEnforce, match="no key"):
-                Provider.of(turn, {})
+                Provider.at(turn.model, turn.effort, {})
 
 
 @on_each_api(apis=("openai", "openai-responses"))
@@ -260,12 +260,9 @@ async def test_turns_share_one_connection(start, llm, framework, api):
 @pytest.fixture
 def fresh_network_settings():
     """They are read once for a process."""
-    caches = connections._tls, connections._proxy_for
-    for cache in caches:
-        cache.cache_clear()
+    connections._tls.cache_clear()
     yield
-    for cache in caches:
-        cache.cache_clear()
+    connections._tls.cache_clear()
 
 
 @only(AnthropicSdk)

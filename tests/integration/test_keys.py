@@ -33,7 +33,7 @@ def resolve(steer):
         model = Model(provider=provider, name="m", base_url=base_url)
         await steer.define(Definition(name="d", model="m", models={"m": model}))
         async with (await steer.start("a", definition="d")).turn() as turn:
-            return Provider.of(turn, keys or {})
+            return Provider.at(turn.model, turn.effort, keys or {})
 
     return resolve
 
