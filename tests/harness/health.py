@@ -16,3 +16,8 @@ def fail(health, at, loops="abcde", kind="server", **fields):
     """One fault for each letter of `loops`."""
     for loop in loops:
         health.add(seen(at, kind, loop, **fields))
+
+
+def hang(health, at, seconds, loops="abc", **fields):
+    for loop in loops:
+        health.add(seen(at, loop=loop, number=0, waiting=seconds, **fields))

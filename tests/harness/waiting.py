@@ -36,6 +36,7 @@ def refused(kind, **details):
     with pytest.raises(ChangeError) as raised:
         yield raised
     assert raised.value.kind == kind, raised.value
+    assert raised.value.message
     assert {name: getattr(raised.value, name) for name in details} == details
 
 

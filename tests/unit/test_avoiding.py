@@ -34,7 +34,7 @@ def learn(watchdog, seconds):
 
 def overdue(watchdog, seconds, requests=1, kind=FIRST_TOKEN):
     waiting, now = {sent(): Wait(kind, NOW) for _ in range(requests)}, NOW + seconds
-    return len(watchdog.overdue(watchdog.doubtful(waiting, now), now))
+    return len(waiting.keys() & watchdog.overdue(watchdog.doubtful(waiting, now), now))
 
 
 def order(choices, handle=HANDLE):

@@ -12,7 +12,8 @@ from loopsteer.domain.failover_plans import plans
 from loopsteer.domain.health import ModelHealth
 from loopsteer.events.definition import Failover
 from loopsteer.events.override import Parts, Select
-from tests.harness.health import answer, fail
+from loopsteer.events.subjects import NAME
+from tests.harness.health import answer, fail, hang
 from tests.harness.samples import BACKUP, WITH_FALLBACKS
 
 
@@ -135,6 +136,31 @@ def test_if_the_backup_fails_the_fleet_goes_to_the_next_and_then_home_once_that_
     assert held.tick(106) == "back"
 
 
+def test_the_fleet_does_not_go_home_to_a_model_that_has_merely_been_quiet(held):
+    answer(held.own, 101, 5)
+    assert held.tick(102) is None
+    for backup in held.backups:
+        fail(backup, 170)
+    assert held.tick(171) is None
+
+
+def test_a_hang_moves_the_fleet():
+    service = Service()
+    answer(service.own, 50, 3, waits=(0.1,) * 3)
+    hang(service.own, 100, 11)
+    assert (service.tick(100), service.terms.evidence.kinds) == ("held", {"timeout": 3})
+
+
+def test_each_chain_of_fallbacks_has_a_failover_with_a_valid_name_of_its_own():
+    models = {**WITH_FALLBACKS.models, "big.v2": WITH_FALLBACKS.models["balanced"]}
+    revisions = [
+        bind(replace(WITH_FALLBACKS, models=models, fallbacks={"big.v2": (alias,)}))
+        for alias in ("backup", "fast")
+    ]
+    one, other = (plan.name for plan in plans(revisions))
+    assert one != other and NAME.fullmatch(one) and one.startswith("failover-assistant-big-v2-")
+
+
 def test_a_new_revision_with_the_same_fallbacks_joins_the_present_step(trying):
     trying.plan = trying.plan._replace(revisions=(1, 2))
     assert trying.tick(131) == "one loop"
@@ -203,7 +229,8 @@ def test_a_trial_fails_at_a_second_fault_a_timeout_or_a_fault_with_no_answer_sin
         assert trying.tick(130.9 + after) is None
     assert trying.next_trial(131 + after) == inf
     assert (trying.tick(131 + after), trying.terms.select.but) == ("held", ())
-    assert trying.terms.evidence.kinds == {kind: len(loops)}
+    evidence = trying.terms.evidence
+    assert (evidence.kinds, evidence.requests) == ({kind: len(loops)}, len(loops))
 
 
 def test_each_relapse_doubles_the_hold_up_to_ten_times(held):
@@ -256,6 +283,12 @@ def test_a_kept_failover_tries_no_return_until_its_time_even_if_every_fallback_f
     answer(held.own, 203, 5)
     assert (held.tick(204), held.start_run(4999), held.start_run(5000)) == (None, None, "one loop")
     assert held.terms.kept_until is None
+
+
+def test_a_new_revision_does_not_undo_a_keep(held):
+    held.amend(kept_until=instant(5000), kept_by="ana")
+    held.plan = held.plan._replace(revisions=(1, 2))
+    assert (held.tick(200), held.next_trial(200)) == ("held", 5000)
 
 
 def test_an_ended_failover_is_not_set_again_until_its_time_and_then_as_a_first_one(held):

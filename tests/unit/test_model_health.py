@@ -4,7 +4,7 @@ import pytest
 
 from loopsteer.domain.health import ModelHealth
 from loopsteer.events.override import Evidence
-from tests.harness.health import answer, fail, seen
+from tests.harness.health import answer, fail, hang, seen
 from tests.harness.samples import BALANCED
 
 
@@ -17,11 +17,6 @@ def failing(health, now=101, after=5):
     health.forget(now)
     health.judge(now, after)
     return health.failing
-
-
-def hang(health, at, seconds, loops="abc", **fields):
-    for loop in loops:
-        health.add(seen(at, loop=loop, number=0, waiting=seconds, **fields))
 
 
 @pytest.mark.parametrize("kind", ["server", "connection", "timeout", "rate_limit", "quota"])
@@ -90,6 +85,25 @@ def test_a_model_is_well_while_half_of_the_hosts_or_keys_are_answered(health, pa
     for name in bad:
         fail(health, 100, **{part: name})
     assert bool(failing(health)) == fails
+
+
+@pytest.mark.parametrize(("bad", "fails"), [("xy", False), ("xyz", True)])
+def test_a_host_with_many_keys_goes_by_most_of_them(health, bad, fails):
+    for key in "uv":
+        answer(health, 99, key=key)
+    for key in bad:
+        fail(health, 100, key=key)
+    for key in "mnop":
+        fail(health, 100, key=key, host="other")
+    assert bool(failing(health)) == fails
+
+
+def test_a_flood_of_faults_is_compared_only_with_the_answers_of_the_same_time(health):
+    answer(health, 50, 10_000)
+    fail(health, 99, "ab" * 1100)
+    fail(health, 100, "ab" * 900)
+    answer(health, 100.5, 1000)
+    assert failing(health).faults == 1800
 
 
 def test_a_host_that_is_still_waiting_counts_as_answered_until_it_fails():
@@ -161,6 +175,15 @@ def test_waiting_shows_no_hang_once_it_is_no_longer_told_of_or_a_later_request_i
     assert [len(health.hung(now, 0)) for now in (102, 103)] == [3, 0]
     assert [len(health.hung(100, since)) for since in (79, 80)] == [3, 0]
     answer(health, 81, stage="first token")
+    assert health.hung(100, 0) == []
+
+
+def test_stalled_streams_show_a_hang_until_a_later_request_is_finished(health):
+    answer(health, 50, 3, stage="rest", waits=(0.1,) * 3)
+    hang(health, 100, 20, stage="rest")
+    answer(health, 81, stage="first token")
+    assert len(health.hung(100, 0)) == 3
+    answer(health, 82)
     assert health.hung(100, 0) == []
 
 

@@ -11,7 +11,7 @@ from loopsteer.events.override import (
     Evidence,
     OverrideExpired,
     OverrideReverted,
-    OverrideSetV2,
+    OverrideSet,
     Parts,
     Select,
 )
@@ -23,7 +23,7 @@ from tests.harness.world import World, replayed
 NOW = now()
 HOUR = timedelta(hours=1)
 ALL, FAST = Select(all=True), Parts(model="fast")
-RETURNING = OverrideSetV2(
+RETURNING = OverrideSet(
     select=Select(definition="assistant", revisions=(1,), but=("trial",), percent=50),
     set=FAST,
     when_model="balanced",
@@ -126,9 +126,9 @@ def test_the_same_terms_change_nothing_unless_the_override_has_ended_or_is_not_t
     world.declare(terms())
     assert world.redeclare(terms()) is None
     world.declare(terms(), "newer")
-    assert (world.redeclare(terms()), [*world.fleet.overrides]) == (terms(), ["newer", "o"])
+    assert (world.redeclare(terms()).set, [*world.fleet.overrides]) == (FAST, ["newer", "o"])
     world.decide(Override.revert)
-    assert world.redeclare(terms()) == terms()
+    assert (world.redeclare(terms()).set, [*world.fleet.overrides]) == (FAST, ["newer", "o"])
 
 
 def test_an_override_expires_once_and_not_before_its_time(world):
@@ -136,21 +136,6 @@ def test_an_override_expires_once_and_not_before_its_time(world):
     assert world.decide(Override.expire, NOW + HOUR * 0.999) is None
     assert isinstance(world.decide(Override.expire, NOW + HOUR), OverrideExpired)
     assert world.decide(Override.expire, NOW + HOUR) is None
-
-
-@pytest.mark.parametrize(
-    "newer",
-    [
-        {"select": Select(selector="env!=prod")},
-        {"select": Select(definition="assistant", revisions=(1,))},
-        {"select": Select(all=True, but=("a",))},
-        {"when_model": ("balanced", "backup")},
-        {"when_provider": "acme"},
-        {"when_base_url": ""},
-    ],
-)
-def test_terms_that_an_older_reader_would_pass_over_take_the_newer_type(world, newer):
-    assert type(world.declare(terms(**newer))) is OverrideSetV2
 
 
 def test_a_commands_terms_are_stored_with_each_model_once_and_plain_labels_as_labels(world):
