@@ -88,7 +88,7 @@ class Record(Value, Generic[E_co], frozen=True, kw_only=True):
     @property
     def kind(self) -> str:
         """loop, definition, catalog, override, rollout, turn or lease."""
-        return _KINDS.get(self.type) or self.type.split(".")[1]
+        return self.type.split(".")[1]
 
     @property
     def aggregate(self) -> str:

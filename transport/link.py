@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import ssl
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from itertools import count
 from time import monotonic
@@ -14,7 +14,7 @@ import nats.errors
 
 from ..events.errors import ChangeError, Unavailable
 from .endpoint import Endpoint
-from .nats_internals import NatsClient, Outgoing, enable_websockets, status_of
+from .nats_internals import NatsClient, enable_websockets, status_of
 from .retry import retry
 
 _LOG = logging.getLogger("loopsteer")
@@ -137,11 +137,6 @@ class Link:
         finally:
             del self._gathering[inbox]
         return [answer for answer in answers if answer]
-
-    async def publish_all(self, messages: Sequence[Outgoing]) -> None:
-        if not self.nats.is_connected:
-            raise NotSent
-        await self.nats.publish_all(messages)
 
     async def request(
         self, subject: str, body: bytes, timeout: float, headers: dict[str, str] | None = None

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, Literal
@@ -12,11 +12,9 @@ from nats.aio.client import PING_PROTO, Client, Srv
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import ProtocolError
-from nats.protocol.command import hpub_cmd
 from nats.protocol.parser import Parser
 
 Listener = Callable[[bytes, bytes, bytes, bytes], None]  # subject, reply subject, headers, data
-Outgoing = tuple[str, str, Mapping[str, str], bytes]  # likewise
 
 _CONNECT_WITHIN = 4.0  # seconds. nats-py would give a WebSocket's handshake five minutes
 _ADDRESS = rb"([^ ]+) (\d+) +(?:([^ ]+) )?"  # subject, subscription, reply subject
@@ -43,12 +41,6 @@ class NatsClient(Client):
         """
         self._listeners[self._sid + 1] = listener
         return await self.subscribe(subject)
-
-    async def publish_all(self, messages: Sequence[Outgoing]) -> None:
-        """In one write. The caller has checked that we are connected, and that each one fits."""
-        await self._send_command(b"".join([_command_for(*message) for message in messages]))
-        self.stats["out_msgs"] += len(messages)
-        await self._flush_pending()
 
     def server_requires(self, what: Literal["auth", "tls"]) -> bool:
         return bool(self._server_info.get(f"{what}_required"))
@@ -86,19 +78,6 @@ class NatsClient(Client):
             return await super()._process_headers(headers) if headers else None
         except (IndexError, UnicodeDecodeError):
             return None
-
-    async def _send_publish(
-        self,
-        subject: str,
-        reply: str,
-        payload: bytes,
-        payload_size: int,
-        headers: dict[str, Any] | None,
-    ) -> None:
-        if headers:
-            await self.publish_all([(subject, reply, headers, payload)])
-        else:
-            await super()._send_publish(subject, reply, payload, payload_size, headers)
 
     async def _send_ping(self, future: asyncio.Future[Any] | None = None) -> None:
         # nats-py lets a ping overtake buffered commands, so that `flush` and `drain` return
@@ -194,14 +173,6 @@ class _Frames(Parser):
             except Exception as error:
                 await nc._error_cb(error)
         del unread[:at]
-
-
-def _command_for(subject: str, reply: str, headers: Mapping[str, str], payload: bytes) -> bytes:
-    """nats-py checks and encodes each header by itself, and a record in a batch has four."""
-    lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-    if not lines.count("\n") == lines.count("\r") == len(headers):
-        raise ValueError("a header has a line break")
-    return hpub_cmd(subject, reply, f"NATS/1.0\r\n{lines}\r\n".encode(), payload)
 
 
 def status_of(headers: bytes) -> bytes:

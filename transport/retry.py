@@ -1,16 +1,19 @@
-"""The one way in which anything is tried again."""
+"""Retries with random backoff, and reads HTTP's Retry-After."""
 
 import math
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from time import time
 from typing import Any, TypeVar
+
+import tenacity
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Exception)
 
-# Seconds. Each pause is random, so that a fleet does not come back all at once.
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
+# Each pause is random, so that a fleet does not come back all at once.
+_PAUSES = tenacity.wait_random_exponential(0.05, max=0.5)
 
 
 async def retry(
@@ -18,25 +21,16 @@ async def retry(
     on: type[E] | tuple[type[E], ...],
     give_up: Callable[[E], object] = lambda _: False,
 ) -> T:
-    """Tries until it works, fails in another way, is cancelled, or `give_up` says so."""
-    try:
-        return await attempt()
-    except on as error:
-        failures = [error]
-    import tenacity  # only now: most calls work at once, and most commands are short
+    """Calls `attempt` again after each error of the types in `on`, unless `give_up` says so."""
 
-    async def again() -> T:
-        if failures:
-            raise failures.pop()
+    async def call() -> T:  # tenacity does not await what a lambda returns
         return await attempt()
 
-    def worth_another(error: Any) -> bool:
+    def is_retried(error: Any) -> bool:
         return isinstance(error, on) and not give_up(error)
 
-    wait = tenacity.wait_random_exponential(_FIRST_PAUSE, max=_LONGEST_PAUSE)
-    return await tenacity.AsyncRetrying(
-        wait=wait, retry=tenacity.retry_if_exception(worth_another)
-    )(again)
+    retrying = tenacity.AsyncRetrying(wait=_PAUSES, retry=tenacity.retry_if_exception(is_retried))
+    return await retrying(call)
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
@@ -53,8 +47,6 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def _timestamp(http_date: str | None) -> float | None:
-    from email.utils import mktime_tz, parsedate_tz  # slow to import, and seldom needed
-
     with suppress(ValueError, OverflowError):
         if parts := parsedate_tz(http_date):
             return mktime_tz((*parts[:9], parts[9] or 0))

@@ -45,10 +45,6 @@ class LoopCommands:
     follow_ups: FollowUps
 
     async def carry_out(self, name: str, command: LoopCommand, context: CommandContext) -> LoopDone:
-        if isinstance(command, Change | SetMode) and (
-            record := await self._change_unasked(name, command, context)
-        ):
-            return await self._reply(record, True)
         fresh = self.journal.tail.caught_up()
         async with self.writer.lock(f"loop.{name}") as lock:
             await fresh
@@ -69,17 +65,6 @@ class LoopCommands:
                 if self.turns.awaited or await self.follow_ups.outdated(loop):
                     record = await lock.commit(context, Loop.hand_over)
             return await self._reply(record or self.journal.loop(name).latest, record is not None)
-
-    async def _change_unasked(
-        self, name: str, command: LoopCommand, context: CommandContext
-    ) -> Record[Any] | None:
-        """A lone change takes one trip to NATS, where asking first would take two."""
-        journal = self.journal
-        loop = not self.writer.locks and journal.tail.is_at_rest and journal.sound_loop(name)
-        if not loop or loop.aggregate.is_behind(journal.fleet):
-            return None
-        async with self.writer.lock(f"loop.{name}") as lock:
-            return await lock.commit_unasked(context, loop, partial(self._decide, command))
 
     def _decide(self, command: LoopCommand, loop: Loop) -> None:
         fleet = self.journal.fleet

@@ -2,8 +2,10 @@
 
 import asyncio
 import sys
+from collections.abc import MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from ...domain import turn as rules
 from ...domain.aggregate import require_version
@@ -18,7 +20,6 @@ from ...events.replies import Done, LeaseRenewal, LoopDone, TurnRenewal
 from ...events.turn import TurnStarted
 from ...events.turn_ids import made_at
 from ..jetstream.clock import now
-from ..jetstream.stream import Conflict
 from ..state.journal_view import JournalView
 from ..state.list_prices import load_list_prices
 from ..state.paging import fitting
@@ -37,7 +38,7 @@ class TurnCommands:
     follow_ups: FollowUps
     turn_writer: TurnWriter
     failovers: Failovers
-    _ending: dict[tuple[str, str], asyncio.Event] = field(default_factory=dict)  # by loop and turn
+    _ending: MutableMapping[object, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     async def start(self, name: str, command: TurnStart, context: CommandContext) -> LoopDone:
         """Appends the turn, then reads the loop again. Adoption and `stop` do the reverse.
@@ -46,9 +47,9 @@ class TurnCommands:
         whatever commits after the second read finds this turn open.
         """
         loop = self.journal.sound_loop(name)
-        # Where nothing can be refused, the second read makes up for skipping the first.
+        # An unconditional start skips the freshness check, and checks after appending.
         running = loop and loop.aggregate.status == "running" and not self.journal.tail.is_behind
-        if not (loop and running and _is_plain(command)):
+        if not (loop and running and _is_unconditional(command)):
             loop = await self._fresh(name)
         past = self.journal.past
         if known := await self.turns.find(name, command.turn):
@@ -93,29 +94,12 @@ class TurnCommands:
         )
 
     async def end(self, name: str, command: TurnEnd, context: CommandContext) -> Done:
-        """A resend waits for an attempt that is still at work, and so finds the turn ended."""
-        key = name, command.turn
-        while earlier := self._ending.get(key):
-            await earlier.wait()
-        self._ending[key] = asyncio.Event()
-        try:
-            return await self._end_alone(name, command, context)
-        finally:
-            self._ending.pop(key).set()
+        # A resend waits for an attempt that is still running, and then finds the turn ended.
+        async with self._ending.setdefault((name, command.turn), asyncio.Lock()):
+            await self.turns.tail.caught_up()
+            return await self._end(name, command, context)
 
-    async def _end_alone(self, name: str, command: TurnEnd, context: CommandContext) -> Done:
-        tail, turn = self.turns.tail, self.turns.book.find(name, command.turn)
-        # Where nothing can be refused, the append itself can prove that the view was fresh.
-        plain = _is_unconditional(command) and command.deadline is None
-        if plain and turn and turn.first.actor == context.actor and tail.is_at_rest:
-            with suppress(Conflict):
-                return await self._end(name, command, context, tail.position)
-        await tail.caught_up()
-        return await self._end(name, command, context)
-
-    async def _end(
-        self, name: str, command: TurnEnd, context: CommandContext, end: int | None = None
-    ) -> Done:
+    async def _end(self, name: str, command: TurnEnd, context: CommandContext) -> Done:
         loop = self.journal.replayed.get(f"loop.{name}")
         if loop is None or command.if_version is not None:
             loop = await self._fresh(name)
@@ -131,7 +115,7 @@ class TurnCommands:
             if model and model.price is None and command.usage:
                 await load_list_prices()
             ended = turn.end(command, now(), model)
-        await self.turn_writer.append(name, ended, context, end)
+        await self.turn_writer.append(name, ended, context)
         return Done(changed=True)
 
     async def _bring_up_to_date(
@@ -229,11 +213,8 @@ class TurnCommands:
         return LoopDone(changed=True, handle=handle)
 
 
-def _is_plain(command: TurnStart) -> bool:
-    """Whether it is a client's one attempt at a fresh turn, with no condition on the loop."""
-    fresh = command.stale is None and command.fallback is None
-    return fresh and _is_unconditional(command) and made_at(command.turn) is not None
-
-
-def _is_unconditional(command: TurnStart | TurnEnd) -> bool:
-    return command.if_version is None and command.command_id is None and not command.dry_run
+def _is_unconditional(command: TurnStart) -> bool:
+    """Whether a running loop cannot refuse this start, and it is neither a resend nor stale."""
+    conditions = command.stale, command.fallback, command.if_version, command.command_id
+    is_first_try = made_at(command.turn) is not None  # our clients make an id for each attempt
+    return is_first_try and not command.dry_run and all(each is None for each in conditions)

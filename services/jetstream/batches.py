@@ -3,11 +3,13 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from ...events import limits
-from ...transport.link import Link
+from ...transport.link import Link, NotSent
 
+COMMIT = "Nats-Batch-Commit"  # the header of a batch's last message
 _MOST, _MOST_BYTES = 512, 2 * limits.MESSAGE
 # A batch costs one node as much as 8 messages. A cluster shares its syncs, so gains only from more.
 _FEWEST, _FEWEST_ON_A_CLUSTER = 8, 32
@@ -25,22 +27,19 @@ class NotStored(Exception):
 
 class Batches:
     def __init__(
-        self,
-        link: Link,
-        send: Callable[[Message, bool], Awaitable[int]],
-        is_replicated: Callable[[], bool],
+        self, link: Link, send: Callable[[Message], Awaitable[int]], is_cluster: Callable[[], bool]
     ) -> None:
-        """`send` gives a message's position, and is told whether that ends a batch."""
+        """`send` appends one message, and returns its position."""
         self._link = link
         self._send = send
-        self._is_replicated = is_replicated
+        self._is_cluster = is_cluster
         self._waiting: list[tuple[Message, asyncio.Future[int | None]]] = []
         self._alone = 0  # appends that are under way by themselves
         self._sender: asyncio.Task[None] | None = None
 
     @property
     def _fewest(self) -> int:
-        return _FEWEST_ON_A_CLUSTER if self._is_replicated() else _FEWEST
+        return _FEWEST_ON_A_CLUSTER if self._is_cluster() else _FEWEST
 
     async def append(self, message: Message) -> int:
         """With few others under way it goes at once, so a lone command waits for nothing."""
@@ -53,7 +52,7 @@ class Batches:
                 return position
         self._alone += 1
         try:
-            return await self._send(message, False)
+            return await self._send(message)
         finally:
             self._alone -= 1
 
@@ -86,21 +85,16 @@ class Batches:
         largest = max(len(message.data) for message in messages)
         if len(messages) < self._fewest or largest + limits.KIB > self._link.nats.max_payload:
             return None
-        id = secrets.token_hex(8)
-        *earlier, last = [
-            (
-                m.subject,
-                "",
-                m.headers | {"Nats-Batch-Id": id, "Nats-Batch-Sequence": str(n)},
-                m.data,
-            )
-            for n, m in enumerate(messages, 1)
-        ]
-        await self._link.publish_all(earlier)
-        subject, _, headers, data = last
-        try:
-            return await self._send(
-                Message(subject, data, headers | {"Nats-Batch-Commit": "1"}), True
-            )
-        except NotStored:
-            return None
+        id, (*earlier, last) = secrets.token_hex(8), messages
+        if not self._link.nats.is_connected:
+            raise NotSent
+        for number, (subject, data, headers) in enumerate(earlier, 1):
+            await self._link.nats.publish(subject, data, headers=headers | _in_batch(id, number))
+        headers = last.headers | _in_batch(id, len(messages)) | {COMMIT: "1"}
+        with suppress(NotStored):
+            return await self._send(last._replace(headers=headers))
+        return None
+
+
+def _in_batch(id: str, number: int) -> dict[str, str]:
+    return {"Nats-Batch-Id": id, "Nats-Batch-Sequence": str(number)}

@@ -30,13 +30,6 @@ class Leader:
         """Why we cannot tell where the stream ends, if that has lasted."""
         return self._doubt if monotonic() - self.trusted_at > LEASE + 1 else None
 
-    @property
-    def has_just_answered(self) -> bool:
-        """On this very connection, so with no restart since."""
-        return (
-            monotonic() - self.trusted_at < LEASE / 2 and self._losses == self._stream.link.losses
-        )
-
     async def ask(self) -> StreamInfo | None:
         """None, after a pause, if there is no answer to believe."""
         asked_at, losses = monotonic(), self._stream.link.losses

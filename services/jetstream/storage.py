@@ -53,9 +53,9 @@ class Storage:
         return self._turns_fullness(0) / _STARTS_UNTIL
 
     @contextmanager
-    def turn_record(self, size: int, can_wait: bool) -> Iterator[None]:
+    def turn_record(self, size: int, may_use_reserve: bool) -> Iterator[None]:
         """Holds room while it is appended, or raises `durable_append_failed`."""
-        if (self.turns_fullness if can_wait else self._turns_fullness(size)) >= 1:
+        if (self._turns_fullness(size) if may_use_reserve else self.turns_fullness) >= 1:
             raise ChangeError("durable_append_failed", self._turns_text())
         self._in_flight += size
         try:

@@ -1,6 +1,7 @@
 """One JetStream stream, in the few verbs that we need of it."""
 
 import asyncio
+from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
 from typing import Any, TypeVar
@@ -9,9 +10,10 @@ import msgspec
 
 from ...events.errors import ChangeError
 from ...events.record import CONTENT_TYPE, encode
+from ...events.value import EMPTY
 from ...transport.link import Link, NoAnswer, NoResponders, NotSent
 from ...transport.retry import retry
-from .batches import Batches, Message, NotStored
+from .batches import COMMIT, Batches, Message, NotStored
 
 T = TypeVar("T", bound="ApiReply")
 
@@ -29,7 +31,6 @@ PAUSE = 0.05
 IN_ORDER = "Nats-Expected-Last-Sequence"  # a header that only a batch's first message may have
 NANOSECONDS = 1_000_000_000  # in a second; the API gives durations in them
 _APPEND_WAIT = 2.0
-_HEADERS = {"Content-Type": CONTENT_TYPE}
 _READERS = 8  # each takes a subscription and a consumer, and an account limits both
 
 
@@ -121,15 +122,9 @@ class Stream:
         self.name = name
         self.config: dict[str, Any] = {}  # as of the last `info`
         self.bytes = 0
-        self.appending = 0
         self.failure: str | None = None  # why the last append was not stored, if it is the store
         self.readers = asyncio.Semaphore(_READERS)
         self._batches = Batches(link, self._send, lambda: self.config["num_replicas"] > 1)
-
-    @property
-    def checks_its_end(self) -> bool:
-        """Whether to rely on IN_ORDER under load. Before 2.12, each node checks it by itself."""
-        return bool(self.config.get("allow_atomic") or self.config.get("num_replicas") == 1)
 
     def api(self, endpoint: str) -> str:
         """`{}` in `endpoint` stands for the stream's name."""
@@ -176,22 +171,19 @@ class Stream:
                 return None
             raise
 
-    async def append(self, subject: str, data: bytes, expect: dict[str, str] | None = None) -> int:
+    async def append(self, subject: str, data: bytes, expect: Mapping[str, str] = EMPTY) -> int:
         """The new position. After NoAnswer or StoreFailed the record may be stored, now or later.
 
         Conflict, NotSent and `durable_append_failed` are certain. There is no Nats-Msg-Id: on a
         replicated stream a refused publish can poison its id, and the retry is lost.
         """
-        message = Message(subject, data, _HEADERS | expect if expect else _HEADERS)
-        self.appending += 1
-        try:
-            if self.config.get("allow_atomic") and IN_ORDER not in message.headers:
-                return await self._batches.append(message)
-            return await self._send(message, False)
-        finally:
-            self.appending -= 1
+        message = Message(subject, data, {"Content-Type": CONTENT_TYPE, **expect})
+        if self.config.get("allow_atomic") and IN_ORDER not in expect:
+            return await self._batches.append(message)
+        return await self._send(message)
 
-    async def _send(self, message: Message, ends_batch: bool) -> int:
+    async def _send(self, message: Message) -> int:
+        ends_batch = COMMIT in message.headers
         try:
             answer = await self.link.request(
                 message.subject, message.data, _APPEND_WAIT, message.headers

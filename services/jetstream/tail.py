@@ -50,16 +50,6 @@ class Tail(ABC):
         """As far as we know without asking."""
         return self.position < max(self.head, self._last[0])
 
-    @property
-    def is_at_rest(self) -> bool:
-        """Whether the view most likely ends where the stream does.
-
-        A lone command then need not ask. It appends on that condition, which NATS checks.
-        """
-        busy = self.stream.appending or self._asked.is_set() or self.is_behind
-        sound = self._checked.is_set() and self.leader.has_just_answered and not self._halted
-        return sound and not busy and self.stream.checks_its_end
-
     def caught_up(self, can_wait: bool = False) -> asyncio.Future[None]:
         """Done once the view holds everything that was acknowledged before this call.
 
@@ -154,11 +144,8 @@ class Tail(ABC):
     def _fold(self, position: int, subject: str, data: bytes) -> None:
         if position > self.position:
             self._sink(position, subject, data)
-            self.position = position
-            if position > self._last[0]:
-                self._last = position, data
-            if self._waiting and self._waiting[0][0] <= position:
-                self._advance(position)
+            self.appended(position, data)
+            self._advance(position)
 
     def _advance(self, position: int) -> None:
         self.position = max(self.position, position)

@@ -1,10 +1,8 @@
 """What a replica counts. Labels come from fixed sets, so the series do not grow with the fleet."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 
@@ -12,8 +10,13 @@ _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
-        self.appends: Counter[str] = Counter(stored=0, conflict=0, unanswered=0)
-        self._answered: Counter[tuple[str, str, str]] = Counter()
+        self._answered = {
+            "cmd": self._counter("commands", "Commands answered", "verb", "outcome"),
+            "query": self._counter("queries", "Queries answered", "verb", "outcome"),
+        }
+        self._appends = self._counter("appends", "Appends to the journal", "outcome")
+        for outcome in ("stored", "conflict", "unanswered"):
+            self._appends.labels(outcome)  # so that each is listed from the start
         self._latency = Histogram(
             "loopsteer_request_seconds",
             "From receiving a request to having its reply",
@@ -21,35 +24,21 @@ class Metrics:
             buckets=_BUCKETS,
             registry=self.registry,
         )
-        self._observers: dict[tuple[str, str], Callable[[float], None]] = {}
-        self.registry.register(self)
         ProcessCollector(registry=self.registry)
 
     def answered(self, sort: str, verb: str, outcome: str, seconds: float) -> None:
         """`sort` is cmd or query."""
-        self._answered[sort, verb, outcome] += 1
-        if (sort, verb) not in self._observers:
-            self._observers[sort, verb] = self._latency.labels(sort, verb).observe
-        self._observers[sort, verb](seconds)
+        self._answered[sort].labels(verb, outcome).inc()
+        self._latency.labels(sort, verb).observe(seconds)
 
     def shed(self, sort: str, verb: str) -> None:
-        self._answered[sort, verb, "overloaded"] += 1
+        self._answered[sort].labels(verb, "overloaded").inc()
+
+    def appended(self, outcome: str) -> None:
+        self._appends.labels(outcome).inc()
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         Gauge(f"loopsteer_{name}", meaning, registry=self.registry).set_function(read)
 
-    def collect(self) -> Iterator[CounterMetricFamily]:
-        for sort, name in (("cmd", "commands"), ("query", "queries")):
-            family = CounterMetricFamily(
-                f"loopsteer_{name}", f"{name.title()} answered", labels=["verb", "outcome"]
-            )
-            for (of, verb, outcome), total in self._answered.items():
-                if of == sort:
-                    family.add_metric([verb, outcome], total)
-            yield family
-        appends = CounterMetricFamily(
-            "loopsteer_appends", "Appends to the journal", labels=["outcome"]
-        )
-        for outcome, total in self.appends.items():
-            appends.add_metric([outcome], total)
-        yield appends
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"loopsteer_{name}", meaning, labels, registry=self.registry)

@@ -38,32 +38,26 @@ class CommandContext:
     dry_run: bool = False
     force: bool = False
     if_version: int | None = None
-    may_be_stored: bool = True  # unless we made up its id, and have yet to send anything
     in_doubt: bool = False  # an append is out whose fate we do not know
 
     @classmethod
     def of(cls, command: Command, actor: str, headers: Mapping[str, str] | None) -> Self:
-        bare = command.command_id is None and command.deadline is None and not command.dry_run
-        content = _canonical(
-            command if bare else replace(command, command_id=None, deadline=None, dry_run=False)
-        )
+        content = _canonical(replace(command, command_id=None, deadline=None, dry_run=False))
         context = cls(
             actor=actor,
             reason=command.reason,
             command_id=command.command_id or os.urandom(16).hex(),
-            may_be_stored=command.command_id is not None,
             command_hash=sha256(f"{command.verb}\n{actor}\n".encode() + content).hexdigest(),
             deadline=command.deadline,
             dry_run=command.dry_run,
             force=command.force,
             if_version=command.if_version,
         )
-        if headers:
-            trace = {name.lower(): value for name, value in headers.items()}
-            if _TRACEPARENT.fullmatch(trace.get("traceparent", "")):
-                context.traceparent = trace["traceparent"]
-                if _TRACESTATE.fullmatch(trace.get("tracestate", "")):
-                    context.tracestate = trace["tracestate"]
+        trace = {name.lower(): value for name, value in (headers or {}).items()}
+        if _TRACEPARENT.fullmatch(trace.get("traceparent", "")):
+            context.traceparent = trace["traceparent"]
+            if _TRACESTATE.fullmatch(trace.get("tracestate", "")):
+                context.tracestate = trace["tracestate"]
         return context
 
     @classmethod
@@ -73,7 +67,6 @@ class CommandContext:
             actor=cause.actor,
             reason=cause.reason,
             command_id=command_id or os.urandom(16).hex(),
-            may_be_stored=command_id is not None,
             command_hash=cause.commandhash,
             traceparent=cause.traceparent,
             tracestate=cause.tracestate,
@@ -81,7 +74,7 @@ class CommandContext:
 
     async def attempt(self, append: Awaitable[int]) -> int:
         """In doubt from the moment that it is sent, unless it certainly fails."""
-        before, self.in_doubt, self.may_be_stored = self.in_doubt, True, True
+        before, self.in_doubt = self.in_doubt, True
         try:
             return await append
         except (Conflict, NotSent, ChangeError):

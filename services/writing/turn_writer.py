@@ -11,7 +11,6 @@ from ...events.turn import TurnEnded, TurnEvent, TurnStarted, TurnState
 from ...transport.link import NoAnswer, NotSent
 from ...transport.retry import retry
 from ..jetstream.clock import now
-from ..jetstream.stream import IN_ORDER
 from ..state.turns_view import TurnsView, is_first
 from .command_context import CommandContext
 
@@ -22,15 +21,11 @@ class TurnWriter:
     subjects: Subjects
 
     async def append(
-        self,
-        name: str,
-        event: TurnEvent | LeaseEvent,
-        context: CommandContext,
-        end: int | None = None,
+        self, name: str, event: TurnEvent | LeaseEvent, context: CommandContext
     ) -> int:
-        """Sends it until it is stored, or the command's deadline has passed. Gives its position.
+        """Retries until the record is stored or the deadline has passed. Returns its position.
 
-        `name` is a turn's loop, or a lease's id. Raises Conflict if the stream is past `end`.
+        `name` is a turn's loop, or a lease's id.
         """
         if context.dry_run:
             return 0
@@ -38,14 +33,11 @@ class TurnWriter:
         id = f"{kind}.{name}.{_unique_part(event)}"
         record = context.record(event, self.subjects, id, version, now(), prev=None)
         stored, stream = encode(record), self.turns.stream
-        if isinstance(event, TurnEnded):  # the others are held long, so their text is to be shared
-            self.turns.own.expect(record, stored)
-        expect = None if end is None else {IN_ORDER: str(end)}
-        # The last of the room is for open turns to end in. No lease lapses while it is that full.
-        can_wait = is_first(record) or isinstance(event, LeaseRenewed)
-        with self.turns.storage.turn_record(len(stored), can_wait):
+        # The store's last bytes are kept for ending open turns. Leases do not lapse meanwhile.
+        may_use_reserve = not (is_first(record) or isinstance(event, LeaseRenewed))
+        with self.turns.storage.turn_record(len(stored), may_use_reserve):
             return await retry(
-                lambda: context.attempt(stream.append(self.subjects.of(record), stored, expect)),
+                lambda: context.attempt(stream.append(self.subjects.of(record), stored)),
                 (NoAnswer, NotSent),
                 lambda _: context.check_deadline(),
             )

@@ -46,8 +46,10 @@ def test_no_other_module_reaches_into_nats_py():
 
 @pytest.mark.parametrize("value", ["a\r\nNats-Rollup: all", "a\nb", "a\rb"])
 async def test_a_header_cannot_hold_a_line_break(value):
-    with pytest.raises(ValueError, match="line break"):
-        await NatsClient()._send_publish("a", "", b"", 0, {"tracestate": value})
+    client = NatsClient()
+    await client._send_publish("a", "", b"", 0, {"tracestate": value})
+    _command, _version, header, *rest = b"".join(client._pending).splitlines()
+    assert (header.startswith(b"tracestate: a "), any(rest)) == (True, False)
 
 
 def _text(*pieces, least=0):
