@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from loopsteer.client import ChangeModel
-from loopsteer.domain import bind
+from loopsteer.domain import Limits, bind
 from loopsteer.events.definition import Failover
 from loopsteer.events.override import Evidence, OverrideSet, Parts, Select
 from tests.harness.samples import ASSISTANT, BACKUP, BALANCED, WITH_FALLBACKS, numbered
@@ -51,7 +51,9 @@ def test_a_model_that_declares_no_fallbacks_has_none(world):
     assert aliases(world) == ["fast"]
 
 
-@pytest.mark.parametrize("own", ["balanced", BALANCED], ids=["by alias", "by descriptor"])
+@pytest.mark.parametrize(
+    "own", ["balanced", replace(BALANCED, limits=Limits())], ids=["by alias", "by descriptor"]
+)
 def test_a_loop_that_was_failed_over_has_its_own_model_as_a_last_fallback(world, own):
     world.change(ChangeModel(own))
     fail_over(world)

@@ -11,6 +11,7 @@ from loopsteer.domain.revisions import Revised
 from loopsteer.domain.rollout import Rollout
 from loopsteer.events.commands import Define, Label, SetRollout
 from loopsteer.events.model import Price, Sampling
+from loopsteer.events.override import OverrideSet, Parts, Select
 from tests.harness.samples import ASSISTANT, BALANCED
 from tests.harness.waiting import refused
 from tests.harness.world import World, replayed
@@ -236,3 +237,67 @@ def test_going_further_back_is_never_held_up(world):
     world.rollout(2)
     world.rollout(1)
     assert world.counts == {1: 40}
+
+
+def test_a_share_picks_a_loop_by_its_name_and_labels_whenever_it_starts_or_is_redefined(world):
+    world.apply(saying("2"), percent=50, selector="env=prod")
+    later = World()
+    later.fleet = world.fleet
+    for name, handle in world.handles.items():
+        assert later.start(name, labels=handle.labels).definition == handle.definition
+        assert world.redefine(name) is None
+
+
+def test_a_loop_keeps_its_given_revision_through_new_labels_and_an_earlier_redefine(world):
+    world.apply(saying("2"), redefine=True)
+    world.start("own", revision=1)
+    world.loops["own"].label(world.fleet, Label(labels={"team": "x"}))
+    world.commit("own")
+    world.apply(saying("3"), percent=100)
+    assert world.on(1) == {"own"}
+
+
+def test_a_rollout_passes_over_a_loop_that_would_lose_an_override_unless_it_is_forced(world):
+    world.journal("o", OverrideSet(select=Select(labels={"env": "dev"}), set=Parts(mode="review")))
+    world.sweep()
+    world.resting = {f"l{number}" for number in range(10)}
+    world.apply(replace(ASSISTANT, modes=[WORK, TRIAGE]), percent=100)
+    loop = world.loops["l0"]
+    loop.follow_rollout(world.fleet)
+    assert (world.commit("l0"), loop.rollout_refusal(world.fleet).kind) == (None, "override_lost")
+    assert (loop.is_behind(world.fleet), world.counts) == (False, {1: 10, 2: 30})
+    world.rollout(force=True)
+    world.fleet.fold(replace(world.records[f"rollout.{NAME}"][-1], force=True))
+    assert loop.is_behind(world.fleet)
+    world.resting = set()
+    world.follow()
+    assert world.counts == {2: 40}
+
+
+def test_a_share_of_a_plain_revision_leaves_the_others_on_what_all_had_before_it(world):
+    world.apply(saying("2"), percent=100)
+    world.rollout(1)
+    world.apply(saying("3"))
+    world.rollout(3, percent=50)
+    assert {*world.counts} == {1, 3}
+
+
+def test_a_revision_that_has_a_part_which_was_taken_back_is_not_rolled_out(world):
+    world.apply(saying("bad"), percent=100)
+    world.apply(saying("bad", effort="low"), percent=0)
+    world.apply(saying("fine"), percent=0)
+    world.rollout(1)
+    with refused("rolled_back"):
+        world.rollout(3)
+
+
+def test_a_canary_is_as_old_as_its_first_step(world):
+    def began_at():
+        return world.fleet.rollout(NAME).began_at
+
+    world.apply(saying("2"), percent=10)
+    first = began_at()
+    world.rollout(percent=50)
+    assert began_at() == first
+    world.apply(saying("3"), percent=10)
+    assert began_at() > first

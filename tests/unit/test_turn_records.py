@@ -64,6 +64,12 @@ def test_a_turn_is_open_until_it_lapses_and_its_late_end_is_stale():
     assert folded(lapsed, end(lapsed)).report(at(30)).stale
 
 
+def test_a_turn_is_stale_if_a_renewal_that_was_on_its_way_lands_after_its_lapse():
+    turn = started()
+    revived = folded(folded(turn, turn.lapse()), turn.renewed(at(29)))
+    assert (revived.is_open, revived.report(at(59)).stale) == (True, True)
+
+
 @pytest.mark.parametrize(
     "sign", [{"served_model": "m"}, {"usage": {"requests": 1}}, {"failure": Failure("server")}]
 )
@@ -80,6 +86,7 @@ def test_the_id_of_a_turn_that_is_over_starts_no_other():
     (ended := folded(turn, end(turn))).require_same_start(again, resent=True)
     withdrawn = folded(turn, rules.withdraw(turn.latest, at(1)))
     forestalled = folded(None, rules.forestall("t", 1, "hash", at(1)))
+    assert (withdrawn.latest.ended_at, forestalled.latest.turn) == (at(1), "t")
     for over, resent in (ended, False), (withdrawn, True), (forestalled, True):
         with refused("turn_ended"):
             over.require_same_start(again, resent)
