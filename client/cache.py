@@ -90,7 +90,7 @@ class Cache:
         release_folder(self._sender)
 
     def save(self, feed: Feed) -> None:
-        """Another process may know the loop better, and then its word stays."""
+        """Stores a loop's Handle, unless another process has stored a newer one."""
         handle = feed.handle
         row = (
             handle.id,
@@ -130,7 +130,7 @@ class Cache:
     def definition(
         self, name: str, revision: int | None
     ) -> tuple[Revision, BoundDefinition] | None:
-        """By default the latest that has been seen."""
+        """Returns a cached revision of a definition, by default the latest."""
         rows = self._read(
             "SELECT revision, definition FROM definitions "
             "WHERE name = ? AND revision = coalesce(?, revision) ORDER BY revision DESC LIMIT 1",
@@ -144,7 +144,7 @@ class Cache:
         )
 
     def keep(self, loop: str, command: Command) -> int | None:
-        """Until it is `delivered`."""
+        """Stores a command until `delivered` is called with the id that this returns."""
         row = self._actor, loop, command.verb, encode(command)
 
         def insert(db: sqlite3.Connection) -> int | None:
@@ -160,7 +160,7 @@ class Cache:
     def undelivered(self) -> list[tuple[int, str, Command]]:
         """Takes over the commands that no living process is sending.
 
-        A loop's `start` is for all to send, since anyone's turns may have to wait for it.
+        Every process gets a loop's pending `start`, since its own turns may depend on it.
         """
         gone = [
             (sender,)
@@ -197,7 +197,7 @@ class Cache:
         self._transact(lambda db: db.executemany(statement, rows))
 
     def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
-        """Gives None if it fails, since a full disk must not fail a turn."""
+        """Runs a transaction. Returns None on failure, since a full disk must not fail a turn."""
         try:
             with self._connected() as db, db:
                 result = work(db)

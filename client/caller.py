@@ -1,4 +1,4 @@
-"""Sends commands and queries, and retries them without ever blurring the three outcomes."""
+"""Sends commands and queries, with retries. A command ends as applied, refused or unknown."""
 
 import asyncio
 import sys
@@ -40,7 +40,7 @@ _AT_ONCE = 32
 UNANSWERED: tuple[type[LoopsteerError], ...] = (Unavailable, OutcomeUnknown)
 
 
-class _Verdict(msgspec.Struct):
+class _ErrorOnly(msgspec.Struct):
     error: Problem | None = None
 
 
@@ -59,12 +59,12 @@ class Caller:
         self.reachable = link.nats.is_connected  # as of the last attempt
         self._outages = 0
         self.answered_at = monotonic()
-        self._told = False  # whether this outage is in the log
+        self._logged = False  # whether this outage is in the log
         self._no_service_timeout = no_service_timeout
 
     @property
     def gaps(self) -> int:
-        """How often we were out of touch. The journal can only have been swapped in a gap."""
+        """The number of outages so far. The journal can be replaced only during one."""
         return self._outages + self.link.losses
 
     async def command(self, name: str, command: Command, reply: type[R]) -> R:
@@ -78,7 +78,7 @@ class Caller:
         failure: LoopsteerError | None = None
 
         async def attempt() -> R:
-            return await self.attempt(name, command, reply, self._wait_after(in_doubt))
+            return await self.attempt(name, command, reply, self._attempt_timeout(in_doubt))
 
         def give_up(error: LoopsteerError) -> bool:
             nonlocal failure, in_doubt
@@ -93,7 +93,7 @@ class Caller:
             if error is not failure and not (failure and error.kind == "context_done"):
                 if not in_doubt or _rules_out_earlier_attempts(error, command):
                     raise
-                # A refusal speaks only for its own attempt: an unanswered one may still land.
+                # This attempt was refused, but an earlier unanswered one may still be stored.
                 why = f"a resend was refused ({error.kind}), but an earlier attempt may yet land"
                 failure = OutcomeUnknown("outcome_unknown", why)
         assert failure is not None
@@ -108,7 +108,7 @@ class Caller:
         raise unknown
 
     async def command_each(self, commands: Mapping[str, Command]) -> dict[str, LoopsteerError]:
-        """Sends many, a few at a time. Gives those that failed, by name."""
+        """Sends many, a few at a time. Returns the errors, by name."""
         failed, queue = dict[str, LoopsteerError](), iter(commands.items())
 
         async def work() -> None:
@@ -136,7 +136,7 @@ class Caller:
         began = monotonic()
 
         async def attempt() -> R:
-            wait = self._wait_after(monotonic() - began >= _FIRST_WAIT)
+            wait = self._attempt_timeout(monotonic() - began >= _FIRST_WAIT)
             return await self._ask(subject, body, query.what, reply, wait)
 
         try:
@@ -144,8 +144,8 @@ class Caller:
         except UNANSWERED as error:
             raise _unavailable(error) from None
 
-    def _wait_after(self, silence: bool) -> float:
-        return min(_LATER_WAIT if silence else _FIRST_WAIT, self.timeout)
+    def _attempt_timeout(self, after_silence: bool) -> float:
+        return min(_LATER_WAIT if after_silence else _FIRST_WAIT, self.timeout)
 
     async def _ask(
         self,
@@ -165,7 +165,7 @@ class Caller:
             await self.link.failed(asked_at)
             raise error from None
         self.link.worked()
-        problem = msgspec.json.decode(answer, type=_Verdict).error
+        problem = msgspec.json.decode(answer, type=_ErrorOnly).error
         if problem and problem.kind in ("unavailable", "outcome_unknown"):
             self._out_of_touch(problem.message)
         else:
@@ -178,14 +178,16 @@ class Caller:
         self._outages += self.reachable
         self.reachable = False
         lasting = monotonic() - self.answered_at > _FIRST_WAIT
-        if lasting and not self._told and self.link.nats.is_connected:  # else the link has said it
-            self._told = True
+        if (
+            lasting and not self._logged and self.link.nats.is_connected
+        ):  # else the link has said it
+            self._logged = True
             self.link.log.warning("out of touch with loopsteer, so Handles may be old: %s", why)
 
     def _in_touch(self) -> None:
-        if self._told:
+        if self._logged:
             self.link.log.warning("back in touch with loopsteer")
-        self.reachable, self._told, self.answered_at = True, False, monotonic()
+        self.reachable, self._logged, self.answered_at = True, False, monotonic()
 
     def _explained(self, failure: Exception) -> Unavailable | OutcomeUnknown:
         address = self.link.endpoint.address
@@ -207,7 +209,7 @@ class Caller:
     def _out_of_time(self, began: float, error: LoopsteerError, in_doubt: bool = False) -> bool:
         if error.cause == JOURNAL_DAMAGED:
             return True
-        if error.cause == INDEXING:  # it is at work on the answer
+        if error.cause == INDEXING:  # the service is still building its index
             return self.link.closed.is_set()
         no_service = isinstance(error, _NoService) and not in_doubt
         limit = self._no_service_timeout if no_service else self.timeout
@@ -221,7 +223,7 @@ def _unavailable(failure: LoopsteerError) -> Unavailable:
 
 
 def _rules_out_earlier_attempts(refusal: LoopsteerError, command: Command) -> bool:
-    """The loop has passed `if_version` without this command, so no attempt of it can land."""
+    """Whether the loop is past `if_version` without this command, so no attempt can be stored."""
     if refusal.kind != "version_conflict" or command.if_version is None:
         return False
     return refusal.version is not None and refusal.version > command.if_version

@@ -19,7 +19,7 @@ from .records.feed import Feed
 from .records.feeds import Feeds
 from .turns.outbox import Outbox
 
-_ASK_FOR = 1.0  # seconds, where we could do without an answer
+_ASK_FOR = 1.0  # the timeout in seconds, when there is a local copy to fall back on
 _LOOPS_A_SECOND = 1000  # that `run` goes through
 
 
@@ -32,14 +32,14 @@ class HeldLoops:
         self._held: dict[str, Feed] = {}
 
     async def open(self, loop: str) -> Feed:
-        ask, held = partial(self._ask, check_name(loop)), self._at_hand(loop)
+        ask, held = partial(self._ask, check_name(loop)), self._in_memory(loop)
         if held and not held.suspect:
             return self._hold(held)
-        otherwise = (lambda: held) if held else self._from_cache(loop)
-        return self._hold(await self._asked_or(ask, otherwise))
+        fallback = (lambda: held) if held else self._from_cache(loop)
+        return self._hold(await self._ask_or(ask, fallback))
 
     async def start(self, loop: str, command: Start) -> Feed:
-        """A loop that already runs on the definition is left as it is, so the service can wait."""
+        """Starts a loop. Needs no service if we hold it and it already runs on the definition."""
 
         def runs(feed: Feed) -> bool:
             handle = feed.handle
@@ -49,13 +49,13 @@ class HeldLoops:
             await self._caller.command(loop, command, LoopDone)
             return await self._ask(loop)
 
-        otherwise: Callable[[], Feed] | None = None
+        fallback: Callable[[], Feed] | None = None
         if type(command) is Start:
-            if (held := self._at_hand(check_name(loop))) and runs(held):
-                return self._hold(await self._asked_or(ask, lambda: held) if held.suspect else held)
+            if (held := self._in_memory(check_name(loop))) and runs(held):
+                return self._hold(await self._ask_or(ask, lambda: held) if held.suspect else held)
             if loop not in self._held:
-                otherwise = self._from_cache(loop, runs) or self._offline(loop, command)
-        return self._hold(await self._asked_or(ask, otherwise))
+                fallback = self._from_cache(loop, runs) or self._offline(loop, command)
+        return self._hold(await self._ask_or(ask, fallback))
 
     async def run(self) -> None:
         """Lets go of idle loops, and tells the cache how fresh the others are."""
@@ -79,7 +79,7 @@ class HeldLoops:
         if self._cache:
             self._cache.confirm(self._feeds.all())
 
-    def _at_hand(self, loop: str) -> Feed | None:
+    def _in_memory(self, loop: str) -> Feed | None:
         feed = self._held.get(loop) or self._feeds.get(loop)
         usable = feed and not feed.lost and self._feeds.known_definition(feed.handle.definition)
         return feed if usable else None
@@ -97,16 +97,16 @@ class HeldLoops:
         await self._feeds.definition(feed.handle.definition)  # a turn in an outage will need it
         return feed
 
-    async def _asked_or(
-        self, ask: Callable[[], Awaitable[Feed]], otherwise: Callable[[], Feed] | None
+    async def _ask_or(
+        self, ask: Callable[[], Awaitable[Feed]], fallback: Callable[[], Feed] | None
     ) -> Feed:
-        if otherwise is None:
+        if fallback is None:
             return await ask()
         if self._caller.reachable:
             with suppress(TimeoutError, *UNANSWERED):
                 async with asyncio.timeout(_ASK_FOR):
                     return await ask()
-        return otherwise()
+        return fallback()
 
     def _from_cache(
         self, loop: str, fits: Callable[[Feed], bool] = lambda feed: True
@@ -119,7 +119,10 @@ class HeldLoops:
         return known and partial(self._feeds.resume, feed, *known)
 
     def _offline(self, loop: str, command: Start) -> Callable[[], Feed] | None:
-        """A loop that we have never seen may be in a stricter mode, so a person must allow it."""
+        """Returns a way to start offline, if the definition opts in with `start_offline`.
+
+        That is not the default, since a loop that we have never seen may be in a stricter mode.
+        """
         known = self._definition(command.definition, command.revision)
         seen = self._feeds.get(loop) or (self._cache and self._cache.feed(loop))
         if seen or command.runtime or known is None or not known[1].start_offline:

@@ -52,7 +52,7 @@ class Overrides:
         wait: float | None = None,
         **options: Unpack[Options],
     ) -> OverrideDone:
-        """Returns once it is durable; the service then brings the loops into line.
+        """Returns once it is durable; the service then applies it to each loop.
 
         With `wait`, returns once every loop that can has adopted it, or raises NotAdopted.
         """
@@ -134,7 +134,7 @@ class Overrides:
         if wait is None or command.dry_run:
             return done
         page = None
-        with suppress(LoopsteerError):  # it is committed, so nothing here is its refusal
+        with suppress(LoopsteerError):  # the command is committed, so report NotAdopted instead
             page = await self.await_override(name, wait)
         if page and page.override.settled:
             return replace(done, override=page.override, lapsed=page.lapsed)

@@ -52,7 +52,7 @@ class Rollouts:
         if wait is None or command.dry_run:
             return done
         page = None
-        with suppress(LoopsteerError):  # it is committed, so nothing here is its refusal
+        with suppress(LoopsteerError):  # the command is committed, so report NotAdopted instead
             page = await self.await_rollout(definition, wait)
         if page and _has_settled(page):
             return replace(done, definition=page.definition)

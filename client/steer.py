@@ -72,28 +72,28 @@ async def connect(
     actor = check_actor(actor if actor is not None else endpoint.login or _login_name())
     limits.check_text("host", host, limits.WORD)
     host = host or socket.gethostname()[: limits.WORD]
-    patience = timeout if no_service_timeout is None else no_service_timeout
+    no_service_timeout = timeout if no_service_timeout is None else no_service_timeout
 
     @asynccontextmanager
     async def calling(**how: bool) -> AsyncIterator[Caller]:
         async with Link.open(endpoint, actor, **how) as link:
-            yield Caller(link, subjects, actor, timeout, patience)
+            yield Caller(link, subjects, actor, timeout, no_service_timeout)
 
     async with AsyncExitStack() as stack:
         kept = stack.enter_context(closing(Cache(cache, prefix, actor))) if cache else None
-        caller = await stack.enter_async_context(calling(patient=kept is not None))
+        caller = await stack.enter_async_context(calling(keep_trying=kept is not None))
         feeds = Feeds(caller, kept)
         turns = TurnKeeper(caller, feeds, max_stale, partial(calling, quiet=True), kept, host)
         held = HeldLoops(caller, feeds, turns.outbox, kept)
-        chores = [asyncio.create_task(chore.run()) for chore in (feeds, held, turns.reporter)]
+        tasks = [asyncio.create_task(part.run()) for part in (feeds, held, turns.reporter)]
         try:
             yield Steer(caller, feeds, turns, held)
         finally:
-            for chore in chores:
-                chore.cancel()
+            for task in tasks:
+                task.cancel()
             held.close()
             await turns.close(min(timeout, _FLUSH))
-    await asyncio.wait(chores)
+    await asyncio.wait(tasks)
 
 
 class StopOptions(TypedDict, total=False):

@@ -26,7 +26,7 @@ def start_thread(run_event_loop: Callable[[], None]) -> threading.Thread:
         run_event_loop()
 
     thread = threading.Thread(target=run, name="loopsteer", daemon=True)
-    Context().run(thread.start)  # it outlives whatever its starter is in the midst of
+    Context().run(thread.start)  # it must not inherit the caller's context variables
     return thread
 
 
@@ -38,7 +38,7 @@ def _keep_apart(gevent: Any) -> None:
 
 @cache
 def _follow_switches(hub: object) -> None:
-    """Once for each real thread, which has one `hub`."""
+    """Swaps event loops at each greenlet switch. Runs once for each real thread's `hub`."""
 
     def on_switch(event: str, origin_and_target: tuple[Any, Any]) -> None:
         for greenlet in origin_and_target:
@@ -58,7 +58,7 @@ def _swap(greenlet: object) -> None:
 
 
 def _halt_inherited() -> None:
-    """Unlike a thread, a greenlet survives a fork, and would read from the parent's connections."""
+    """Blocks our greenlets in a forked child, where they would read the parent's connections."""
     for event_loop, _ in _swapped_out.values():
         if event_loop:
             event_loop.call_soon(threading.Event().wait)

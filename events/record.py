@@ -116,7 +116,7 @@ _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def decode_record(stored: bytes) -> Record[Any]:
-    """Fields that this release does not know are ignored. For such a type, see `is_newer`."""
+    """Decodes a stored record, ignoring unknown fields. For an unknown type, see `is_newer`."""
     if len(stored) > limits.RECORD:
         raise UnreadableRecord("it is larger than any record")
     try:
@@ -130,7 +130,7 @@ def decode_record(stored: bytes) -> Record[Any]:
     if stored[0] != 0x7B or stored[-1] != 0x7D or 0x0A in stored:
         raise UnreadableRecord("it is not one bare line of JSON")
     force_setattr(record, "data", event)
-    # A replica holds a great many records, so they share their text.
+    # A replica holds a great many records, so equal strings share one object.
     force_setattr(record, "source", _first_equal(record.source))
     force_setattr(record, "type", _first_equal(record.type))
     force_setattr(record, "subject", _first_equal(record.subject))
@@ -139,11 +139,11 @@ def decode_record(stored: bytes) -> Record[Any]:
 
 
 def _decode_data(type_name: str, data: msgspec.Raw) -> Any:
-    """A fleet runs on few settings, so equal events share one object: less to decode and hold."""
+    """Decodes a record's event. Equal events share one object, which halves a loop's memory."""
     if _KINDS.get(type_name) in TURN_KINDS:
         return _decode_event(type_name, data)
     if type_name in _OWN_FIELDS:
-        with suppress(KeyError, msgspec.ValidationError):  # decoded whole, it says what is wrong
+        with suppress(KeyError, msgspec.ValidationError):  # decoding it whole gives a better error
             (name, decode, empty), fields = _OWN_FIELDS[type_name], _decode_fields(data)
             own = decode(fields[name])
             event = replace(_shared(type_name, encode(fields | {name: empty})), **{name: own})

@@ -1,4 +1,4 @@
-"""Where NATS is, and how to prove who we are. No secret leaves here in a message or a repr."""
+"""NATS's address and our credentials. No message or repr from here shows a secret."""
 
 import re
 import ssl
@@ -63,13 +63,13 @@ class Endpoint:
         """Takes what is not given from the environment, and then from a context of `nats`."""
         found: dict[str, Any] = {name: variable(v) for name, v in VARIABLES.items()}
         found = _given(found) | _given({"server": server, **options})
-        # The selected context's secrets are for its own server, so naming another leaves it out.
+        # A server that is named explicitly must not get the selected context's secrets.
         if name := found.pop("context", None) or ("server" not in found and selected_context()):
             found = _given(read_context(name)) | found
         return cls(**found)
 
     def with_only(self, user: str | None, password: str | None) -> Self:
-        """The same servers, with this login and no other proof: none in the URL, no certificate."""
+        """Returns the same servers with this login, and with no other credential of ours."""
         urls = (url._replace(netloc=url.netloc.rpartition("@")[2]) for url in self._urls())
         return type(self)(
             server=",".join(url.geturl() for url in urls),
@@ -81,7 +81,7 @@ class Endpoint:
 
     @property
     def address(self) -> str:
-        """For messages: hosts and ports alone."""
+        """The hosts and ports, without credentials, for use in messages."""
         return ", ".join(url.netloc.rpartition("@")[2] for url in self._urls())
 
     @property
@@ -114,7 +114,7 @@ class Endpoint:
             "tls": self._tls(),
             "tls_handshake_first": self.tls_first,
         }
-        # Given apart from the URL, they also work on the nodes that a cluster announces.
+        # Credentials outside the URL also work on the nodes that a cluster announces.
         if self.login:
             password = unquote(urls[0].password or "") or self.password
             options |= {"user": self.login, "password": password}
@@ -147,7 +147,7 @@ class Endpoint:
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
-    """Without the CR that `--password $PASSWORD` takes along from a Windows `.env`."""
+    """Drops empty options, and the CR that a value from a Windows `.env` file ends in."""
     clean = {n: v.strip("\r\n") if isinstance(v, str) else v for n, v in options.items()}
     return {name: value for name, value in clean.items() if value}
 
@@ -173,7 +173,7 @@ def _url(server: str) -> SplitResult:
 
 
 def _find_in(path: str | Path, pattern: bytes, field: str, needed: str) -> str:
-    """nats-py finds a wrong file out too late, and in words that do not name it."""
+    """Returns the pattern's match in a credentials file. nats-py's error would name no file."""
     try:
         text = Path(path).read_bytes()
     except OSError as error:

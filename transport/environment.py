@@ -1,4 +1,4 @@
-"""Reads the environment's variables as they were meant."""
+"""Reads environment variables."""
 
 import os
 

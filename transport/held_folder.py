@@ -1,4 +1,4 @@
-"""A folder that a process holds while it lives. If the process is killed, the next removes it."""
+"""A temporary folder that its process keeps locked, so that others can tell when it has died."""
 
 import fcntl
 import os

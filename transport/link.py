@@ -20,8 +20,8 @@ from .retry import retry
 _LOG = logging.getLogger("loopsteer")
 _SILENT = logging.Logger("loopsteer", logging.CRITICAL)
 
-# Seconds of failure after which we try the next node; and the same once each has had its try.
-_SUSPECT_AFTER, _ALL_TRIED = 2.0, 20.0
+# Seconds of failure before we switch to the next node, and the same once all have been tried.
+_SWITCH_AFTER, _SWITCH_AGAIN_AFTER = 2.0, 20.0
 _HEADERS = 768  # bytes: the most that ours take
 _LIMITS = {
     "maximum subscriptions": "max_subscriptions",
@@ -55,15 +55,15 @@ class Link:
         self.endpoint = endpoint
         self.jetstream_api = endpoint.jetstream_api
         self.closed = asyncio.Event()
-        self.losses = 0  # of the connection
-        # One token for each identity, so that permissions can keep others from its replies.
+        self.losses = 0  # how often the connection was lost
+        # The identity is one subject token, so that a permission can make its inbox private.
         self._inboxes = endpoint.inbox_prefix or f"_INBOX.{identity.replace('.', '~')}"
         self._replies = self.new_inbox()
         self._numbers = count()
         self._pending: dict[str, _Pending] = {}
         self._gathering: dict[str, list[bytes]] = {}
         self._last_error: Exception | None = None
-        self._worked_at, self._moves = monotonic(), 0
+        self._worked_at, self._switches = monotonic(), 0
         self._failing_since: float | None = None
         self._leaving: str | None = None  # why we are dropping the connection ourselves
 
@@ -75,12 +75,12 @@ class Link:
         name: str = "loopsteer",
         *,
         quiet: bool = False,
-        patient: bool = False,
+        keep_trying: bool = False,
     ) -> AsyncIterator[Self]:
-        """Replies come under the NATS user's name or, where there is none, under `name`.
+        """Connects. The inbox is named after the NATS user or, if there is none, after `name`.
 
-        A second connection is `quiet`, since the first logs each outage. If NATS is not there, a
-        `patient` one goes on trying in the background.
+        `quiet` turns logging off, for a second connection whose outages the first one logs.
+        With `keep_trying`, an unreachable NATS is retried in the background and raises nothing.
         """
         identity = endpoint.login or name
         link = cls(endpoint, identity, quiet)
@@ -89,7 +89,7 @@ class Link:
             try:
                 await link._connect(identity)
             except Unavailable as error:
-                if not patient:
+                if not keep_trying:
                     raise
                 link.log.warning("going on without NATS: %s", error)
                 trying = asyncio.create_task(link._keep_trying(identity))
@@ -106,28 +106,28 @@ class Link:
 
     @property
     def why_closed(self) -> str:
-        """NATS closes a connection for good when it is past a limit of its account."""
+        """The reason for people, with the account's limit if that made NATS close it."""
         said = str(self.nats.last_error or "").removeprefix("nats: ")
         limit = next((f" ({name})" for words, name in _LIMITS.items() if words in said), "")
         return f"NATS closed the connection: {said}{limit}" if said else "the connection is closed"
 
     def worked(self) -> None:
-        """Tells that this node reaches what we need."""
-        self._worked_at, self._failing_since, self._moves = monotonic(), None, 0
+        """Notes that a request through this node was answered."""
+        self._worked_at, self._failing_since, self._switches = monotonic(), None, 0
 
     async def failed(self, asked_at: float) -> None:
-        """Tells that it did not. If that lasts, the node may be cut off, so we try the next."""
+        """Notes a failed request. If failures go on, switches node: this one may be cut off."""
         if asked_at < self._worked_at or not self.nats.is_connected:
             return
         self._failing_since = self._failing_since or asked_at
-        patience = _SUSPECT_AFTER if self._moves < len(self.nats.servers) else _ALL_TRIED
-        if monotonic() - self._failing_since >= patience:
+        timeout = _SWITCH_AFTER if self._switches < len(self.nats.servers) else _SWITCH_AGAIN_AFTER
+        if monotonic() - self._failing_since >= timeout:
             self._worked_at, self._failing_since = monotonic(), None
-            self._moves += 1
+            self._switches += 1
             await self._leave("nothing answers through it")
 
     async def gather(self, subject: str, wait: float) -> list[bytes]:
-        """Every answer to one request that comes within `wait`."""
+        """Sends one request, and returns all the answers that come within `wait` seconds."""
         inbox, answers = f"{self._replies}.{next(self._numbers)}", list[bytes]()
         self._gathering[inbox] = answers
         try:
@@ -141,9 +141,9 @@ class Link:
     async def request(
         self, subject: str, body: bytes, timeout: float, headers: dict[str, str] | None = None
     ) -> bytes:
-        """Raises NotSent, NoAnswer, or `forbidden` if NATS denies the publish."""
+        """Returns the reply. Raises NotSent, NoAnswer, or `forbidden` if NATS denies it."""
         if not self.nats.is_connected:
-            raise NotSent  # nats-py would buffer it, and turn a certain failure into a doubt
+            raise NotSent  # nats-py would buffer it, and the outcome would be unknown
         if len(body) + _HEADERS * bool(headers) > self.nats.max_payload:
             limit = f"the max_payload of this NATS account, {self.nats.max_payload:,} bytes"
             raise ChangeError("too_large", f"a message of {len(body):,} bytes is past {limit}")
@@ -252,12 +252,12 @@ class Link:
             self._gathering[inbox].append(data)
 
     async def _on_error(self, error: Exception) -> None:
-        """A denied publish would look like a timeout: only this callback hears why."""
+        """Fails a request that NATS denied, which would otherwise look like a timeout."""
         self._last_error = error
         text = str(error)
         self.log.debug("NATS: %s", type(error).__name__)
         if "permissions violation for publish" in text:
-            # nats-py lowers the text. The server denies in order, so it is the oldest such request.
+            # nats-py lowercases the text. Denials come in order, so take the oldest request.
             for subject, answer in self._pending.values():
                 if f'"{subject.lower()}"' in text and not answer.done():
                     message = (
@@ -273,18 +273,18 @@ class Link:
         self.losses += 1
         if not self.nats.is_closed:
             why = self._leaving or "it closed the connection, or stopped answering"
-            self._log_move("lost the NATS node %s: %s", self._node, why)
+            self._log_switch("lost the NATS node %s: %s", self._node, why)
 
     async def _on_reconnect(self) -> None:
         self._node, self._leaving = self._node_name(), None
-        self._log_move("connected to the NATS node %s", self._node)
+        self._log_switch("connected to the NATS node %s", self._node)
 
     async def _on_lame_duck(self) -> None:
         await self._leave("it is shutting down")
 
-    def _log_move(self, *message: str) -> None:
-        """Trying node after node in one outage is no news."""
-        self.log.log(logging.DEBUG if self._moves > 1 else logging.WARNING, *message)
+    def _log_switch(self, *message: str) -> None:
+        """Logs an outage's first switch of node as a warning, and later ones for debugging."""
+        self.log.log(logging.DEBUG if self._switches > 1 else logging.WARNING, *message)
 
     def _node_name(self) -> str:
         url = self.nats.connected_url

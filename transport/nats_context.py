@@ -18,7 +18,7 @@ _FIELDS = {"url": "server", "jetstream_domain": "js_domain"} | {
 
 
 def selected_context() -> str | None:
-    """The one that `nats context select` chose."""
+    """Returns the name of the context that `nats context select` chose."""
     try:
         return (_folder() / "context.txt").read_text("utf-8-sig").strip() or None
     except OSError:
@@ -26,7 +26,7 @@ def selected_context() -> str | None:
 
 
 def read_context(name: str) -> dict[str, object]:
-    """Its settings, under the names that an Endpoint gives them."""
+    """Returns a context's settings, under the names of Endpoint's fields."""
     file = Path(name) if name.endswith(".json") else _folder() / "context" / f"{name}.json"
     try:
         fields = msgspec.json.decode(

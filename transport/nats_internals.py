@@ -1,4 +1,4 @@
-"""Every reach into nats-py's private parts. Most mend a fault that would cost us a message."""
+"""All our uses of nats-py's private parts. Most mend a fault that would lose a message."""
 
 import asyncio
 import re
@@ -23,7 +23,7 @@ _MSG = re.compile(rb"MSG " + _ADDRESS + rb"()(\d+)\r\n")  # with no size of head
 
 
 def enable_websockets() -> None:
-    """The command line imports nats-py without aiohttp, which would double its start-up time."""
+    """Gives nats-py the modules for WebSockets, which the command line skips to start faster."""
     for name in ("aiohttp", "multidict"):
         setattr(transport, name, import_module(name))
 
@@ -32,12 +32,12 @@ class NatsClient(Client):
     def __init__(self) -> None:
         super().__init__()
         self._listeners: dict[int, Listener] = {}
-        self._ps = _Frames(self)
+        self._ps = _MessageParser(self)
 
     async def listen(self, subject: str, listener: Listener) -> Subscription:
-        """Subscribes, and has each message handed over as it is read, unparsed and with no queue.
+        """Subscribes, and calls the listener as each message is read, with its headers unparsed.
 
-        That costs a third of what a callback does, and a fleet's client hears every event.
+        A client with many loops hears every event, and nats-py's callbacks would double its CPU.
         """
         self._listeners[self._sid + 1] = listener
         return await self.subscribe(subject)
@@ -46,7 +46,7 @@ class NatsClient(Client):
         return bool(self._server_info.get(f"{what}_required"))
 
     def reconnect_for_ever(self) -> None:
-        """The nodes are tried in turn from now on, so the one that we left comes last."""
+        """Removes the limit on reconnects, and tries the nodes in order: the one just left last."""
         self.options |= {"max_reconnect_attempts": -1, "dont_randomize": True}
 
     async def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> None:
@@ -58,8 +58,8 @@ class NatsClient(Client):
         self._listeners.pop(sid, None)
         super()._remove_sub(sid, max_msgs)
 
-    # An exception in either of the next two ends nats-py's read loop, for good and in silence,
-    # and anyone who may publish chooses the bytes that they parse.
+    # The next two methods parse bytes that any publisher can choose. An exception in either would
+    # end nats-py's read loop, silently and for good.
 
     def _build_message(
         self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: dict[str, str] | None
@@ -86,7 +86,7 @@ class NatsClient(Client):
         await self._send_command(PING_PROTO)
         await self._flush_pending()
 
-    # nats-py takes a line's last byte for its end, and so keeps the CR of a file from Windows.
+    # nats-py cuts only the last byte off a line, and so keeps the CR of a file from Windows.
 
     def _read_creds_user_jwt(self, creds: Any) -> Any:
         return super()._read_creds_user_jwt(creds).strip()
@@ -94,7 +94,7 @@ class NatsClient(Client):
     def _read_creds_user_nkey(self, creds: Any) -> bytearray:
         return super()._read_creds_user_nkey(creds).strip()
 
-    # A node that hangs keeps its sockets open and reads nothing. None of the rest waits for it.
+    # A hung node keeps its sockets open and reads nothing. The methods below never wait for it.
 
     async def _flush_pending(self, force_flush: bool = False) -> None:
         """Wakes the writer without waiting for it, so that pings and timeouts keep their times.
@@ -119,23 +119,22 @@ class NatsClient(Client):
 
 
 def _hang_up(client: Client) -> None:
-    """The requests in the backlog fail with the connection, so no other node may get them."""
+    """Drops the connection and its unsent requests. They have failed, so must not go out later."""
     _abort(client._transport)
     client._pending, client._pending_data_size = [], 0
 
 
 def _abort(connection: Any) -> None:
-    """A polite close would wait for the other end to read what is buffered, and to answer."""
+    """Closes a socket at once. A normal close would wait for the other end to read and answer."""
     with suppress(AttributeError):  # it never opened, or is closed already
         is_tcp = isinstance(connection, transport.TcpTransport)
         (connection._bare_io_writer if is_tcp else connection._ws._writer).transport.abort()
 
 
-class _Frames(Parser):
-    """Cuts messages out of what is read, and leaves the server's other lines to nats-py.
+class _MessageParser(Parser):
+    """Parses incoming messages, and leaves the server's other lines to nats-py.
 
-    Its own parser takes a form feed in a subject for a separator, and then drops the connection.
-    It also takes twice as long.
+    nats-py's parser takes a form feed in a subject for a separator, and drops the connection.
     """
 
     nc: NatsClient
@@ -151,7 +150,7 @@ class _Frames(Parser):
             return
         data, nc = bytes(unread), self.nc
         at = self._wanted = 0
-        # A lost connection resets us, perhaps while we wait in here.
+        # Losing the connection replaces the buffer, perhaps during an await below.
         while unread is self._unread and (line_end := data.find(b"\n", at) + 1):
             if not (found := _HMSG.match(data, at, line_end) or _MSG.match(data, at, line_end)):
                 if data.startswith((b"MSG", b"HMSG"), at):
@@ -176,5 +175,5 @@ class _Frames(Parser):
 
 
 def status_of(headers: bytes) -> bytes:
-    """Such as `404 No Messages`, in a notice from the server."""
+    """Returns the status in a message from the server, such as `404 No Messages`."""
     return headers.partition(b"\r\n")[0].removeprefix(b"NATS/1.0").strip()

@@ -4,14 +4,14 @@ from collections import deque
 
 from ...events.replies import VersionsReply
 
-_PATIENCE = 2  # checks for which an event may still be on its way
+_MISSED_AFTER = 2  # checks, after which an event that has not arrived counts as lost
 
 
 class Cursor:
     def __init__(self) -> None:
-        self._first = self._last = 0  # of the events that came with no gap
+        self._first = self._last = 0  # positions of the latest run of events with no gap
         self._checked: int | None = None  # up to here, every loop is known to be current
-        self._where: object = None
+        self._source: object = None
         self._heads: deque[tuple[int, float]] = deque()
 
     def saw(self, position: int) -> None:
@@ -19,17 +19,17 @@ class Cursor:
             self._first = position
         self._last = position
 
-    def restart(self, head: int, where: object) -> None:
-        """Every loop has been checked since the journal had this head."""
-        self._checked, self._where = head, where
+    def restart(self, head: int, source: object) -> None:
+        """Starts afresh at `head`. The caller must check every loop after this."""
+        self._checked, self._source = head, source
         self._heads.clear()
 
-    def confirm(self, status: VersionsReply, asked_at: float, where: object) -> float | None:
-        """The time up to which nothing was missed; or None if every loop must be checked.
+    def confirm(self, status: VersionsReply, asked_at: float, source: object) -> float | None:
+        """Returns the time up to which no event was missed, or None to have every loop checked.
 
-        `where` differs whenever the journal may have been swapped.
+        `source` differs whenever the journal may have been swapped.
         """
-        if self._checked is None or where != self._where:
+        if self._checked is None or source != self._source:
             return None
         if self._first <= self._checked + 1:
             self._checked = max(self._checked, self._last)
@@ -37,4 +37,4 @@ class Cursor:
         confirmed_at = float("-inf")
         while self._heads and self._heads[0][0] <= self._checked:
             confirmed_at = self._heads.popleft()[1]
-        return confirmed_at if len(self._heads) < _PATIENCE else None
+        return confirmed_at if len(self._heads) < _MISSED_AFTER else None

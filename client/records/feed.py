@@ -16,25 +16,25 @@ Listener = Callable[[Record[Any], Handle], None]
 
 
 class Freshness:
-    """Until when the service has confirmed that some feeds missed no record."""
+    """A time that many feeds share: when the service last confirmed that they missed nothing."""
 
     confirmed_at = float("-inf")
 
 
 class Feed:
-    """Listeners get every record once and in order; `handle` may be ahead of them."""
+    """A loop's latest Handle. Listeners get each record once and in order, perhaps later."""
 
     def __init__(self, handle: Handle, record_hash: str, asked_at: float) -> None:
         self.handle = self.folded = handle
         self.digest = record_hash  # of the last record folded
-        self.heard_of = 0  # the latest version in any event, taken or not
+        self.heard_of = 0  # the highest version in any event, even one that was not folded
         self._confirmed_at = asked_at
         self._shared: Freshness | None = None
         self.listeners: set[Listener] = set()
         self.lost = False  # whether the journal lacks what we hold
-        self.suspect = False  # whether the service has to say what became of it
+        self.suspect = False  # an event did not fit, so the service must be asked
         self.used_at = asked_at
-        self.starting: asyncio.Task[None] | None = None  # while it has only begun offline
+        self.starting: asyncio.Task[None] | None = None  # set until an offline start is stored
         self.on_change: Callable[[Feed], None] | None = None
         self.on_loss: set[Callable[[], None]] = set()
 
@@ -47,7 +47,7 @@ class Feed:
         )
 
     def share(self, freshness: Freshness | None) -> None:
-        """While it has taken every event, one check confirms it along with the others."""
+        """Uses a shared time of confirmation from now on, or with None its own again."""
         self._confirmed_at, self._shared = self.confirmed_at, freshness
 
     def learn(self, handle: Handle) -> None:
@@ -57,7 +57,7 @@ class Feed:
                 self.on_change(self)
 
     def become(self, handle: Handle, record_hash: str) -> None:
-        """A loop that began offline takes what the journal has for it."""
+        """Replaces the Handle of a loop that began offline with the journal's."""
         self.folded, self.digest, self.starting = handle, record_hash, None
         self.learn(handle)
 
@@ -68,7 +68,7 @@ class Feed:
             self._confirmed_at = max(self._confirmed_at, asked_at)
 
     def take(self, record: Record[Any], stored: bytes) -> None:
-        """Takes the record in if it is the next, and holds a setting that we can read."""
+        """Folds a record, if it is the loop's next and holds a setting that we can read."""
         if record.prev == self.digest and isinstance(record.data, Setting):
             self.lost = False
             self.folded, self.digest = fold(self.folded, record), digest(stored)
@@ -95,5 +95,5 @@ class Feed:
 
 
 def contradicts(latest: Handle, held: Handle) -> bool:
-    """Whether the service's answer cannot follow what we `held` when we asked."""
+    """Whether the journal has lost the Handle that we `held` when we asked for the `latest`."""
     return latest.version <= held.version and latest.updated_at != held.updated_at

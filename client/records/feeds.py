@@ -34,7 +34,7 @@ _SUBSCRIPTIONS, _ALL = 32, ">"
 
 
 class _Held(NamedTuple):
-    """A feed as it was before a question, since events may overtake the answer."""
+    """A feed's state before a query. Events may change the feed before the answer comes."""
 
     feed: Feed
     newest: int
@@ -43,13 +43,13 @@ class _Held(NamedTuple):
 
 
 class Feeds:
-    """A feed lives for as long as something holds it."""
+    """All of a client's feeds, held weakly: one is dropped when nothing else refers to it."""
 
     def __init__(self, caller: Caller, cache: Cache | None) -> None:
         self.on_status: list[Callable[[VersionsReply], None]] = []
         self._caller = caller
         self._cache = cache
-        self._unsubscribed: set[str] = set()  # loops that we took on with no connection
+        self._unsubscribed: set[str] = set()  # loops to subscribe to once we are connected
         self._feeds: WeakValueDictionary[str, Feed] = WeakValueDictionary()
         self._subscriptions: dict[str, Subscription] = {}
         self._subscribing = asyncio.Lock()
@@ -60,10 +60,10 @@ class Feeds:
         self._cursor = Cursor()
         self._sweep_began = False
         self._freshness = Freshness()
-        self._doubted: set[str] = set()  # loops for which the cursor proves nothing
+        self._to_check: set[str] = set()  # loops that the cursor cannot vouch for
 
     async def open(self, loop: str) -> Feed:
-        """Whoever opens a loop again takes it as the journal has it, whatever we held before."""
+        """Fetches a loop's Handle and returns its feed, which is a new one if the old is lost."""
         self._opening[check_name(loop)] += 1
         try:
             await self._subscribe(loop)
@@ -79,10 +79,10 @@ class Feeds:
         feed = self._feeds.get(loop)
         if feed is None or feed.lost:
             feed = self._feeds[loop] = Feed(reply.handle, reply.record_hash, asked_at)
-            self._doubted.add(loop)
+            self._to_check.add(loop)
         elif feed.starting:
             feed.become(reply.handle, reply.record_hash)
-            self._doubted.add(loop)
+            self._to_check.add(loop)
         feed.confirm(reply.handle, asked_at)
         return feed
 
@@ -93,11 +93,11 @@ class Feeds:
         return [*self._feeds.values()]
 
     def resume(self, feed: Feed, revision: Revision, definition: BoundDefinition) -> Feed:
-        """Takes on a feed that the service has not given. It is checked once that can be done."""
+        """Adds a cached or offline feed. It is checked once the service can be reached."""
         loop = feed.handle.id
         self._definitions.setdefault(revision, definition)
         self._unsubscribed.add(loop)
-        self._doubted.add(loop)
+        self._to_check.add(loop)
         return self._feeds.setdefault(loop, feed)
 
     def known_definition(self, revision: Revision) -> BoundDefinition | None:
@@ -113,7 +113,7 @@ class Feeds:
     def lose(self, feed: Feed) -> None:
         if not feed.lost:
             self._definitions.clear()
-            self._doubted.add(feed.handle.id)
+            self._to_check.add(feed.handle.id)
             feed.lose()
 
     async def definition(self, revision: Revision) -> BoundDefinition:
@@ -132,7 +132,7 @@ class Feeds:
             with suppress(TimeoutError):
                 async with asyncio.timeout(HEAD_CHECK - min(monotonic() - began, HEAD_CHECK / 2)):
                     await self._behind.wait()
-            began, routine = monotonic(), not (self._behind.is_set() or self._doubted)
+            began, routine = monotonic(), not (self._behind.is_set() or self._to_check)
             self._behind.clear()
             while self._unsubscribed and self._caller.link.nats.is_connected:
                 await self._subscribe(self._unsubscribed.pop())
@@ -148,39 +148,39 @@ class Feeds:
                 if _ALL in self._subscriptions:
                     await self._check_many(routine and self._caller.reachable)
                 elif self._journal_id or self._feeds:
-                    self._doubted.clear()
+                    self._to_check.clear()
                     await self._check([*self._feeds])
 
     async def _check_many(self, can_wait: bool) -> None:
-        """One small question for all the loops, unless an event may have been missed."""
+        """Confirms all loops with one small query, or each by name if an event was missed."""
         asked_at, status = monotonic(), await self._check([], can_wait)
         where = status.journal_id, self._caller.gaps, self._subscriptions.get(_ALL)
         if (confirmed_at := self._cursor.confirm(status, asked_at, where)) is None:
             for loop, feed in [*self._feeds.items()]:
-                self._doubt(loop, feed)
+                self._check_later(loop, feed)
             self._cursor.restart(status.head, where)
         else:
             self._freshness.confirmed_at = max(self._freshness.confirmed_at, confirmed_at)
-        if self._sweep_began:  # the sweep passes a resting loop by, until someone asks for it
+        if self._sweep_began:  # the sweep skips a resting loop until someone asks for it
             self._sweep_began = False
             for loop, feed in [*self._feeds.items()]:
                 if feed.handle.idle:
-                    self._doubt(loop, feed)
-        self._doubted = {loop for loop in self._doubted if loop in self._feeds}
-        loops = [*self._doubted]
+                    self._check_later(loop, feed)
+        self._to_check = {loop for loop in self._to_check if loop in self._feeds}
+        loops = [*self._to_check]
         for start in range(0, len(loops), _CHECKED_AT_ONCE):
             await self._check(loops[start : start + _CHECKED_AT_ONCE])
 
-    def _doubt(self, loop: str, feed: Feed) -> None:
+    def _check_later(self, loop: str, feed: Feed) -> None:
         feed.share(None)
-        self._doubted.add(loop)
+        self._to_check.add(loop)
 
-    def _trust(self, feed: Feed, asked_at: float) -> None:
+    def _confirm(self, feed: Feed, asked_at: float) -> None:
         feed.lost = feed.suspect = False
         feed.confirm(feed.folded, asked_at)
         if _ALL in self._subscriptions and feed.heard_of <= feed.folded.version:
             feed.share(self._freshness)
-            self._doubted.discard(feed.handle.id)
+            self._to_check.discard(feed.handle.id)
 
     async def _subscribe(self, loop: str) -> None:
         async with self._subscribing:
@@ -229,13 +229,13 @@ class Feeds:
             same = digest.startswith(reply.record_hashes.get(loop, ""))
             if loop in reply.corrupt:
                 feed.suspect = True
-                continue  # the service has stopped it, and its Handle here grows old
+                continue  # the loop is corrupt, so its Handle ages
             if version < newest or (version == folded and not same):
                 self.lose(feed)
             elif version > feed.folded.version or feed.handle.definition not in self._definitions:
                 behind.append(self._catch_up(feed, asked_at))
             else:
-                self._trust(feed, asked_at)
+                self._confirm(feed, asked_at)
         await asyncio.gather(*behind)
         return reply
 
@@ -246,11 +246,11 @@ class Feeds:
                     return self.lose(feed)
                 feed.take(record, stored)
                 if record.version > feed.folded.version:
-                    return None  # it needs a newer client, and its Handle here grows old
+                    return None  # only a newer client can fold it, so the Handle ages
             await self.definition(feed.handle.definition)  # a turn in an outage will need it
         except LoopsteerError as error:
             return log.debug("cannot catch up with %s: %s", feed.handle.id, error)
-        return self._trust(feed, asked_at)
+        return self._confirm(feed, asked_at)
 
     def _on_event(self, subject: bytes, _: bytes, headers: bytes, data: bytes) -> None:
         if (position := position_of(headers)) is None:
@@ -270,8 +270,8 @@ class Feeds:
             record = decode_record(data)
         except UnreadableRecord:
             feed.suspect = True
-            return self._doubt(loop, feed)  # the service stops it, and its Handle here grows old
-        # The chain proves that it is the loop's next record. If it cannot, the service decides.
+            return self._check_later(loop, feed)  # the loop may be corrupt, so ask the service
+        # `take` checks the hash chain. For a record that does not fit, we ask the service.
         is_next = record.id == f"loop.{loop}.{feed.folded.version + 1}"
         if is_next:
             feed.take(record, data)
@@ -279,7 +279,7 @@ class Feeds:
         behind = record.version > feed.folded.version
         feed.suspect = feed.suspect or behind or not is_next
         if feed.suspect or feed.handle.definition not in self._definitions:
-            self._doubt(loop, feed)
+            self._check_later(loop, feed)
         if behind:
             self._behind.set()
         return None

@@ -24,7 +24,7 @@ _POSITION = re.compile(rb"\r\nNats-Sequence: (\d{1,19})\r\n")
 
 
 def position_of(headers: bytes) -> int | None:
-    """Only the server sets this header. Others can put a message here through a reply subject."""
+    """Returns an event's position. A forged event, sent through a reply subject, has none."""
     return int(found[1]) if (found := _POSITION.search(headers)) else None
 
 
@@ -84,7 +84,7 @@ async def follow(caller: Caller, after: int | None, journal_id: str | None) -> A
 
 
 async def _require_held(caller: Caller, entry: Entry) -> None:
-    """An older copy of the journal has the same id, and may have grown past the cursor since."""
+    """Raises if the journal lacks this entry, as an old copy with the same id would."""
     query = GetJournal(after=entry.position - 1, limit=1, journal_id=entry.journal_id)
     if (await journal_page(caller, query))[0] != [entry]:
         raise _replaced(f"the journal no longer holds the record at position {entry.position}")

@@ -15,7 +15,7 @@ _CONNECT_AGAIN = 0.5  # seconds
 
 
 class Heartbeat:
-    """A client that is gone before its first beat never makes the second connection."""
+    """Calls `beat` when it is due. The second connection is made only for the first beat."""
 
     def __init__(
         self,
@@ -32,7 +32,7 @@ class Heartbeat:
         self._stopped = False
 
     def within(self, seconds: float) -> None:
-        """Asks for one beat, no later than this. From any thread."""
+        """Schedules a beat within that many seconds. Any thread may call this."""
         with self._lock:
             if self._stopped or (due := monotonic() + seconds) >= self._due:
                 return

@@ -55,7 +55,7 @@ class TurnKeeper:
     async def begin(
         self, feed: Feed, wanted: TurnStart, max_stale: float, after: Turn | None = None
     ) -> Turn:
-        """`wanted` has all but its turn's id. `after` is the turn whose run this one carries on."""
+        """Starts a turn like `wanted`, with a new id. `after` is the run's previous turn."""
         if self.outbox.full and after is None:
             message = f"{CAPACITY:,} turns are waiting to be recorded, so no more can start"
             raise Unavailable("unavailable", message)
@@ -84,7 +84,7 @@ class TurnKeeper:
         await self.lease.release()
 
     async def _start(self, feed: Feed, wanted: TurnStart) -> tuple[TurnStart, Handle] | None:
-        """None if the turn must go stale."""
+        """Has the service record the start. Returns None if the turn must be stale."""
         if feed.starting:
             return None
         caller = self._caller
@@ -110,7 +110,7 @@ class TurnKeeper:
                 grace_until = monotonic() + _GRACE
             if monotonic() < grace_until:
                 return False
-            # If the service has answered meanwhile, we may have told it that no turn is stale.
+            # If the service is back, our lease may have told it that we have no stale turn.
             again, second_chance = second_chance and caller.answered_at > asked_at, False
             return not again
 

@@ -44,17 +44,17 @@ class Lease:
         self._outbox = outbox
         self._event_loop = asyncio.get_running_loop()
         self._heartbeat = Heartbeat(connect_again, self._renew)
-        self._loop = ""  # any of ours, since permissions may name only those
+        self._loop = ""  # for the subject: one of ours, since our role may allow no other
         self._seconds = DEFAULT_LEASE
-        self._asked: Counter[float] = Counter()  # by the open turns; the shortest holds
+        self._asked: Counter[float] = Counter()  # the open turns' leases; the shortest counts
         self._turns: dict[str, _Held] = {}
         self._complete_at: datetime | None = None  # every turn begun by then is recorded
-        self._checked_in: datetime | None = None  # the latest that the service has of that
+        self._checked_in: datetime | None = None  # the last such time that the service was told
         self._checking_in: asyncio.Task[None] | None = None
-        self._known = False  # whether the service may have a record of it
+        self._known = False  # whether the service may have a record of this lease
 
     def hold(self, loop: str, seconds: float | None = None) -> None:
-        """From now on the service knows this client, and waits for it after an outage."""
+        """Starts renewing the lease, so that the service waits for this client after an outage."""
         self._loop = loop
         if seconds is not None:
             self._known, self._seconds = True, min([seconds, *self._asked])
@@ -93,7 +93,7 @@ class Lease:
                 await self._caller.attempt(self._loop, release, LeaseRenewal, _RELEASE_WAIT)
 
     async def _renew(self, caller: Caller) -> None:
-        """On either thread."""
+        """Renews the lease once. It runs on the heartbeat's thread, or on the client's."""
         if not self._loop:
             return
         asked_at, seconds, self._known = monotonic(), self._seconds, True
@@ -115,11 +115,11 @@ class Lease:
         named = [self._turns[turn] for turn in reply.lapsed_turns if turn in self._turns]
         if not named and reply.open_turns < len(self._turns):
             # The service forgets a lapsed turn after an hour, and then cannot name it.
-            settled = [held for held in self._turns.values() if _is_settled(held, asked_at)]
-            named = settled if reply.open_turns < len(settled) else []
+            expected = [held for held in self._turns.values() if _should_be_open(held, asked_at)]
+            named = expected if reply.open_turns < len(expected) else []
         for held in named:
             held.turn.stale = True
-            if _is_settled(held, asked_at):
+            if _should_be_open(held, asked_at):
                 self._register(held)
 
     def _register(self, held: _Held) -> None:
@@ -134,6 +134,6 @@ class Lease:
         self._outbox.send(held.turn.handle.id, start).add_done_callback(recorded)
 
 
-def _is_settled(held: _Held, asked_at: float) -> bool:
-    """Whether the service should have had it as open. An interrupted turn is meant to lapse."""
+def _should_be_open(held: _Held, asked_at: float) -> bool:
+    """Whether the service should list the turn as open. An interrupted one is meant to lapse."""
     return held.recorded_at < asked_at and not held.turn.interrupted

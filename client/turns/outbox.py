@@ -49,13 +49,13 @@ class Outbox:
         return caller.reachable and caller.link.nats.is_connected and not self._store_is_full
 
     def refused(self, refusal: LoopsteerError) -> None:
-        """Tells that the store has no room for a turn record."""
+        """Notes that the store has no room for turn records."""
         if not self._store_is_full:
             log.warning("turns are stale, and wait here to be recorded: %s", refusal)
         self._store_is_full = True
 
     def send(self, loop: str, command: Command) -> asyncio.Task[None]:
-        """It goes after its turn's earlier commands and its loop's start, and is never given up."""
+        """Queues a command behind its turn's earlier ones and its loop's start, and retries it."""
         return self._send(loop, command, self._cache.keep(loop, command) if self._cache else None)
 
     def _send(self, loop: str, command: Command, cached: int | None) -> asyncio.Task[None]:
@@ -113,7 +113,7 @@ class Outbox:
             log.warning("turns are being recorded again")
 
     def _wait_for(self, command: Command) -> float:
-        """Adoption waits one lease at most for a stale turn, so a lost start is soon sent again."""
+        """Returns one attempt's timeout. A start's is short, as adoption waits only one lease."""
         if not isinstance(command, TurnStart):
             return _WAIT
         wait = min(command.lease / 4, _WAIT) if self._caller.reachable else 0

@@ -52,7 +52,7 @@ async def local_server(port: int, data: Path) -> AsyncIterator[LocalServer]:
                 stderr=output,
                 start_new_session=True,
             )
-        # Its input closes when we die, however we die.
+        # This shell stops NATS when its input closes, which happens even if we are killed.
         watchdog = subprocess.Popen(
             ["/bin/sh", "-c", f"read _; kill {process.pid}"],
             stdin=subprocess.PIPE,
@@ -83,7 +83,7 @@ def _check_free(port: int) -> None:
 
 @contextmanager
 def _locked(data: Path) -> Iterator[None]:
-    """Two servers on one store would corrupt it."""
+    """Locks the data folder, since two servers on one store would corrupt it."""
     try:
         data.mkdir(parents=True, exist_ok=True)
         lock = (data / "lock").open("w")
@@ -102,7 +102,7 @@ def _locked(data: Path) -> Iterator[None]:
 
 
 def _write_config(program: str, port: int, data: Path) -> str | None:
-    """Returns what this server lacks, if anything."""
+    """Writes nats.conf. Returns a warning if this version of the server is unsafe."""
     said = subprocess.run(
         [program, "--version"], capture_output=True, text=True, check=False
     ).stdout

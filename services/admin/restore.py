@@ -38,7 +38,7 @@ async def restore(
     journal: Export,
     turns: Export | None = None,
 ) -> tuple[int, int]:
-    """Returns how many records it added to each stream. It drops none that they hold."""
+    """Returns how many records were added to each stream. No stored record is dropped."""
     if fault := server_fault(link):
         raise CannotServe(fault)
     await _require_no_service(link, subjects)
@@ -60,7 +60,7 @@ async def _open(link: Link, wanted: dict[str, Any]) -> tuple[Stream, StreamInfo]
 async def _not_yet_held(
     stream: Stream, info: StreamInfo, subjects: Subjects, records: Iterator[bytes]
 ) -> Iterator[bytes]:
-    """What follows the stream's own. Retention may have taken the export's first from it."""
+    """Returns the export's records after the stream's last. The earliest may have expired."""
     async for stored in read(stream, subjects.turns(), 0, info.state.last_seq):
         if stored.data not in records:
             raise CannotServe(
@@ -127,7 +127,7 @@ def _batches(records: Iterator[bytes]) -> Iterator[list[bytes]]:
 
 
 async def _append(stream: Stream, subjects: Subjects, after: int, batch: list[bytes]) -> None:
-    """Each names the position before it, so if one fails none after it is stored."""
+    """Appends in parallel. Each record expects the position before it, so there is no gap."""
     appends = (
         stream.append(
             subjects.of(decode_record(stored)),

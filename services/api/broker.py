@@ -1,4 +1,4 @@
-"""The FastStream broker, on our own connection and in its leanest form."""
+"""The FastStream broker, on our own connection and with its optional features off."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -24,7 +24,7 @@ Shed = Callable[[Msg, int], Awaitable[bool]]
 
 
 class Broker(NatsBroker):
-    """Hands each raw request on. FastStream decodes leniently, and sends no reply on error."""
+    """Passes requests on undecoded, since FastStream is lenient and sends no reply on error."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class Broker(NatsBroker):
         super().__init__(logger=None, apply_types=False, serializer=None, decoder=raw_message)
         self._link = link
         self._taking, self._switching = False, asyncio.Lock()
-        self._inlets = [
+        self._subscribed = [
             self.subscriber(
                 f"{subjects.prefix}.{sort}.>",
                 queue=subjects.prefix,
@@ -47,9 +47,9 @@ class Broker(NatsBroker):
             )
             for sort in ("cmd", "query")
         ]
-        for inlet in self._inlets:
-            inlet(accept)
-            inlet.consume = _in_groups(shed, inlet)  # type: ignore[method-assign, assignment]
+        for each in self._subscribed:
+            each(accept)
+            each.consume = _in_groups(shed, each)  # type: ignore[method-assign, assignment]
 
     async def take_requests(self) -> None:
         async with self._switching:
@@ -58,41 +58,43 @@ class Broker(NatsBroker):
                 await self.start()
 
     async def leave_requests(self) -> None:
-        """Takes no more, but all that are on their way. `stop` would drop some."""
+        """Unsubscribes after draining the requests under way, some of which `stop` would drop."""
         async with self._switching:
             self._taking = False
-            for inlet in self._inlets:
-                if subscription := getattr(inlet, "subscription", None):
+            for subscriber in self._subscribed:
+                if subscription := getattr(subscriber, "subscription", None):
                     try:
                         await asyncio.wait_for(subscription.drain(), _DRAIN)
                     except (nats.errors.Error, TimeoutError):
                         with suppress(nats.errors.Error):
                             await subscription.unsubscribe()
-                    inlet.subscription = None
+                    subscriber.subscription = None
 
     async def _connect(self) -> Client:
         self.config.connect(self._link.nats)
         return self._link.nats
 
 
-def _in_groups(shed: Shed, inlet: Any) -> Callable[[Msg], Awaitable[None]]:
-    """FastStream's handling of a message costs as much as deciding a command, and several times
-    a refusal. So it gets the requests that wait together as one batch, and none that is shed."""
-    consume, group = inlet.consume, list[Msg]()
+def _in_groups(shed: Shed, subscriber: Any) -> Callable[[Msg], Awaitable[None]]:
+    """Returns a callback that sheds excess requests, and gives FastStream the rest in batches.
+
+    FastStream takes as long over one message, or one batch, as we take to decide a command.
+    """
+    consume, group = subscriber.consume, list[Msg]()
 
     async def gather(message: Msg) -> None:
         nonlocal group
-        if not await shed(message, _queued(inlet) + len(group)):
+        if not await shed(message, _queued(subscriber) + len(group)):
             group.append(message)
-        if len(group) >= _GROUP or (group and not _queued(inlet)):
+        if len(group) >= _GROUP or (group and not _queued(subscriber)):
             requests, group = group, []
             await consume(requests)
 
     return gather
 
 
-def _queued(inlet: Any) -> int:
-    return inlet.subscription.pending_msgs if inlet.subscription else 0
+def _queued(subscriber: Any) -> int:
+    return subscriber.subscription.pending_msgs if subscriber.subscription else 0
 
 
 async def _batch(requests: Any) -> NatsBatchMessage:

@@ -1,4 +1,4 @@
-"""What a replica finds wrong with itself, and so whether it may answer."""
+"""A replica's health checks, which decide whether it may answer requests."""
 
 import logging
 import secrets
@@ -26,7 +26,7 @@ class Condition:
         self, link: Link, journal: JournalView, turns: TurnsView, models: ModelReports
     ) -> None:
         self.name = f"{socket.gethostname()}/{secrets.token_hex(2)}"
-        self.serving = False  # from its first catching up until it is told to stop
+        self.serving = False  # true once it has caught up, until it is told to stop
         self.uptime = turns.uptime
         self._link = link
         self._journal = journal
@@ -37,7 +37,7 @@ class Condition:
 
     @property
     def lasting_obstacle(self) -> Problem | None:
-        """What keeps it from answering until a person acts."""
+        """The problem, if any, that keeps this replica from answering until a person acts."""
         if damage := self._journal.tail.damage:
             return Problem(kind="unavailable", message=damage, cause=JOURNAL_DAMAGED)
         if newer := self._journal.newer_type or self._turns.newer_type:
@@ -49,7 +49,7 @@ class Condition:
 
     @property
     def obstacle(self) -> Problem | None:
-        """What keeps it from answering now."""
+        """The problem, if any, that keeps this replica from answering now."""
         if trouble := self._journal.tail.leader.trouble:
             return Problem(kind="unavailable", message=trouble)
         return self.lasting_obstacle
@@ -68,7 +68,7 @@ class Condition:
         return self.is_fit and turns.storage.turns_fullness < 1 and not turns.stream.failure
 
     def not_ready(self) -> str | None:
-        """A bad record stops its own aggregate only, so that is no reason."""
+        """Returns why /readyz fails, or None. A corrupt record stops only its own aggregate."""
         for finding in self._findings():
             if finding.result == "problem" and finding.check != "records":
                 return finding.detail
@@ -88,9 +88,9 @@ class Condition:
         )
 
     def log_changes(self) -> None:
-        """Once when a finding appears, and once when it goes."""
+        """Logs each finding once when it appears, and once when it is resolved."""
         if not self._link.nats.is_connected:
-            return  # the link has said so, and all else follows from that
+            return  # the link has logged the outage, which causes every other finding
         found = {finding.check: finding for finding in self._findings()}
         for check in found.keys() - self._logged:
             fields = {"check": check, "detail": found[check].detail}

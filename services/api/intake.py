@@ -1,4 +1,4 @@
-"""The service's front door: every request is checked, carried out, and answered."""
+"""Validates each request, runs its handler and sends the reply. Sheds load when overloaded."""
 
 import asyncio
 import logging
@@ -32,12 +32,12 @@ log = logging.getLogger("loopsteer")
 T = TypeVar("T")
 
 MOST_IN_FLIGHT, MOST_BYTES = 4096, 32 * limits.MESSAGE
-_RESERVE = 1.5  # times as much is let in of what is never shed. Past that, it waits its turn.
-_BURST = 512  # in one go: as many as a sweep interrupts, or their turns' ends would pile up
+_RESERVE = 1.5  # requests that are never shed may exceed those limits this much, and then queue
+_BURST = 512  # requests read without yielding. With fewer, interrupted turns' ends would pile up.
 _BUSY = encode(
     Refused(error=Problem(kind="overloaded", message="the service is busy; try again shortly"))
 )
-BUDGET = 5.0  # seconds for one request, after which it is answered with what is known
+BUDGET = 5.0  # the timeout of one request, in seconds
 
 CommandHandlers = Mapping[type[Command], Callable[[str, Any, CommandContext], Awaitable[Reply]]]
 QueryHandlers = Mapping[type[Query], Callable[[str, Any], Awaitable[Reply]]]
@@ -78,11 +78,11 @@ class Intake:
         self._shed, self._shed_logged_at = 0, float("-inf")
 
     async def shed(self, message: Msg, queued: int) -> bool:
-        """Refuses what there is no room for. `queued` more are waiting behind it."""
+        """Refuses the request if we are overloaded, and returns True. `queued` others wait."""
         if next(self._accepted) % _BURST == 0:
             await asyncio.sleep(0)  # or a flood would starve the requests that were let in
         busy = self._is_past(1) or len(self.in_flight) + queued >= MOST_IN_FLIGHT
-        if not busy or _keeps_turns_true(request := _request_of(message)):
+        if not busy or _must_not_be_shed(request := _request_of(message)):
             return False
         self._shed += 1
         self._metrics.shed(request.sort, _known_verb(request))
@@ -100,7 +100,7 @@ class Intake:
             request = _request_of(message)
             if message.reply and not self._subjects.may_reply_to(message.reply):
                 problem = Problem(kind="bad_request", message="the reply subject is not an inbox")
-                self._note(request, problem)
+                self._log_failure(request, problem)
                 continue
             while self._is_past(_RESERVE):
                 await asyncio.wait([next(iter(self.in_flight))], timeout=0.01)
@@ -166,7 +166,7 @@ class Intake:
 
     async def _answer(self, request: _Request, reply: Reply) -> None:
         if isinstance(reply, Refused):
-            self._note(request, reply.error)
+            self._log_failure(request, reply.error)
         else:
             changed = getattr(reply, "changed", None)
             outcome = "ok" if changed is None else "applied" if changed else "unchanged"
@@ -181,7 +181,7 @@ class Intake:
             with suppress(nats.errors.Error):  # disconnected: the caller will ask again
                 await self._link.nats.publish(request.message.reply, body)
 
-    def _note(self, request: _Request, problem: Problem) -> None:
+    def _log_failure(self, request: _Request, problem: Problem) -> None:
         self._count(request, problem.kind)
         fields = {
             "type": request.sort,
@@ -215,8 +215,8 @@ def _known_verb(request: _Request) -> str:
     )
 
 
-def _keeps_turns_true(request: _Request) -> bool:
-    """Shed, they would leave a turn looking ended, or with no record, or on a dead model."""
+def _must_not_be_shed(request: _Request) -> bool:
+    """True if dropping it would let a lease expire, a turn go unrecorded or failover come late."""
     if request.verb == TurnStart.verb:
         return b'"lease_id"' in request.message.data or b'"stale"' in request.message.data
     return request.verb in (TurnRenew.verb, TurnEnd.verb, Report.verb)
@@ -230,7 +230,7 @@ def _known(shapes: Mapping[str, T], verb: str, what: str) -> T:
 
 
 def _failed(request: _Request, problem: Problem) -> Refused:
-    """Once an append is out, no failure is a refusal."""
+    """Returns the error reply: `outcome_unknown` if an append was sent and may be stored."""
     if request.context and request.context.in_doubt:
         message = (
             f"the command may be applied ({problem.message}); resend it with the same command_id"

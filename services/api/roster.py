@@ -1,6 +1,6 @@
 """Decides whether this replica takes requests.
 
-One that cannot answer leaves them to the others. If no other can either, it stays, to say why.
+An unfit replica leaves them to the others. If all are unfit, it takes them to say why.
 """
 
 import asyncio
@@ -61,10 +61,10 @@ class Roster:
                     await broker.take_requests()
 
     async def keep_uptime(self) -> None:
-        """A replica that starts or recovers beside one that was answering has seen no outage."""
+        """Tracks since when the service has been up. Another replica's uptime counts as well."""
         uptime = self.condition.uptime
         while True:
-            # It stays fit for a few seconds with no connection, in which no renewal can come.
+            # A disconnected replica counts as fit for a few seconds, but hears no renewals.
             if not (self.condition.records_turns and self.link.nats.is_connected):
                 uptime.down()
             elif uptime.is_unbroken:

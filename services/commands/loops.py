@@ -52,7 +52,7 @@ class LoopCommands:
             creates = type(command) is Start
             loop = self.journal.find(f"loop.{name}") if creates else self.journal.loop(name)
             if loop:
-                await self.follow_ups.sweep(lock, loop)  # the sweep may not have come by yet
+                await self.follow_ups.sweep(lock, loop)  # the sweeper may not have reached it yet
             if loop and isinstance(command, Stop):
                 return await self._stop(lock, loop, command, context)
             if loop and isinstance(command, Interrupt):
@@ -96,7 +96,7 @@ class LoopCommands:
             case Stop():
                 loop.stop(fleet, command.if_version)
             case Interrupt():
-                pass  # which needs the turns, so `_interrupt` decides it
+                pass  # `_interrupt` decides this one, since it needs the open turns
             case _:
                 assert_never(command)
 
@@ -115,14 +115,14 @@ class LoopCommands:
     ) -> LoopDone:
         version = replayed.latest.version
         stopping = await lock.commit(context, partial(self._decide, command))
-        # An id made from the first lets a resend find `stopped` too, and give the same reply.
-        second = (
+        # The id of `stopped` derives from the command's, so that a resend finds both records.
+        then = (
             CommandContext.following(stopping, f"{stopping.commandid}/stopped")
             if stopping
             else None
         )
-        if stopping and second and stopping.version <= version:
-            return await self._reply(await lock.first_attempt(replayed, second) or stopping, True)
+        if stopping and then and stopping.version <= version:
+            return await self._reply(await lock.first_attempt(replayed, then) or stopping, True)
         if context.dry_run:
             await self.turns.tail.caught_up()
             done = await self._reply(stopping or replayed.latest, stopping is not None)
@@ -134,7 +134,7 @@ class LoopCommands:
         # `stopping` is committed, so no failure here is a refusal: a timer will finish it.
         with suppress(TimeoutError, ChangeError, StoreFailed):
             async with asyncio.timeout(_FINISH_WAIT):
-                last = await self.follow_ups.finish_stopping(lock, replayed, second)
+                last = await self.follow_ups.finish_stopping(lock, replayed, then)
         if context.in_doubt and not last and isinstance(replayed.latest.data, Stopped):
             last = replayed.latest  # another replica's timer was quicker
         return await self._reply(last or stopping or replayed.latest, stopping is not None)

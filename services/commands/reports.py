@@ -36,18 +36,18 @@ class Reports:
         moment = now().timestamp()
         await self.health.turns.tail.caught_up()
         found = await asyncio.gather(
-            *(self._if_senders(r, moment, context.actor) for r in command.requests)
+            *(self._verified(r, moment, context.actor) for r in command.requests)
         )
         lines = [encode(requests) for requests in found if requests]
         if lines and not context.dry_run:
-            with suppress(nats.errors.Error):  # more will come, if it matters
+            with suppress(nats.errors.Error):  # a lasting fault is reported again
                 await self.link.nats.publish(self.subjects.health, b"\n".join(lines))
         return Done(changed=bool(lines))
 
-    async def _if_senders(
+    async def _verified(
         self, requests: Requests, moment: float, actor: str
     ) -> ModelRequests | None:
-        """A report counts only for its sender's own turns."""
+        """Returns the requests with their model, or None if the turn is not the sender's."""
         turn = None
         if self.health.journal.sound_loop(requests.loop):
             with suppress(ChangeError):

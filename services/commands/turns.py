@@ -41,10 +41,10 @@ class TurnCommands:
     _ending: MutableMapping[object, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     async def start(self, name: str, command: TurnStart, context: CommandContext) -> LoopDone:
-        """Appends the turn, then reads the loop again. Adoption and `stop` do the reverse.
+        """Appends the turn, then reads the loop again, and pins the new version if it changed.
 
-        So of a turn and a change that race, at least one sees the other. One new pin is enough:
-        whatever commits after the second read finds this turn open.
+        A change commits first and reads the open turns second. So when the two race, at least one
+        sees the other. Any change after our second read finds this turn open.
         """
         loop = self.journal.sound_loop(name)
         # An unconditional start skips the freshness check, and checks after appending.
@@ -81,7 +81,7 @@ class TurnCommands:
             return await self._renew_lease(command, context)
         loop = await self._fresh(name)
         turn, resent = await self._find(loop, command.turn, context)
-        # An interrupted turn's lease runs out, so an agent cannot ignore it for long.
+        # An interrupted turn is not renewed, so an agent cannot ignore the interrupt for long.
         interrupted = (name, command.turn) in self.journal.interrupted
         renews = turn.is_open and not (resent or interrupted)
         if renews:
@@ -121,7 +121,7 @@ class TurnCommands:
     async def _bring_up_to_date(
         self, loop: Replayed[Loop], command: TurnStart, context: CommandContext
     ) -> None:
-        """A new run may also be the one to try a model that the fleet has left."""
+        """Applies pending overrides. A new run may also be picked to try a failed model again."""
         await self.follow_ups.bring_into_line(loop)
         is_new_run = command.continues is None and not command.dry_run
         if is_new_run and loop.aggregate.setting.failover and loop.aggregate.status == "running":
@@ -159,7 +159,7 @@ class TurnCommands:
     async def _find(
         self, loop: Replayed[Loop], id: str, context: CommandContext
     ) -> tuple[Turn, bool]:
-        """The turn, and whether this is a resend, which no deadline or version refuses."""
+        """Returns the turn, and whether the command is a resend. A resend skips the checks."""
         name = loop.latest.subject
         if (turn := await self.turns.find(name, id)) is None:
             raise ChangeError("unknown_turn", f"{name} has no turn {quoted(id)}", field="turn")
@@ -178,7 +178,7 @@ class TurnCommands:
         if revived := bool(turn.lapsed and command.stale and not resent):
             again = turn.renewed(now(), lease_id=command.lease_id)
             await self.turn_writer.append(loop.latest.subject, again, context)
-        await self.journal.tail.caught_up()  # its pin may be newer than our first look
+        await self.journal.tail.caught_up()  # it may have pinned a version that we lack
         pin = turn.latest
         if (
             turn.is_open
@@ -193,7 +193,7 @@ class TurnCommands:
         return LoopDone(changed=resent or revived, handle=handle)
 
     async def _was_overtaken(self, loop: Replayed[Loop], turn: Turn, pin: TurnStarted) -> bool:
-        """Whether a change was stored ahead of the turn, unseen by an attempt that then died."""
+        """Whether the turn missed an earlier change, because its start died before checking."""
         if pin.stale or pin.repinned or pin.version >= loop.latest.version:
             return False
         change = await self.journal.stream.get(loop.positions[pin.version])

@@ -11,7 +11,7 @@ from ...transport.link import Link, NotSent
 
 COMMIT = "Nats-Batch-Commit"  # the header of a batch's last message
 _MOST, _MOST_BYTES = 512, 2 * limits.MESSAGE
-# A batch costs one node as much as 8 messages. A cluster shares its syncs, so gains only from more.
+# A batch costs one node as much as 8 single appends. A cluster groups its syncs by itself.
 _FEWEST, _FEWEST_ON_A_CLUSTER = 8, 32
 
 
@@ -22,7 +22,7 @@ class Message(NamedTuple):
 
 
 class NotStored(Exception):
-    """NATS refused a batch whole, perhaps for the sake of one of its messages."""
+    """NATS refused a whole batch, perhaps because of one of its messages."""
 
 
 class Batches:
@@ -34,7 +34,7 @@ class Batches:
         self._send = send
         self._is_cluster = is_cluster
         self._waiting: list[tuple[Message, asyncio.Future[int | None]]] = []
-        self._alone = 0  # appends that are under way by themselves
+        self._alone = 0  # appends in flight outside any batch
         self._sender: asyncio.Task[None] | None = None
 
     @property
@@ -42,7 +42,7 @@ class Batches:
         return _FEWEST_ON_A_CLUSTER if self._is_cluster() else _FEWEST
 
     async def append(self, message: Message) -> int:
-        """With few others under way it goes at once, so a lone command waits for nothing."""
+        """Returns the message's position. It waits for a batch only if many are in flight."""
         if self._sender or self._alone >= self._fewest:
             stored = asyncio.get_running_loop().create_future()
             self._waiting.append((message, stored))
@@ -69,7 +69,7 @@ class Batches:
                     for place, (_, stored) in enumerate(batch, 1 - len(batch)):
                         if not stored.done():
                             stored.set_result(None if last is None else last + place)
-                await asyncio.sleep(0)  # those who were told may have more
+                await asyncio.sleep(0)  # let the callers queue their next appends
         finally:
             self._sender = None
 
@@ -81,7 +81,7 @@ class Batches:
         return waiting[:count]
 
     async def _commit(self, messages: list[Message]) -> int | None:
-        """The last one's position. None if each must go by itself, and so hear its own answer."""
+        """Stores a batch and returns its last position, or None if each must be sent singly."""
         largest = max(len(message.data) for message in messages)
         if len(messages) < self._fewest or largest + limits.KIB > self._link.nats.max_payload:
             return None

@@ -3,7 +3,7 @@
 import time
 from datetime import UTC, datetime
 
-_offset = time.time() - time.monotonic()  # until the journal's leader has told us better
+_offset = time.time() - time.monotonic()  # until the journal's leader first gives its time
 
 
 def now() -> datetime:
@@ -11,7 +11,7 @@ def now() -> datetime:
 
 
 def set_clock(reading: datetime, asked_at: float, answered_at: float) -> None:
-    """NATS read its clock between two monotonic instants. We move no further than that proves."""
+    """Corrects our offset as little as fits a reading taken between two monotonic instants."""
     global _offset
     seconds = reading.timestamp()
     _offset = min(max(_offset, seconds - answered_at), seconds - asked_at)

@@ -93,7 +93,7 @@ class Consumer:
 async def consuming(
     stream: Stream, subject: str, after: int, sink: Sink
 ) -> AsyncIterator[Consumer]:
-    """A consumer of `subject` that begins after a position."""
+    """Creates a consumer of `subject` that begins after a position, and deletes it afterwards."""
     consumer, connection = Consumer(stream, sink), stream.link.nats
     idle = stream.config.get("consumer_limits", {}).get("inactive_threshold", _IDLE)
     config = {
@@ -125,13 +125,13 @@ async def consuming(
 async def read(
     stream: Stream, subject: str, after: int, until: int, batch: int = BATCH
 ) -> AsyncGenerator[Stored, None]:
-    """The messages of `subject` after one position, up to another. Tries until cancelled."""
+    """Yields the messages of `subject` after one position, up to another. Retries for ever."""
     # On a cluster a consumer costs a round of consensus, too much for a few records.
     use_consumer = min(batch, until - after) > _FEW
     while after < until:
         try:
             if use_consumer:
-                use_consumer = False  # unless it only went silent
+                use_consumer = False  # set again below if the consumer only timed out
                 with suppress(ApiError, ChangeError):
                     async with aclosing(_pulled(stream, subject, after, until, batch)) as pulled:
                         async for stored in pulled:
@@ -140,7 +140,7 @@ async def read(
                             yield stored
                             after = stored.position
                 continue
-            # The leader has the last word, since a consumer may sit on a replica that lags.
+            # Ask the leader for the rest, since a consumer may be on a node that lags.
             following = await stream.following(subject, after)
             if following is None or following.position > until:
                 return
@@ -154,7 +154,7 @@ async def read(
 async def read_at(
     stream: Stream, subject: str, positions: Sequence[int], batch: int
 ) -> AsyncGenerator[Stored, None]:
-    """The messages at these positions. The leader gives any that a consumer's node has lost."""
+    """Yields the messages at these positions. Any that a consumer misses come from the leader."""
     if not positions:
         return
     async with aclosing(read(stream, subject, positions[0] - 1, positions[-1], batch)) as found:

@@ -47,7 +47,7 @@ class JournalTail(Tail):
 
 
 async def damage_of(stream: Stream, info: StreamInfo) -> str | None:
-    """What the journal has lost, as far as NATS itself can tell."""
+    """Describes the records that the journal has lost, or returns None if NATS shows no loss."""
     if hole := _hole(info):
         return hole
     if marked := _SEEN.search(info.config.get("description", "")):

@@ -1,4 +1,4 @@
-"""Asks a stream's leader where the stream ends, and believes only one that still leads."""
+"""Asks a stream's leader where the stream ends, and ignores a leader that may be deposed."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,9 +10,9 @@ from .clock import set_clock
 from .stream import NOT_FOUND, PAUSE, TRANSIENT, ApiError, Stream, StreamInfo
 
 # Followers hear from their leader every second, and elect another after 4 s of silence. So one
-# that has heard from most of them within this many seconds has not been replaced for silence.
+# that has heard from most of them within this many seconds is still the leader.
 LEASE = 2.0
-_PROBATION = 0.5  # for a leader that has just woken to learn that it was deposed
+_RECHECK_AFTER = 0.5  # seconds in which a leader that was paused learns that it is deposed
 
 
 class Leader:
@@ -27,11 +27,11 @@ class Leader:
 
     @property
     def trouble(self) -> str | None:
-        """Why we cannot tell where the stream ends, if that has lasted."""
+        """Why there has been no trustworthy answer for some seconds, or None if there has."""
         return self._doubt if monotonic() - self.trusted_at > LEASE + 1 else None
 
     async def ask(self) -> StreamInfo | None:
-        """None, after a pause, if there is no answer to believe."""
+        """Returns the stream's state, or pauses and returns None if it cannot be trusted."""
         asked_at, losses = monotonic(), self._stream.link.losses
         try:
             info = await self._stream.info()
@@ -46,8 +46,8 @@ class Leader:
         known = info.cluster.leader == self._name and answered_at - self._heard_at < LEASE
         self._name, self._heard_at = info.cluster.leader, asked_at
         if not known and info.config["num_replicas"] > 1:
-            # A node that this leader does not hear may be the last, whose lease still runs.
-            wait = LEASE if _unheard(info) else _PROBATION
+            # A node that this leader cannot hear may be the old leader, with its lease unexpired.
+            wait = LEASE if _unheard(info) else _RECHECK_AFTER
             await self._distrust(f"the stream {self._stream.name} has a new leader", wait)
             self._heard_at = asked_at + wait
             return None
@@ -66,7 +66,7 @@ class Leader:
 
 
 def quorum_fault(info: StreamInfo) -> str | None:
-    """A leader that is cut off goes on answering for 16 s. Whom it last heard gives it away."""
+    """Describes a missing quorum, if any. A leader that is cut off still answers for 16 s."""
     name, copies = info.config["name"], info.config["num_replicas"]
     if copies == 1:
         return None

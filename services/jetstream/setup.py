@@ -26,9 +26,9 @@ OLDEST_SERVER = (2, 10, 23)  # older ones can lose a stream in a crash, or let t
 _BATCHES_SINCE = (2, 15)  # 2.12 has them, but the fault suite has run on none before this
 RESTORING = "loopsteer: restore in progress"
 
-_PATIENCE = 20.0  # for a cluster that is still electing
+_ELECTION_TIMEOUT = 20.0  # seconds to wait for a cluster that has no leader yet
 NO_JETSTREAM = (10039, 10076)
-_PASSING = (None, NAME_IN_USE, NOT_FOUND, 10008, 10005)  # the last two come during an election
+_TEMPORARY = (None, NAME_IN_USE, NOT_FOUND, 10008, 10005)  # the last two come during an election
 _JOURNAL_SHARE = 0.25  # of `--max-bytes`; turn records far outnumber the journal's
 _ACCOUNT_LIMITS = {
     10113: "this account has max_bytes_required; pass --max-bytes, as in --max-bytes 10GB",
@@ -76,7 +76,7 @@ def new_identity() -> str:
 
 
 def identity_of(info: StreamInfo) -> str:
-    """Tells a journal from one restored in its place. We write it into the stream's description."""
+    """Returns the id in the stream's description. A restore gives the stream a new one."""
     found = _IDENTITY.match(info.config.get("description", ""))
     return found[1] if found else info.created
 
@@ -101,7 +101,7 @@ def turns_config(subjects: Subjects, replicas: int) -> dict[str, Any]:
 
 
 def sized(config: dict[str, Any], max_bytes: int | None) -> dict[str, Any]:
-    """With the stream's part of `--max-bytes`. A mirror gets as much as its journal."""
+    """Adds the stream's share of `--max-bytes` to its config. A mirror gets the journal's."""
     if max_bytes is None:
         return config
     return config | {
@@ -162,7 +162,7 @@ def stream_fault(info: StreamInfo, wanted: dict[str, Any], restoring: bool = Fal
 
 
 async def open_stream(link: Link, config: dict[str, Any]) -> tuple[Stream, StreamInfo]:
-    """The stream as it is, created first if there is none."""
+    """Opens the stream, and creates it first if it is missing. Changes no existing stream."""
     stream, began = Stream(link, config["name"]), monotonic()
 
     async def open_or_create() -> StreamInfo:
@@ -175,8 +175,8 @@ async def open_stream(link: Link, config: dict[str, Any]) -> tuple[Stream, Strea
         return await stream.info()
 
     def is_hopeless(error: Exception) -> bool:
-        patience = 1 if isinstance(error, NoResponders) else _PATIENCE
-        return code_of(error) not in _PASSING or monotonic() - began > patience
+        timeout = 1 if isinstance(error, NoResponders) else _ELECTION_TIMEOUT
+        return code_of(error) not in _TEMPORARY or monotonic() - began > timeout
 
     try:
         return stream, await retry(open_or_create, TRANSIENT, is_hopeless)
@@ -186,7 +186,7 @@ async def open_stream(link: Link, config: dict[str, Any]) -> tuple[Stream, Strea
                 f"NATS at {link.endpoint.address} has no JetStream for this user; "
                 "start nats-server with -js, or check --js-domain"
             )
-        elif code_of(error) in _PASSING:
+        elif code_of(error) in _TEMPORARY:
             message = (
                 f"JetStream is not ready ({_why(error)}); start the NATS nodes that are down, "
                 "and restart any that runs but has not joined the cluster"
@@ -228,7 +228,7 @@ async def prepare(
     turn_retention: float | None,
     max_bytes: int | None,
 ) -> tuple[Stream, Stream]:
-    """The journal and the turns stream, fit to serve from. A retention of 0 is for good."""
+    """Opens, checks and configures the journal and the turns stream. A retention of 0 keeps all."""
     streams = []
     for config in (journal_config(subjects, replicas), turns_config(subjects, replicas)):
         stream, info = await open_stream(link, wanted := sized(config, max_bytes))
@@ -236,7 +236,7 @@ async def prepare(
             raise CannotServe(fault)
         info = await _resize(stream, info, wanted)
         if _version(link) >= _BATCHES_SINCE and not info.config.get("allow_atomic"):
-            with suppress(CannotServe):  # a node that is older, say; it is only slower without
+            with suppress(CannotServe):  # an older node may refuse; we work without batches
                 info = await update_stream(stream, info, allow_atomic=True)
         streams.append(stream)
     age = info.config["max_age"] if turn_retention is None else int(turn_retention * NANOSECONDS)

@@ -1,4 +1,4 @@
-"""How full the store is. Turn records stop short of its end, which is kept for the journal."""
+"""Tracks how full the store is, and refuses turn records before they crowd out the journal."""
 
 import asyncio
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from ...events.record import encode
 from ...events.replies import Finding
 from .stream import TRANSIENT, ApiError, ApiReply, Stream, StreamInfo
 
-# Shares of the room that turn records have. Open turns may go on a little, so that they can end.
+# Fractions of the space for turn records. New turns stop early, so that open ones can still end.
 WARN_AT, _STARTS_UNTIL = 0.7, 0.9
 _TURNS_SHARE = 0.85  # of a store that the two streams share
 _OVERLAP = 10065
@@ -35,7 +35,7 @@ class _Account(_Tier):
 
 
 class Storage:
-    """Sizes are bytes for one copy of a stream."""
+    """The space used by both streams, in bytes for one copy of each."""
 
     def __init__(self, journal: Stream, turns: Stream) -> None:
         self._journal, self._turns = journal, turns
@@ -54,13 +54,13 @@ class Storage:
 
     @contextmanager
     def turn_record(self, size: int, may_use_reserve: bool) -> Iterator[None]:
-        """Holds room while it is appended, or raises `durable_append_failed`."""
+        """Reserves space for a turn record during its append, or raises `durable_append_failed`."""
         if (self._turns_fullness(size) if may_use_reserve else self.turns_fullness) >= 1:
             raise ChangeError("durable_append_failed", self._turns_text())
         self._in_flight += size
         try:
             yield
-            self._turns.bytes += size  # until the leader says so itself
+            self._turns.bytes += size  # an estimate, until the next `info`
         finally:
             self._in_flight -= size
 
@@ -91,7 +91,7 @@ class Storage:
             before = self._account, self._server
             await self._ask_the_account()
             if server_too:
-                await self._journal.info()  # the question below is harmless only while it exists
+                await self._journal.info()  # the probe below is harmless only if the journal exists
                 self._server = await self._largest_reservation(await self._turns.info())
             if (self._account, self._server) != before:
                 self._journal.failure = self._turns.failure = None
@@ -111,10 +111,10 @@ class Storage:
         self._others = max(unreserved - ours, 0)
 
     async def _largest_reservation(self, turns: StreamInfo) -> float:
-        """NATS tells no client its max_file_store, but it checks a stream's size against it.
+        """Finds the server's max_file_store, which NATS tells no client, by bisection.
 
-        So we ask for sizes in an update that is refused either way: one that fits is then
-        refused for taking the journal's subjects.
+        Each probe is a stream update that is always refused: for its size if that is too large,
+        and otherwise for taking the journal's subjects.
         """
 
         async def fits(size: float) -> bool:

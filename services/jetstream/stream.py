@@ -1,4 +1,4 @@
-"""One JetStream stream, in the few verbs that we need of it."""
+"""Reads from and appends to one JetStream stream."""
 
 import asyncio
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ class Conflict(Exception):
 
 
 class StoreFailed(Exception):
-    """The leader could not store the record. Its followers may have, so it can still count."""
+    """The leader could not store the record. Its followers may have: the outcome is unknown."""
 
 
 class ApiError(Exception):
@@ -122,12 +122,12 @@ class Stream:
         self.name = name
         self.config: dict[str, Any] = {}  # as of the last `info`
         self.bytes = 0
-        self.failure: str | None = None  # why the last append was not stored, if it is the store
+        self.failure: str | None = None  # the store's error, if it failed the last append
         self.readers = asyncio.Semaphore(_READERS)
         self._batches = Batches(link, self._send, lambda: self.config["num_replicas"] > 1)
 
     def api(self, endpoint: str) -> str:
-        """`{}` in `endpoint` stands for the stream's name."""
+        """Returns a JetStream API subject. `{}` in `endpoint` stands for the stream's name."""
         return f"{self.link.jetstream_api}.{endpoint.format(self.name)}"
 
     async def call(self, api: str, request: object, reply: type[T], wait: float = WAIT) -> T:
@@ -140,7 +140,7 @@ class Stream:
         return decoded
 
     async def info(self) -> StreamInfo:
-        """From the leader. Direct gets and replicas can be stale."""
+        """Asks the leader for the stream's config and state. Other nodes can be stale."""
         info = await self.call("STREAM.INFO.{}", None, StreamInfo)
         if info.state.bytes < self.bytes or info.config != self.config:
             self.failure = None  # there may be room again
@@ -148,7 +148,7 @@ class Stream:
         return info
 
     async def get(self, position: int) -> Stored:
-        """Tries until it is cancelled."""
+        """Returns the message at a position. Retries until it is cancelled."""
         get = partial(self.call, "STREAM.MSG.GET.{}", {"seq": position}, _Got)
         try:
             return (await retry(get, TRANSIENT, lambda e: code_of(e) == _NO_MESSAGE)).message
@@ -172,10 +172,11 @@ class Stream:
             raise
 
     async def append(self, subject: str, data: bytes, expect: Mapping[str, str] = EMPTY) -> int:
-        """The new position. After NoAnswer or StoreFailed the record may be stored, now or later.
+        """Stores a message, if the headers in `expect` hold, and returns its position.
 
-        Conflict, NotSent and `durable_append_failed` are certain. There is no Nats-Msg-Id: on a
-        replicated stream a refused publish can poison its id, and the retry is lost.
+        After NoAnswer or StoreFailed it may be stored, now or later. After Conflict, NotSent or
+        `durable_append_failed` it is not. We send no Nats-Msg-Id: a cluster can remember the id of
+        a refused publish, and then drop the retry as a duplicate.
         """
         message = Message(subject, data, {"Content-Type": CONTENT_TYPE, **expect})
         if self.config.get("allow_atomic") and IN_ORDER not in expect:

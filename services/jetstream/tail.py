@@ -20,11 +20,11 @@ _LOST_AFTER = 2.0  # seconds; for less than that, a new leader may only be apply
 
 
 class Tail(ABC):
-    is_journal = False  # which has no gaps, and whose leader's clock is ours
+    is_journal = False  # the journal has no gaps, and its leader sets our clock
 
     def __init__(self, stream: Stream, subject: str, sink: Sink) -> None:
         self.stream = stream
-        self.leader = Leader(stream, self._doubt, keeps_time=self.is_journal)
+        self.leader = Leader(stream, self._recheck, keeps_time=self.is_journal)
         self.info = StreamInfo()  # as the leader last gave it
         self.position = 0  # of the last message folded
         self.identity = ""
@@ -34,7 +34,7 @@ class Tail(ABC):
         self._subject = subject
         self._sink = sink
         self._last = 0, b""  # the last message that we know of, and its position
-        self._checked = asyncio.Event()  # that the stream still holds it
+        self._checked = asyncio.Event()  # set while the stream is known to hold that message
         self._missing_since: float | None = None
         self._asking: list[asyncio.Future[None]] = []
         self._asked, self._behind = asyncio.Event(), asyncio.Event()
@@ -47,14 +47,14 @@ class Tail(ABC):
 
     @property
     def is_behind(self) -> bool:
-        """As far as we know without asking."""
+        """Whether the view is known to lack a message. It does not ask the leader."""
         return self.position < max(self.head, self._last[0])
 
     def caught_up(self, can_wait: bool = False) -> asyncio.Future[None]:
-        """Done once the view holds everything that was acknowledged before this call.
+        """Resolves once the view holds everything that was acknowledged before this call.
 
-        Requests that arrive together share one question to the leader. One that `can_wait`
-        shares the next that is asked anyway.
+        Calls that come together share one request to the leader. With `can_wait`, a call causes no
+        request, and waits for the next routine one.
         """
         ticket: asyncio.Future[None] = asyncio.Future()
         self._asking.append(ticket)
@@ -69,16 +69,16 @@ class Tail(ABC):
             await ticket
 
     def appended(self, position: int, stored: bytes) -> None:
-        """Tells of an acknowledged message, so that its loss is seen even before it is folded."""
+        """Notes a stored message, so that its loss is detected even before it is folded."""
         if position > self._last[0]:
             self._last = position, stored
 
     def resume(self, position: int, stored: bytes) -> None:
-        """Before it runs: the view holds everything up to this message already."""
+        """Starts after this message, which a snapshot has covered. Call it before `run`."""
         self.position, self._last = position, (position, stored)
 
     def halt(self) -> None:
-        """The sink could not take its message in, so the view will never be fresh again."""
+        """Stops reporting the view as fresh, for good, after a message that it cannot fold."""
         self._halted = True
 
     async def run(self) -> None:
@@ -94,7 +94,7 @@ class Tail(ABC):
 
     @abstractmethod
     async def _is_whole(self, info: StreamInfo) -> bool:
-        """Whether the stream is fit to be read. It is asked before each use of an answer."""
+        """Whether the stream is fit to be read. It is called on each answer of the leader."""
 
     @abstractmethod
     async def _lost(self, info: StreamInfo, position: int, stored: bytes) -> None:
@@ -111,18 +111,18 @@ class Tail(ABC):
                     while True:
                         behind = self.head > self.position
                         if not await pulls.pull(BATCH, BATCH_BYTES, _POLL) and behind:
-                            break  # it sits on a node that is cut off
+                            break  # the consumer is on a node that is cut off
             except (ApiError, ChangeError) as refusal:
                 self.refusal = str(refusal)
             except (NoAnswer, NotSent):
                 pass
-            self._doubt()  # a restart, which may have swapped the store, ends every consumer
+            self._recheck()  # a restart, which may have swapped the store, ends every consumer
             with suppress(TimeoutError, *TRANSIENT):
                 async with asyncio.timeout(_POLL):
                     await self._read_from_the_leader()
 
     async def _read_from_the_leader(self) -> None:
-        """Slower than a consumer, but it needs none, and is right about what the stream lacks."""
+        """Reads messages one by one while there is no consumer. Only the leader knows of gaps."""
         while True:
             if not self._waiting:
                 self._behind.clear()
@@ -161,7 +161,7 @@ class Tail(ABC):
         self._advance(self.position)
         self._behind.set()
 
-    def _doubt(self) -> None:
+    def _recheck(self) -> None:
         self._checked.clear()
         self._asked.set()
 
@@ -174,7 +174,7 @@ class Tail(ABC):
                 self._release_at(self.head, tickets)
             else:
                 self._asking[:0] = [ticket for ticket in tickets if not ticket.done()]
-                self._doubt()
+                self._recheck()
 
     async def _ask(self) -> bool:
         position, (at, stored) = self.position, self._last
@@ -196,7 +196,7 @@ class Tail(ABC):
         return False
 
     async def _holds(self, position: int, stored: bytes) -> bool:
-        """An older copy of the stream may have grown again, so its length proves nothing."""
+        """Whether the stream still has this message. An old copy may have regrown to its length."""
         if self._checked.is_set() or position < max(self.info.state.first_seq, 1):
             return True
         found = await self.stream.following(self._subject, position - 1)

@@ -17,12 +17,12 @@ OPEN_WITHIN = timedelta(seconds=limits.LEASE + 60)
 
 
 class TurnsTail(Tail):
-    """Turn records expire, and losing some stops nothing: their leases were the clients' word."""
+    """Tolerates missing records: turn records expire, and clients resend their open turns."""
 
     def __init__(
         self, stream: Stream, subject: str, sink: Sink, on_begin: Callable[[int, float], None]
     ) -> None:
-        """`on_begin` learns after which position and time the sink gets every record."""
+        """`on_begin` is called with the position and time after which the sink gets all records."""
         super().__init__(stream, subject, sink)
         self._on_begin = on_begin
 

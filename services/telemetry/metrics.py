@@ -27,7 +27,7 @@ class Metrics:
         ProcessCollector(registry=self.registry)
 
     def answered(self, sort: str, verb: str, outcome: str, seconds: float) -> None:
-        """`sort` is cmd or query."""
+        """Counts and times a request. `sort` is cmd or query."""
         self._answered[sort].labels(verb, outcome).inc()
         self._latency.labels(sort, verb).observe(seconds)
 

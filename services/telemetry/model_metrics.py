@@ -1,4 +1,4 @@
-"""Each model's health, for Prometheus. Only a definition's aliases are labels, so they are few."""
+"""Each model's health, for Prometheus. Labels are definitions and aliases, so series are few."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator

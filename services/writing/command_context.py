@@ -38,7 +38,7 @@ class CommandContext:
     dry_run: bool = False
     force: bool = False
     if_version: int | None = None
-    in_doubt: bool = False  # an append is out whose fate we do not know
+    in_doubt: bool = False  # an append was sent, and may or may not be stored
 
     @classmethod
     def of(cls, command: Command, actor: str, headers: Mapping[str, str] | None) -> Self:
@@ -62,7 +62,7 @@ class CommandContext:
 
     @classmethod
     def following(cls, cause: Record[Any], command_id: str | None = None) -> Self:
-        """For a record that the service adds to carry out `cause`, in the name of its author."""
+        """Makes the context of a record that follows from `cause`, in the name of its author."""
         return cls(
             actor=cause.actor,
             reason=cause.reason,
@@ -73,7 +73,7 @@ class CommandContext:
         )
 
     async def attempt(self, append: Awaitable[int]) -> int:
-        """In doubt from the moment that it is sent, unless it certainly fails."""
+        """Awaits an append, and leaves `in_doubt` set unless the append certainly failed."""
         before, self.in_doubt = self.in_doubt, True
         try:
             return await append
@@ -108,7 +108,7 @@ class CommandContext:
         time: datetime,
         prev: str | None,
     ) -> Record[Any]:
-        """`id` begins with the kind and the name, as in `loop.billing-7.2`."""
+        """Wraps an event in a record. `id` begins with a kind and a name: `loop.billing-7.2`."""
         return Record(
             specversion="1.0",
             id=id,

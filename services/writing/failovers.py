@@ -42,7 +42,7 @@ class Failovers:
         return all(stored)
 
     async def offer_trial(self, loop: Loop, host: str) -> None:
-        """Call it as a run starts, so that a trial is made by a run that really happens."""
+        """Lets a loop that is starting a run try the failed model, if such a trial is due."""
         if not self._trials_due or not (plan := self._trials_due.get(loop.setting.failover or "")):
             return
         menu = loop.menu(self.health.journal.fleet)
@@ -58,7 +58,7 @@ class Failovers:
         return rule(plan, health.standing(plan), health.of(plan.definition), now().timestamp())
 
     async def _carry_out(self, plan: Plan, verdict_now: Callable[[], Verdict | None]) -> bool:
-        """It is decided again on the latest record, so a replica that comes second does nothing."""
+        """Writes a verdict, decided again under the lock so that only one replica acts on it."""
         if verdict_now() is None:
             return True
         journal = self.health.journal

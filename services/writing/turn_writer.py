@@ -44,7 +44,7 @@ class TurnWriter:
 
 
 def _unique_part(event: TurnEvent | LeaseEvent) -> str:
-    """Two replicas may each store one start or end. They give it one id, so readers can tell."""
+    """Returns the end of a record's id. A start or an end that is stored twice gets the same id."""
     if not isinstance(event, TurnStarted | TurnEnded):
         return os.urandom(12).hex()
     what = isinstance(event, TurnEnded), event.turn, event.version, event.started_at.timestamp()

@@ -212,7 +212,7 @@ def test_doctor_finds_the_cluster_sound(cluster):
 
 
 async def test_a_node_that_has_not_joined_is_met_with_the_remedy(tmp_path, monkeypatch):
-    monkeypatch.setattr(setup, "_PATIENCE", 2)
+    monkeypatch.setattr(setup, "_ELECTION_TIMEOUT", 2)
     cluster, wanted = Cluster(tmp_path), setup.journal_config(Subjects(), 3)
     with closing(cluster):
         start_together([cluster.nodes["nats-1"], cluster.nodes["nats-2"]])
