@@ -71,9 +71,10 @@ class Override(Aggregate):
             _require_future(changes, now)
             self.keep(changes.expires_at, actor)
             return
+        but = () if old.evidence else old.select.but  # a trial ends with its failover
         terms = replace(
             Terms(**self._terms()),
-            select=old.select if percent is None else replace(old.select, percent=percent),
+            select=old.select if percent is None else replace(old.select, percent=percent, but=but),
             expires_at=changes.expires_at or old.expires_at,
             keeps_place=True,
             evidence=None,  # whoever changes a failover's share has made it their own override

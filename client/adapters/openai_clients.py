@@ -1,6 +1,7 @@
 """Steered clients of the `openai` SDK."""
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, wraps
 from typing import Any
 
 import openai
@@ -30,4 +31,23 @@ def new_client(url: str, *, blocking: bool, block: Governed | None = None) -> An
     )
 
 
-shared_client = lru_cache(256)(new_client)
+@lru_cache(256)
+def shared_client(url: str, *, blocking: bool) -> Any:
+    """For the frameworks."""
+    client = new_client(url, blocking=blocking)
+    client.chat.completions.create = _without_walking(client.chat.completions.create)
+    return client
+
+
+def _without_walking(create: Callable[..., Any]) -> Callable[..., Any]:
+    """Passes messages and tools as `extra_body`, which the SDK sends as it is.
+
+    Else the SDK walks through each to make JSON of it, which a framework's are already.
+    """
+
+    @wraps(create)
+    def with_extra_body(*, extra_body: Any = None, **body: Any) -> Any:
+        bulk = {name: body.pop(name) for name in ("messages", "tools") if body.get(name)}
+        return create(**{"messages": []} | body, extra_body=bulk | (extra_body or {}))
+
+    return with_extra_body

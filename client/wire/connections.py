@@ -1,18 +1,22 @@
 """Sends requests to providers, on connections that are kept from turn to turn."""
 
 import asyncio
+import atexit
 import os
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from functools import cache, partial
+from concurrent.futures import wait
+from functools import cache, lru_cache, partial
 from math import inf
 from typing import Any, TypeVar
 from urllib.parse import urlencode
+from urllib.request import getproxies
 
 import anyio
 import httpx2
 
 from ..blocking.background import leave_to_parent
+from .aiohttp_transport import AiohttpTransport
 from .answers import Json, serialized
 from .provider import Provider
 from .vendors import Api
@@ -28,10 +32,12 @@ PATHS: dict[Api, str] = {
 NETWORK_ERRORS = (httpx2.RequestError, TimeoutError, ssl.SSLError)
 CONNECT_TIMEOUT = 5.0  # seconds, as in the SDKs
 
-_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=30)
+_IDLE_TIMEOUT, _CLOSE_WAIT = 30.0, 1.0
 _NOT_THE_CALLERS = ("host", "content-length", "authorization", "x-api-key", "api-key")
 
-_pools: dict[asyncio.AbstractEventLoop, tuple[httpx2.AsyncClient, AsyncGenerator[Any]]] = {}
+_Pool = AiohttpTransport | httpx2.AsyncClient
+_pools: dict[asyncio.AbstractEventLoop, tuple[_Pool, AsyncGenerator[_Pool]]] = {}
+_url = lru_cache(1024)(httpx2.URL)
 
 
 def addressed(
@@ -39,14 +45,13 @@ def addressed(
     path: str,
     body: Json | None,
     given: httpx2.Request,
-    before_body: Callable[[], None] = lambda: None,
+    on_connected: Callable[[], None] = lambda: None,
 ) -> httpx2.Request:
     """The request to send: the caller's own headers, query and timeouts, with the provider's key.
 
-    `before_body` is called once there is a connection. If it raises, the provider gets no request.
+    If `on_connected` raises, the provider gets no request.
     """
     name, key = provider.key_header
-    content = b"" if body is None else serialized(body)
     headers = {name: key} | {name.lower(): v for name, v in provider.environment_headers.items()}
     headers |= {name: v for name, v in given.headers.items() if name not in _NOT_THE_CALLERS}
     query = given.url.query.decode()
@@ -54,28 +59,32 @@ def addressed(
         query = "&".join(filter(None, [urlencode(needed), query]))
     timeouts = given.extensions.get("timeout", {})
     connect = min(timeouts.get("connect") or inf, CONNECT_TIMEOUT)
-    request = httpx2.Request(
+    return httpx2.Request(
         given.method,
-        provider.url_for(path) + (f"?{query}" if query else ""),
+        _url(provider.url_for(path) + (f"?{query}" if query else "")),
         headers=headers,
-        content=content,
-        extensions={"timeout": timeouts | {"connect": connect}},
+        content=b"" if body is None else serialized(body),
+        extensions={"timeout": timeouts | {"connect": connect}, "on_connected": on_connected},
     )
-    request.stream = _Body(content, before_body)
-    return request
 
 
 async def send(request: httpx2.Request, through: HttpClient | None = None) -> httpx2.Response:
     """Returns once the headers have come. `through` is the agent's own client, if any."""
+    sender = through or await _pool()
+    if isinstance(sender, AiohttpTransport):
+        return await sender.handle_async_request(request)
+    request.stream = _Body(request.content, request.extensions["on_connected"])
     # A redirect would take the key along, and the client's own login would replace the key.
     options: Any = {"stream": True, "follow_redirects": False, "auth": None}
-    if not isinstance(through, httpx2.Client):
-        return await (through or await _pool()).send(request, **options)
-    response = await _on_thread(partial(through.send, request, **options))
+    if isinstance(sender, httpx2.AsyncClient):
+        return await sender.send(request, **options)
+    response = await _on_thread(partial(sender.send, request, **options))
     return httpx2.Response(response.status_code, headers=response.headers, stream=_Read(response))
 
 
 class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    """httpx asks for a request's body once it is connected."""
+
     def __init__(self, content: bytes, before: Callable[[], None]) -> None:
         self._content = content
         self._before = before
@@ -109,7 +118,7 @@ async def _on_thread(job: Callable[[], _T]) -> _T:
     return await anyio.to_thread.run_sync(job, abandon_on_cancel=True, limiter=unlimited)
 
 
-async def _pool() -> httpx2.AsyncClient:
+async def _pool() -> _Pool:
     """The running event loop's own."""
     event_loop = asyncio.get_running_loop()
     if event_loop not in _pools:
@@ -120,11 +129,14 @@ async def _pool() -> httpx2.AsyncClient:
     return _pools[event_loop][0]
 
 
-async def _until_shutdown(
-    event_loop: asyncio.AbstractEventLoop,
-) -> AsyncGenerator[httpx2.AsyncClient]:
+async def _until_shutdown(event_loop: asyncio.AbstractEventLoop) -> AsyncGenerator[_Pool]:
     """An event loop closes its generators as it shuts down, and has no other hook for that."""
-    pool = httpx2.AsyncClient(verify=_tls(), limits=_LIMITS)
+    pool: _Pool
+    if getproxies().keys() & {"http", "https", "all"}:  # httpx knows every kind of proxy
+        limits = httpx2.Limits(max_keepalive_connections=100, keepalive_expiry=_IDLE_TIMEOUT)
+        pool = httpx2.AsyncClient(verify=_tls(), limits=limits)
+    else:
+        pool = AiohttpTransport(_tls(), _IDLE_TIMEOUT)
     try:
         yield pool
     finally:
@@ -135,6 +147,14 @@ async def _until_shutdown(
 @cache
 def _tls() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
+
+
+@atexit.register
+def _close_pools() -> None:
+    """The background thread's event loop never shuts down, and aiohttp would complain of that."""
+    for event_loop, (pool, _) in [*_pools.items()]:
+        if event_loop.is_running():
+            wait([asyncio.run_coroutine_threadsafe(pool.aclose(), event_loop)], _CLOSE_WAIT)
 
 
 def _after_fork() -> None:
