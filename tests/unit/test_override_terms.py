@@ -174,3 +174,8 @@ def test_wrong_terms_are_refused_with_their_field(world, field, wrong):
     world.declare(terms())
     with refused(kind, field=field):
         world.redeclare(terms(**wrong))
+
+
+def test_a_failover_that_a_person_widens_takes_in_the_loops_of_its_trial(world):
+    world.declare(RETURNING)
+    assert world.amend(100).select.but == ()
