@@ -8,13 +8,12 @@ from msgspec.structs import replace
 
 from ..events.errors import ChangeError
 from ..events.loop import Revision
-from ..events.override import FAILOVER, CarriedOverride, Select, Terms
+from ..events.override import FAILOVER, CarriedOverride, Terms
 from ..events.selector import matches
 from .effective import refusal_of
 from .menu import Menu
 
 RunningLoop = tuple[str, Revision, Mapping[str, str], Menu]  # with its name and its labels
-_ALL = Select(all=True)
 
 
 class ActiveOverride(NamedTuple):
@@ -38,14 +37,14 @@ class ActiveOverride(NamedTuple):
 
     def selects(self, loop: str, definition: Revision, labels: Mapping[str, str]) -> bool:
         select = self.terms.select
-        return select == _ALL or (
+        return (
             self.is_about(definition, labels)
             and loop not in select.but
             and (select.percent is None or share(self.carried.name, loop) < select.percent)
         )
 
     def is_about(self, definition: Revision, labels: Mapping[str, str]) -> bool:
-        """Whether it would select such a loop at 100 percent."""
+        """Whether the override would select such a loop at 100 percent."""
         select = self.terms.select
         return (
             select.definition in (None, definition.name)
@@ -57,9 +56,9 @@ class ActiveOverride(NamedTuple):
 def require_loops_kept(
     old: ActiveOverride, new: ActiveOverride, loops: Iterable[RunningLoop]
 ) -> None:
-    """A slip in new terms must not put loops back on what the old ones took them off.
+    """Refuses new terms whose mistake would put loops back on what the old terms took them off.
 
-    Selecting fewer loops is no slip.
+    Selecting fewer loops is allowed.
     """
     if new.carried.effect == old.carried.effect and replace(
         new.terms.select, percent=None

@@ -22,13 +22,13 @@ class ActiveRollout(NamedTuple):
     last_in_full: tuple[int, int] | None  # the `revision` and `latest` of the last one to all
 
     def is_for(self, loop: str, labels: Mapping[str, str]) -> bool:
-        """The share is stable, so a wider one only adds loops."""
+        """Whether the loop is in the share. A wider share only adds loops."""
         percent, name = self.share.percent, f"{self.cause.subject}@{self.revision}"
         selected = matches(labels, EMPTY, self.share.selector)
         return selected and (percent >= 100 or share(name, loop) < percent)
 
     def leads(self, revision: int, explicit: int | None) -> bool:
-        """Whether it has a say over a loop that runs on this revision."""
+        """Whether the rollout may move a loop that runs on this revision."""
         return revision <= self.latest and (explicit is None or explicit < self.last_for_all)
 
     def for_new(self, loop: str, labels: Mapping[str, str]) -> int:
@@ -37,8 +37,9 @@ class ActiveRollout(NamedTuple):
     def for_running(
         self, loop: str, labels: Mapping[str, str], revision: int, came_from: int | None
     ) -> int:
-        """Outside the share a loop stays as it is, or goes back if an earlier share had moved it.
+        """The revision that a running loop should be on.
 
+        Outside the share a loop stays as it is, or goes back if an earlier share had moved it.
         A resting loop may also have slept through the last rollout to all.
         """
         if self.is_for(loop, labels):
@@ -73,6 +74,7 @@ def fold_rollout(
 ) -> ActiveRollout:
     number = before.number + 1 if before else 1
     earlier = before.tried if before and before.share.is_partial else frozenset()
+    last_in_full = before.last_in_full if before else None
     return ActiveRollout(
         cause=record,
         share=share,
@@ -82,9 +84,5 @@ def fold_rollout(
         last_for_all=number if share.all else before.last_for_all if before else 0,
         tried=earlier | {revision} if share.is_partial else frozenset(),
         began_at=before.began_at if before and before.revision == revision else record.time,
-        last_in_full=(revision, latest)
-        if not share.is_partial
-        else before.last_in_full
-        if before
-        else None,
+        last_in_full=last_in_full if share.is_partial else (revision, latest),
     )

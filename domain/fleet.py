@@ -1,4 +1,7 @@
-"""All that a loop's decisions read beyond the loop itself: definitions, catalogs and overrides."""
+"""All that a loop's decisions read beyond the loop itself: definitions, catalogs and overrides.
+
+Like an aggregate, this is state that rules decide on, so its fold is here beside them.
+"""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -26,14 +29,14 @@ class Fleet:
     def __init__(self, corrupt: Mapping[str, ChangeError] = EMPTY) -> None:
         self.overrides: dict[str, ActiveOverride] = {}  # oldest first
         self.rollouts: dict[str, ActiveRollout] = {}  # by definition
+        self.defined: dict[str, list[Record[Any]]] = {}  # each definition's records
         self.stood_before: dict[str, Standing] = {}  # by the id of a revision's or a step's record
         self._taken_back: dict[str, Mapping[int, TakenBack]] = {}  # by definition and revision
         self.can_move: set[object] = set()  # states of loops that a rollout is known to suit
         self._corrupt = corrupt  # by aggregate: those whose latest revision cannot be known
         self._revisions: dict[str, dict[str, list[Any]]] = {"definition": {}, "catalog": {}}
         self._menus: dict[tuple[Revision, FromCatalog | None], Menu] = {}
-        # Each override with its age, under one label that it needs, so that few are tried on a
-        # loop.
+        # An index of the overrides, each with its age, by one label that it requires.
         self._by_label: dict[tuple[str, str] | None, list[tuple[int, ActiveOverride]]] | None = None
 
     def fold(self, record: Record[Any]) -> None:
@@ -57,6 +60,7 @@ class Fleet:
         was = self.stood_before[record.id] = self.standing(name)
         if isinstance(event, Defined):
             self.add_revision(name, event)
+            self.defined.setdefault(name, []).append(record)
         revisions = self.revisions(name)
         if isinstance(event, DefinedWithRollout | RolloutSet):
             latest, before = len(revisions), self.rollouts.get(name)
@@ -80,12 +84,8 @@ class Fleet:
     def supposing(self, record: Record[Any]) -> "Fleet":
         """The fleet as it would be after an override's or a rollout's record, for a dry run."""
         fleet = copy(self)
-        fleet.overrides, fleet.rollouts, fleet.can_move = (
-            {**self.overrides},
-            {**self.rollouts},
-            set(),
-        )
-        fleet.stood_before, fleet._taken_back = {**self.stood_before}, {**self._taken_back}
+        for changing in ("overrides", "rollouts", "can_move", "stood_before", "_taken_back"):
+            setattr(fleet, changing, copy(getattr(self, changing)))
         fleet.fold(record)
         return fleet
 
@@ -95,11 +95,11 @@ class Fleet:
         return self._find("definition", "unknown_definition", name, revision)
 
     def revisions(self, definition: str) -> Sequence[BoundDefinition]:
-        """Oldest first."""
+        """The definition's revisions, oldest first."""
         return self._revisions["definition"].get(definition, ())
 
     def rollout(self, definition: str) -> ActiveRollout | None:
-        """The one that new loops follow, until there is a later revision with no share."""
+        """The rollout that new loops follow. None once a later revision came with no share."""
         found = self.rollouts.get(definition)
         return found if found and found.latest == len(self.revisions(definition)) else None
 
@@ -112,7 +112,7 @@ class Fleet:
         return Standing(self.default_revision(definition), self.rollout(definition))
 
     def taken_back(self, definition: str) -> Mapping[int, TakenBack]:
-        """By revision."""
+        """What rollbacks have taken back, by revision."""
         return self._taken_back.get(definition, {})
 
     def base_of(self, defined: Record[Any]) -> int | None:
@@ -123,7 +123,7 @@ class Fleet:
     def for_new_loop(
         self, definition: str, revision: int | None, loop: str, labels: Mapping[str, str]
     ) -> tuple[Revision, int | None]:
-        """Its revision, and the `explicit` of its record."""
+        """The revision that a new loop gets, and the `explicit` field of its record."""
         if revision is not None:
             last = self.rollouts.get(definition)
             return self.definition(definition, revision)[0], last.number if last else 0
@@ -177,7 +177,7 @@ class Fleet:
         )
 
     def resolve_again(self, old: Runtime, choice: RuntimeChoice) -> FromCatalog:
-        """A running agent cannot change its credentials, so it gets its source or nothing."""
+        """Resolves a choice again, on the same source: a running agent cannot change its key."""
         pin = self.resolve(old.agent_type, choice)
         if pin.runtime.source == old.source:
             return pin
@@ -219,18 +219,18 @@ class Fleet:
     def due(
         self, loop: str, definition: Revision, labels: Mapping[str, str], menu: Menu
     ) -> tuple[CarriedOverride, ...]:
-        """Those of them that it should carry."""
+        """The overrides that a loop should carry: those that select it, less any it refuses."""
         return not_refused(menu, self.selecting(loop, definition, labels))
 
     def _find(self, what: str, kind: Kind, name: str, revision: int | None) -> tuple[Revision, Any]:
-        shelf = self._revisions[what]
-        revisions = shelf.get(name, ())
+        by_name = self._revisions[what]
+        revisions = by_name.get(name, ())
         if revision is not None and 1 <= revision <= len(revisions):
             return Revision(name=name, revision=revision), revisions[revision - 1]
         if corrupt := self._corrupt.get(f"{what}.{name}"):
             raise ChangeError.of(corrupt.problem)
         if not revisions:
-            message = f"there is no {what} {name}; the {what}s are {listed(sorted(shelf))}"
+            message = f"there is no {what} {name}; the {what}s are {listed(sorted(by_name))}"
             raise ChangeError(kind, message, field=what)
         if revision is not None:
             message = f"{what} {name} has no revision {revision}; its latest is {len(revisions)}"

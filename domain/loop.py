@@ -28,7 +28,7 @@ from .sweep import Step, next_step
 class Loop(Aggregate):
     class Event(CanMutateAggregate[str]):
         def apply(self: Any, loop: "Loop") -> None:
-            """Every event holds the whole setting."""
+            """Replaces the loop's setting, since every event holds all of it."""
             loop.setting, loop.status = self, public.status_after(self)
             if isinstance(self, Basis):
                 loop.basis = self
@@ -60,7 +60,7 @@ class Loop(Aggregate):
         return cls._create(cls.Started, id=name, **started)
 
     def start_again(self, fleet: Fleet, command: Start) -> None:
-        """An agent sends `start` whenever it boots, so that must never reset its loop."""
+        """Handles `start` for a loop that exists. Agents send it at each boot, so it is a no-op."""
         definition = self.basis.definition.name
         if self.status == "running" and command.definition == definition:
             return
@@ -101,7 +101,7 @@ class Loop(Aggregate):
             self.trigger_event(self.InferenceChanged, **setting, handover=handover)
 
     def hand_over(self) -> None:
-        """For runs that an earlier change has left on another setting."""
+        """Moves on the runs that an earlier change has left on another setting."""
         require_running(self.id, self.status)
         self.trigger_event(self.InferenceChanged, **self._unchanged(), handover=True)
 
@@ -121,12 +121,8 @@ class Loop(Aggregate):
         if not catalog_only:
             definition, explicit = fleet.for_new_loop(definition.name, revision, self.id, labels)
         pin = old.pin and self._resolve_again(fleet, old.pin)
-        if (definition, pin, labels, explicit) != (
-            old.definition,
-            old.pin,
-            old.labels,
-            old.explicit,
-        ):
+        before = old.definition, old.pin, old.labels, old.explicit
+        if (definition, pin, labels, explicit) != before:
             self.trigger_event(
                 self.Redefined, **self._rebased(fleet, definition, pin, labels, explicit, force)
             )
@@ -146,7 +142,7 @@ class Loop(Aggregate):
         self.trigger_event(self.Redefined, **basis)
 
     def next_revision(self, fleet: Fleet) -> int | None:
-        """The one that its definition's rollout wants, if it is on another."""
+        """The revision that a rollout wants this loop on. None if the loop is on it."""
         basis = self.basis
         revision, rollout = basis.definition.revision, fleet.rollouts.get(basis.definition.name)
         if (
@@ -165,7 +161,7 @@ class Loop(Aggregate):
             self.trigger_event(self.Redefined, **self._rolled_out(fleet))
 
     def rollout_refusal(self, fleet: Fleet) -> ChangeError | None:
-        """Why it cannot take its `next_revision`. Most loops stand alike, so few are tried."""
+        """Why the loop cannot take its `next_revision`, or None if it can."""
         basis = self.basis
         try:
             state = basis.definition, basis.pin, self.own, self.setting.chosen, self.due(fleet)
@@ -177,7 +173,7 @@ class Loop(Aggregate):
         return None
 
     def is_behind(self, fleet: Fleet) -> bool:
-        """Whether the sweep has anything to do to it."""
+        """Whether an override or a rollout has yet to reach this loop."""
         return bool(
             self.next_step(fleet) or (self.next_revision(fleet) and not self.rollout_refusal(fleet))
         )
@@ -202,7 +198,7 @@ class Loop(Aggregate):
             )
 
     def stop(self, fleet: Fleet, if_version: int | None = None) -> None:
-        """Overrides are for running loops, so a loop sheds them here and no revert revisits it."""
+        """Begins to stop, and drops the loop's overrides, so that no revert need revisit it."""
         if self.status == "running":
             require_version(self.id, self.version, if_version)
             setting = self._under(fleet, ()) if self.setting.overrides else self._unchanged()
@@ -213,7 +209,7 @@ class Loop(Aggregate):
             self.trigger_event(self.Stopped, **self._unchanged())
 
     def next_step(self, fleet: Fleet) -> Step | None:
-        """What it must take on or shed next. A loop whose revision is corrupt cannot be moved."""
+        """The next override to apply or remove. None too if the loop's revision is corrupt."""
         carried = self.setting.overrides
         if (fleet.overrides or carried) and self.status == "running":
             with suppress(ChangeError):
@@ -233,6 +229,12 @@ class Loop(Aggregate):
             else:
                 self.trigger_event(self.OverrideRemoved, **setting, override=name)
 
+    def rests_at(self, active_at: float, in_turn: bool) -> float | None:
+        """When the loop begins to rest, given its last start or turn. None if it cannot now."""
+        if self.basis.idle is None or self.status != "running" or in_turn:
+            return None
+        return active_at + self.basis.idle
+
     def due(self, fleet: Fleet) -> tuple[CarriedOverride, ...]:
         return fleet.due(self.id, self.basis.definition, self.basis.labels, self.menu(fleet))
 
@@ -247,10 +249,8 @@ class Loop(Aggregate):
     def _rolled_out(self, fleet: Fleet) -> dict[str, Any]:
         old = self.basis
         definition, _ = fleet.definition(old.definition.name, self.next_revision(fleet))
-        pin, force = (
-            old.pin and self._resolve_again(fleet, old.pin),
-            fleet.rollouts[definition.name].cause.force,
-        )
+        pin = old.pin and self._resolve_again(fleet, old.pin)
+        force = fleet.rollouts[definition.name].cause.force
         return self._rebased(fleet, definition, pin, old.labels, None, force)
 
     def _rebased(
@@ -262,7 +262,7 @@ class Loop(Aggregate):
         explicit: int | None,
         force: bool,
     ) -> dict[str, Any]:
-        """An edit of a file must not end a failover or a lockdown, which nobody decided."""
+        """The fields of a Redefined event. Without `force`, refuses to lose an override."""
         old = self.basis
         basis = _basis(fleet, self.id, definition, pin, labels, old.keyed, self._choices())
         for override in (
@@ -276,7 +276,7 @@ class Loop(Aggregate):
         return basis | {"explicit": explicit, "came_from": self._came_from(fleet, definition)}
 
     def _came_from(self, fleet: Fleet, definition: Revision) -> int | None:
-        """Where it goes back to if it falls out of a share: never to an earlier canary."""
+        """The revision to go back to on leaving a share, which is never an earlier canary."""
         old, rollout = self.basis, fleet.rollouts.get(definition.name)
         if rollout is None or definition == old.definition:
             return old.came_from
@@ -293,7 +293,7 @@ class Loop(Aggregate):
         return fields_of(self.setting, Setting)
 
     def _resolve_again(self, fleet: Fleet, old: FromCatalog) -> FromCatalog:
-        """What its parent chose may be retired, once a live change has moved the loop off it."""
+        """Resolves the loop's choice anew. A part that was changed live may have been retired."""
         choice, chosen = old.choice, self.setting.chosen
         try:
             return fleet.resolve_again(old.runtime, choice)
@@ -303,7 +303,7 @@ class Loop(Aggregate):
             return fleet.resolve_again(old.runtime, replace(choice, alias=alias, effort=effort))
 
     def _choices(self) -> list[ChangeItem]:
-        """The batch that would make its own selection again: the mode, and what was chosen live."""
+        """The batch that rebuilds the loop's own selection: its mode, and its live choices."""
         own = self.own
         batch: list[ChangeItem] = [ChangeMode(own.mode)]
         if "model" in self.setting.chosen and own.model is not None:

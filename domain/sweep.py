@@ -1,10 +1,10 @@
 """The sweep, which takes each loop step by step to the overrides that it should carry."""
 
 from collections.abc import Iterator
-from enum import IntEnum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
+from ..events.loop import Handle, OverrideRemoved, Setting
 from ..events.override import CarriedOverride
 
 Overrides = tuple[CarriedOverride, ...]  # oldest first
@@ -19,22 +19,8 @@ class Step(NamedTuple):
         return (*others, self.override) if self.applies else tuple(others)
 
 
-class Mark(IntEnum):
-    """Where a loop stands towards one override. A report counts the loops with each mark."""
-
-    MATCHED = auto()
-    REFUSED = auto()
-    CARRIED = auto()
-    MOVING = auto()  # a step is left to take
-    APPLIED = auto()
-    IN_TURN = auto()  # a turn from before its last step is open
-    LAPSED = auto()  # such a turn lapsed unheard
-    ADOPTED = auto()
-    RESTING = auto()  # it is selected, and is left alone until it wakes
-
-
 def steps(carried: Overrides, due: Overrides) -> Iterator[Step]:
-    """Applying comes first, so that between two failovers a loop never has the failing model."""
+    """The steps left. Applying comes first, so a loop is never back on a failing model."""
     remaining = ((override.effect, override.handover) for override in carried)
     for place, override in enumerate(due):
         # This consumes the iterator, so order counts too.
@@ -65,43 +51,16 @@ def has_moved(name: str, then: Overrides, now: Overrides) -> bool:
     return old != new or not was_above.isdisjoint(is_below)
 
 
-@lru_cache(maxsize=4096)  # most loops stand alike
-def marks(
-    selecting: Overrides,
-    due: Overrides,
-    carried: Overrides,
-    pinned: tuple[Overrides, ...],
-    lapsed: tuple[Overrides, ...] = (),
-) -> frozenset[tuple[str, Mark]]:
-    """`selecting` includes those that the loop refuses.
+def outdated_by(override: str, pinned: Handle, moved: Handle, event: Setting) -> bool:
+    """Whether this override, and no later change, outdated a turn that runs on `pinned`.
 
-    `pinned` are the overrides of its open turns, and `lapsed` those of its lapsed ones.
+    `event` is the first in which the override `has_moved`, and `moved` is the Handle after it.
     """
-    matched, takes, has = ({o.name for o in overrides} for overrides in (selecting, due, carried))
-    moving = {step.override.name for step in steps(carried, due)}
-
-    def moved_since(turns: tuple[Overrides, ...]) -> set[str]:
-        return {
-            name
-            for then in turns
-            for name in has.union(override.name for override in then)
-            if has_moved(name, then, carried)
-        }
-
-    in_turn = moved_since(pinned)
-    named = {
-        Mark.MATCHED: matched,
-        Mark.REFUSED: matched - takes,
-        Mark.CARRIED: has,
-        Mark.MOVING: moving,
-        Mark.APPLIED: takes - moving,
-        Mark.IN_TURN: in_turn,
-        Mark.LAPSED: moved_since(lapsed),
-        Mark.ADOPTED: takes - moving - in_turn,
-    }
-    return frozenset((name, mark) for mark, names in named.items() for name in names)
+    if override not in moved.overrides and not isinstance(event, OverrideRemoved):
+        return False  # the loop left the override, by a stop or by new labels
+    return not moved.runs_like(pinned)
 
 
 def rollout_name(definition: str) -> str:
-    """What a rollout is counted under, beside the overrides."""
+    """The name that a rollout is counted under, beside the overrides."""
     return f"@{definition}"

@@ -1,4 +1,4 @@
-"""A turn: the fold of its records, and what each command on it makes happen."""
+"""A turn, and the event that each command on it leads to."""
 
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -58,7 +58,7 @@ class Turn(NamedTuple):
 
     @property
     def never_ran(self) -> bool:
-        """Whether we know so ourselves: no start was granted. An agent's word is not enough."""
+        """Whether the service never granted a start. An agent's own `withdrawn` is not enough."""
         return self.withdrawn and self.first.commandhash == self.last.commandhash
 
     def abandoned(self) -> "Turn":
@@ -81,7 +81,7 @@ class Turn(NamedTuple):
             raise ChangeError("forbidden", message, field="turn")
 
     def require_same_start(self, command: TurnStart, resent: bool) -> None:
-        """An id names one turn, so a start under a used one can only be that turn's again."""
+        """Refuses a start under this turn's id, unless it is a repeat of this turn's start."""
         if self.withdrawn or not (resent or command.stale or self.is_open):
             raise id_used(command.turn)
 
@@ -90,10 +90,10 @@ class Turn(NamedTuple):
         return TurnRenewed(**self._state(expires_at=until, **changes))
 
     def lapse(self) -> TurnRenewed:
-        return TurnRenewed(**_state(self.latest), lapsed=True)
+        return TurnRenewed(**fields_of(self.latest, TurnState), lapsed=True)
 
     def end(self, command: TurnEnd, now: datetime, model: Model | None = None) -> TurnEnded:
-        """`model` is the one that it ran on."""
+        """The event that ends the turn. `model` is the one that the turn ran on."""
         tokens = command.usage and Tokens.of(command.usage)
         renewed = isinstance(self.latest, TurnRenewed) and not self.latest.lapsed
         ran = renewed or command.served_model or command.usage or command.failure
@@ -114,7 +114,7 @@ class Turn(NamedTuple):
         )
 
     def _state(self, **changes: Any) -> dict[str, Any]:
-        state = _state(self.latest)
+        state = fields_of(self.latest, TurnState)
         state["stale"] |= self.lapsed or self.revived
         return state | changes
 
@@ -150,14 +150,14 @@ def start(command: TurnStart, handle: Handle, record_hash: str, now: datetime) -
 
 
 def pin_again(started: TurnStarted, handle: Handle, record_hash: str) -> TurnStarted:
-    """For a start that a change overtook. Raises what a start would now be refused with."""
+    """Pins a start to the change that overtook it. Raises if a start would now be refused."""
     require_running(handle.id, handle.status)
     handle.on_fallback(started.fallback)
     return replace(started, version=handle.version, record_hash=record_hash, repinned=True)
 
 
 def withdraw(started: TurnStarted, now: datetime) -> TurnEnded:
-    return TurnEnded(**_state(started), outcome="withdrawn", ended_at=now)
+    return TurnEnded(**fields_of(started, TurnState), outcome="withdrawn", ended_at=now)
 
 
 def forestall(turn: str, version: int, record_hash: str, now: datetime) -> TurnEnded:
@@ -171,23 +171,4 @@ def forestall(turn: str, version: int, record_hash: str, now: datetime) -> TurnE
         stale=False,
         outcome="withdrawn",
         **times,
-    )
-
-
-def _state(event: TurnState) -> dict[str, Any]:
-    return fields_of(event, TurnState)
-
-
-def fold_turn(turn: Turn | None, position: int, record: Record[TurnEvent]) -> Turn:
-    """Turn records are appended with no compare-and-swap, so a repeat must change nothing."""
-    event = record.data
-    lapsed = isinstance(event, TurnRenewed) and event.lapsed
-    if turn is None:
-        return Turn(position, record, record, lapsed)
-    repeated_start = isinstance(event, TurnStarted) and event.version <= turn.latest.version
-    overtaken_lapse = lapsed and event.expires_at != turn.latest.expires_at
-    if repeated_start or overtaken_lapse or turn.ended:
-        return turn
-    return Turn(
-        turn.position, turn.first, record, lapsed, turn.revived or (turn.lapsed and not lapsed)
     )

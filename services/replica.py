@@ -38,7 +38,6 @@ from .state.journal_view import JournalView
 from .state.ledger import Ledger
 from .state.model_reports import ModelReports
 from .state.override_progress import OverrideProgress
-from .state.recent_use import RecentUse
 from .state.turns_view import TurnsView
 from .telemetry.metrics import Metrics
 from .telemetry.model_metrics import ModelMetrics
@@ -86,7 +85,7 @@ class Replica:
         self._leases = LeaseKeeper(journal, turns, turn_writer)
         on_loops = LoopCommands(journal, turns, writer, follow_ups)
         on_turns = TurnCommands(journal, turns, follow_ups, turn_writer, self._failovers)
-        on_fleet = FleetCommands(journal, writer, progress, RecentUse(turns))
+        on_fleet = FleetCommands(journal, writer, progress, turns.recent_use)
         self._ledger = Ledger(journal, turns)
         questions = Questions(journal, turns, self._ledger)
         definitions = DefinitionQueries(journal, progress)

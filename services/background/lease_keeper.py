@@ -30,7 +30,7 @@ log = logging.getLogger("loopsteer")
 _QUEUE_WAIT = 30.0
 _PROBE = TurnRenew(lease_id="-", dry_run=True)
 _AT_ONCE = 512
-_RELEASE_EVERY = 40  # ticks, since it takes a look at each pinned record
+_RELEASE_EVERY = 40  # ticks, since a release scans every pinned record
 RESTATE_AFTER = OPEN_WITHIN / 2  # and we look twice as often
 
 # A loop or a lease, its record in whose name we write, and what to write.
@@ -61,24 +61,24 @@ class LeaseKeeper:
             await asyncio.sleep(until_the_next_tick())
 
     async def _lapse(self) -> None:
-        moment, interrupted, wedged = now(), self.journal.interrupted, []
-        if interrupted.need_a_look(moment):
+        moment, interrupted, stuck = now(), self.journal.interrupted, []
+        if interrupted.is_check_due(moment):
             await self.turns.tail.caught_up()  # another replica may have seen the turn before us
-            wedged = interrupted.overdue(self.turns.book, moment, self.turns.uptime.since)
-        if not any(self._overdue(moment, wedged)):
+            stuck = interrupted.overdue(self.turns.book, moment, self.turns.uptime.since)
+        if not any(self._overdue(moment, stuck)):
             return
-        # Renewals may be waiting behind a flood. Once this has its answer, they have had theirs.
+        # Renewals may be waiting behind a flood. This probe queues behind them, so wait for it.
         with suppress(NoAnswer, NotSent):
             link, subjects = self.turns.stream.link, self.journal.subjects
             await link.request(
                 subjects.command(_PROBE.verb, "-", "loopsteer"), encode(_PROBE), _QUEUE_WAIT
             )
-            due = self._overdue(moment, wedged)
+            due = self._overdue(moment, stuck)
             while await self._write(due):
                 pass
 
-    def _overdue(self, moment: datetime, wedged: list[TurnKey]) -> Iterator[Due]:
-        """Each is judged as it is fetched, since records come in meanwhile."""
+    def _overdue(self, moment: datetime, stuck: list[TurnKey]) -> Iterator[Due]:
+        """The lapses to record. Each is checked as it is taken, since renewals keep coming."""
         book, uptime = self.turns.book, self.turns.uptime
         for lease in [lease for lease in book.leases() if lease.expires_at <= moment]:
             if lease.is_over(moment, uptime.since):
@@ -86,7 +86,7 @@ class LeaseKeeper:
                     yield lease.id, lease.last, LeaseEnded(lapsed_at=lease.expires_at)
                 elif lease.open and (turn := book.find(*next(iter(lease.open)))):
                     yield turn.last.subject, turn.last, turn.lapse()
-        for loop, name in wedged:
+        for loop, name in stuck:
             turn = book.find(loop, name)
             if turn and turn.is_open and has_passed(turn.latest.lease, uptime.since, moment):
                 yield loop, turn.last, turn.lapse()
@@ -109,7 +109,7 @@ class LeaseKeeper:
             await self._lapse()
 
     async def _write(self, due: Iterator[Due]) -> bool:
-        """The first of them, as far as they are still due. False if none was."""
+        """Appends the next batch of due records. False if none was left."""
         await self.turns.tail.caught_up()
         appends = [
             self.turn_writer.append(name, event, CommandContext.following(cause))

@@ -9,7 +9,6 @@ import random
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from hashlib import sha256
 from importlib.metadata import version
 
@@ -19,23 +18,23 @@ from msgspec import msgpack
 from ...domain.loop import Loop
 from ...events import limits
 from ...events.errors import LoopsteerError
-from ...events.loop import Revision
 from ...events.record import digest
+from ...projections.live.replayed import Replayed
 from ..jetstream.consumer import read
 from ..jetstream.setup import identity_of, open_stream
 from ..jetstream.storage import Storage
 from ..jetstream.stream import TRANSIENT, ApiReply, StoreFailed, Stream
 from ..state.journal_view import JournalView
-from ..state.replayed import Replayed
+from ..state.ticks import yielding
 
 log = logging.getLogger("loopsteer")
 
 EVERY = 100_000  # records, or as many as there are loops
 _SHORT_HISTORY = 4  # records a loop. So short a journal is not worth a snapshot's cost.
 _LOOK_EVERY, _AFTER_FAILURE, _LOAD_WITHIN = (2.0, 6.0), 3600.0, 60.0  # seconds
-_SWEEPING = 1000  # records from one look to the next. An incident needs the time more.
+_SWEEPING = 1000  # sweep records between two checks, at which a snapshot waits
 _CHUNK = 512 * limits.KIB
-_FULLEST = 0.5  # of the store; past that the room is the records'
+_FULLEST = 0.5  # of the store; past that, the room is kept for records
 _OTHER_KINDS = "definition", "catalog", "rollout", "override"
 _FAILURES = (*TRANSIENT, LoopsteerError, StoreFailed, TimeoutError, msgspec.DecodeError)
 
@@ -50,21 +49,18 @@ class _Manifest(msgspec.Struct):
 
 
 class _Contents(msgspec.Struct):
-    loops: dict[str, bytes]
-    stopping: set[str]
-    stopped: set[str]
-    interrupted: list[tuple[tuple[str, str], datetime]]
-    loops_on: list[tuple[Revision, int]]
+    loops: dict[str, bytes]  # by aggregate
+    folds: list[bytes]
 
 
 @dataclass
 class Snapshots:
     journal: JournalView
     storage: Storage
-    _position: int = 0  # of the last that we know of
+    _position: int = 0  # of the latest snapshot that we know of
 
     async def load(self) -> None:
-        """Before the journal's tail runs."""
+        """Loads the latest snapshot, if one fits. Call it before the journal's tail runs."""
         try:
             async with asyncio.timeout(_LOAD_WITHIN):
                 await self._load()
@@ -73,9 +69,9 @@ class Snapshots:
 
     async def run(self) -> None:
         while True:
-            swept = self.journal.sweep_records
+            swept = self.journal.sweep_news.records
             await asyncio.sleep(random.uniform(*_LOOK_EVERY))
-            if self.journal.sweep_records - swept > _SWEEPING or not self._is_due():
+            if self.journal.sweep_news.records - swept > _SWEEPING or not self._is_due():
                 continue
             try:
                 if manifest := await self._manifest():  # another replica may have been first
@@ -96,7 +92,7 @@ class Snapshots:
         return grown and max(self.storage.journal_fullness, self.storage.turns_fullness) < _FULLEST
 
     async def _manifest(self) -> _Manifest | None:
-        """The latest, if it is this release's and the journal still has its record."""
+        """The latest manifest, if it is this release's and the journal still has its record."""
         journal, stored = self.journal.stream, None
         with suppress(*TRANSIENT):  # mostly, there is no such stream
             stored = await self._stream.last(self.journal.subjects.snapshots("manifest"))
@@ -106,20 +102,15 @@ class Snapshots:
         ours = (manifest.release, manifest.journal_id) == (version("loopsteer"), identity_of(info))
         if not ours or manifest.position > info.state.last_seq:
             return None
-        return (
-            manifest
-            if digest((await journal.get(manifest.position)).data) == manifest.record_hash
-            else None
-        )
+        last = await journal.get(manifest.position)
+        return manifest if digest(last.data) == manifest.record_hash else None
 
     async def _load(self) -> None:
         journal, stream = self.journal, self._stream
         if (manifest := await self._manifest()) is None:
             return
-        subject, head = (
-            journal.subjects.snapshots(manifest.chunks),
-            (await stream.info()).state.last_seq,
-        )
+        subject = journal.subjects.snapshots(manifest.chunks)
+        head = (await stream.info()).state.last_seq
         packed = b"".join([chunk.data async for chunk in read(stream, subject, 0, head)])
         if sha256(packed).hexdigest() != manifest.digest:
             raise msgspec.DecodeError("it is not whole")
@@ -132,11 +123,12 @@ class Snapshots:
             )
         ]
         last = await journal.stream.get(manifest.position)
-        journal.resume(sorted(others, key=lambda stored: stored.position), contents.loops, last)
-        journal.stopping, journal.stopped = contents.stopping, contents.stopped
-        for turn, time in contents.interrupted:
-            journal.interrupted.add(turn, time)
-        journal.loops_on.update(dict(contents.loops_on))
+        for stored in sorted(others, key=lambda stored: stored.position):
+            journal.fold(stored.position, stored.subject, stored.data)
+        journal.load_loops(contents.loops)
+        for fold, saved in zip(journal.in_snapshots, contents.folds, strict=True):
+            fold.load(saved)
+        journal.tail.resume(last.position, last.data)
         self._position = manifest.position
         log.info("snapshot loaded", extra={"fields": {"position": manifest.position}})
 
@@ -149,7 +141,7 @@ class Snapshots:
         }
         stream, info = await open_stream(journal.stream.link, config)
         if journal.corrupt or journal.newer_type:
-            return  # a new replica must find that for itself
+            return  # a new replica must read the bad record itself
         position, contents = await self._contents()
         packed = msgpack.encode(contents)
         manifest = _Manifest(
@@ -169,30 +161,19 @@ class Snapshots:
         log.info("snapshot written", extra={"fields": {"position": position, "bytes": len(packed)}})
 
     async def _contents(self) -> tuple[int, _Contents]:
-        """As of one position, though the view goes on: a loop is packed just before it changes."""
-        journal = self.journal
-        position, left = (
-            journal.tail.position,
-            {n: r for n, r in journal.replayed.items() if n.startswith("loop.")},
-        )
-        contents = _Contents(
-            {},
-            {*journal.stopping},
-            {*journal.stopped},
-            [*journal.interrupted.times.items()],
-            [*journal.loops_on.items()],
-        )
+        """The folds at one position. Records keep coming, so a loop is saved before it changes."""
+        journal, position = self.journal, self.journal.tail.position
+        left = {name: it for name, it in journal.replayed.items() if name.startswith("loop.")}
+        contents = _Contents({}, [fold.save() for fold in journal.in_snapshots])
 
         def pack(aggregate: str, loop: Replayed[Loop]) -> None:
             if left.pop(aggregate, None) is not None:
-                contents.loops[aggregate] = loop.packed()
+                contents.loops[aggregate] = loop.save()
 
         journal.before_change = pack
         try:
-            for number, item in enumerate([*left.items()], 1):
+            async for item in yielding([*left.items()], 100):
                 pack(*item)
-                if number % 100 == 0:
-                    await asyncio.sleep(0)  # let single commands through
         finally:
             journal.before_change = None
         return position, contents

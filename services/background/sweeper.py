@@ -1,4 +1,4 @@
-"""Brings loops into line with the active overrides.
+"""Applies the active overrides and rollouts to every loop that is behind.
 
 The work to do is read from the journal, so it survives any crash. The replica that accepted an
 override sweeps at once; the others stand by, and take over when the records stop coming.
@@ -16,7 +16,7 @@ from ...events.errors import ChangeError
 from ..jetstream.stream import StoreFailed
 from ..state.journal_view import JournalView
 from ..state.override_progress import OverrideProgress
-from ..state.ticks import until_the_next_tick
+from ..state.ticks import until_the_next_tick, yielding
 from ..state.turns_view import TurnsView
 from ..writing.follow_ups import FollowUps
 from ..writing.writer import Writer
@@ -24,7 +24,7 @@ from ..writing.writer import Writer
 log = logging.getLogger("loopsteer")
 
 _SILENCE = 1.0, 1.5  # a range, so that two replicas do not take over at the same instant
-_BUSY = 12  # records a tick. Fewer may be only loops that their own commands brought into line.
+_BUSY = 12  # records a tick. Fewer may come from single commands, and not from a sweep.
 _WORKERS = 512  # enough for large batches. With more, a single command would wait longer.
 
 
@@ -37,20 +37,20 @@ class Sweeper:
     follow_ups: FollowUps
 
     async def run(self) -> None:
-        journal, ours = self.journal, self.writer.sweep_due
-        noticed, swept, quiet_at = len(journal.sweep_causes), 0, 0.0
+        news, ours = self.journal.sweep_news, self.writer.sweep_due
+        noticed, swept, quiet_at = len(news.causes), 0, 0.0
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(until_the_next_tick()):
                     await ours.wait()
-            if len(journal.sweep_causes) != noticed or journal.sweep_records - swept >= _BUSY:
+            if len(news.causes) != noticed or news.records - swept >= _BUSY:
                 quiet_at = monotonic() + random.uniform(*_SILENCE)
-            noticed, swept = len(journal.sweep_causes), journal.sweep_records
+            noticed, swept = len(news.causes), news.records
             if ours.is_set() or monotonic() >= quiet_at:
                 ours.clear()
                 await self.progress.recount()
                 await self._sweep()
-                swept, quiet_at = journal.sweep_records, 0.0
+                swept, quiet_at = news.records, 0.0
 
     async def _sweep(self) -> None:
         loops, self.progress.behind = self.progress.behind, set()
@@ -62,11 +62,9 @@ class Sweeper:
             await asyncio.gather(*(self._work(queue) for _ in range(_WORKERS)))
 
     async def _work(self, queue: Iterator[str]) -> None:
-        for number, name in enumerate(queue, 1):
+        async for name in yielding(queue, 10):
             if self.writer.sweep_due.is_set():  # begin again, with those in a turn
                 return self.progress.behind.update([name], queue)
-            if number % 10 == 0:
-                await asyncio.sleep(0)  # let single commands through
             try:
                 if loop := self.journal.sound_loop(name):
                     async with self.writer.lock(f"loop.{name}") as lock:

@@ -1,4 +1,4 @@
-"""What time alone brings about. Every replica looks; compare-and-swap lets one of them act."""
+"""Expires overrides, and finishes stops. Every replica tries, and compare-and-swap lets one act."""
 
 import asyncio
 import logging
@@ -9,10 +9,10 @@ from datetime import timedelta
 from ...domain.loop import Loop
 from ...domain.override import Override, is_due
 from ...events.errors import ChangeError
+from ...projections.live.replayed import Replayed
 from ..jetstream.clock import now
 from ..jetstream.stream import StoreFailed
 from ..state.journal_view import JournalView
-from ..state.replayed import Replayed
 from ..state.ticks import until_the_next_tick
 from ..state.turns_view import TurnsView
 from ..writing.command_context import CommandContext
@@ -43,10 +43,10 @@ class Timers:
                 for name, active in journal.fleet.overrides.items()
                 if is_due(active.terms, moment)
             ]
-            stopping = journal.stopping if journal.stopping and not self.turns.awaited else ()
+            stopping = journal.stops.stopping
             drained = [
                 self._finish_stopping(replayed)
-                for name in stopping
+                for name in (stopping if stopping and not self.turns.awaited else ())
                 if (replayed := journal.sound_loop(name))
                 and replayed.latest.time < moment - _LEFT_TO_ITS_COMMAND
                 and not self.turns.book.open(name)
@@ -55,7 +55,9 @@ class Timers:
 
     async def _expire(self, name: str) -> None:
         if f"override.{name}" in self.journal.corrupt:
-            self.journal.expire_corrupt_override(name)
+            # It can take no record, but its last sound terms must still end on time.
+            self.journal.fleet.drop_override(name)
+            self.journal.sweep_news.causes.append(name)
             return
         replayed = self.journal.override(name)
         cause = replayed.latest

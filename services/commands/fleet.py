@@ -27,10 +27,10 @@ from ...events.errors import ChangeError, quoted
 from ...events.record import Record
 from ...events.replies import CatalogDone, DefinitionDone, OverrideDone, RolloutDone
 from ...events.rollout import DefinedWithRollout
+from ...projections.live.recent_use import RecentUse
 from ..jetstream.clock import now
 from ..state.journal_view import JournalView
 from ..state.override_progress import OverrideProgress
-from ..state.recent_use import RecentUse
 from ..state.rollout_report import definition_report
 from ..writing.command_context import CommandContext
 from ..writing.writer import Writer
@@ -78,11 +78,11 @@ class FleetCommands:
         if record and context.dry_run:
             fleet = journal.fleet.supposing(record)
             tally = await tally_of(progress, fleet, rollout_name(name))
-            report = definition_report(journal, fleet, tally, name, set())
+            report = definition_report(progress, fleet, tally, name, set())
         else:
             self.writer.sweep_due.set()
             moving, _ = await progress.settled()
-            report = definition_report(journal, journal.fleet, progress.tally, name, moving)
+            report = definition_report(progress, journal.fleet, progress.tally, name, moving)
         return RolloutDone(changed=record is not None, definition=report)
 
     async def publish_catalog(

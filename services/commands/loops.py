@@ -24,9 +24,9 @@ from ...events.errors import ChangeError
 from ...events.loop import Setting, Stopped
 from ...events.record import Record
 from ...events.replies import LoopDone
+from ...projections.live.replayed import Replayed
 from ..jetstream.stream import StoreFailed
 from ..state.journal_view import JournalView
-from ..state.replayed import Replayed
 from ..state.turns_view import TurnsView
 from ..writing.command_context import CommandContext
 from ..writing.follow_ups import FollowUps

@@ -1,6 +1,5 @@
 """What an override's record would do, were it journalled: the answer to a dry run."""
 
-import asyncio
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -12,8 +11,8 @@ from msgspec.structs import replace
 from ...domain.effective import effective_selection
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
+from ...domain.marks import Mark, Marks
 from ...domain.prices import Tokens, cost_of
-from ...domain.sweep import Mark
 from ...events.errors import ChangeError
 from ...events.loop import Selection
 from ...events.model import Model
@@ -21,11 +20,14 @@ from ...events.override import Move, Parts
 from ...events.record import Record
 from ...events.replies import OverrideDone
 from ...projections.history import model_text
+from ...projections.live.recent_use import RecentUse
+from ...projections.live.tally import Tally
+from ..jetstream.clock import now
 from ..state.journal_view import JournalView
 from ..state.list_prices import load_list_prices
-from ..state.override_progress import Marks, OverrideProgress, Tally
+from ..state.override_progress import OverrideProgress
 from ..state.paging import fitting
-from ..state.recent_use import RecentUse
+from ..state.ticks import yielding
 
 _MOVES_SHOWN = 200
 
@@ -41,9 +43,7 @@ async def tally_of(
     """Where the loops would stand towards an override or a rollout, in such a fleet."""
     tally = Tally()
     await progress.recount()
-    for number, loop in enumerate(await progress.concerned(fleet, {cause}), 1):
-        if number % 200 == 0:
-            await asyncio.sleep(0)  # let single commands through
+    async for loop in yielding(await progress.concerned(fleet, {cause}), 200):
         tally.put(loop, marks := await progress.marks_of(fleet, loop))
         each(loop, marks)
     return tally
@@ -64,7 +64,7 @@ async def preview(
             with suppress(ChangeError):  # its revision is corrupt
                 move, models = _move(fleet, journal.loop(loop).aggregate)
                 moves[move] += 1
-                if (hourly := use.hourly(loop)).any:
+                if (hourly := use.hourly(loop, now())).any:
                     tokens[move][models] = hourly.plus(tokens[move].get(models, Tokens()))
 
     tally = await tally_of(progress, fleet, name, note)

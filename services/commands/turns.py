@@ -19,11 +19,11 @@ from ...events.loop import Handle, require_running
 from ...events.replies import Done, LeaseRenewal, LoopDone, TurnRenewal
 from ...events.turn import TurnStarted
 from ...events.turn_ids import made_at
+from ...projections.live.replayed import Replayed
 from ..jetstream.clock import now
 from ..state.journal_view import JournalView
 from ..state.list_prices import load_list_prices
 from ..state.paging import fitting
-from ..state.replayed import Replayed
 from ..state.turns_view import TurnsView
 from ..writing.command_context import CommandContext
 from ..writing.failovers import Failovers
@@ -69,7 +69,7 @@ class TurnCommands:
         await self.turn_writer.append(name, started, context)
         if stale is None:
             await self.journal.tail.caught_up()
-            await self.follow_ups.bring_into_line(self.journal.loop(name))
+            await self.follow_ups.sweep_if_behind(self.journal.loop(name))
             if loop.latest.version != handle.version:
                 return await self._pin_again(loop, started, context)
         return LoopDone(changed=True, handle=handle)
@@ -122,12 +122,12 @@ class TurnCommands:
         self, loop: Replayed[Loop], command: TurnStart, context: CommandContext
     ) -> None:
         """Applies pending overrides. A new run may also be picked to try a failed model again."""
-        await self.follow_ups.bring_into_line(loop)
+        await self.follow_ups.sweep_if_behind(loop)
         is_new_run = command.continues is None and not command.dry_run
         if is_new_run and loop.aggregate.setting.failover and loop.aggregate.status == "running":
             host = command.host or rules.client_of(context.actor, command.lease_id)
             await self.failovers.offer_trial(loop.aggregate, host)
-            await self.follow_ups.bring_into_line(loop)
+            await self.follow_ups.sweep_if_behind(loop)
 
     async def _renew_lease(self, command: TurnRenew, context: CommandContext) -> LeaseRenewal:
         assert command.lease_id is not None

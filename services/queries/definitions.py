@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...domain.fleet import Fleet
-from ...domain.sweep import Mark, rollout_name
+from ...domain.marks import Mark
+from ...domain.sweep import rollout_name
 from ...events import queries, replies
 from ...events.override import LoopRefusal
 from ..state.journal_view import JournalView
@@ -25,7 +26,7 @@ class DefinitionQueries:
         names = (name for name in journal.fleet.definition_names() if name > (query.after or ""))
         reports = (
             definition_report(
-                journal, journal.fleet, self.progress.tally, name, moving, in_use=True
+                self.progress, journal.fleet, self.progress.tally, name, moving, in_use=True
             )
             for name in names
         )
@@ -38,8 +39,9 @@ class DefinitionQueries:
         page, more = fitting(
             self._refusals(journal.fleet, name, query.after or ""), query.limit, 0.5
         )
+        report = definition_report(self.progress, journal.fleet, self.progress.tally, name, moving)
         return replies.RolloutPage(
-            definition=definition_report(journal, journal.fleet, self.progress.tally, name, moving),
+            definition=report,
             refusals=page,
             next=page[-1].loop if more else None,
         )

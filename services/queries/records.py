@@ -12,13 +12,13 @@ from ...events import limits, queries
 from ...events.errors import ChangeError
 from ...events.record import UnreadableRecord, decode_record, encode
 from ...events.replies import HistoryPage, JournalEntry, JournalPage
+from ...projections.live.replayed import Replayed
 from ..jetstream.clock import now
 from ..jetstream.consumer import BATCH, read, read_at
 from ..jetstream.stream import NANOSECONDS, Stored
 from ..jetstream.tail import Tail
 from ..state.journal_view import JournalView
 from ..state.paging import PageBuilder, fitting
-from ..state.replayed import Replayed
 from ..state.turns_view import TurnsView
 
 _CORRUPT_SHOWN = 720 * limits.KIB  # as much as fits a page in base64

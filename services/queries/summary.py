@@ -1,17 +1,16 @@
 """Answers what the fleet should run on, beside what its open turns do run on."""
 
-import asyncio
 from collections import Counter
 from dataclasses import dataclass
 
-from ...domain.turn import Turn
 from ...events.queries import GetSummary
 from ...events.replies import SummaryReply
 from ...events.summary import Group
-from ..state.census import Place, place
+from ...projections.live.census import GroupKey, group_key, group_of
+from ..jetstream.clock import now
 from ..state.journal_view import JournalView
 from ..state.paging import fitting
-from ..state.resting import Resting
+from ..state.ticks import yielding
 from ..state.turns_view import TurnsView
 
 _MOST_GROUPS = 2000
@@ -24,25 +23,17 @@ class SummaryQuery:
 
     async def summary(self, _: str, query: GetSummary) -> SummaryReply:
         await self.turns.tail.caught_up()
-        journal, running, behind = self.journal, Counter[Place](), 0
-        for number, turn in enumerate(self._open_turns(), 1):
-            if number % 500 == 0:
-                await asyncio.sleep(0)  # let single commands through
+        journal, running, behind = self.journal, Counter[GroupKey](), 0
+        async for turn in yielding(self.turns.book.all_open(), 500):
             loop = journal.sound_loop(turn.last.subject)
-            if loop and turn.latest.version <= loop.latest.version:
-                aggregate = loop.aggregate
-                if turn.latest.version == loop.latest.version and not turn.latest.fallback:
-                    running[
-                        place(aggregate.basis.definition, aggregate.setting, aggregate.status)
-                    ] += 1
-                    continue
+            if loop and turn.latest.version == loop.latest.version and not turn.latest.fallback:
+                running[group_of(loop.aggregate)] += 1
+            elif loop and turn.latest.version <= loop.latest.version:
                 pinned = await journal.past.pinned_by(loop, turn.latest)
                 behind += not pinned.runs_like(loop.handle)
-                running[place(pinned.definition, pinned, aggregate.status)] += 1
-        active, self.turns.active = self.turns.active, set()
-        loops, resting = await journal.census.counts(
-            journal.stopped, active, Resting(self.turns).rests
-        )
+                running[group_key(pinned.definition, pinned, loop.aggregate.status)] += 1
+        awake = await self._awake()
+        loops = journal.census.never_rest + awake
         groups = (
             Group(
                 definition=at[0],
@@ -58,13 +49,24 @@ class SummaryQuery:
         return SummaryReply(
             groups=largest,
             cut=cut,
-            stopped=len(journal.stopped),
-            resting=resting,
+            stopped=len(journal.stops.stopped),
+            resting=max(journal.census.may_rest - awake.total(), 0),
             behind=behind,
             corrupt=len(journal.corrupt),
         )
 
-    def _open_turns(self) -> list[Turn]:
-        book = self.turns.book
-        found = (book.find(*key) for lease in book.leases() for key in lease.open)
-        return [turn for turn in found if turn]
+    async def _awake(self) -> Counter[GroupKey]:
+        """Counts the loops that may rest but do not. Only the first call checks every loop."""
+        journal, census, resting = self.journal, self.journal.census, self.turns.resting
+        if census.maybe_awake is None:
+            census.maybe_awake = {*journal.names("loop")} if census.may_rest else set()
+        census.maybe_awake |= resting.woken
+        resting.woken.clear()
+        awake, moment = Counter[GroupKey](), now()
+        async for name in yielding([*census.maybe_awake], 500):
+            loop = None if name in journal.stops.stopped else journal.replayed.get(f"loop.{name}")
+            if loop and loop.aggregate.basis.idle and not resting.rests(loop, moment):
+                awake[group_of(loop.aggregate)] += 1
+            else:
+                census.maybe_awake.discard(name)
+        return awake

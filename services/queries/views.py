@@ -8,7 +8,7 @@ from operator import attrgetter
 from msgspec.structs import asdict
 
 from ...domain.loop import Loop
-from ...domain.sweep import Mark
+from ...domain.marks import Mark
 from ...domain.turn import Turn
 from ...events import queries, replies
 from ...events.errors import Problem
@@ -21,6 +21,7 @@ from ..state.journal_view import JournalView
 from ..state.model_reports import ModelReports
 from ..state.override_progress import OverrideProgress, refusal_by
 from ..state.paging import PageBuilder, fitting
+from ..state.ticks import yielding
 from ..state.turns_view import TurnsView
 from ..writing.follow_ups import FollowUps
 from .unknown_filters import warnings_of_listing
@@ -51,7 +52,7 @@ class ViewQueries:
         ):
             replayed = journal.loop(name)
         if query.at_version is None and replayed.aggregate.basis.idle:
-            await self.follow_ups.bring_into_line(replayed)
+            await self.follow_ups.sweep_if_behind(replayed)
         version = replayed.latest.version if query.at_version is None else query.at_version
         if query.at_time is not None:
             version = await journal.past.version_at(replayed, query.at_time)
@@ -60,7 +61,7 @@ class ViewQueries:
             handle=handle,
             record_hash=await journal.past.digest_at(replayed, version),
             journal_id=journal.tail.identity,
-            resting=self.progress.resting.rests(replayed),
+            resting=self.turns.resting.rests(replayed, now()),
         )
 
     async def loops(self, _: str, query: queries.ListLoops) -> replies.LoopsPage:
@@ -71,11 +72,9 @@ class ViewQueries:
         # Plain labels are far quicker to match than a selector is.
         plain = query.selector and as_labels(query.selector, query.labels)
         wanted, selector = (plain, None) if plain else (query.labels, query.selector)
-        for number, name in enumerate(self.journal.names("loop", query.after), 1):
-            if number % 500 == 0:
-                await asyncio.sleep(0)  # let single commands through
+        async for name in yielding(self.journal.names("loop", query.after), 500):
             item: Handle | LoopRefusal
-            if name in self.journal.stopped and not _has_status("stopped", query):
+            if name in self.journal.stops.stopped and not _has_status("stopped", query):
                 continue  # without unpacking it
             if swept == _SWEPT_FOR_A_PAGE:
                 page.more = True
@@ -84,10 +83,10 @@ class ViewQueries:
                 if not matches(replayed.aggregate.basis.labels, wanted, selector):
                     continue
                 selected = True
-                rests = self.progress.resting.rests(replayed)
+                rests = self.turns.resting.rests(replayed, now())
                 if not _has_status("resting" if rests else replayed.aggregate.status, query):
                     continue
-                swept += rests and await self.follow_ups.bring_into_line(replayed)
+                swept += rests and await self.follow_ups.sweep_if_behind(replayed)
                 if not _matches(replayed.aggregate, query):
                     last = name
                     continue
@@ -121,10 +120,10 @@ class ViewQueries:
         replayed = {
             name: replayed for name in query.loops if (replayed := journal.sound_loop(name))
         }
-        if journal.sweep_causes:
+        if journal.sweep_news.causes:
             may_rest = [loop for loop in replayed.values() if loop.aggregate.basis.idle]
             behind = [loop for loop in may_rest if loop.aggregate.is_behind(journal.fleet)]
-            await asyncio.gather(*map(self.follow_ups.bring_into_line, behind))
+            await asyncio.gather(*map(self.follow_ups.sweep_if_behind, behind))
         return replies.VersionsReply(
             versions={name: replayed.latest.version for name, replayed in replayed.items()},
             record_hashes={name: replayed.digest[:16] for name, replayed in replayed.items()},

@@ -14,8 +14,8 @@ from ...events.loop import Basis, Handle
 from ...events.record import Record, decode_record, digest
 from ...events.turn import TurnState
 from ...projections.handle import handle_of
+from ...projections.live.replayed import Replayed
 from ..jetstream.stream import Stream
-from .replayed import Replayed
 
 _RECORDS_CACHED = 1024
 

@@ -1,18 +1,19 @@
 """A definition's revisions, and how far its rollout has come."""
 
 from ...domain.fleet import Fleet
-from ...domain.sweep import Mark, rollout_name
+from ...domain.marks import Mark
+from ...domain.sweep import rollout_name
 from ...events.loop import Revision
 from ...events.rollout import DefinitionReport, RevisionReport, RolloutReport, Share
 from ...events.value import fields_of
-from .journal_view import JournalView
-from .override_progress import Tally
+from ...projections.live.tally import Tally
+from .override_progress import OverrideProgress
 
 _REVISIONS = 300  # the newest, which always fit half a page
 
 
 def definition_report(
-    journal: JournalView,
+    progress: OverrideProgress,
     fleet: Fleet,
     tally: Tally,
     name: str,
@@ -20,14 +21,14 @@ def definition_report(
     in_use: bool = False,
 ) -> DefinitionReport:
     """`moving` is as `OverrideProgress.settled` gives it."""
-    records = journal.defined[name]
+    records = fleet.defined[name]
     revisions = [
         RevisionReport(
             revision=record.version,
             defined_at=record.time,
             defined_by=record.actor,
             reason=record.reason,
-            loops=journal.loops_on[Revision(name=name, revision=record.version)],
+            loops=progress.loops_on(Revision(name=name, revision=record.version)),
             base=fleet.base_of(record),
             taken_back=record.version in fleet.taken_back(name),
         )

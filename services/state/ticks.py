@@ -1,13 +1,26 @@
-"""One beat for all that looks around now and then, so that an idle replica seldom wakes."""
+"""Shares the event loop: one tick for all periodic work, and pauses in long scans."""
 
+import asyncio
 import random
+from collections.abc import AsyncIterator, Iterable
 from time import monotonic
+from typing import TypeVar
+
+T = TypeVar("T")
 
 TICK = 0.25
 _PHASE = random.uniform(0, TICK)  # so that two replicas do not act at the same instant
 
 
 def until_the_next_tick() -> float:
-    """In seconds. A timer can fire a little early, which must not count as another tick."""
+    """Seconds to wait. A timer that fires a little early must not count as another tick."""
     left = TICK - (monotonic() + _PHASE) % TICK
     return left if left > TICK / 10 else left + TICK
+
+
+async def yielding(items: Iterable[T], every: int) -> AsyncIterator[T]:
+    """The items, with a pause after every so many, so that a long scan holds up no command."""
+    for number, item in enumerate(items, 1):
+        yield item
+        if number % every == 0:
+            await asyncio.sleep(0)

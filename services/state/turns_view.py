@@ -1,4 +1,4 @@
-"""A replica's view of the turns stream, and its reads there."""
+"""Feeds the turn records to the folds, and reads older turns from their stream."""
 
 import asyncio
 import logging
@@ -7,13 +7,15 @@ from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any
 
-from ...domain.turn import Turn, fold_turn, id_used
-from ...domain.turn_book import TurnBook
+from ...domain.turn import Turn, id_used
 from ...events.errors import INDEXING, ChangeError
 from ...events.record import TURN_KINDS, Record, UnreadableRecord, decode_record
 from ...events.subjects import Subjects
 from ...events.turn import TurnEnded, TurnEvent, TurnStarted
 from ...events.turn_ids import made_at
+from ...projections.live.recent_use import RecentUse
+from ...projections.live.resting import Resting
+from ...projections.live.turn_book import TurnBook, fold_turn
 from ..jetstream.clock import now
 from ..jetstream.consumer import read
 from ..jetstream.storage import Storage
@@ -24,7 +26,7 @@ from .uptime import Uptime
 
 log = logging.getLogger("loopsteer")
 
-# How many of a loop's records a page reads on, for the late end of an abandoned turn.
+# How many more records a full page reads, to find the late end of an abandoned turn.
 _LATE_END_WITHIN = 50_000
 _CLOCKS_DIFFER = 600  # seconds by which the time in a turn's id may be off
 _JUST_ENDED = 2048  # turns, which reports and resends are about to ask for
@@ -36,9 +38,9 @@ Decode = Callable[[bytes], Record[Any]]
 class TurnsView:
     def __init__(self, stream: Stream, subjects: Subjects, storage: Storage) -> None:
         self.stream = stream
-        self.uncounted: set[str] = set()  # loops whose turns an override's progress has yet to see
-        self.active: set[str] = set()  # loops whose turns the census has yet to see
-        self.book = TurnBook(self.uncounted.add)
+        self.book = TurnBook()
+        self.resting = Resting(self.book)
+        self.recent_use = RecentUse()
         self.tail = TurnsTail(stream, subjects.turns(), self._fold, self._begin)
         self.own = OwnRecords()
         self.uptime = Uptime()
@@ -46,22 +48,16 @@ class TurnsView:
         self.storage = storage
         self.on_end: list[Callable[[Turn], None]] = []
         self._subjects = subjects
-        self._active_at: dict[str, float] = {}  # by loop
-        self._read_since = 0.0
         self._just_ended: OrderedDict[tuple[str, str], Turn] = OrderedDict()
         self._filling: dict[str, asyncio.Task[None]] = {}
 
     @property
     def awaited(self) -> int:
-        """How many clients may run turns from an outage that they have yet to tell us of."""
+        """How many clients may run turns from an outage that they have not yet reported."""
         return self.book.awaited(now(), self.uptime.since)
 
-    def last_active(self, loop: str) -> float:
-        """When it last had a turn; or when it may have, before the first record that we read."""
-        return self._active_at.get(loop, self._read_since)
-
     async def find(self, loop: str, name: str) -> Turn | None:
-        """A turn of any age."""
+        """The turn, however old. Reads the stream if the book no longer holds it."""
         if turn := self.book.find(loop, name) or self._just_ended.get((loop, name)):
             return turn
         while not self._is_indexed(loop, name):
@@ -80,7 +76,7 @@ class TurnsView:
         unended: set[str] = set()
         # Before we read, since a turn may end meanwhile.
         held = {turn.latest.turn: turn for turn in self.book.unended(loop)}
-        more, patience = False, _LATE_END_WITHIN
+        more, records_left = False, _LATE_END_WITHIN
         records = read(self.stream, self._subjects.turns(loop), after, self.tail.position)
         async with aclosing(records):
             async for stored in records:
@@ -92,8 +88,8 @@ class TurnsView:
                 if name in turns or (begins and not more):
                     turns[name] = fold_turn(turns.get(name), stored.position, record)
                     (unended.discard if turns[name].ended or name in held else unended.add)(name)
-                patience -= more
-                if more and not (unended and patience):
+                records_left -= more
+                if more and not (unended and records_left):
                     break
         return [
             held[name]._replace(position=turn.position) if name in held else turn.abandoned()
@@ -111,7 +107,7 @@ class TurnsView:
         return made is not None and index.complete_since + _CLOCKS_DIFFER < made < latest
 
     async def _index(self, loop: str) -> None:
-        """It goes on in the background, since a loop may have millions of records."""
+        """Indexes a loop's older turns, in the background, since there may be millions."""
         if loop not in self._filling:
             self._filling[loop] = asyncio.create_task(self._fill(loop))
             self._filling[loop].add_done_callback(lambda _: self._filling.pop(loop))
@@ -128,7 +124,7 @@ class TurnsView:
             if (record := _readable(stored)) and not record.is_newer:
                 ends = isinstance(record.data, TurnEnded)
                 index.fill(loop, record.data.turn, stored.position, ends)
-        filled.add(loop)  # which counts for nothing if the index has moved on meanwhile
+        filled.add(loop)  # harmless if the index was reset meanwhile: it has a new set
 
     def _fold(self, position: int, subject: str, data: bytes) -> None:
         if (record := _readable(Stored(position, subject, data), self.own.decode)) is None:
@@ -139,8 +135,8 @@ class TurnsView:
         elif record.kind == "lease":
             self.book.add_lease(record)
         elif turn := self.book.add(position, record):
-            self._active_at[record.subject] = record.time.timestamp()
-            self.active.add(record.subject)
+            self.resting.add(record)
+            self.recent_use.add(record)
             if turn.ended:
                 self._just_ended[record.subject, turn.latest.turn] = turn
                 if len(self._just_ended) > _JUST_ENDED:
@@ -150,7 +146,7 @@ class TurnsView:
 
     def _begin(self, position: int, time: float) -> None:
         self.book.index.begin(position, time)
-        self._read_since = time if position else 0.0
+        self.resting.read_since = time if position else 0.0
 
 
 def is_first(record: Record[TurnEvent]) -> bool:

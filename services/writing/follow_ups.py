@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from ...domain.loop import Loop
-from ...domain.sweep import has_moved
+from ...domain.sweep import has_moved, outdated_by
 from ...domain.turn import Turn
-from ...events.loop import OverrideRemoved, Stopping
+from ...events.loop import Stopping
 from ...events.record import Record
+from ...projections.live.replayed import Replayed
 from ..state.journal_view import JournalView
-from ..state.replayed import Replayed
 from ..state.turns_view import TurnsView
 from .command_context import CommandContext
 from .writer import AggregateLock, Writer
@@ -23,8 +23,8 @@ class FollowUps:
     turns: TurnsView
     writer: Writer
 
-    async def bring_into_line(self, loop: Replayed[Loop]) -> bool:
-        """Before anyone is told its setting. False if it was in line."""
+    async def sweep_if_behind(self, loop: Replayed[Loop]) -> bool:
+        """Sweeps one loop now, before anyone is told its setting. False if it was not behind."""
         if not loop.aggregate.is_behind(self.journal.fleet):
             return False
         async with self.writer.lock(loop.latest.aggregate) as lock:
@@ -32,7 +32,7 @@ class FollowUps:
         return True
 
     async def sweep(self, lock: AggregateLock, loop: Replayed[Loop]) -> None:
-        """Brings a loop into line, with one record for its rollout, and one for each override."""
+        """Writes the records that a loop is due: one for its rollout, one for each override."""
         fleet = self.journal.fleet
         await lock.wait_until_folded()
         if loop.aggregate.next_revision(fleet):
@@ -55,7 +55,7 @@ class FollowUps:
         return [t for t in self.turns.book.unended(loop) if (loop, t.latest.turn) not in marked]
 
     async def outdated(self, loop: Replayed[Loop]) -> list[Turn]:
-        """Those of them that run on another setting than the loop's."""
+        """The interruptible turns that run on another setting than the loop's."""
         current = loop.handle
         return [
             turn
@@ -70,7 +70,7 @@ class FollowUps:
         def decide(loop: Loop) -> None:
             still = {turn.latest.turn for turn in self.interruptible(loop.id)}
             named = [t.latest.turn for t in turns if t.latest.turn in still]
-            # It matters only where none is named, and takes a look at every client's lease.
+            # `awaited` scans every lease, so read it only if no turn is listed.
             more_may_run = not named and self.turns.awaited > 0
             loop.interrupt(named, context.if_version, outdated, more_may_run)
 
@@ -81,41 +81,32 @@ class FollowUps:
         names = [name for name, o in self.journal.fleet.overrides.items() if o.terms.interrupt]
         outdated = await self.outdated(loop) if names else []
         for name in names:
-            if turns := [turn for turn in outdated if await self._left_by(name, loop, turn)]:
+            if turns := [turn for turn in outdated if await self._outdated_by(name, loop, turn)]:
                 cause = self.journal.replayed[f"override.{name}"].latest
                 await self.interrupt(lock, CommandContext.following(cause), turns, outdated=True)
                 await lock.wait_until_folded()
 
-    async def _left_by(self, name: str, loop: Replayed[Loop], turn: Turn) -> bool:
-        """For an outdated turn. It is judged by the record in which the override moved, since
-        later changes are someone else's."""
+    async def _outdated_by(self, name: str, loop: Replayed[Loop], turn: Turn) -> bool:
+        """Finds the record in which the override moved, and asks `outdated_by` about it."""
         if turn.latest.setting:  # it began offline, under no override
             return name in loop.handle.overrides
-        past, pinned = (
-            self.journal.past,
-            await self.journal.past.record_at(loop, turn.latest.version),
-        )
+        past = self.journal.past
+        pinned = await past.record_at(loop, turn.latest.version)
 
         def unmoved(record: Record[Any]) -> bool:
             return not has_moved(name, pinned.data.overrides, record.data.overrides)
 
         if unmoved(loop.latest):
             return False
-        if loop.latest.version == pinned.version + 1 and not turn.latest.fallback:
-            # It ran on what it pinned, so the one record since is what has outdated it.
-            return isinstance(loop.latest.data, OverrideRemoved) or any(
-                override.name == name for override in loop.latest.data.overrides
-            )
         before = await past.last_version(loop, pinned.version, loop.latest.version - 1, unmoved)
-        moved = await past.handle_after(loop, record := await past.record_at(loop, before + 1))
-        if name not in moved.overrides and not isinstance(record.data, OverrideRemoved):
-            return False  # the loop left the override, by a stop or by new labels
-        return not moved.runs_like(await past.handle_after(loop, pinned))
+        moved = await past.record_at(loop, before + 1)
+        was = await past.handle_after(loop, pinned)
+        return outdated_by(name, was, await past.handle_after(loop, moved), moved.data)
 
     async def finish_stopping(
         self, lock: AggregateLock, loop: Replayed[Loop], context: CommandContext | None = None
     ) -> Record[Any] | None:
-        """The turns are read after `stopping` is committed, so one that raced it is seen."""
+        """Writes `stopped` if no turn is open. Turns are read last, so a racing one is seen."""
         await lock.wait_until_folded()
         stopping = loop.latest
         while not isinstance(stopping.data, Stopping) and loop.aggregate.status == "stopping":

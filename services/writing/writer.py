@@ -11,11 +11,11 @@ from ...domain.aggregate import Aggregate
 from ...events import limits
 from ...events.loop import Basis
 from ...events.record import Event, Record, encode
+from ...projections.live.replayed import Replayed
 from ...transport.link import NoAnswer, NotSent
 from ..jetstream.clock import now
 from ..jetstream.stream import PAUSE, Conflict
 from ..state.journal_view import JournalView
-from ..state.replayed import Replayed
 from ..telemetry.metrics import Metrics
 from .command_context import CommandContext
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from loopsteer.client import NotAdopted, TurnInterrupted
-from loopsteer.domain import turn_index
+from loopsteer.projections.live import turn_book, turn_index
 from loopsteer.services.api import intake
 from loopsteer.services.background import lease_keeper
 from loopsteer.services.jetstream import turns_tail
@@ -84,7 +84,7 @@ async def test_a_lapsed_turn_that_still_runs_is_open_again_and_stale(
     site, steer, loop, monkeypatch, forgotten
 ):
     if forgotten:
-        monkeypatch.setattr("loopsteer.domain.turn_book.UNHEARD_FOR", timedelta(seconds=2))
+        monkeypatch.setattr(turn_book, "UNHEARD_FOR", timedelta(seconds=2))
     async with Proxy(site.url) as proxy, site.connect(proxy.url, "bot") as agent:
         async with (await agent.controller("a")).turn(lease=1) as turn:
             proxy.drop = lambda line: line.startswith(b"PUB")

@@ -14,10 +14,10 @@ from loopsteer.client import ChangeEffort, ChangeError, ChangeModel
 from loopsteer.events.record import encode
 from loopsteer.events.subjects import Subjects
 from loopsteer.projections import Explanation
+from loopsteer.projections.live import replayed
 from loopsteer.services.background import snapshots
 from loopsteer.services.jetstream.setup import journal_config, open_stream
 from loopsteer.services.jetstream.stream import Conflict
-from loopsteer.services.state import journal_view, replayed
 from loopsteer.transport.endpoint import Endpoint
 from loopsteer.transport.link import Link
 from tests.harness.processes import NEWEST_NATS, Nats
@@ -51,8 +51,7 @@ OVERRIDES = [{"model": "backup"}, {"mode": "review"}, {"effort": "low"}]
 
 
 async def test_explain_reads_few_records_and_says_the_same_as_all(site, steer, loop, monkeypatch):
-    for module in (journal_view, replayed):
-        monkeypatch.setattr(module, "SHORT", 3)
+    monkeypatch.setattr(replayed, "SHORT", 3)
     await wander(steer, random.Random(1), 250, "a")
     whole, records = Explanation(), await collect(steer.history("a"))
     for record in records:

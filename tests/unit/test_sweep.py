@@ -3,7 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loopsteer.domain.sweep import Mark, marks, steps
+from loopsteer.domain.marks import Mark, marks
+from loopsteer.domain.sweep import steps
 from loopsteer.events.override import CarriedOverride, Parts
 
 

@@ -2,18 +2,20 @@
 
 from datetime import timedelta
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
 from loopsteer.domain import turn as rules
-from loopsteer.domain import turn_index
-from loopsteer.domain.interrupts import Interrupts
 from loopsteer.domain.lease import renew
-from loopsteer.domain.turn_book import TurnBook
 from loopsteer.events.commands import Stale, TurnEnd, TurnRenew, TurnStart
 from loopsteer.events.lease import LeaseEnded
+from loopsteer.events.loop import Interrupted
 from loopsteer.events.subjects import Subjects
 from loopsteer.events.value import now
+from loopsteer.projections.live import turn_index
+from loopsteer.projections.live.interrupts import Interrupts
+from loopsteer.projections.live.turn_book import TurnBook
 from loopsteer.services.writing.command_context import CommandContext
 from tests.harness.samples import ASSISTANT
 from tests.harness.world import World
@@ -115,8 +117,8 @@ def test_the_index_has_a_bound_and_says_from_where_it_is_complete(monkeypatch):
 
 def interrupted_at(second, *turns):
     interrupts = Interrupts()
-    for turn in turns:
-        interrupts.add(("a", turn), at(second))
+    event = Interrupted(mode="", model=None, effort="", turns=turns, status="running")
+    interrupts.add(SimpleNamespace(subject="a", time=at(second), data=event))
     return interrupts
 
 
@@ -145,7 +147,7 @@ def test_an_interrupted_turn_gains_little_from_a_replica_that_is_new():
     book, interrupts = Book(), interrupted_at(10, "t")
     book.start("t", 0, lease=30)
     assert interrupts.overdue(book, at(38), up_since=at(38)) == []
-    assert not interrupts.need_a_look(at(41))
+    assert not interrupts.is_check_due(at(41))
     assert interrupts.overdue(book, at(42), up_since=EPOCH) == [("a", "t")]
 
 

@@ -4,17 +4,17 @@ A lease does not lapse by the clock alone. The service records that it has, so t
 agrees, and so that it can leave out the time in which it was down.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from operator import attrgetter
 
-from ..events import limits
-from ..events.lease import LeaseEnded, LeaseEvent
-from ..events.record import Record
-from ..events.turn import TurnEvent, TurnStarted
-from ..events.value import EMPTY
-from .lease import NEVER, Lease, LeaseKey, TurnKey
-from .turn import Turn, fold_turn
+from ...domain.lease import NEVER, Lease, LeaseKey, TurnKey
+from ...domain.turn import Turn
+from ...events import limits
+from ...events.lease import LeaseEnded, LeaseEvent
+from ...events.record import Record
+from ...events.turn import TurnEvent, TurnRenewed, TurnStarted
+from ...events.value import EMPTY
 from .turn_index import TurnIndex
 
 UNHEARD_FOR = timedelta(seconds=limits.LEASE)  # a lapsed turn may still run, so answers name it
@@ -22,13 +22,13 @@ _pinned_version = attrgetter("last.data.version")
 
 
 class TurnBook:
-    def __init__(self, on_change: Callable[[str], None] = lambda loop: None) -> None:
+    def __init__(self) -> None:
+        self.changed: set[str] = set()  # loops whose turns changed since progress was last counted
         self.index = TurnIndex()
         self.clients: dict[LeaseKey, Lease] = {}
         self._own: dict[LeaseKey, Lease] = {}  # the leases of single turns
         self._turns: dict[str, dict[str, Turn]] = {}  # by loop and id
         self._lapsed_at: dict[TurnKey, datetime] = {}  # oldest first
-        self._on_change = on_change
 
     def __len__(self) -> int:
         return sum(len(lease.open) for lease in self.leases())
@@ -37,8 +37,11 @@ class TurnBook:
         yield from self.clients.values()
         yield from self._own.values()
 
+    def all_open(self) -> list[Turn]:
+        return [self._turns[loop][name] for lease in self.leases() for loop, name in lease.open]
+
     def find(self, loop: str, name: str) -> Turn | None:
-        """If it is open, or has lapsed unheard within the last hour."""
+        """The turn, if it is open, or lapsed within the last hour and has not ended."""
         return turns.get(name) if (turns := self._turns.get(loop)) else None
 
     def unended(self, loop: str) -> list[Turn]:
@@ -51,8 +54,8 @@ class TurnBook:
         return version in map(_pinned_version, self._turns.get(loop, EMPTY).values())
 
     def expiry(self, turn: Turn) -> datetime:
-        shelf, key = self._shelf(turn)
-        return shelf[key].expires_at if turn.is_open and key in shelf else turn.latest.expires_at
+        leases, key = self._leases_of(turn)
+        return leases[key].expires_at if turn.is_open and key in leases else turn.latest.expires_at
 
     def awaited(self, now: datetime, up_since: datetime) -> int:
         return sum(lease.is_awaited(now, up_since) for lease in self.clients.values())
@@ -70,7 +73,7 @@ class TurnBook:
             self._remove(key, before)
         if not turn.ended:
             self._put(key, turn)
-        self._on_change(loop)
+        self.changed.add(loop)
         return turn
 
     def add_lease(self, record: Record[LeaseEvent]) -> None:
@@ -84,14 +87,14 @@ class TurnBook:
             for loop, name in lease.open:
                 self._turns[loop][name] = self._turns[loop][name].abandoned()
                 self._lapsed_at[loop, name] = record.time
-                self._on_change(loop)
+                self.changed.add(loop)
             lease.lapsed |= lease.open
             lease.open, lease.held = set(), False
             if not lease.lapsed:
                 del self.clients[key]
 
     def forget(self, now: datetime) -> None:
-        """Lets go of the turns that nobody has heard from for an hour."""
+        """Drops the turns that have had no record for an hour."""
         oldest = now - UNHEARD_FOR
         silent = [key for own in self._own.values() if own.expires_at < oldest for key in own.open]
         for key, lapsed_at in self._lapsed_at.items():
@@ -100,18 +103,18 @@ class TurnBook:
             silent.append(key)
         for loop, name in silent:
             self._remove((loop, name), self._turns[loop][name])
-            self._on_change(loop)
+            self.changed.add(loop)
 
-    def _shelf(self, turn: Turn) -> tuple[dict[LeaseKey, Lease], LeaseKey]:
+    def _leases_of(self, turn: Turn) -> tuple[dict[LeaseKey, Lease], LeaseKey]:
         if (id := turn.latest.lease_id) is None:
             return self._own, (None, (turn.last.subject, turn.latest.turn))
         return self.clients, (turn.first.actor, id)
 
     def _put(self, key: TurnKey, turn: Turn) -> None:
-        record, event, (shelf, lease_key) = turn.last, turn.latest, self._shelf(turn)
-        if (lease := shelf.get(lease_key)) is None:
+        record, event, (leases, lease_key) = turn.last, turn.latest, self._leases_of(turn)
+        if (lease := leases.get(lease_key)) is None:
             # A client that first turns up with a stale turn may have more to tell.
-            lease = shelf[lease_key] = Lease(
+            lease = leases[lease_key] = Lease(
                 event.lease_id, record, NEVER if event.stale else record.time
             )
         if turn.lapsed:
@@ -122,12 +125,27 @@ class TurnBook:
         self._turns.setdefault(key[0], {})[key[1]] = turn
 
     def _remove(self, key: TurnKey, turn: Turn) -> None:
-        (loop, name), (shelf, lease_key) = key, self._shelf(turn)
-        lease = shelf[lease_key]
+        (loop, name), (leases, lease_key) = key, self._leases_of(turn)
+        lease = leases[lease_key]
         (lease.lapsed if turn.lapsed else lease.open).remove(key)
-        if shelf is self._own or not (lease.held or lease.lapsed):
-            del shelf[lease_key]
+        if leases is self._own or not (lease.held or lease.lapsed):
+            del leases[lease_key]
         self._lapsed_at.pop(key, None)
         del self._turns[loop][name]
         if not self._turns[loop]:
             del self._turns[loop]
+
+
+def fold_turn(turn: Turn | None, position: int, record: Record[TurnEvent]) -> Turn:
+    """The turn after a record. Appends have no compare-and-swap, so a repeat changes nothing."""
+    event = record.data
+    lapsed = isinstance(event, TurnRenewed) and event.lapsed
+    if turn is None:
+        return Turn(position, record, record, lapsed)
+    repeated_start = isinstance(event, TurnStarted) and event.version <= turn.latest.version
+    overtaken_lapse = lapsed and event.expires_at != turn.latest.expires_at
+    if repeated_start or overtaken_lapse or turn.ended:
+        return turn
+    return Turn(
+        turn.position, turn.first, record, lapsed, turn.revived or (turn.lapsed and not lapsed)
+    )

@@ -3,6 +3,7 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable
+from contextlib import suppress
 from struct import Struct
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from zlib import compress, crc32, decompress
@@ -11,15 +12,27 @@ import msgspec
 from msgspec.structs import replace
 
 from ...domain.aggregate import Aggregate
+from ...domain.fleet import Fleet
 from ...domain.loop import Loop
-from ...events.loop import Basis, Handle, Started
-from ...events.record import TYPES, Record, decode_record, encode
+from ...domain.override import Override
+from ...domain.revisions import Revised
+from ...domain.rollout import Rollout
+from ...events.loop import Basis, Handle, OverrideApplied, OverrideRemoved, Started
+from ...events.record import TYPES, Record, decode_record, digest, encode
 from ...events.value import fields_of
-from ...projections.handle import handle_of
+from ..handle import handle_of
 from .turning_points import SHORT, TurningPoints
 
 A = TypeVar("A", bound=Aggregate)
 
+_AGGREGATES: dict[str, type[Aggregate]] = {
+    "loop": Loop,
+    "override": Override,
+    "definition": Revised,
+    "catalog": Revised,
+    "rollout": Rollout,
+}
+_SWEPT = {OverrideApplied, OverrideRemoved}
 _COMMANDS_REMEMBERED = 2000
 _COMMAND = Struct("=II")  # the checksum of an id, and its version: far less memory than a dict
 
@@ -71,6 +84,25 @@ class Replayed(Generic[A]):
             self.started_at = 0.0
             self.turning_points: TurningPoints | None = None
 
+    def add(
+        self: "Replayed[Any]", position: int, record: Record[Any], stored: bytes, fleet: Fleet
+    ) -> None:
+        kind, version, event = record.kind, record.version, record.data
+        if version > SHORT and kind == "loop":
+            self._note_turning_points(record, fleet)
+        self.aggregate = _AGGREGATES[kind].replay(self.aggregate if version > 1 else None, record)
+        self.latest, self.digest = record, digest(stored)
+        self.positions.append(position)
+        if type(event) not in _SWEPT:  # a sweep must not push users' command ids out
+            self._commands += _COMMAND.pack(crc32(record.commandid.encode()), version)
+            if len(self._commands) > _COMMANDS_REMEMBERED * _COMMAND.size:
+                del self._commands[: _COMMAND.size]
+        if isinstance(event, Basis):
+            self.basis_versions += (version,)
+            self.basis_size = len(stored)
+            if isinstance(event, Started):
+                self.started_at = record.time.timestamp()
+
     @property
     def handle(self: "Replayed[Loop]") -> Handle:
         return handle_of(self.aggregate.basis, self.latest)
@@ -89,11 +121,6 @@ class Replayed(Generic[A]):
         found |= {*range(1, min(version, SHORT) + 1), version}
         return sorted(found | {*map(self.basis_version, found)})
 
-    def remember(self, command_id: str, version: int) -> None:
-        self._commands += _COMMAND.pack(crc32(command_id.encode()), version)
-        if len(self._commands) > _COMMANDS_REMEMBERED * _COMMAND.size:
-            del self._commands[: _COMMAND.size]
-
     def versions_with(self, command_id: str) -> list[int]:
         """The versions whose command may have had this id."""
         fingerprint, found = _COMMAND.pack(crc32(command_id.encode()), 0)[:4], []
@@ -103,7 +130,7 @@ class Replayed(Generic[A]):
                 found.append(_COMMAND.unpack_from(self._commands, at)[1])
         return found
 
-    def packed(self: "Replayed[Loop]") -> bytes:
+    def save(self: "Replayed[Loop]") -> bytes:
         if self._packed:
             return self._packed
         latest, loop = self.latest, self.aggregate
@@ -119,15 +146,24 @@ class Replayed(Generic[A]):
             self.basis_size,
             self.started_at,
             loop.handover_version,
-            self.turning_points.packed() if self.turning_points else None,
+            self.turning_points.save() if self.turning_points else None,
         )
         return compress(msgspec.msgpack.encode(packed), 1)
 
     def pack_away(self: "Replayed[Loop]") -> None:
-        """Lets go of all but a few hundred bytes."""
-        self._packed = self.packed()
+        """Shrinks the loop to a few hundred bytes, until it is next used."""
+        self._packed = self.save()
         for name in {*self.__slots__} - {"_packed", "_on_unpack"}:
             delattr(self, name)
+
+    def _note_turning_points(self: "Replayed[Loop]", record: Record[Any], fleet: Fleet) -> None:
+        old = self.aggregate.basis.definition
+        new = record.data.definition if isinstance(record.data, Basis) else old
+        self.turning_points = self.turning_points or TurningPoints()
+        with suppress(IndexError):  # the revision is corrupt, and nothing can explain it
+            before = self.latest.data, fleet.revisions(old.name)[old.revision - 1]
+            after = record.data, fleet.revisions(new.name)[new.revision - 1]
+            self.turning_points.add(record.version, before, after)
 
     def _unpack(self: "Replayed[Loop]", stored: bytes) -> None:
         packed, loop = _unpack(decompress(stored)), None
@@ -147,7 +183,7 @@ class Replayed(Generic[A]):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            """Only called for what is not set, so an unpacked loop pays nothing for it."""
+            """Unpacks on first use. Python calls this only for an attribute that is not set."""
             if self._packed:
                 self._unpack(self._packed)
             return object.__getattribute__(self, name)

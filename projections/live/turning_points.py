@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 from ...events.definition import BoundDefinition
 from ...events.loop import Setting, Started
-from ...projections.explanation import standing
+from ..explanation import standing
 
 SHORT = 64  # versions that are always read, so that most loops need none of this
 _PARTS = 5
+
+SettingOn = tuple[Setting, BoundDefinition]  # an event, and the revision that its loop is then on
 
 
 class TurningPoints:
@@ -19,29 +21,22 @@ class TurningPoints:
         self._versions = [array("I", stored) for stored in lists]
         self._last: tuple[object, ...] | None = None
 
-    def resume(self, event: Setting, definition: BoundDefinition) -> None:
-        """Takes the version before the next, unless it has that already."""
-        self._last = self._last or _state(event, definition)
-
-    def add(self, version: int, event: Setting, definition: BoundDefinition) -> None:
-        state, before = (
-            _state(event, definition),
-            None if isinstance(event, Started) else self._last,
-        )
+    def add(self, version: int, before: SettingOn, after: SettingOn) -> None:
+        last, state = self._last or _state(*before), _state(*after)
         for number, versions in enumerate(self._versions):
-            if before is None or before[number] != state[number]:
+            if isinstance(after[0], Started) or last[number] != state[number]:
                 versions.append(version)
         self._last = state
 
     def explaining(self, version: int) -> set[int]:
-        """Each with the version before it, against which its change shows."""
+        """The versions that set each part of this one, each with its predecessor."""
         found = set()
         for own, effective in zip(self._versions[:_PARTS], self._versions[_PARTS:], strict=True):
             changed = _last(effective, version)
             found |= {changed, _last(own, changed), _last(own, version)}
         return {each for point in found if point for each in (point - 1, point)}
 
-    def packed(self) -> list[bytes]:
+    def save(self) -> list[bytes]:
         return [versions.tobytes() for versions in self._versions]
 
 

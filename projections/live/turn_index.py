@@ -8,13 +8,13 @@ GENERATION = 4_000_000  # records. Two generations are kept, so that memory has 
 
 
 class TurnIndex:
-    """It has every record after `complete_after`, and older ones for the loops in `filled`."""
+    """Holds every record after `complete_after`, and older ones for the loops in `filled`."""
 
     def __init__(self) -> None:
         self.begin(0, 0)
 
     def begin(self, position: int, time: float) -> None:
-        """Forgets all, and is complete for what follows a position, which came at that time."""
+        """Empties the index, which is then complete for all records after this position."""
         self.complete_after, self.complete_since = self._newer_from = position, time
         self.filled: set[str] = set()
         self._older: dict[int, bytearray] = {}
@@ -22,7 +22,7 @@ class TurnIndex:
         self._added = 0
 
     def add(self, loop: str, turn: str, position: int, ends: bool, time: float) -> None:
-        """For the stream's next record."""
+        """Takes the stream's next record."""
         if self._added >= GENERATION:
             older, boundary = self._newer, self._newer_from
             self.begin(position - 1, time)

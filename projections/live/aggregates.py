@@ -1,0 +1,116 @@
+"""Every aggregate as its records leave it, and which ones a bad record has stopped."""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from ...domain.active_override import RunningLoop
+from ...domain.fleet import Fleet
+from ...domain.loop import Loop
+from ...domain.override import Override
+from ...events.errors import ChangeError
+from ...events.record import Record, UnreadableRecord, decode_record
+from ..chain import break_in_chain
+from .replayed import Replayed
+from .stops import Stops
+
+
+class Aggregates:
+    def __init__(self) -> None:
+        self.replayed: dict[str, Replayed[Any]] = {}  # by aggregate, such as "loop.billing-7"
+        self.corrupt: dict[str, ChangeError] = {}  # by aggregate
+        self.fleet = Fleet(self.corrupt)
+        self.stops = Stops()
+        self._names: dict[str, list[str]] = {"loop": [], "override": []}
+        self._to_pack: deque[Replayed[Loop]] = deque()  # stopped loops that are still objects
+        self._on_unpack = self._pack_if_stopped  # one bound method for all loops saves memory
+
+    def next_record(self, aggregate: str, stored: bytes) -> Record[Any]:
+        """Decodes a record. Raises UnreadableRecord unless it follows the aggregate's latest."""
+        try:
+            record = decode_record(stored)
+        except UnreadableRecord as error:
+            raise UnreadableRecord(f"it cannot be read: {error}") from None
+        replayed = self.replayed.get(aggregate)
+        version, previous = (len(replayed.positions), replayed.digest) if replayed else (0, None)
+        if why := break_in_chain(record, aggregate, version, previous):
+            raise UnreadableRecord(why)
+        return record
+
+    def add(
+        self, aggregate: str, position: int, record: Record[Any], stored: bytes
+    ) -> Replayed[Any]:
+        if (replayed := self.replayed.get(aggregate)) is None:
+            self._add_name(aggregate)
+            replayed = self.replayed[aggregate] = Replayed(self._on_unpack)
+        replayed.add(position, record, stored, self.fleet)
+        if record.kind == "loop":
+            self.stops.add(record)
+            self._pack_if_stopped(replayed)
+        else:
+            self.fleet.fold(record)
+        return replayed
+
+    def mark_corrupt(self, aggregate: str, position: int, why: str) -> ChangeError:
+        message = f"{aggregate[:300]} is stopped by its record at position {position}: {why[:300]}"
+        if aggregate not in self.replayed:
+            self._add_name(aggregate)
+        self.corrupt[aggregate] = ChangeError("journal_corrupt", message, position=position)
+        return self.corrupt[aggregate]
+
+    def load_loops(self, loops: Mapping[str, bytes]) -> None:
+        """Takes each loop's `Replayed.save()`, by aggregate."""
+        for aggregate, packed in loops.items():
+            self._add_name(aggregate)
+            self.replayed[aggregate] = Replayed(self._on_unpack, packed)
+
+    def find(self, aggregate: str) -> Replayed[Any] | None:
+        if aggregate in self.corrupt:
+            raise ChangeError.of(self.corrupt[aggregate].problem)
+        return self.replayed.get(aggregate)
+
+    def loop(self, name: str) -> Replayed[Loop]:
+        if (replayed := self.find(f"loop.{name}")) is None:
+            raise ChangeError("unknown_loop", f"there is no loop {name}; start it first")
+        return replayed
+
+    def override(self, name: str) -> Replayed[Override]:
+        if (replayed := self.find(f"override.{name}")) is None:
+            raise ChangeError("unknown_override", f"there is no override {name}")
+        return replayed
+
+    def sound_loop(self, name: str) -> Replayed[Loop] | None:
+        """The loop, or None if it is unknown or corrupt."""
+        aggregate = f"loop.{name}"
+        return None if aggregate in self.corrupt else self.replayed.get(aggregate)
+
+    def names(self, kind: str, after: str | None = None) -> list[str]:
+        """The loops or overrides, sorted, the corrupt ones included."""
+        names = self._names[kind]
+        names.sort()  # nearly sorted already, so this is one pass
+        return names[bisect_right(names, after or "") :]
+
+    def running_loops(self) -> Iterator[RunningLoop]:
+        for name in self._names["loop"]:
+            found = None if name in self.stops.stopped else self.sound_loop(name)
+            if found and found.aggregate.status == "running":
+                with suppress(ChangeError):  # its revision is corrupt
+                    basis = found.aggregate.basis
+                    yield name, basis.definition, basis.labels, found.aggregate.menu(self.fleet)
+
+    def pack_stopped(self, most: int) -> None:
+        for _ in range(min(most, len(self._to_pack))):
+            replayed = self._to_pack.popleft()
+            if not replayed.is_packed and replayed.aggregate.status == "stopped":
+                replayed.pack_away()
+
+    def _pack_if_stopped(self, replayed: Replayed[Loop]) -> None:
+        if replayed.aggregate.status == "stopped":
+            self._to_pack.append(replayed)
+
+    def _add_name(self, aggregate: str) -> None:
+        kind, _, name = aggregate.partition(".")
+        if kind in self._names:
+            self._names[kind].append(name)

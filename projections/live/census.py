@@ -1,0 +1,48 @@
+"""How many loops are on each revision and setting. Stopped loops are not counted."""
+
+from collections import Counter
+
+from msgspec import msgpack
+
+from ...domain.loop import Loop
+from ...events.loop import Handle, Revision, Selection, Status
+
+GroupKey = tuple[Revision, str, str | None, Status]  # with the mode and the model
+_Saved = tuple[list[tuple[GroupKey, int]], list[tuple[Revision, int]]]
+
+
+def group_key(definition: Revision, setting: Selection | Handle, status: Status) -> GroupKey:
+    model = setting.model_alias or (setting.model.name if setting.model else None)
+    return definition, setting.mode, model, status
+
+
+def group_of(loop: Loop) -> GroupKey:
+    return group_key(loop.basis.definition, loop.setting, loop.status)
+
+
+class Census:
+    def __init__(self) -> None:
+        self.by_revision = Counter[Revision]()
+        self.never_rest = Counter[GroupKey]()  # the loops with no idle time
+        self.maybe_awake: set[str] | None = None  # of the others; None until a summary first asks
+
+    def add(self, loop: Loop, count: int) -> None:
+        """Call it with -1 before a loop's record, and with 1 after."""
+        if loop.status == "stopped":
+            return
+        self.by_revision[loop.basis.definition] += count
+        if not loop.basis.idle:
+            self.never_rest[group_of(loop)] += count
+        elif self.maybe_awake is not None:
+            self.maybe_awake.add(loop.id)
+
+    @property
+    def may_rest(self) -> int:
+        return self.by_revision.total() - self.never_rest.total()
+
+    def save(self) -> bytes:
+        return msgpack.encode([[*(+each).items()] for each in (self.never_rest, self.by_revision)])
+
+    def load(self, saved: bytes) -> None:
+        never_rest, by_revision = msgpack.decode(saved, type=_Saved)
+        self.never_rest, self.by_revision = Counter(dict(never_rest)), Counter(dict(by_revision))

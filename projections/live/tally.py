@@ -1,0 +1,76 @@
+"""How many loops have each mark, and so how far each override and rollout has come."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Any
+
+from msgspec.structs import asdict
+
+from ...domain.marks import Mark, Marks
+from ...events.override import OverrideExpired, OverrideReport, OverrideSet
+from ...events.record import Record
+
+_NONE: Marks = frozenset()
+_NAMED = Mark.REFUSED, Mark.IN_TURN, Mark.LAPSED
+
+
+@lru_cache(maxsize=4096)
+def _shared(marks: Marks) -> Marks:
+    """One object for equal marks, which saves hundreds of bytes a loop."""
+    return marks
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.counts: Counter[tuple[str, Mark]] = Counter()
+        self._marks: dict[str, Marks] = {}  # by loop
+        self._named: defaultdict[tuple[str, Mark], set[str]] = defaultdict(set)
+
+    def put(self, loop: str, marks: Marks) -> None:
+        before = self._marks.pop(loop, _NONE)
+        for mark in before - marks:
+            self.counts[mark] -= 1
+            if mark[1] in _NAMED:
+                self._named[mark].discard(loop)
+        for mark in marks - before:
+            self.counts[mark] += 1
+            if mark[1] in _NAMED:
+                self._named[mark].add(loop)
+        if marks:
+            self._marks[loop] = _shared(marks)
+
+    def of(self, loop: str) -> Marks:
+        return self._marks.get(loop, _NONE)
+
+    def loops(self, name: str, mark: Mark) -> Collection[str]:
+        """The loops with this mark. Only the marks in `_NAMED` keep their loops' names."""
+        return self._named.get((name, mark), ())
+
+    def report(
+        self, record: Record[Any], complete: bool = True, awaited: int = 0
+    ) -> OverrideReport:
+        name, terms = record.subject, record.data
+        count = {mark: self.counts[name, mark] for mark in Mark}
+        moving = count[Mark.MOVING] or not complete
+        if isinstance(terms, OverrideSet):
+            status = "applying" if moving else "active"
+            counts = {
+                m.name.lower(): count[m]
+                for m in (Mark.MATCHED, Mark.APPLIED, Mark.ADOPTED, Mark.REFUSED, Mark.RESTING)
+            } | ({"adopted": 0} if awaited else {})
+        else:
+            ended = "expired" if isinstance(terms, OverrideExpired) else "reverted"
+            status, counts = "reverting" if moving else ended, {"applied": count[Mark.CARRIED]}
+        fields: dict[str, Any] = asdict(terms) | counts | {"status": status}
+        return OverrideReport(
+            **fields,
+            name=name,
+            version=record.version,
+            updated_at=record.time,
+            updated_by=record.actor,
+            reason=record.reason,
+            in_turn=count[Mark.IN_TURN],
+            lapsed=count[Mark.LAPSED],
+            awaited=awaited,
+        )
