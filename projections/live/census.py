@@ -1,6 +1,6 @@
 """How many loops are on each revision and setting. Stopped loops are not counted."""
 
-from collections import Counter
+from collections import defaultdict
 
 from msgspec import msgpack
 
@@ -22,8 +22,8 @@ def group_of(loop: Loop) -> GroupKey:
 
 class Census:
     def __init__(self) -> None:
-        self.by_revision = Counter[Revision]()
-        self.never_rest = Counter[GroupKey]()  # the loops with no idle time
+        self.by_revision = defaultdict[Revision, int](int)
+        self.never_rest = defaultdict[GroupKey, int](int)  # the loops with no idle time
         self.maybe_awake: set[str] | None = None  # of the others; None until a summary first asks
 
     def add(self, loop: Loop, count: int) -> None:
@@ -38,11 +38,12 @@ class Census:
 
     @property
     def may_rest(self) -> int:
-        return self.by_revision.total() - self.never_rest.total()
+        return sum(self.by_revision.values()) - sum(self.never_rest.values())
 
     def save(self) -> bytes:
-        return msgpack.encode([[*(+each).items()] for each in (self.never_rest, self.by_revision)])
+        return msgpack.encode([[*each.items()] for each in (self.never_rest, self.by_revision)])
 
     def load(self, saved: bytes) -> None:
         never_rest, by_revision = msgpack.decode(saved, type=_Saved)
-        self.never_rest, self.by_revision = Counter(dict(never_rest)), Counter(dict(by_revision))
+        self.never_rest.update(never_rest)
+        self.by_revision.update(by_revision)

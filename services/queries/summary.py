@@ -33,7 +33,7 @@ class SummaryQuery:
                 behind += not pinned.runs_like(loop.handle)
                 running[group_key(pinned.definition, pinned, loop.aggregate.status)] += 1
         awake = await self._awake()
-        loops = journal.census.never_rest + awake
+        loops = Counter(journal.census.never_rest) + awake
         groups = (
             Group(
                 definition=at[0],

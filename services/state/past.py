@@ -29,7 +29,7 @@ class Past:
 
     def keep(self, record: Record[Any]) -> None:
         """For as long as a turn pins it, so that counting open turns reads nothing."""
-        if record.kind == "loop" and self._is_pinned(record.subject, record.version):
+        if self._is_pinned(record.subject, record.version) and record.kind == "loop":
             self._pinned[record.subject, record.version] = record
 
     def release(self) -> None:
