@@ -1,7 +1,6 @@
 """The sweep, which takes each loop step by step to the overrides that it should carry."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 from ..events.loop import Handle, OverrideRemoved, Setting
@@ -31,12 +30,10 @@ def steps(carried: Overrides, due: Overrides) -> Iterator[Step]:
     yield from (Step(override, False) for override in carried if override.name not in names)
 
 
-@lru_cache(maxsize=4096)
 def next_step(carried: Overrides, due: Overrides) -> Step | None:
     return next(steps(carried, due), None)
 
 
-@lru_cache(maxsize=4096)
 def has_moved(name: str, then: Overrides, now: Overrides) -> bool:
     """Whether an override has come, gone, changed or been put on top of another meanwhile."""
 

@@ -24,6 +24,7 @@ class Aggregates:
         self.fleet = Fleet(self.corrupt)
         self.stops = Stops()
         self._names: dict[str, list[str]] = {"loop": [], "override": []}
+        self._sorted: dict[str, int] = {}  # how many names of each kind the last sort had
         self._to_pack: deque[Replayed[Loop]] = deque()  # stopped loops that are still objects
         self._on_unpack = self._pack_if_stopped  # one bound method for all loops saves memory
 
@@ -89,7 +90,9 @@ class Aggregates:
     def names(self, kind: str, after: str | None = None) -> list[str]:
         """The loops or overrides, sorted, the corrupt ones included."""
         names = self._names[kind]
-        names.sort()  # nearly sorted already, so this is one pass
+        if self._sorted.get(kind) != len(names):
+            names.sort()
+            self._sorted[kind] = len(names)
         return names[bisect_right(names, after or "") :]
 
     def running_loops(self) -> Iterator[RunningLoop]:

@@ -14,7 +14,6 @@ from ...projections.live.replayed import Replayed
 from ...projections.live.sweep_news import SweepNews
 from ..jetstream.journal_tail import JournalTail
 from ..jetstream.stream import Stream
-from .own_records import OwnRecords
 from .past import Past
 
 log = logging.getLogger("loopsteer")
@@ -34,7 +33,6 @@ class JournalView(Aggregates):
         self.subjects = subjects
         self.tail = JournalTail(stream, subjects, self.fold)
         self.past = Past(stream, is_pinned)
-        self.own = OwnRecords()
         self.census = Census()
         self.interrupted = Interrupts()
         self.sweep_news = SweepNews()

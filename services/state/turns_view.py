@@ -21,7 +21,6 @@ from ..jetstream.consumer import read
 from ..jetstream.storage import Storage
 from ..jetstream.stream import Stored, Stream
 from ..jetstream.turns_tail import TurnsTail
-from .own_records import OwnRecords
 from .uptime import Uptime
 
 log = logging.getLogger("loopsteer")
@@ -32,8 +31,6 @@ _CLOCKS_DIFFER = 600  # seconds by which the time in a turn's id may be off
 _JUST_ENDED = 2048  # turns, which reports and resends are about to ask for
 _INDEX_WAIT = 1.5
 
-Decode = Callable[[bytes], Record[Any]]
-
 
 class TurnsView:
     def __init__(self, stream: Stream, subjects: Subjects, storage: Storage) -> None:
@@ -42,7 +39,6 @@ class TurnsView:
         self.resting = Resting(self.book)
         self.recent_use = RecentUse()
         self.tail = TurnsTail(stream, subjects.turns(), self._fold, self._begin)
-        self.own = OwnRecords()
         self.uptime = Uptime()
         self.newer_type: str | None = None  # of a record that only a later release can fold
         self.storage = storage
@@ -127,7 +123,7 @@ class TurnsView:
         filled.add(loop)  # harmless if the index was reset meanwhile: it has a new set
 
     def _fold(self, position: int, subject: str, data: bytes) -> None:
-        if (record := _readable(Stored(position, subject, data), self.own.decode)) is None:
+        if (record := _readable(Stored(position, subject, data))) is None:
             return
         if record.is_newer:
             self.newer_type = record.type
@@ -153,18 +149,18 @@ def is_first(record: Record[TurnEvent]) -> bool:
     return isinstance(record.data, TurnStarted) and not record.data.repinned
 
 
-def _readable(stored: Stored, decode: Decode = decode_record) -> Record[Any] | None:
+def _readable(stored: Stored) -> Record[Any] | None:
     try:
-        return _decoded(stored, decode)
+        return _decoded(stored)
     except ChangeError as error:
         fields = {"position": stored.position, "detail": error.message}
         log.error("turn record corrupt", extra={"fields": fields})
         return None
 
 
-def _decoded(stored: Stored, decode: Decode = decode_record) -> Record[Any]:
+def _decoded(stored: Stored) -> Record[Any]:
     try:
-        record = decode(stored.data)
+        record = decode_record(stored.data)
         name = record.aggregate if record.kind == "lease" else record.subject
         filed = record.kind in TURN_KINDS and stored.subject.split(".", 2)[2] == name
         if not (filed or record.is_newer):
