@@ -33,7 +33,7 @@ check: $(VENV)/.dev ## ruff, mypy --strict and import-linter
 	$(BIN)/ruff format --check .
 	@# The packages lie flat, so the checkers get a folder in which they have their real names.
 	@mkdir -p build/typecheck/loopsteer
-	@for name in events domain projections transport client services web cli; do \
+	@for name in events domain projections transport wording client services web cli; do \
 		ln -sfn ../../../$$name build/typecheck/loopsteer/$$name; done
 	$(BIN)/mypy
 	PYTHONPATH=build/typecheck $(BIN)/lint-imports --no-cache

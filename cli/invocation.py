@@ -1,42 +1,37 @@
 """What every command shares: its connection options, and how its end becomes an exit code."""
 
+import asyncio
 import inspect
 import logging
 import os
+import signal
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Annotated, Any, NoReturn
 
 import typer
 import uvloop
+from msgspec.structs import asdict
 from typer.core import TyperCommand
 
 from ..client import NotAdopted, Steer, connect
+from ..client.caller import UNANSWERED
 from ..events.errors import JOURNAL_DAMAGED, LoopsteerError, OutcomeUnknown, Unavailable
 from ..events.replies import Refused
 from ..events.subjects import DEFAULT_PREFIX, Subjects, loop_for
 from ..transport.endpoint import ConnectionOptions, Endpoint
-from .render.output import print_json, warn
+from ..wording.layout import Paragraph
+from .terminal import print_json, say, warn
 
 FAILED, WRONG_USAGE, UNSURE = 1, 2, 3
 
 Action = Callable[..., Coroutine[Any, Any, None]]
 
-_USAGE_FIELDS = {
-    "selector",
-    "when_model",
-    "when_provider",
-    "by",
-    "types",
-    "redefine",
-    "server",
-    "tls",
-    "actor",
-    "prefix",
-}
-_USAGE_FIELDS |= ConnectionOptions.__annotations__.keys()
+# A refusal that names one of these fields is a mistake in the command line, and exits with 2.
+_FILTERS = "selector", "when_model", "when_provider", "by", "types", "redefine"
+_USAGE_FIELDS = {*_FILTERS, "server", "tls", "actor", "prefix", *ConnectionOptions.__annotations__}
 
 
 def _option(*names: str, help: str, metavar: str | None = None) -> Any:
@@ -92,7 +87,7 @@ class Invocation:
         return Endpoint.find(**self._endpoint_fields())
 
     def connect(self, timeout: float = 15.0) -> AbstractAsyncContextManager[Steer]:
-        # A person should hear soon that no service runs at all.
+        # If no service runs at all, tell the person soon.
         return connect(
             **self._endpoint_fields(),
             actor=self.actor,
@@ -100,6 +95,17 @@ class Invocation:
             timeout=timeout,
             no_service_timeout=3,
         )
+
+    def answer(self, fields: Mapping[str, object], *paragraphs: Paragraph) -> None:
+        """Prints the fields with --json, and otherwise the paragraphs."""
+        if self.json:
+            print_json({"ok": True, **fields})
+        self.say(*paragraphs)
+
+    def say(self, *paragraphs: Paragraph) -> None:
+        """Prints for people, so not with --json."""
+        if not self.json:
+            say(*paragraphs)
 
     def _endpoint_fields(self) -> dict[str, Any]:
         return {
@@ -112,13 +118,31 @@ class WrongUsage(LoopsteerError):
         super().__init__("bad_request", message)
 
 
+def stop_on_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+def problems_of(failed: Mapping[str, LoopsteerError]) -> list[dict[str, Any]]:
+    return [{"loop": loop, **asdict(error.problem)} for loop, error in failed.items()]
+
+
+def exit_for(failed: Mapping[str, LoopsteerError]) -> typer.Exit:
+    """Returns the exit of a command that failed on these loops."""
+    is_unsure = any(isinstance(error, UNANSWERED) for error in failed.values())
+    return typer.Exit(UNSURE if is_unsure else FAILED)
+
+
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warn(record.getMessage())
 
 
 def show_warnings() -> None:
-    """Prints the client's warnings, as of an outage, where silence would pass for no news."""
+    """Prints the client's warnings, so that an outage does not look like a quiet fleet."""
     logging.getLogger("loopsteer").addHandler(_Warnings(logging.WARNING))
 
 
@@ -137,29 +161,23 @@ class StrictCommand(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         values, _, order = self.make_parser(ctx).parse_args([*args])
+
+        def refuse(message: str) -> NoReturn:
+            _fail(WrongUsage(message), "json" in values)
+
         for parameter in () if values.get("help") else order:
             given = values.get(parameter.name or "")
-            name = (
-                max(parameter.opts, key=len)
-                if parameter.param_type_name == "option"
-                else parameter.name
-            )
-            texts = [
-                text
-                for text in (given if isinstance(given, list) else [given])
-                if isinstance(text, str)
-            ]
-            if any(not text.strip() for text in texts):
+            name = max(parameter.opts, key=len)
+            texts = given if isinstance(given, list) else [given]
+            if any(isinstance(text, str) and not text.strip() for text in texts):
                 hint = " For the base mode, pass --base-mode" * (name == "--mode")
-                _fail(
-                    WrongUsage(f"{name} is empty; is a variable not set?{hint}"), "json" in values
-                )
+                refuse(f"{name} is empty; is a variable not set?{hint}")
             if order.count(parameter) > 1 and not parameter.multiple:
-                _fail(WrongUsage(f"{name} is given twice; give it once"), "json" in values)
+                refuse(f"{name} is given twice; give it once")
         if isinstance(key := values.get("key"), str):
             wanted = [p.name for p in self.params if p.param_type_name == "argument"]
             if wanted == ["loop"] and isinstance(values.get("loop"), str):
-                _fail(WrongUsage("give a loop's id or its --key, not both"), "json" in values)
+                refuse("give a loop's id or its --key, not both")
             args = [loop_for(key), *args]
         return super().parse_args(ctx, args)
 
@@ -188,7 +206,7 @@ def as_command(action: Action) -> Callable[..., None]:
         if adds_key:
             del arguments["key"]
         cli = Invocation(**{shared.name: arguments.pop(shared.name) for shared in _SHARED})
-        # A command that fails says why itself, so only those that outlast an outage show the log.
+        # A failing command prints its own error. Long-running ones call `show_warnings` too.
         logging.getLogger("loopsteer").addHandler(logging.NullHandler())
         try:
             uvloop.run(action(cli, **arguments))

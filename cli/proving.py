@@ -13,56 +13,41 @@ import msgspec
 from msgspec.structs import replace
 
 from ..client import ChangeError, Entry, Steer
+from ..client.inspecting import verify_journal, verify_turns
 from ..events import limits
 from ..events.errors import at_place
 from ..events.queries import GetJournal, GetTurnJournal
 from ..events.replies import JournalPage
 from ..projections import Checkpoint, TurnVerifier, Verifier
-from ..projections.checkpoint import TurnsCheckpoint, corrupt
+from ..projections.checkpoint import TurnsCheckpoint
 from ..projections.export import empty_export, export_lines, verified
-from .render.output import progress
+from .terminal import progress
 
-_LANDS_WITHIN = 1.0  # seconds from the time in a turn record until it is stored
+_STORED_WITHIN = 1.0  # seconds from the time in a turn record until the record is stored
 
 
 async def take_checkpoint(steer: Steer) -> Checkpoint:
-    """The turns come first, so that the journal's part covers every record that they pin."""
+    """Reads the turns first, so that the checkpoint covers every record that they pin."""
     ask = partial(steer.query, GetTurnJournal(limit=1), JournalPage)
     if (await ask()).head:
-        await asyncio.sleep(_LANDS_WITHIN)
+        await asyncio.sleep(_STORED_WITHIN)
     page = await ask()
     assert page.time is not None
     kept = page.head - page.entries[0].position + 1 if page.entries else 0
-    turns = await verify_live_turns(steer, TurnVerifier(expecting=kept), until=page.head)
-    await verify_live(steer, verifier := Verifier(pins=turns.pins))
-    as_of = page.time - timedelta(seconds=_LANDS_WITHIN)
+    turns = await verify_turns(entries(steer, turns=True), TurnVerifier(expecting=kept), page.head)
+    await verify_journal(entries(steer), verifier := Verifier(pins=turns.pins))
+    as_of = page.time - timedelta(seconds=_STORED_WITHIN)
     covered = TurnsCheckpoint(segments=(*turns.segments,), as_of=as_of, retention=page.retention)
     return replace(verifier.finish(), turns=covered)
 
 
-async def verify_live(steer: Steer, verifier: Verifier) -> None:
-    async for entry in entries(steer, "Verifying"):
-        if entry.position != (due := verifier.records + 1):
-            raise corrupt(f"position {due} is missing from the journal", due)
-        verifier.add(entry.position, entry.stored, entry.aggregate)
-
-
-async def verify_live_turns(
-    steer: Steer, verifier: TurnVerifier, until: int | None = None
-) -> TurnVerifier:
-    async for entry in entries(steer, "Verifying turns", turns=True):
-        if until is None or entry.position <= until:
-            verifier.add(entry.position, entry.stored)
-    verifier.finish()
-    return verifier
-
-
 async def entries(
-    steer: Steer, doing: str, turns: bool = False, salvage: bool = False
+    steer: Steer, turns: bool = False, salvage: bool = False, doing: str = "Verifying"
 ) -> AsyncIterator[Entry]:
+    """Yields the journal's records, or the turns', and shows a progress bar."""
     first = (GetTurnJournal if turns else GetJournal)(limit=1, salvage=salvage)
     head = (await steer.query(first, JournalPage)).head
-    with progress(doing) as advance:
+    with progress(doing + " turns" * turns) as advance:
         async for entry in steer.journal(turns=turns, salvage=salvage):
             yield entry
             if entry.position % 512 == 0:
@@ -91,7 +76,7 @@ def verify_turns_file(file: Path, checkpoint: Checkpoint | None, force: bool) ->
 
 
 def records_of(file: Path, count: int) -> Iterator[bytes]:
-    """As many as were verified, should the file have grown since."""
+    """Yields the `count` records that were verified, even if the file has grown since."""
     return islice((stored for _, stored in export_lines(_lines(file))), count)
 
 
@@ -111,7 +96,7 @@ def _lines(file: Path) -> Iterator[bytes]:
     with file.open("rb") as raw, progress("Reading (KiB)") as advance:
         export = gzip.GzipFile(fileobj=raw) if file.suffix.lower() == ".gz" else raw
         try:
-            # No record is longer, so a file with no line ends is refused without being held whole.
+            # Limit each read to the longest record, or a file with no line ends would fill memory.
             for number, line in enumerate(iter(partial(export.readline, limits.MESSAGE), b"")):
                 yield line
                 if size and number % 512 == 0:

@@ -22,10 +22,6 @@ class NotAdopted(TimeoutError):
         self.still_running = still_running  # turn ids for a loop, loop ids for an override
 
 
-def awaiting(clients: int) -> str:
-    return f"{clients:,} of the clients must still check in after an outage"
-
-
 def check_wait(wait: object) -> None:
     """Before the command goes out: an error afterwards would pass for its failure."""
     if not isinstance(wait, int | float | None):

@@ -16,7 +16,8 @@ from ..events.errors import ChangeError, LoopsteerError
 from ..events.loop import Handle
 from ..events.queries import GetHandle, ListTurns
 from ..events.replies import HandleReply, LoopDone, TurnsPage
-from .adoption import NotAdopted, ask_until, awaiting, check_wait
+from ..wording.values import awaiting
+from .adoption import NotAdopted, ask_until, check_wait
 from .caller import Caller
 from .live_handle import LiveHandle
 from .records.feed import Feed

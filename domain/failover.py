@@ -1,12 +1,13 @@
 """When a fleet leaves a failing model, and how it comes back. Times are in seconds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from math import inf
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
+from ..events.errors import counted
 from ..events.health import WINDOW, WaitKind
 from ..events.model import Model
 from ..events.override import Evidence, Parts, ReturnStep, Select, Terms
@@ -219,22 +220,31 @@ def _verdict(
     )
     held = f"its loops run on {target} for at least {_hold(plan, evidence):g} s"
     now = held if evidence.step == "held" else f"it is being tried again, on {evidence.step}"
-    return Verdict(terms, f"{_named(plan)} was failing ({evidence_text(evidence)}), so {now}")
+    return Verdict(terms, f"{_named(plan)} was failing, so {now}. {evidence_text(evidence)}")
 
 
 def kept_reason(terms: Terms) -> str:
     assert terms.evidence and terms.kept_until
     return (
-        f"{_printable(terms.when_model or '')} was failing ({evidence_text(terms.evidence)}), and "
-        f"{terms.kept_by} keeps its loops on {terms.set.model} until {time_text(terms.kept_until)}"
+        f"{_printable(terms.when_model or '')} was failing, and {terms.kept_by} keeps its loops on "
+        f"{terms.set.model} until {time_text(terms.kept_until)}. {evidence_text(terms.evidence)}"
     )
 
 
 def evidence_text(evidence: Evidence) -> str:
-    kinds = ", ".join(f"{count} {kind}" for kind, count in evidence.kinds.items())
+    """Returns the counts behind a failover as a sentence, with no full stop."""
     return (
-        f"{evidence.faults} of {evidence.requests} requests in {evidence.window:.1f} s: {kinds}; "
-        f"loops {evidence.loops}, clients {evidence.clients}"
+        f"{evidence.faults:,} of {counted(evidence.requests, 'request')} failed within "
+        f"{evidence.window:.1f} s ({faults_text(evidence.kinds)}), "
+        f"on {counted(evidence.loops, 'loop')} and {counted(evidence.clients, 'client')}"
+    )
+
+
+def faults_text(kinds: Mapping[str, int]) -> str:
+    """Returns counts by kind of failure, as in `3 server errors, 1 timeout`."""
+    return ", ".join(
+        counted(count, kind if kind == "timeout" else f"{kind.replace('_', ' ')} error")
+        for kind, count in kinds.items()
     )
 
 

@@ -144,6 +144,11 @@ def quoted(text: str) -> str:
     return json.dumps(text if len(text) <= 64 else text[:63] + "…", ensure_ascii=False)
 
 
+def counted(number: int, noun: str) -> str:
+    """Returns `1 loop`, or `1,200 loops`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def listed(words: Sequence[str]) -> str:
     """`a, b and c`, cut short if there are many."""
     shown = [

@@ -1,6 +1,5 @@
 """What a web server is told when it starts."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,7 +13,6 @@ from ..transport.endpoint import Endpoint
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     endpoint: Endpoint  # only its address is used, and none of its credentials
-    as_cell: Callable[[str], str]  # keeps a spreadsheet from running a user's text
     prefix: str = DEFAULT_PREFIX
     actor: str | None = None  # who the journal names where NATS checks no passwords
     public_url: str | None = None
@@ -25,7 +23,7 @@ class Settings:
 
 
 def _origin(public_url: str) -> str:
-    """As a browser writes it: in lower-case ASCII, with no usual port and no slash."""
+    """Returns the origin as a browser sends it: lower-case ASCII, no default port, no slash."""
     with suppress(ValueError):
         url = URL(public_url.strip())
         if url.scheme in ("http", "https") and url.host and url.path == "/":

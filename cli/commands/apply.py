@@ -1,21 +1,21 @@
 """`apply` and `check`: definitions and catalogs, from files."""
 
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from msgspec.structs import asdict
 
-from ...client import ChangeError, OutcomeUnknown, Steer, Unavailable
+from ...client import ChangeError, Steer
 from ...client.controller import Options
-from ...events.rollout import DefinitionReport
+from ...domain.drift import Applied, Document, drifts, is_held, is_taken_back, loops_behind
+from ...events.errors import LoopsteerError, counted
 from ...projections.revisions import catalog_changes, definition_changes
+from ...wording import revisions as wording
+from ...wording.loops import failures
 from ..arguments import Again, DryRun, Force, Percent, Reason, Selector, selector_of
 from ..fleet_file import FleetFile, load
-from ..invocation import FAILED, UNSURE, Invocation, WrongUsage
-from ..render.output import counted, print_failures, print_json, say
-from ..render.revisions import Applied, print_applied, rollout_text
+from ..invocation import Invocation, WrongUsage, exit_for, problems_of
 
 Files = Annotated[
     list[Path],
@@ -28,13 +28,9 @@ Files = Annotated[
 async def check(cli: Invocation, files: Files) -> None:
     """Check files as `apply` would, with no server."""
     fleet = load(*files)
-    if cli.json:
-        print_json({"ok": True, "definitions": [*fleet.definitions], "catalogs": [*fleet.catalogs]})
-    else:
-        say(
-            f"Sound: {counted(len(fleet.definitions), 'definition')} and "
-            f"{counted(len(fleet.catalogs), 'catalog')}."
-        )
+    found = counted(len(fleet.definitions), "definition"), counted(len(fleet.catalogs), "catalog")
+    names = {"definitions": [*fleet.definitions], "catalogs": [*fleet.catalogs]}
+    cli.answer(names, f"The files are valid. They hold {' and '.join(found)}.")
 
 
 async def apply(
@@ -60,146 +56,79 @@ async def apply(
 
     With --percent or -l, only that share of the loops gets each new revision.
     """
-    from .moving import Moves, loops_behind, move, rehearse, running_loops
+    from .moving import dry_move, move, running_loops
 
     if exit_code and not dry_run:
         raise WrongUsage("--exit-code goes with --dry-run")
     if redefine and (label or percent not in (None, 100)):
         raise WrongUsage("--redefine moves every loop; leave it out for --percent or -l")
+    selector = selector_of(label)
+    fleet, is_partial = load(*files), bool(selector) or percent is not None
     share: dict[str, Any] = {
         "percent": percent,
-        "selector": selector_of(label),
-        "redefine": redefine
-        or (exit_code and percent is None and not label),  # else a canary hides the drift
+        "selector": selector,
         "again": again,
         "force": force,
     }
-    fleet, is_partial = load(*files), bool(label) or percent is not None
+    # --exit-code asks about all loops, or a running canary would hide the drift.
+    share["redefine"] = redefine or (exit_code and not is_partial)
+    applied, failed = list[Applied](), dict[str, LoopsteerError]()
     async with cli.connect() as steer:
         known = {report.name: report async for report in steer.definitions()}
-        handles, applied = (
-            await running_loops(steer, redefine and not dry_run)
-            if redefine or not is_partial
-            else [],
-            [],
-        )
+        needs_loops = redefine or not is_partial
+        handles = await running_loops(steer, redefine and not dry_run) if needs_loops else []
         if not dry_run:  # so that a refusal, as during a canary, comes before anything is sent
             async for _ in send(steer, fleet, reason, True, **share):
                 pass
-        taken_back = [name for name, report in known.items() if _is_taken_back(report)]
+        taken_back = [name for name, report in known.items() if is_taken_back(report)]
         compared = taken_back if exit_code else []
         async for item in send(steer, fleet, reason, dry_run, compared, **share):
             applied.append(item)
-            if not cli.json:
-                print_applied(item, dry_run)
-        # One that stays as it is keeps its canary or its rollback.
-        held = [
-            a.name
-            for a in applied
-            if a.kind == "definition" and not a.changed and _is_held(known.get(a.name))
-        ]
-        latest: dict[tuple[str, str], int] = {
-            (a.kind, a.name): a.revision
-            for a in applied
-            if a.kind == "catalog" or a.name not in held
+            cli.say(*wording.applied(item, dry_run))
+        definitions = [item for item in applied if item.kind == "definition"]
+        new = [item.name for item in definitions if item.changed]
+        unchanged = [item for item in definitions if not item.changed]
+        # An unchanged definition keeps its canary or its rollback.
+        held = [item for item in unchanged if is_held(known.get(item.name))]
+        latest: dict[Document, int] = {
+            (a.kind, a.name): a.revision for a in applied if a not in held
         }
-        behind, moves = loops_behind(handles, latest), Moves([], {})
+        behind = loops_behind(handles, latest)
         if redefine and behind and dry_run:
-            new = [(a.kind, a.name) for a in applied if a.changed]
-            moves = await rehearse(steer, behind, fleet, new, force)
+            failed = await dry_move(steer, behind, fleet, applied, force)
         elif redefine and behind:
-            due = {item.loop for item in behind if item.revision}
-            stale = {handle.definition.name for handle in handles if handle.id in due}
-            for item in applied:
-                if item.kind == "definition" and not item.changed and item.name in stale:
+            stale = {handle.definition.name for handle in handles if behind.get(handle.id)}
+            for item in unchanged:
+                if item.name in stale:
                     await steer.rollout(
                         item.name, item.revision, redefine=True, reason=reason, force=force
                     )
-            moves = await move(steer, behind, latest, reason, force)
-        rolled = [
-            a.name
-            for a in applied
-            if a.kind == "definition" and a.changed and is_partial and not dry_run
-        ]
+            failed = await move(steer, latest, reason, force)
+        rolled = new if is_partial and not dry_run else []
         pages = [await steer.await_rollout(name) for name in rolled]
         for name in rolled if not redefine else ():
-            moves.failed.update(
-                {r.loop: ChangeError.of(r) async for r in steer.rollout_refusals(name)}
-            )
-    rollouts = [*(page.definition for page in pages if page), *(known[name] for name in held)]
+            failed |= {r.loop: ChangeError.of(r) async for r in steer.rollout_refusals(name)}
+    rollouts = [*(page.definition for page in pages if page), *(known[a.name] for a in held)]
+    moved = [loop for loop in behind if redefine and loop not in failed]
     missing = sorted(known.keys() - fleet.definitions.keys()) if exit_code else []
-    drift = exit_code and bool(missing or any(_drifts(item, known) for item in applied))
-    if cli.json:
-        failed = [{"loop": loop, **asdict(error.problem)} for loop, error in moves.failed.items()]
-        print_json(
-            {
-                "ok": not (failed or drift),
-                "applied": applied,
-                "behind": [item.loop for item in behind],
-                "moved": moves.moved,
-                "not_moved": failed,
-                "rollouts": rollouts,
-                "missing": missing,
-            }
-        )
-    else:
-        say(*(f"{report.name}: {rollout_text(report)}" for report in rollouts))
-        for name in sorted({*held} & {*taken_back}):
-            say(
-                f"{name}: revision {known[name].latest} was taken back, and the files still have "
-                "it. Undo it there, or ship it with --again."
-            )
-        if is_partial:
-            _print_shares(applied, dry_run, percent, selector_of(label))
-        say(*(f"definition {name} is in the journal, but in none of the files" for name in missing))
-        if redefine:
-            say(f"{'Would move' if dry_run else 'Moved'} {counted(len(moves.moved), 'loop')}.")
-        elif behind:
-            say(
-                f"Left {counted(len(behind), 'running loop')} on older revisions; "
-                "--redefine moves them."
-            )
-        print_failures("move", moves.failed)
-    if moves.failed or drift:
-        unsure = any(isinstance(e, Unavailable | OutcomeUnknown) for e in moves.failed.values())
-        raise typer.Exit(UNSURE if unsure else FAILED)
-
-
-def _print_shares(
-    applied: list[Applied], dry_run: bool, percent: float | None, selector: str | None
-) -> None:
-    definitions = [item for item in applied if item.kind == "definition"]
-    if not any(item.changed for item in definitions):
-        say(
-            "The share is only for a new revision, and there is none; "
-            "`loopsteer rollout` changes one."
-        )
-    elif dry_run:
-        say(
-            f"Each new revision would go to {100 if percent is None else percent:g}% of "
-            f"{selector or 'all'}."
-        )
-
-
-def _is_held(report: DefinitionReport | None) -> bool:
-    return bool(
-        report and report.rollout and (report.rollout.canary or report.default < report.latest)
-    )
-
-
-def _is_taken_back(report: DefinitionReport) -> bool:
-    """Whether its latest revision is given to no loop, though it once was."""
-    return report.revisions[-1].taken_back
-
-
-def _drifts(item: Applied, known: Mapping[str, DefinitionReport]) -> bool:
-    """Whether new loops get anything but the file, except outside a canary of the file."""
-    if item.kind == "catalog" or (report := known.get(item.name)) is None:
-        return item.changed
-    rollout = report.rollout
-    if rollout and rollout.canary and rollout.percent:
-        return item.changed or rollout.revision != report.latest
-    return bool(item.changes) if _is_taken_back(report) else item.changed
+    drift = exit_code and bool(missing or any(drifts(a, known.get(a.name)) for a in applied))
+    fields = {"ok": not (failed or drift), "applied": applied, "behind": [*behind], "moved": moved}
+    fields |= {"not_moved": problems_of(failed), "rollouts": rollouts, "missing": missing}
+    cli.answer(fields, *wording.rollouts_after_apply(rollouts))
+    if is_partial and not new:
+        cli.say("No revision is new, so no share was set; `loopsteer rollout` changes a share.")
+    elif is_partial and dry_run:
+        whom = f"{100 if percent is None else percent:g}% of {selector or 'all'}"
+        cli.say(f"Each new revision would go to {whom}.")
+    cli.say(*(f"definition {name} is in the journal, but in none of the files" for name in missing))
+    if redefine:
+        cli.say(f"{'Would move' if dry_run else 'Moved'} {counted(len(moved), 'loop')}.")
+    elif behind:
+        left = counted(len(behind), "running loop")
+        cli.say(f"Left {left} on older revisions; --redefine moves them.")
+    cli.say(*failures("move", failed))
+    if failed or drift:
+        raise exit_for(failed)
 
 
 async def send(
@@ -210,7 +139,7 @@ async def send(
     compared: Collection[str] = (),
     **share: Any,
 ) -> AsyncIterator[Applied]:
-    """The definitions in `compared` get a diff even if they are unchanged."""
+    """Sends each definition and catalog. Those in `compared` get a diff even if unchanged."""
     options: Options = {"reason": reason, "dry_run": dry_run}
     for name, (definition, bound) in fleet.definitions.items():
         done = await steer.define(definition, **options, **share)
@@ -223,6 +152,5 @@ async def send(
         sent = await steer.publish_catalog(name, entries := catalog.entries, **options)
         is_next = sent.changed and sent.revision > 1
         earlier = (await steer.catalog(name, sent.revision - 1)).entries if is_next else entries
-        yield Applied(
-            "catalog", name, sent.revision, sent.changed, catalog_changes(earlier, entries)
-        )
+        changes = catalog_changes(earlier, entries)
+        yield Applied("catalog", name, sent.revision, sent.changed, changes)

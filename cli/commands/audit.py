@@ -1,34 +1,25 @@
 """The commands that copy the journal out, prove it whole, and put it back."""
 
 import sys
-from contextlib import nullcontext
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
-from ...client import ChangeError
+from ...client import ChangeError, Entry
+from ...client.inspecting import verify_journal, verify_turns
+from ...events.errors import counted
 from ...events.record import encode
 from ...events.replies import JournalEntry
 from ...projections import TurnVerifier, Verifier
 from ...transport.link import Link
+from ...wording import spreadsheet
+from ...wording.proof import proof
+from .. import proving
 from ..arguments import Force, MaxBytes, StreamReplicas, bytes_of
 from ..invocation import FAILED, Invocation, WrongUsage
-from ..proving import (
-    entries,
-    read_checkpoint,
-    records_of,
-    take_checkpoint,
-    verify_file,
-    verify_live,
-    verify_live_turns,
-    verify_turns_file,
-)
-from ..render.output import counted, print_json, say, warn
-from ..render.proof import print_proof
-from ..render.spreadsheet import CHANGE_COLUMNS, TURN_COLUMNS, Sheet, csv_sheet
+from ..terminal import print_json, warn
 
 CheckpointFile = Annotated[
     Path | None,
@@ -39,49 +30,47 @@ TurnsFile = Annotated[
 ]
 
 
-class Format(StrEnum):
-    jsonl = "jsonl"
-    csv = "csv"
-
-
 async def export(
     cli: Invocation,
     turns: Annotated[bool, typer.Option("--turns", help="The turn records instead.")] = False,
     format: Annotated[
-        Format, typer.Option(help="csv is a flat change log for a spreadsheet.")
-    ] = Format.jsonl,
+        Literal["jsonl", "csv"], typer.Option(help="csv is a flat change log for a spreadsheet.")
+    ] = "jsonl",
     salvage: Annotated[
         bool, typer.Option("--salvage", help="Write what is left of a journal that lost records.")
     ] = False,
 ) -> None:
     """Write every record's stored bytes to standard output, one a line, in journal order."""
-    out, corrupt = sys.stdout.buffer, 0
+    out, sheet, is_whole = sys.stdout.buffer, spreadsheet.Export(turns), True
     async with cli.connect() as steer:
-        columns, sheet = TURN_COLUMNS if turns else CHANGE_COLUMNS, Sheet()
-        with csv_sheet(columns) if format is Format.csv else nullcontext() as rows:
-            async for entry in entries(steer, "Exporting", turns, salvage):
-                try:
-                    if rows:
-                        if sheet.wants(entry):
-                            rows.writerow(sheet.row(entry))
-                    elif entry.record:  # reading it raises if it is corrupt
-                        out.write(entry.stored + b"\n")
-                except ChangeError as error:
-                    corrupt += 1
-                    warn(f"{error} [{error.kind}]")
-                    if not rows:
-                        stand_in = JournalEntry(
-                            position=entry.position, aggregate=entry.aggregate, corrupt=entry.stored
-                        )
-                        out.write(encode(stand_in) + b"\n")
-    if corrupt:
+        if format == "csv":
+            out.write(spreadsheet.header(sheet.columns))
+        async for entry in proving.entries(steer, turns, salvage, "Exporting"):
+            try:
+                record = entry.record  # raises if the record is corrupt
+                line = (
+                    sheet.row(entry.position, record) if format == "csv" else entry.stored + b"\n"
+                )
+            except ChangeError as error:
+                warn(f"{error} [{error.kind}]")
+                line, is_whole = b"" if format == "csv" else _stand_in(entry), False
+            out.write(line)
+    if not is_whole:
         raise typer.Exit(FAILED)
+
+
+def _stand_in(entry: Entry) -> bytes:
+    """Returns the line that keeps a corrupt record's place in an export."""
+    stand_in = JournalEntry(
+        position=entry.position, aggregate=entry.aggregate, corrupt=entry.stored
+    )
+    return encode(stand_in) + b"\n"
 
 
 async def checkpoint(cli: Invocation) -> None:
     """Verify the journal and the turns, and print their digests, to keep somewhere else."""
     async with cli.connect() as steer:
-        print_json(await take_checkpoint(steer))
+        print_json(await proving.take_checkpoint(steer))
 
 
 async def verify(
@@ -95,18 +84,28 @@ async def verify(
     force: Force = False,
 ) -> None:
     """Check every version and hash chain, and say what that proves."""
-    known = read_checkpoint(checkpoint)
-    of_turns = verify_turns_file(turns, known, force) if turns else None
+    known = proving.read_checkpoint(checkpoint)
+    of_turns = proving.verify_turns_file(turns, known, force) if turns else None
     if file:
-        verifier = verify_file(file, known, of_turns, force)
+        verifier = proving.verify_file(file, known, of_turns, force)
     else:
         async with cli.connect() as steer:
             if known and known.turns and not of_turns:
-                of_turns = await verify_live_turns(steer, TurnVerifier(known.turns))
+                live_turns = proving.entries(steer, turns=True)
+                of_turns = await verify_turns(live_turns, TurnVerifier(known.turns))
             verifier = Verifier(known, pins=of_turns.pins if of_turns else None)
-            await verify_live(steer, verifier)
+            await verify_journal(proving.entries(steer), verifier)
             verifier.finish()
-    print_proof(cli.json, verifier, of_turns)
+    counts: dict[str, Any] = {"records": verifier.records, "aggregates": verifier.aggregates}
+    counts["checkpointed"] = known.records if known else 0
+    if of_turns:
+        counts["turns"] = {
+            "records": of_turns.records,
+            "checkpointed": of_turns.proved,
+            "expired": of_turns.expired,
+            "unpinned": len(of_turns.unpinned),
+        }
+    cli.answer(counts, *proof(verifier, of_turns))
 
 
 async def restore(
@@ -121,9 +120,9 @@ async def restore(
     """Fill an empty or damaged journal from an export. Stop the service, and use its login."""
     from ...services.admin.restore import restore as fill
 
-    known = read_checkpoint(checkpoint)
-    of_turns = verify_turns_file(turns, known, force) if turns else None
-    total = verify_file(file, known, of_turns, force).records
+    known = proving.read_checkpoint(checkpoint)
+    of_turns = proving.verify_turns_file(turns, known, force) if turns else None
+    total = proving.verify_file(file, known, of_turns, force).records
     for path in filter(None, [file, turns]):
         if not path.is_file():
             raise WrongUsage(f"{path} is read twice, so it must be a file and not a pipe")
@@ -133,13 +132,11 @@ async def restore(
             cli.subjects,
             stream_replicas,
             bytes_of(max_bytes),
-            partial(records_of, file, total),
-            partial(records_of, turns, of_turns.records) if turns and of_turns else None,
+            partial(proving.records_of, file, total),
+            partial(proving.records_of, turns, of_turns.records) if turns and of_turns else None,
         )
-    if cli.json:
-        counts = {"turns": {"records": of_turns.records, "added": turns_added}} if of_turns else {}
-        print_json({"ok": True, "records": total, "added": added, **counts})
-        return
-    say(f"The journal holds the export's {counted(total, 'record')}; {added:,} were added now.")
+    counts = {"turns": {"records": of_turns.records, "added": turns_added}} if of_turns else {}
+    said = f"The journal holds the export's {counted(total, 'record')}; {added:,} were added now."
+    cli.answer({"records": total, "added": added, **counts}, said)
     if of_turns:
-        say(f"The turns stream holds its {of_turns.records:,}; {turns_added:,} were added now.")
+        cli.say(f"The turns stream holds its {of_turns.records:,}; {turns_added:,} were added now.")

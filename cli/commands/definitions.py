@@ -9,12 +9,12 @@ from ...client import ChangeError, LoopsteerError, NotAdopted, Steer
 from ...events.questions import UsageRow
 from ...events.rollout import DefinitionReport
 from ...projections.revisions import definition_changes, is_prompt, prompt_diff
+from ...wording import revisions, turns
+from ...wording.layout import Changes, Diff, table
+from ...wording.loops import failures
 from .. import arguments
 from ..arguments import selector_of
 from ..invocation import FAILED, Invocation
-from ..render.output import print_differences, print_failures, print_json, say, say_text
-from ..render.questions import print_usage
-from ..render.revisions import print_definitions, print_revisions, rollout_text
 
 Name = Annotated[str, typer.Argument(help="The definition's name.", show_default=False)]
 Revision = Annotated[int, typer.Argument(min=1, help="A revision.", show_default=False)]
@@ -28,34 +28,26 @@ async def definitions(
     async with cli.connect() as steer:
         if name is None:
             reports = [report async for report in steer.definitions()]
-            print_json({"ok": True, "definitions": reports}) if cli.json else print_definitions(
-                reports
-            )
+            cli.answer({"definitions": reports}, table(revisions.DEFINITIONS, reports))
             return
         report = (await steer.rollout_status(name)).definition
         compared = await _side_by_side(steer, report)
-    if cli.json:
-        print_json({"ok": True, "definition": report, "side_by_side": compared})
-        return
-    print_revisions(report)
+    cli.answer({"definition": report, "side_by_side": compared}, revisions.revisions(report))
+    if report.rollout:
+        cli.say(f"Rollout: {revisions.rollout_text(report.rollout)}")
     if compared:
-        say("Since the canary began:")
-        print_usage(["revision"], compared)
+        cli.say("Since the canary began:", *turns.usage(["revision"], compared))
 
 
 async def diff(cli: Invocation, name: Name, a: Revision, b: Revision) -> None:
     """Show what differs between two revisions, with a unified diff for prompts."""
     async with cli.connect() as steer:
         before, after = [(await steer.definition(name, revision)).definition for revision in (a, b)]
-    changes, prompts = (
-        definition_changes(before, after),
-        prompt_diff(before, after, (f"{name}@{a}", f"{name}@{b}")),
-    )
-    if cli.json:
-        print_json({"ok": True, "changes": changes, "diff": prompts})
-        return
-    print_differences(change for change in changes if not (prompts and is_prompt(change)))
-    say_text(prompts if changes else "They are the same.")
+    changes = definition_changes(before, after)
+    prompts = prompt_diff(before, after, (f"{name}@{a}", f"{name}@{b}"))
+    others = Changes([change for change in changes if not (prompts and is_prompt(change))])
+    said = Diff(prompts) if changes else "They are the same."
+    cli.answer({"changes": changes, "diff": prompts}, others, said)
 
 
 async def rollout(
@@ -99,12 +91,11 @@ async def rollout(
         except LoopsteerError as error:
             raise NotAdopted(f"the service will go on by itself, but for now {error}", ()) from None
     failed = bool(report.rollout and report.rollout.refused)
-    if cli.json:
-        print_json(asdict(done) | {"ok": not failed, "definition": report, "refusals": refusals})
-    else:
-        state = "stays at" if not done.changed else "would go as" if dry_run else "now goes as"
-        say(f"The rollout of {name} {state} {rollout_text(report)}")
-        print_failures("move", {refusal.loop: ChangeError.of(refusal) for refusal in refusals})
+    cli.answer(
+        asdict(done) | {"ok": not failed, "definition": report, "refusals": refusals},
+        revisions.rollout_verdict(report, done.changed, dry_run),
+        *failures("move", {refusal.loop: ChangeError.of(refusal) for refusal in refusals}),
+    )
     if failed:
         raise typer.Exit(FAILED)
 

@@ -7,15 +7,17 @@ import typer
 from msgspec.structs import replace
 
 from ...client import ChangeError, Steer
+from ...client.inspecting import verify_journal
+from ...events.errors import counted
 from ...events.queries import GetStatus
 from ...events.replies import Finding, StatusReply
 from ...projections import VerificationError, Verifier
 from ...transport.link import Link
+from ...wording.layout import Table
 from ..invocation import FAILED, Invocation
-from ..proving import verify_live
-from ..render.output import counted, print_json, say, table
+from ..proving import entries
 
-# Seconds. People run it when things are broken, so no check may wait an outage out.
+# Timeouts in seconds. They are short, since people run `doctor` during an outage.
 _SERVICE_WAIT, _CHAINS_WAIT = 4.0, 6.0
 
 
@@ -24,10 +26,8 @@ async def doctor(cli: Invocation) -> None:
     directly, through_the_service = await asyncio.gather(_nats(cli), _service(cli))
     checks = [*directly, *through_the_service]
     healthy = all(check.result != "problem" for check in checks)
-    if cli.json:
-        print_json({"ok": healthy, "checks": checks})
-    else:
-        say(*table((check.result, check.check, check.detail) for check in checks))
+    rows = [(check.result, check.check, check.detail) for check in checks]
+    cli.answer({"ok": healthy, "checks": checks}, Table((), rows))
     if not healthy:
         raise typer.Exit(FAILED)
 
@@ -66,12 +66,11 @@ async def _chains(steer: Steer) -> Finding:
     try:
         with suppress(TimeoutError):
             async with asyncio.timeout(_CHAINS_WAIT):
-                await verify_live(steer, verifier)
+                await verify_journal(entries(steer), verifier)
                 rest = ""
     except VerificationError as error:
-        return Finding(
-            "chains", "problem", f"{error}; restore a verified export into a new journal"
-        )
+        remedy = "restore a verified export into a new journal"
+        return Finding("chains", "problem", f"{error}; {remedy}")
     except ChangeError as error:
         return Finding("chains", "problem", error.message)
-    return Finding("chains", "ok", f"{counted(verifier.records, 'record')} hold{rest}")
+    return Finding("chains", "ok", f"intact in {counted(verifier.records, 'record')}{rest}")

@@ -11,10 +11,12 @@ from ...events.record import TYPES
 from ...events.replies import HandleReply
 from ...events.turn import TurnReport
 from ...projections import History
+from ...wording import history as wording
+from ...wording.layout import Changes
+from ...wording.values import when
 from ..arguments import At, Loop, Since, Until, instant_of, moment_of
 from ..invocation import Invocation, WrongUsage
-from ..render.history import print_explanation, print_offline_turn, print_step
-from ..render.output import print_json, say, warn, when
+from ..terminal import warn
 
 _RUN_SHOWN = 100  # turns
 _ACTIONS = [name.split(".")[2] for name in TYPES.values() if name.startswith("loopsteer.loop.")]
@@ -37,23 +39,22 @@ async def history(
     earliest, latest = (None if text is None else instant_of(text) for text in (since, until))
     filters = [f"{word} {when(at)}" for word, at in (("since", earliest), ("until", latest)) if at]
     filters += [f"by {' or '.join(by)}"] if by else []
-    if filters and not cli.json:
-        say(f"Records {' '.join(filters)}:")
-    steps, fold, actors = [], History(), set()
+    if filters:
+        cli.say(f"Records {' '.join(filters)}:")
+    records, fold, actors = [], History(), set()
     async with cli.connect() as steer:
         async for record in steer.history(loop):
             step = fold.add(record)
             actors.add(record.actor)
             in_time = (earliest or record.time) <= record.time <= (latest or record.time)
             if in_time and record.action in actions and (not by or record.actor in by):
-                steps.append(step) if cli.json else print_step(step)
+                records.append(msgspec.to_builtins(record) | {"changes": step.differences})
+                # To the microsecond, so that `show --at` with this time gives this version.
+                place = f"v{record.version}  {when(record.time, 'microseconds')}  "
+                cli.say([place, wording.step(step)], Changes(step.differences))
     for actor in sorted({*(by or ())} - actors):
         warn(f"no record of {loop} is by {quoted(actor)}; they are by {listed(sorted(actors))}")
-    if cli.json:
-        records = [
-            msgspec.to_builtins(step.record) | {"changes": step.differences} for step in steps
-        ]
-        print_json({"ok": True, "records": records, "since": earliest, "until": latest})
+    cli.answer({"records": records, "since": earliest, "until": latest})
 
 
 async def explain(
@@ -79,21 +80,22 @@ async def explain(
         if report and report.setting:
             definition = report.setting.definition
             bound = (await steer.definition(definition.name, definition.revision)).definition
-            print_offline_turn(cli.json, loop, report, bound, run)
+            said = wording.offline_turn(loop, report.setting, bound, run)
+            cli.answer({"handle": None, "turn": report, "run": run, "causes": {}}, *said)
             return
         then = report or (await steer.query(query, HandleReply, loop)).handle
         explanation = await steer.explain(loop, at_version=then.version)
-    handle = explanation.handle
-    if cli.json:
-        print_json(
-            {"ok": True, "handle": handle, "turn": report, "run": run, "causes": explanation.causes}
-        )
-        return
-    print_explanation(explanation, report, run, query.at_time)
+    fields = {
+        "handle": explanation.handle,
+        "turn": report,
+        "run": run,
+        "causes": explanation.causes,
+    }
+    cli.answer(fields, *wording.explanation(explanation, run, query.at_time))
 
 
 async def _run_of(steer: Steer, loop: str, turn: TurnReport) -> list[TurnReport]:
-    """The turns that led up to it, and the turn itself, in order."""
+    """Returns the earlier turns of a turn's run, oldest first, and then the turn itself."""
     run = {turn.turn: turn}
     while turn.continues and turn.continues not in run and len(run) < _RUN_SHOWN:
         if (earlier := await anext(steer.turns(loop, turn=turn.continues), None)) is None:

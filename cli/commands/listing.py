@@ -6,14 +6,15 @@ from time import monotonic
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from ...client import Steer, Unavailable
 from ...events.queries import ListLoops, LoopStatus
 from ...events.replies import LoopsPage
+from ...wording.loops import listing as table_of
 from ..arguments import BaseMode, OfDefinition, Selector, mode_of, selector_of
 from ..invocation import FAILED, Invocation, show_warnings
-from ..render.loops import print_listing
-from ..render.output import warn
+from ..terminal import clear_screen, print_json, warn
 
 
 async def ls(
@@ -41,13 +42,24 @@ async def ls(
     )
     async with cli.connect() as steer:
         listing = await _listing(steer, query)
-        print_listing(cli.json, listing, redraw=watch)
+        _print(cli, listing, redraw=watch)
         for warning in listing.warnings:
             warn(warning)
         if watch:
             await _keep_current(cli, steer, query, listing)
     if listing.corrupt:
         raise typer.Exit(FAILED)
+
+
+def _print(cli: Invocation, listing: LoopsPage, redraw: bool) -> None:
+    if cli.json:
+        print_json(replace(listing, ok=not listing.corrupt))
+    else:
+        if redraw:
+            clear_screen()
+        cli.say(table_of(listing))
+    for loop in listing.corrupt:
+        warn(f"{loop.message} [{loop.kind}]")
 
 
 async def _listing(steer: Steer, query: ListLoops) -> LoopsPage:
@@ -68,6 +80,6 @@ async def _keep_current(cli: Invocation, steer: Steer, query: ListLoops, shown: 
         began = monotonic()
         with suppress(Unavailable):
             if (latest := await _listing(steer, query)) != shown:
-                print_listing(cli.json, shown := latest, redraw=True)
+                _print(cli, shown := latest, redraw=True)
         # A large fleet is asked less often.
         await asyncio.sleep(0.5 + min(4 * (monotonic() - began), 1.5))

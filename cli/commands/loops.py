@@ -6,18 +6,16 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
-from ...client.caller import UNANSWERED
 from ...events.catalog import RuntimeChoice
 from ...events.commands import Change, Command, Interrupt, Label, Restart, Start, Stop, WireItem
-from ...events.errors import LoopsteerError, quoted
+from ...events.errors import LoopsteerError, counted, quoted
 from ...events.parsing import convert
 from ...events.replies import LoopDone
 from ...projections.history import differences
+from ...wording import loops as wording
 from .. import arguments
 from ..arguments import handover_of, labels_of, mode_of, selector_of, wait_of
-from ..invocation import FAILED, UNSURE, Invocation, Key, WrongUsage
-from ..render.loops import print_adoption, print_change, smaller_window
-from ..render.output import counted, print_failures, print_json, say
+from ..invocation import Invocation, Key, WrongUsage, exit_for, problems_of
 
 
 async def start(
@@ -128,7 +126,7 @@ async def label(
     force: arguments.Force = False,
     command_id: arguments.CommandId = None,
 ) -> None:
-    """Change some of a loop's labels, and nothing else but what selectors make of them."""
+    """Set or remove labels. Overrides and rollouts then select the loop by its new labels."""
     removed = {word[:-1] for word in labels if word.endswith("-") and "=" not in word}
     given = labels_of([word for word in labels if "=" in word or not word.endswith("-")])
     if both := removed & given.keys():
@@ -169,25 +167,20 @@ async def stop(
 async def _stop_all(cli: Invocation, selector: str, reason: str | None, dry_run: bool) -> None:
     async with cli.connect() as steer:
         stopped, failed = await steer.stop_loops(selector, reason=reason, dry_run=dry_run)
-    if cli.json:
-        errors = [{"loop": loop, **asdict(error.problem)} for loop, error in failed.items()]
-        print_json({"ok": not failed, "stopped": stopped, "not_stopped": errors})
-    else:
-        say(
-            f"{'Would stop' if dry_run else 'Stopped'} "
-            f"{counted(len(stopped), 'loop')}{':' if stopped else '.'}"
-        )
-        say(*(f"  {loop}" for loop in stopped))
-        print_failures("stop", failed)
+    cli.answer(
+        {"ok": not failed, "stopped": stopped, "not_stopped": problems_of(failed)},
+        f"{'Would stop' if dry_run else 'Stopped'} {counted(len(stopped), 'loop')}.",
+        *(f"  {loop}" for loop in stopped),
+        *wording.failures("stop", failed),
+    )
     if failed:
-        unsure = any(isinstance(error, UNANSWERED) for error in failed.values())
-        raise typer.Exit(UNSURE if unsure else FAILED)
+        raise exit_for(failed)
 
 
 async def _carry_out(
     cli: Invocation, loop: str, command: Command, wait: str | None = None, interrupt: bool = False
 ) -> None:
-    """Sends a command and says what it did; then sees it through to adoption, if asked."""
+    """Sends a command and says what it did. Then interrupts or waits for open turns, if asked."""
     seconds = None if command.dry_run else wait_of(wait)
     async with cli.connect() as steer:
         controller = None if isinstance(command, Start) else await steer.controller(loop)
@@ -195,22 +188,18 @@ async def _carry_out(
         done = await steer.command(loop, command, LoopDone)
         if not done.changed:
             before = done.handle
-        elif not isinstance(command, Stop):  # which makes two records
-            with suppress(LoopsteerError):  # a first start has none before it
+        elif not isinstance(command, Stop):  # a stop can make two records
+            with suppress(LoopsteerError):  # a first start has no earlier version
                 before = await steer.handle(loop, at_version=done.handle.version - 1)
-        if not cli.json:
-            print_change(command, done, before)
+        cli.say(*wording.change(command, done, before))
         adopted, changes = None if seconds is None else False, differences(before, done.handle)
         try:
             if controller and not command.dry_run:
                 done = await controller.see_through(done, seconds, interrupt, command.reason)
                 adopted = None if seconds is None else True
         finally:
-            if cli.json:
-                smaller = smaller_window(before, done.handle) is not None
-                print_json(
-                    asdict(done)
-                    | {"changes": changes, "adopted": adopted, "smaller_window": smaller}
-                )
-    if adopted and not cli.json:
-        print_adoption(done)
+            smaller = wording.smaller_window(before, done.handle) is not None
+            seen = {"changes": changes, "adopted": adopted, "smaller_window": smaller}
+            cli.answer(asdict(done) | seen)
+    if adopted:
+        cli.say(*wording.adoption(done))

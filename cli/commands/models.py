@@ -1,7 +1,6 @@
 """The commands that look at models: how they have done, and whether they answer now."""
 
 import asyncio
-import sys
 from contextlib import suppress
 from time import monotonic
 from typing import Annotated
@@ -9,8 +8,9 @@ from typing import Annotated
 import typer
 
 from ...client import ChangeError, Failure, Model, Unavailable
+from ...wording.models import Probed, health, probes
 from ..invocation import FAILED, Invocation, show_warnings
-from ..render.models import Probed, print_models, print_probes
+from ..terminal import clear_screen
 
 _REFRESH = 1.0  # seconds
 
@@ -21,14 +21,17 @@ async def models(
 ) -> None:
     """Show each model's state, and its requests, failures and latency in the last minute."""
     async with cli.connect() as steer:
-        print_models(cli.json, shown := [report async for report in steer.models()])
+        shown = [report async for report in steer.models()]
+        cli.answer({"models": shown}, *health(shown))
         if watch:
             show_warnings()
         while watch:
             await asyncio.sleep(_REFRESH)
             with suppress(Unavailable):
                 if (latest := [report async for report in steer.models()]) != shown:
-                    print_models(cli.json, shown := latest, redraw=sys.stdout.isatty())
+                    if not cli.json:
+                        clear_screen()
+                    cli.answer({"models": (shown := latest)}, *health(latest))
 
 
 async def probe(
@@ -53,18 +56,11 @@ async def probe(
             failure = await ask(model)
         except CannotEnforce as error:
             failure, refusal = Failure("agent"), str(error)
-        return Probed(
-            alias,
-            model.provider,
-            model.name,
-            model.base_url,
-            failure is None,
-            failure,
-            refusal,
-            round(monotonic() - began, 3),
-        )
+        took = round(monotonic() - began, 3)
+        return Probed(alias, *model.served_at, failure is None, failure, refusal, took)
 
     probed = await asyncio.gather(*(try_one(*each) for each in reversed(each_once.values())))
-    print_probes(cli.json, probed)
-    if not all(each.ok for each in probed):
+    ok = all(each.ok for each in probed)
+    cli.answer({"ok": ok, "models": probed}, probes(probed))
+    if not ok:
         raise typer.Exit(FAILED)

@@ -11,8 +11,7 @@ import typer
 from ...events.errors import ChangeError
 from ...transport.environment import variable
 from ...transport.link import Link
-from ..invocation import Invocation, WrongUsage
-from .running import stop_on_signal
+from ..invocation import Invocation, WrongUsage, stop_on_signal
 
 
 async def notify(
@@ -45,11 +44,10 @@ async def notify(
     from ...services.notices.choice import DEFAULT_TYPES, Choice
     from ...services.notices.notifier import Notifier
     from ...services.telemetry.logs import log_as_json
-    from ..render.notices import notice_of
 
     try:
         choice = Choice(types or DEFAULT_TYPES)
-        receivers = receivers_at(to, notice_of)
+        receivers = receivers_at(to)
     except ChangeError as refusal:
         raise WrongUsage(str(refusal)) from None
     # The HTTP libraries read these themselves, and would keep a stray space or CR.

@@ -1,29 +1,30 @@
 """The commands that steer many loops at once."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from time import monotonic
 from typing import Annotated
 
 import typer
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from ...client import ChangeError, LoopsteerError, NotAdopted, Steer
-from ...client.adoption import awaiting
-from ...events.errors import Problem
+from ...client.inspecting import active_override
+from ...events.errors import Problem, counted
 from ...events.override import LoopRefusal, OverrideReport
 from ...events.replies import OverrideDone, OverridePage
-from ...projections.history import Difference
+from ...wording import overrides as wording
+from ...wording.values import awaiting
 from .. import arguments
 from ..arguments import handover_of, mode_of, seconds_of, selector_of, wait_of
 from ..invocation import FAILED, Invocation, StrictCommand, WrongUsage, as_command
-from ..render import overrides as render
-from ..render.output import counted, print_differences, print_json, progress, say
+from ..terminal import progress
 
 Name = Annotated[
     str, typer.Argument(help="The override's name, such as inc-4312.", show_default=False)
 ]
 FailoverName = Annotated[
-    str, typer.Argument(help="As `models` and `overrides` give it.", show_default=False)
+    str, typer.Argument(help="The failover's name, from `models`.", show_default=False)
 ]
 
 
@@ -72,35 +73,24 @@ async def override(
         raise WrongUsage("say which loops: -l key=value, --definition, or --all")
     if not (sets or amends):
         raise WrongUsage("give --mode, --model or --effort")
-    seconds, selector = wait_of(wait), selector_of(label)
     expires_in = None if duration is None else seconds_of(duration)
-    async with cli.connect() as steer:
-        before = await _if_active(steer, name)
-        done = await steer.override(
-            name,
-            all=all,
-            selector=selector,
-            definition=definition,
-            percent=percent,
-            mode=mode,
-            model=model,
-            effort=effort,
-            when_model=when_model[0] if when_model and len(when_model) == 1 else when_model,
-            when_provider=when_provider or None,
-            expires_in=expires_in,
-            interrupt=interrupt,
-            handover=handover_of(handover, interrupt),
-            reason=reason,
-            dry_run=dry_run,
-            force=force,
-            command_id=command_id,
-        )
-        old, new = render.terms_text(before) if before else {}, render.terms_text(done.override)
-        changes = [Difference(f, old.get(f), new[f]) for f in new if old.get(f) != new[f]]
-        if not cli.json:
-            render.print_verdict(done, dry_run, "set", "is unchanged")
-            print_differences(changes)
-        await _see_through(cli, steer, done, dry_run, seconds, changes)
+    send = partial(
+        Steer.override,
+        all=all,
+        selector=selector_of(label),
+        definition=definition,
+        percent=percent,
+        mode=mode,
+        model=model,
+        effort=effort,
+        when_model=when_model[0] if when_model and len(when_model) == 1 else when_model,
+        when_provider=when_provider or None,
+        expires_in=expires_in,
+        interrupt=interrupt,
+        handover=handover_of(handover, interrupt),
+        force=force,
+    )
+    await _carry_out(cli, send, name, wait, reason, dry_run, command_id)
 
 
 async def revert(
@@ -112,15 +102,7 @@ async def revert(
     command_id: arguments.CommandId = None,
 ) -> None:
     """End an override, leaving each loop as it would have been without it."""
-    seconds = wait_of(wait)
-    async with cli.connect() as steer:
-        before = await _if_active(steer, name)
-        done = await steer.revert(name, reason=reason, dry_run=dry_run, command_id=command_id)
-        if not cli.json:
-            render.print_verdict(done, dry_run, "reverted", "had already ended")
-        await _see_through(
-            cli, steer, done, dry_run, seconds, carried=before.applied if before else 0
-        )
+    await _carry_out(cli, Steer.revert, name, wait, reason, dry_run, command_id, ends=True)
 
 
 async def keep(
@@ -132,38 +114,23 @@ async def keep(
     dry_run: arguments.DryRun = False,
     command_id: arguments.CommandId = None,
 ) -> None:
-    """Keep the fleet on the fallback. A run takes its own model only if every fallback fails it."""
-    seconds, expires_in = wait_of(wait), seconds_of(duration)
-    async with cli.connect() as steer:
-        done = await steer.keep_failover(
-            name, expires_in=expires_in, reason=reason, dry_run=dry_run, command_id=command_id
-        )
-        if not cli.json:
-            render.print_verdict(done, dry_run, "set", "is unchanged")
-        await _see_through(cli, steer, done, dry_run, seconds)
+    """Keep the loops on the fallback for a while, with no trial of the model that failed."""
+    send = partial(Steer.keep_failover, expires_in=seconds_of(duration))
+    await _carry_out(cli, send, name, wait, reason, dry_run, command_id)
 
 
 async def end(
     cli: Invocation,
     name: FailoverName,
-    duration: Annotated[str, typer.Option("--for", help="Until then it is not set again.")] = "15m",
+    duration: Annotated[str, typer.Option("--for", help="No new failover for this long.")] = "15m",
     wait: arguments.Wait = None,
     reason: arguments.Reason = None,
     dry_run: arguments.DryRun = False,
     command_id: arguments.CommandId = None,
 ) -> None:
-    """Send the fleet back to its own model now. Runs that it fails still fall back."""
-    seconds, expires_in = wait_of(wait), seconds_of(duration)
-    async with cli.connect() as steer:
-        before = await _if_active(steer, name)
-        done = await steer.end_failover(
-            name, expires_in=expires_in, reason=reason, dry_run=dry_run, command_id=command_id
-        )
-        if not cli.json:
-            render.print_verdict(done, dry_run, "reverted", "had already ended")
-        await _see_through(
-            cli, steer, done, dry_run, seconds, carried=before.applied if before else 0
-        )
+    """Send the loops back to their own model now. A run that fails there still falls back."""
+    send = partial(Steer.end_failover, expires_in=seconds_of(duration))
+    await _carry_out(cli, send, name, wait, reason, dry_run, command_id, ends=True)
 
 
 failover = typer.Typer(help="Overrule an automatic failover.", no_args_is_help=True)
@@ -179,27 +146,14 @@ async def overrides(cli: Invocation) -> None:
             async for report in steer.overrides():
                 reports.append(report)
     except ChangeError:
-        if reports and not cli.json:
-            render.print_overrides(reports)  # those that are not corrupt
+        if reports:
+            cli.say(*wording.listing(reports))  # those that are not corrupt
         raise
-    if cli.json:
-        print_json({"ok": True, "overrides": reports})
-    else:
-        render.print_overrides(reports)
-
-
-async def _if_active(steer: Steer, name: str) -> OverrideReport | None:
-    try:
-        report = (await steer.override_status(name)).override
-    except ChangeError as refusal:
-        if refusal.kind == "unknown_override":
-            return None
-        raise
-    return report if report.active else None
+    cli.answer({"overrides": reports}, *wording.listing(reports))
 
 
 def _why(report: OverrideReport, refusals: Sequence[LoopRefusal]) -> Problem:
-    """Why the command fails, though the override stands."""
+    """Returns the error of a command whose override was recorded, but missed some or all loops."""
     if not refusals:
         return Problem(kind="check_failed", message="no running loop matches")
     first = refusals[0]
@@ -208,57 +162,59 @@ def _why(report: OverrideReport, refusals: Sequence[LoopRefusal]) -> Problem:
     )
 
 
-async def _see_through(
+async def _carry_out(
     cli: Invocation,
-    steer: Steer,
-    done: OverrideDone,
+    send: Callable[..., Awaitable[OverrideDone]],
+    name: str,
+    wait: str | None,
+    reason: str | None,
     dry_run: bool,
-    wait: float | None,
-    changes: Sequence[Difference] = (),
-    carried: int = 0,  # by how many loops, before a revert
+    command_id: str | None,
+    ends: bool = False,
 ) -> None:
-    report, refusals, in_turn = done.override, done.refusals, tuple[str, ...]()
-    lapsed = done.lapsed
-    if not dry_run:
-        try:
-            page = await _follow(steer, report.name, carried, wait)
-            report, in_turn, lapsed = page.override, page.in_turn, page.lapsed
-            refusals = (
-                tuple([r async for r in steer.override_refusals(report.name)])
-                if report.refused
-                else ()
-            )
-        except LoopsteerError as error:
-            raise NotAdopted(f"the service will go on by itself, but for now {error}", ()) from None
-    failed = report.selects_nothing or (report.active and report.refused > 0)
-    if cli.json:
-        seen = {
-            "override": report,
-            "refusals": refusals,
-            "in_turn": in_turn,
-            "lapsed": lapsed,
-            "changes": changes,
-        }
-        print_json(
-            asdict(done) | seen | ({"ok": False, "error": _why(report, refusals)} if failed else {})
+    """Sends a command about an override, says what it did, and waits for the loops to follow."""
+    seconds = wait_of(wait)
+    async with cli.connect() as steer:
+        before = await active_override(steer, name)
+        done = await send(steer, name, reason=reason, dry_run=dry_run, command_id=command_id)
+        cli.say(*wording.verdict(done, before, ends, dry_run))
+        carried = before.applied if before and ends else 0
+        report, refusals, lapsed, in_turn = (
+            done.override,
+            done.refusals,
+            done.lapsed,
+            tuple[str, ...](),
         )
-    else:
         if dry_run:
-            render.print_moves(done.moves)
-        elif done.override.active and not report.active:
-            say(f"It has since {'expired' if report.status == 'expired' else 'been reverted'}.")
+            cli.say(*wording.preview(done))
         else:
-            render.print_counts(report, carried, in_turn, lapsed)
-        render.print_refusals(report, refusals, dry_run)
-    if failed:
+            page = await _follow(steer, name, carried, seconds)
+            report, refusals, lapsed, in_turn = (
+                page.override,
+                page.refusals,
+                page.lapsed,
+                page.in_turn,
+            )
+            if done.override.active and not report.active:
+                cli.say(
+                    f"It has since {'expired' if report.status == 'expired' else 'been reverted'}."
+                )
+            else:
+                cli.say(*wording.progress(page, carried))
+    changes = [] if ends or report.evidence else wording.changed_terms(before, done.override)
+    fields = asdict(done) | {"override": report, "refusals": refusals, "changes": changes}
+    fields |= {"in_turn": in_turn, "lapsed": lapsed}
+    if report.selects_nothing or (report.active and report.refused):
+        cli.answer(fields | {"ok": False, "error": _why(report, refusals)})
         raise typer.Exit(FAILED)
-    if wait is not None and not dry_run and not report.settled:
+    cli.answer(fields)
+    if seconds is not None and not dry_run and not report.settled:
         waiting = f"{counted(report.in_turn, 'loop')} still in a turn from before"
         raise NotAdopted(awaiting(report.awaited) if report.awaited else waiting, in_turn)
 
 
 async def _follow(steer: Steer, name: str, carried: int, wait: float | None) -> OverridePage:
-    """Until every loop has its record and, while `wait` lasts, until the old turns have ended."""
+    """Waits until every loop has its record, and up to `wait` seconds for older turns to end."""
     give_up = monotonic() + (wait or 0)
     with progress("Moving loops") as advance:
 
@@ -267,6 +223,12 @@ async def _follow(steer: Steer, name: str, carried: int, wait: float | None) -> 
             advance(moved, report.matched if report.active else carried)
             return report.settled or (not report.sweeping and monotonic() >= give_up)
 
-        page = await steer.await_override(name, done=done)
-    assert page is not None
-    return page
+        try:
+            page = await steer.await_override(name, done=done)
+            assert page is not None
+            refusals = (
+                [r async for r in steer.override_refusals(name)] if page.override.refused else []
+            )
+        except LoopsteerError as error:
+            raise NotAdopted(f"the service will go on by itself, but for now {error}", ()) from None
+    return replace(page, refusals=tuple(refusals))

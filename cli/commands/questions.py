@@ -1,18 +1,20 @@
 """The commands that ask about the whole fleet: who changed what, which turns ran, at what cost."""
 
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from functools import partial
+from typing import Annotated, Literal, TypeVar
 
 import typer
 
 from ...client.questions import Scope
+from ...wording import history, spreadsheet
+from ...wording import turns as wording
+from ...wording.layout import Said, table
 from .. import arguments
 from ..arguments import instant_of, selector_of
 from ..invocation import Invocation, WrongUsage, show_warnings
-from ..render import questions as render
-from ..render.history import print_turns
-from ..render.output import print_json, warn
-from ..render.spreadsheet import csv_sheet
+from ..terminal import warn
 
 T = TypeVar("T")
 
@@ -40,13 +42,11 @@ async def log(
     limit: Limit = None,
     format: Format = "table",
 ) -> None:
-    """Show who changed what across the fleet, newest first. A sweep is one line."""
+    """Show who changed what across the fleet, newest first. An override or rollout is one line."""
     limit = _limit(cli, format, limit)
     async with cli.connect() as steer:
         lines = steer.log(by=by or (), types=type or (), **_scope(since, until, label, limit))
-        await _show(
-            cli, format, "lines", lines, limit, render.LOG_COLUMNS, render.log_row, render.print_log
-        )
+        await _show(cli, format, "lines", lines, limit, spreadsheet.LOG, history.log)
 
 
 async def turns(
@@ -68,23 +68,14 @@ async def turns(
         if loop and format == "table" and not any((since, until, label, model, outcome, limit)):
             reports = [report async for report in steer.turns(loop, open=open or None)]
             reports.sort(key=lambda report: report.started_at)  # stale turns are recorded late
-            print_json({"ok": True, "turns": reports}) if cli.json else print_turns(reports)
+            cli.answer({"turns": reports}, table(wording.LOOP_TURNS, reports))
             return
         limit = _limit(cli, format, limit)
         scope = _scope(since, until, label, limit)
         found = steer.fleet_turns(
             loop=loop, model=model, outcome="open" if open else outcome, **scope
         )
-        await _show(
-            cli,
-            format,
-            "turns",
-            found,
-            limit,
-            render.TURN_COLUMNS,
-            render.turn_row,
-            render.print_fleet_turns,
-        )
+        await _show(cli, format, "turns", found, limit, spreadsheet.TURNS, wording.fleet_turns)
 
 
 async def usage(
@@ -105,17 +96,8 @@ async def usage(
     groups = [*dict.fromkeys(by or ())]
     async with cli.connect() as steer:
         rows = steer.usage(by=groups, definition=definition, **_scope(since, until, label, None))
-        columns = (*groups, *render.USAGE_COLUMNS)
-        await _show(
-            cli,
-            format,
-            "rows",
-            rows,
-            None,
-            columns,
-            render.usage_row,
-            lambda found: render.print_usage(groups, found),
-        )
+        columns = (*groups, *spreadsheet.USAGE)
+        await _show(cli, format, "rows", rows, None, columns, partial(wording.usage, groups))
 
 
 def _limit(cli: Invocation, format: str, given: int | None) -> int | None:
@@ -140,28 +122,19 @@ async def _show(
     items: AsyncIterator[T],
     limit: int | None,
     columns: Sequence[str],
-    row: Callable[[T], Sequence[object]],
-    print_all: Callable[[Sequence[T]], Any],
+    words: Callable[[list[T]], Said],
 ) -> None:
+    """Prints up to `limit` items as JSON, as CSV with these columns, or in these words."""
     show_warnings()
-    more = False
-
-    async def wanted() -> AsyncIterator[T]:
-        nonlocal more
-        count = 0
-        async for item in items:
-            if more := count == limit:
-                return
-            count += 1
-            yield item
-
-    if format == "csv" and not cli.json:
-        with csv_sheet(columns) as rows:
-            async for item in wanted():
-                rows.writerow(row(item))
-    elif cli.json:
-        print_json({"ok": True, name: [item async for item in wanted()], "more": more})
-    else:
-        print_all([item async for item in wanted()])
+    found, count, more, as_csv = list[T](), 0, False, format == "csv" and not cli.json
+    if as_csv:
+        sys.stdout.buffer.write(spreadsheet.header(columns))
+    async for item in items:
+        if more := count == limit:
+            break
+        count += 1
+        sys.stdout.buffer.write(spreadsheet.row(columns, item)) if as_csv else found.append(item)
+    if not as_csv:
+        cli.answer({name: found, "more": more}, *(() if cli.json else words(found)))
     if more and not cli.json:
         warn(f"these are the newest {limit:,}; raise --limit for more")

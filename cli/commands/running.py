@@ -5,7 +5,6 @@ import gc
 import logging
 import os
 import shlex
-import signal
 import socket
 import sys
 from collections.abc import Awaitable, Callable
@@ -24,8 +23,8 @@ from ...transport.link import Link
 from ...transport.nats_context import selected_context
 from ..arguments import MaxBytes, StreamReplicas, bytes_of, seconds_of
 from ..fleet_file import load
-from ..invocation import Invocation, WrongUsage
-from ..render.output import print_json, say, warn
+from ..invocation import Invocation, WrongUsage, stop_on_signal
+from ..terminal import warn
 from .apply import send
 from .web import PORT, serving_web
 
@@ -68,7 +67,7 @@ async def dev(
     from ...services.telemetry.logs import log_as_json
 
     log_as_json(logging.WARNING)
-    for variable in VARIABLES.values():  # they are meant for another server
+    for variable in VARIABLES.values():  # these describe some other NATS server
         os.environ.pop(variable, None)
     subjects, stop = cli.subjects, stop_on_signal()
     async with local_server(port, data) as server:
@@ -142,24 +141,13 @@ async def mirror(
     async with Link.open(cli.endpoint) as link:
         config = mirror_config(cli.subjects, stream_replicas, own_account)
         stream, _ = await open_stream(link, sized(config, bytes_of(max_bytes)))
-    if cli.json:
-        print_json({"ok": True, "stream": stream.name})
-    else:
-        say(f"{stream.name} mirrors {cli.subjects.journal_stream}.")
-
-
-def stop_on_signal() -> asyncio.Event:
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    return stop
+    cli.answer({"stream": stream.name}, f"{stream.name} mirrors {cli.subjects.journal_stream}.")
 
 
 async def _serve(
     settings: "Settings", stop: asyncio.Event, once_ready: Callable[[], Awaitable[object]]
 ) -> None:
-    """Until the service ends, or `once_ready` fails."""
+    """Runs the service, and `once_ready` when it is up, until either of them ends."""
     from ...services.replica import serve
 
     ready = asyncio.Event()
@@ -195,10 +183,8 @@ async def _add_samples(steer: Steer) -> None:
 
 
 def _print_welcome(cli: Invocation, url: str, console: str, data: Path, samples: bool) -> None:
-    if cli.json:
-        print_json({"ok": True, "url": url, "web": console, "data": str(data.resolve())})
-        return
-    say(
+    cli.answer(
+        {"url": url, "web": console, "data": str(data.resolve())},
         f"loopsteer is ready at {url}, with its data in {data}. Ctrl-C stops it.",
         f"The console is at {console}",
     )
@@ -207,4 +193,4 @@ def _print_welcome(cli: Invocation, url: str, console: str, data: Path, samples:
         shortest = min(str(activate), os.path.relpath(activate), key=len)
         setup = [f". {shlex.quote(shortest)}"] if activate.exists() else []
         setup += [f"export NATS_URL={url}"] if url != DEFAULT_SERVER or selected_context() else []
-        say("", "In another terminal, try:", *(f"  {line}" for line in (*setup, *_TO_TRY)))
+        cli.say("", "In another terminal, try:", *(f"  {line}" for line in (*setup, *_TO_TRY)))

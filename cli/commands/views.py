@@ -1,52 +1,44 @@
 """The commands that only look."""
 
-from collections import Counter
+import json
 from typing import Annotated
 
 import typer
-from msgspec.structs import asdict, replace
 
-from ...client import Handle, Steer
-from ...events.queries import ListTurns
-from ...events.replies import HandleReply, TurnsPage
+from ...client import ChangeError, Entry
+from ...client.inspecting import open_turns
+from ...events.replies import HandleReply
 from ...events.subjects import check_name
 from ...events.value import now
 from ...projections.history import flattened
+from ...wording import loops as wording
+from ...wording.layout import Table
+from ...wording.values import when
 from .. import arguments
 from ..arguments import moment_of
 from ..invocation import Invocation, show_warnings
-from ..render.loops import print_entry, print_loop
-from ..render.output import print_json, say, table, when
+from ..terminal import print_json, say, warn
 
 
-async def show(
-    cli: Invocation,
-    loop: arguments.Loop,
-    at: arguments.At = None,
-) -> None:
+async def show(cli: Invocation, loop: arguments.Loop, at: arguments.At = None) -> None:
     """Show what a loop should run on, and what its open turns do run on."""
     query = moment_of(at)
-    if (moment := query.at_time) and not cli.json:
+    if moment := query.at_time:
         here = moment.astimezone().isoformat(" ", "seconds")
         ahead = ", which is still to come; so far" if moment > now() else ""
-        say(f"At {when(moment, 'auto')} ({here} here){ahead}:")
+        cli.say(f"At {when(moment, 'auto')} ({here} here){ahead}:")
     async with cli.connect() as steer:
-        reply, running, lapsed = (
-            await steer.query(query, HandleReply, loop),
-            None,
-            tuple[str, ...](),
-        )
-        if at is None:
-            running = await _running(steer, loop)
-            lapsed = (await steer.query(ListTurns(open=True, limit=1), TurnsPage, loop)).lapsed
-    if not cli.json:
-        print_loop(reply.handle, running, reply.resting, lapsed)
-    elif running is None:
-        print_json({"ok": True, "handle": reply.handle, "at": query.at_time})
-    else:
-        turns = [{"turns": count, "handle": pinned} for count, pinned in running]
-        state = {"running": turns, "lapsed": lapsed, "resting": reply.resting}
-        print_json({"ok": True, "handle": reply.handle} | state)
+        reply = await steer.query(query, HandleReply, loop)
+        if at is not None:
+            cli.answer({"handle": reply.handle, "at": query.at_time}, wording.details(reply.handle))
+            return
+        running, lapsed = await open_turns(steer, loop)
+    turns = [{"turns": count, "handle": pinned} for pinned, count in running.items()]
+    cli.answer(
+        {"handle": reply.handle, "running": turns, "lapsed": lapsed, "resting": reply.resting},
+        wording.details(reply.handle),
+        *wording.activity(reply.handle, running, lapsed, reply.resting),
+    )
 
 
 async def watch(
@@ -66,7 +58,7 @@ async def watch(
     async with cli.connect() as steer:
         async for entry in steer.watch(after=after, journal_id=journal_id):
             if only in (None, entry.aggregate):
-                print_entry(cli.json, entry)
+                _print_entry(cli.json, entry)
 
 
 async def resolve(
@@ -91,19 +83,17 @@ async def resolve(
             runtime = await steer.resolve_target(
                 catalog, agent, **choice, effort=effort, target_alias=target_alias
             )
-    if cli.json:
-        print_json({"ok": True, "runtime": runtime})
+    rows = [(field, text.strip('"')) for field, text in flattened(runtime)]
+    cli.answer({"runtime": runtime}, Table((), rows))
+
+
+def _print_entry(as_json: bool, entry: Entry) -> None:
+    place = {"position": entry.position, "journal_id": entry.journal_id}
+    try:
+        line = wording.record_line(entry.position, entry.record)
+    except ChangeError as error:
+        if as_json:
+            print_json({**place, "corrupt": entry.stored})
+        warn(f"{error} [{error.kind}]")
     else:
-        say(*table((field, text.strip('"')) for field, text in flattened(runtime)))
-
-
-async def _running(steer: Steer, loop: str) -> list[tuple[int, Handle]]:
-    turns = [turn async for turn in steer.turns(loop, open=True)]
-    pinned = {v: await steer.handle(loop, at_version=v or 1) for v in {t.version for t in turns}}
-    running = Counter(
-        replace(pinned[0], version=0, **asdict(turn.setting))
-        if turn.setting
-        else pinned[turn.version].on_fallback(turn.fallback)
-        for turn in sorted(turns, key=lambda turn: turn.version)
-    )
-    return [(count, handle) for handle, count in running.items()]
+        print_json({**place, "record": json.loads(entry.stored)}) if as_json else say(line)

@@ -8,9 +8,7 @@ from typing import Annotated
 import typer
 
 from ...transport.endpoint import Endpoint
-from ..invocation import Invocation, WrongUsage
-from ..render.output import print_json, say
-from ..render.spreadsheet import as_text
+from ..invocation import Invocation, WrongUsage, stop_on_signal
 
 PORT = 8800
 _CREDENTIALS = "user", "password", "token", "creds", "nkey", "tls_cert", "tls_key"
@@ -27,7 +25,6 @@ async def web(
     """Serve the HTTP API and the console. People and programs log in as NATS users."""
     from ...services.telemetry.logs import log_as_json
     from ...web.server import listen
-    from .running import stop_on_signal
 
     if given := next((name for name in _CREDENTIALS if getattr(cli, name)), None):
         raise WrongUsage(f"web has no login of its own; leave --{given.replace('_', '-')} out")
@@ -35,10 +32,7 @@ async def web(
     stop = stop_on_signal()
     with listen(host, port) as listener:
         async with serving_web(cli, cli.endpoint, listener, public_url) as url:
-            if cli.json:
-                print_json({"ok": True, "url": url})
-            else:
-                say(f"The console is ready at {url}. Ctrl-C stops it.")
+            cli.answer({"url": url}, f"The console is ready at {url}. Ctrl-C stops it.")
             await stop.wait()
 
 
@@ -49,10 +43,6 @@ def serving_web(
     from ...web.settings import Settings
 
     settings = Settings(
-        endpoint=endpoint,
-        as_cell=as_text,
-        prefix=cli.prefix,
-        actor=cli.actor,
-        public_url=public_url,
+        endpoint=endpoint, prefix=cli.prefix, actor=cli.actor, public_url=public_url
     )
     return serving(settings, listener)

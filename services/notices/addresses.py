@@ -7,7 +7,7 @@ from contextlib import suppress
 from yarl import URL
 
 from ...events.errors import ChangeError
-from .chat import Wording, chat_at
+from .chat import chat_at
 from .receiver import Receiver
 from .webhook import SignedWebhook
 
@@ -20,10 +20,10 @@ _GLUED_ON = re.compile(f"[^=/a-z0-9]{_SCHEME}", re.IGNORECASE)
 _ENDS_IN_A_URL = re.compile(f"={_SCHEME}[^&]*$", re.IGNORECASE)
 
 
-def receivers_at(lists: Iterable[str], wording: Wording) -> list[Receiver]:
+def receivers_at(lists: Iterable[str]) -> list[Receiver]:
     found: dict[str, Receiver] = {}
     for number, url in enumerate(split_urls(lists), 1):
-        if not (receiver := SignedWebhook(url) if _is_http(url) else chat_at(url, wording)):
+        if not (receiver := SignedWebhook(url) if _is_http(url) else chat_at(url)):
             message = (
                 f"receiver {number} is neither an http(s) URL nor one URL that Apprise knows, "
                 "such as slack://TokenA/TokenB/TokenC"

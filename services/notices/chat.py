@@ -3,17 +3,17 @@
 import asyncio
 import logging
 import re
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import apprise
 import requests
 
 from ...events.override import FAILOVER, OverrideSet
 from ...events.record import Record
+from ...wording.notices import Notice, notice_of
 from .failures import NotDelivered, answered, unanswered
 from .incidents import Incident, is_end
 from .receiver import TIMEOUT, Receiver
@@ -45,19 +45,10 @@ _INERT = str.maketrans(
 _causes: ContextVar[list[NotDelivered]] = ContextVar("causes")
 
 
-class Notice(NamedTuple):
-    title: str
-    body: str
-    tone: Literal["info", "success", "warning", "failure"]
-
-
-Wording = Callable[[Record[Any], Incident | None], Notice]
-
-
 class Chat(Receiver):
-    def __init__(self, url: str, services: apprise.Apprise, wording: Wording) -> None:
+    def __init__(self, url: str, services: apprise.Apprise) -> None:
         super().__init__(url)
-        self._services, self._wording = services, wording
+        self._services = services
         self._plugin: Any = services[0]
         self._thread = ThreadPoolExecutor(1)  # its own, so that a slow service holds up no other
         if not re.search(r"[?&]rto=", url):  # Apprise's 4 s would take a slow answer for none
@@ -73,7 +64,7 @@ class Chat(Receiver):
         return True
 
     async def send(self, record: Record[Any], stored: bytes, incident: Incident | None) -> None:
-        await self._send(self._wording(record, incident))
+        await self._send(notice_of(record, incident.began if incident else None))
 
     async def _send(self, notice: Notice) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._notify, notice)
@@ -102,7 +93,7 @@ class Pager(Chat):
         return not is_repeat and super().wants(record, incident)
 
     async def send(self, record: Record[Any], stored: bytes, incident: Incident | None) -> None:
-        plugin, notice = self._plugin, self._wording(record, incident)
+        plugin, notice = self._plugin, notice_of(record, incident.began if incident else None)
         if incident is None:
             await self._send(notice)
             return
@@ -116,7 +107,7 @@ class Pager(Chat):
             vars(plugin).update(from_url)
 
 
-def chat_at(url: str, wording: Wording) -> Chat | None:
+def chat_at(url: str) -> Chat | None:
     """None unless it is the URL of one service that Apprise knows."""
     _prepare_apprise()
     # A redirect would send the notice elsewhere, or turn it into a GET that counts as delivered.
@@ -124,7 +115,7 @@ def chat_at(url: str, wording: Wording) -> Chat | None:
     is_own = re.match(r"(?!https?:)[a-z0-9]+://", url, re.IGNORECASE)
     if not (is_own and services.add(url) and len(services) == 1):
         return None
-    return (Pager if type(services[0]).__name__ in _INCIDENT_KEYS else Chat)(url, services, wording)
+    return (Pager if type(services[0]).__name__ in _INCIDENT_KEYS else Chat)(url, services)
 
 
 @cache

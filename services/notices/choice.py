@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...events.errors import ChangeError, quoted
-from ...events.override import FAILOVER, Terms
 from ...events.record import OLDER_TYPES, TURN_KINDS, TYPES, Record
-from ...events.rollout import DefinedWithRollout
 from ...events.subjects import Subjects
+from ...wording.notices import is_by_a_person, topic_of
 
 DEFAULT_TYPES = ("override", "failover", "rollout")
 
@@ -38,17 +37,6 @@ class Choice:
         if "failover" not in words or is_by_a_person(record):  # `override` alone means people's
             words.add(record.kind)
         return not words.isdisjoint(self._words)
-
-
-def topic_of(record: Record[Any]) -> str:
-    """Its kind, as a person would name it."""
-    if isinstance(record.data, Terms) and (record.actor == FAILOVER or record.data.evidence):
-        return "failover"
-    return "rollout" if isinstance(record.data, DefinedWithRollout) else record.kind
-
-
-def is_by_a_person(record: Record[Any]) -> bool:
-    return record.actor != FAILOVER and record.action != "expired"
 
 
 def _word_for(name: str) -> str:

@@ -8,7 +8,6 @@ import pytest
 import requests
 from msgspec.structs import replace
 
-from loopsteer.cli.render.notices import notice_of
 from loopsteer.events.override import (
     FAILOVER,
     Evidence,
@@ -121,7 +120,7 @@ async def test_each_service_that_keeps_incidents_resolves_the_one_it_opened(url,
             request.url = inbox.url
             return send(adapter, request, timeout=10)
 
-        paths, incident, pager = [], None, chat_at(url, notice_of)
+        paths, incident, pager = [], None, chat_at(url)
         monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", send_to_the_inbox)
         for record in records((FAILOVER, event()), ("ana", event(OverrideReverted))):
             incident = incident_of(record, encode(record), incident)

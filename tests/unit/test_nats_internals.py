@@ -37,7 +37,16 @@ def test_the_private_state_that_we_use_is_still_there():
 
 
 def test_no_other_module_reaches_into_nats_py():
-    folders = ["events", "domain", "projections", "transport", "client", "services", "cli"]
+    folders = [
+        "events",
+        "domain",
+        "projections",
+        "transport",
+        "wording",
+        "client",
+        "services",
+        "cli",
+    ]
     files = [file for folder in folders for file in (ROOT / folder).rglob("*.py")]
     marks = "nats._", "nats.protocol", "nats.options["
     reaching = [file.name for file in files if any(mark in file.read_text() for mark in marks)]

@@ -12,9 +12,9 @@ from loopsteer.cli.arguments import instant_of, labels_of, seconds_of
 from loopsteer.cli.commands.running import SAMPLE
 from loopsteer.cli.fleet_file import load
 from loopsteer.cli.invocation import WrongUsage
-from loopsteer.cli.render.output import safe
-from loopsteer.cli.render.spreadsheet import as_text
 from loopsteer.client import ChangeError
+from loopsteer.wording.spreadsheet import as_text
+from loopsteer.wording.values import safe
 from tests.harness.cases import load as load_cases
 from tests.harness.waiting import refused
 

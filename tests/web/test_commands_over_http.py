@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack
 import pytest
 from jsonschema import Draft202012Validator
 
-from loopsteer.cli.render.spreadsheet import as_text
 from loopsteer.events.commands import COMMANDS
 from loopsteer.events.queries import QUERIES
 from loopsteer.transport.endpoint import Endpoint
@@ -29,7 +28,7 @@ def parameters(body):
 
 @pytest.fixture(autouse=True)
 async def over_http(site, monkeypatch):
-    settings = Settings(endpoint=Endpoint(server=site.url), prefix=site.prefix, as_cell=as_text)
+    settings = Settings(endpoint=Endpoint(server=site.url), prefix=site.prefix)
     async with AsyncExitStack() as stack:
         url = await stack.enter_async_context(serving(settings, listen("127.0.0.1", 0)))
         http = await stack.enter_async_context(http_client(url))

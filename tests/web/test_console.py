@@ -123,8 +123,10 @@ async def test_a_loop_is_found_changed_and_stopped(steer, service, web, new_page
         await sees(page, "A turn on spare")
     await looks_right(page, "loop")
     await preview(page, "Interrupt")
-    await sees(page, "would change nothing")
-    await apply(page)
+    await sees(page, "no turn to interrupt")
+    await press(page, "Apply")
+    await sees(page, "Nothing was changed")
+    await expect(page.locator("main")).not_to_contain_text("The change is applied")
     await preview(page, "Stop")
     await sees(page, "This is a dry run")
     service.pause()
@@ -146,7 +148,7 @@ async def test_overrides_and_rollouts_are_tried_widened_and_taken_back(steer, we
     await preview(
         page, "New override", name="cheap", selector="env=prod", percent="50", model="fast"
     )
-    await sees(page, "50% of env=prod")
+    await sees(page, re.compile(r"loops env=prod\s+percent 50"))
     await looks_right(page, "override-preview")
     assert await collect(steer.overrides()) == []
     await apply(page)
@@ -161,7 +163,7 @@ async def test_overrides_and_rollouts_are_tried_widened_and_taken_back(steer, we
     await page.get_by_role("link", name="assistant").click()
     await expect(page.locator(".added").last).to_have_text("+You handle returns.")
     await preview(page, "Roll out", revision="2", selector="env=staging")
-    await sees(page, "That is 2 loops")
+    await sees(page, "the loops with env=staging (0 of 2 moved")
     await apply(page)
     await sees(page, "2 of 2 moved")
     await looks_right(page, "definition")
@@ -175,7 +177,7 @@ async def test_overrides_and_rollouts_are_tried_widened_and_taken_back(steer, we
     await sees(page, "6 of 6 moved")
     await preview(page, "Roll out", revision="1")
     await apply(page)
-    await sees(page, "Revision 1 for 100%")
+    await sees(page, "revision 1 to 100%")
 
     await page.goto("/overrides/cheap")
     await preview(page, "Revert")
@@ -222,7 +224,7 @@ async def test_an_auditor_reads_and_verifies_and_can_change_nothing(site, steer,
     checkpoint = (await site.cli("checkpoint")).stdout
     await page.get_by_label("Checkpoint").fill(checkpoint)
     await press(page, "Verify")
-    await sees(page, "Both match the checkpoint")
+    await sees(page, "of them are, byte for byte, those of the checkpoint")
     await looks_right(page, "verify")
     await page.get_by_label("Checkpoint").fill(
         re.sub("[0-9a-f]{64}", "0" * 64, checkpoint, count=1)
@@ -245,7 +247,7 @@ async def test_a_newcomer_watches_an_outage_a_failover_and_the_return(spawn, tmp
     await looks_right(page, "fleet-failover")
     await page.get_by_role("link", name="Overrides").click()
     await page.locator("main a[href^='/overrides/']").click()
-    await sees(page, re.compile(r"Why\s+\d+ of \d+ requests failed"))
+    await sees(page, re.compile(r"Why:\s+\d+ of \d+ requests failed"))
     await looks_right(page, "failover")
     await expect(page.locator("#title")).to_contain_text("reverted", timeout=120_000)
     await page.get_by_role("link", name="Models").click()

@@ -1,4 +1,4 @@
-"""The command that each form stands for. The service judges it."""
+"""Turns each form into its command, which the service then checks."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from ...events.commands import COMMANDS, Command
 from ...events.errors import ChangeError, quoted
 from ...events.parsing import convert
-from .wording import mode_name
+from ...wording.values import mode_name
 
 
 def command_from(form: Mapping[str, str]) -> Command:
@@ -45,13 +45,15 @@ def _fields(verb: str, form: Mapping[str, str]) -> dict[str, Any]:
         case "rollout":
             share = {"percent": percent, "selector": form.get("selector")}
             return share | {"revision": _number(form.get("revision")), "again": "again" in form}
+        case "keep_failover" | "end_failover":
+            return {"expires_in": _number(form.get("expires_in"))}
         case "interrupt" | "stop" | "revert":
             return {}
     raise ChangeError("bad_request", f"the console has no form for {quoted(verb)}", field="verb")
 
 
 def _number(text: str | None) -> float | str | None:
-    """Text that is no number is left for `convert` to refuse by its field's name."""
+    """Parses a number. Other text is returned as it is, so that `convert` names the bad field."""
     try:
         return text and (int(text) if text.isdecimal() else float(text))
     except ValueError:

@@ -1,5 +1,6 @@
 """Renders a template for a request."""
 
+from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlencode
 
@@ -7,12 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from ...events.errors import LoopsteerError
+from ...events.errors import LoopsteerError, counted
 from ...events.model import EFFORTS
-from ...projections.history import model_text
+from ...wording import history, layout, loops, models, overrides, proof, revisions, turns, values
 from ..statuses import NotLoggedIn, status_of
 from .sessions import Sessions, with_cookie
-from .wording import FILTERS
 
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
@@ -22,17 +22,20 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters |= {function.__name__: function for function in (*FILTERS, model_text)}
+_TEMPLATES.filters |= {each.__name__: each for each in (counted, values.plain, values.mode_name)}
+_TEMPLATES.filters["type"] = lambda value: type(value).__name__
+_WORDING = history, layout, loops, models, overrides, proof, revisions, turns, values
+_TEMPLATES.globals["wording"] = SimpleNamespace(**{m.__name__.split(".")[-1]: m for m in _WORDING})
 _TEMPLATES.globals["efforts"] = EFFORTS
 
 
-def page(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
+def page(request: Request, template: str, status: int = 200, /, **variables: Any) -> Response:
     sessions: Sessions = request.app.state.sessions
     credentials = sessions.credentials(request)
 
     def link(path: str = "", **changes: object) -> str:
-        """This view with some filters changed, from its first page."""
-        filters = {**request.query_params, "after": None, **changes}
+        """Returns the address of this view's first page, with some filters changed."""
+        filters = {**request.query_params, "after": None, "done": None, **changes}
         query = urlencode({name: value for name, value in filters.items() if value})
         return (path or request.url.path) + f"?{query}" * bool(query)
 
@@ -42,7 +45,7 @@ def page(request: Request, template: str, status: int = 200, /, **values: Any) -
         link=link,
         user=credentials and credentials.user,
         csrf=sessions.form_token(request),
-        **values,
+        **variables,
     )
     return with_cookie(request, HTMLResponse(html, status))
 

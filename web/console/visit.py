@@ -52,15 +52,17 @@ class Visit:
         return convert(int(text) if text.isdecimal() and len(text) < 19 else text, int, parameter)
 
     def filters(self, shape: type[Q], *parameters: str) -> Q:
-        """A page of the query that the address spells out. A blank filter is none."""
+        """Builds a query for one page from the address's parameters, leaving blank ones out."""
         filled = [(name, self.given(name)) for name in (*parameters, "after") if self.given(name)]
         return query_from([*filled, ("limit", str(ROWS))], shape)
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
-        return page(self.request, template, status, **values)
+        # After a change, the address names the command, so that the page can say what it did.
+        outcome = self.login.known.get(("outcome", self.given("done")))
+        return page(self.request, template, status, outcome=outcome, **values)
 
     async def ask(self, query: Query, reply: type[R], name: str | None = None) -> R:
-        """Refreshing consoles share an answer for a moment. A person gets a new one."""
+        """Sends a query. Automatic refreshes share a cached answer; a page load never does."""
         shared = self.login.costly_answers if isinstance(query, Question) else self.login.answers
         key = query.what, name, encode(query)
         if "loopsteer-refresh" not in self.request.headers:
@@ -72,7 +74,7 @@ class Visit:
         return cast(R, await asyncio.shield(answer))
 
     async def ask_aside(self, query: Query, reply: type[R]) -> R | None:
-        """For what a screen can do without while a replica builds its index."""
+        """Sends a query that the screen can do without. Returns None if the answer is slow."""
         with suppress(TimeoutError, Unavailable):
             return await asyncio.wait_for(self.ask(query, reply), _ASIDE_WITHIN)
         return None
@@ -84,7 +86,7 @@ class Visit:
         return pages
 
     async def may(self, command: Command, name: str) -> bool:
-        """Whether NATS lets this user send it. What is sent is a dry run past its deadline."""
+        """True if NATS lets this user send the command. It is tried as an expired dry run."""
         key = "may", command.verb, name
         if (allowed := self.login.known.get(key)) is None:
             probe, allowed = replace(command, dry_run=True, deadline=_LONG_AGO), True
@@ -99,7 +101,7 @@ class Visit:
 
 
 async def read_form(request: Request, limit: int = limits.REQUEST) -> dict[str, str]:
-    """The one way to read a form, so that none goes without its check against forgery."""
+    """Reads a form and checks its CSRF token. Read every form through this."""
     body = (await read_body(request, limit)).decode(errors="replace")
     form = dict(parse_qsl(body, keep_blank_values=True))
     request.app.state.sessions.check_form(request, form.pop("csrf", ""))

@@ -1,16 +1,23 @@
 """Every change takes two steps: a dry run, and then the same command for real."""
 
+from urllib.parse import urlencode
 from uuid import uuid4
 
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from ....events import queries, replies
-from ....events.commands import Command
+from ....client.inspecting import active_override
+from ....events.commands import Command, EndFailover, Revert
 from ....events.errors import LoopsteerError
+from ....events.loop import Handle
 from ....events.operations import kind_of, reply_to
+from ....events.override import Terms
+from ....events.queries import GetHandle
+from ....events.replies import HandleReply, LoopDone, OverrideDone, Reply, RolloutDone
 from ....events.subjects import check_name
-from ....projections.history import differences
+from ....wording import loops, overrides, revisions
+from ....wording.layout import Said
+from ....wording.outcome import outcome
 from ...statuses import status_of
 from ..forms import command_from
 from ..page import go_to
@@ -20,30 +27,36 @@ from ..visit import Visit, read_form
 async def change(visit: Visit) -> Response:
     form = await read_form(visit.request)
     command, name = command_from(form), check_name(form.get("name", "").strip())
-    home = f"/{kind_of(type(command))}s/{name}"
+    kind, steer = kind_of(type(command)), visit.login.steer
+    command = replace(command, dry_run=command.command_id is None)
+    handle, terms = None, None
     try:
-        if command.command_id is None:
-            return await _preview(visit, form, command, name, home)
-        await visit.login.steer.command(name, command, reply_to(command))
+        if command.dry_run and kind == "loop":
+            handle = (await steer.query(GetHandle(), HandleReply, name)).handle
+        elif command.dry_run and kind == "override":
+            terms = await active_override(steer, name)
+        done = await steer.command(name, command, reply_to(command))
     except LoopsteerError as error:
         return visit.page("not_applied", status_of(error), error=error, form=form, name=name)
-    return go_to(visit.request, f"{home}#applied")
+    home = f"/{kind}s/{name}"
+    if not command.dry_run:
+        visit.login.known["outcome", command.command_id] = [*outcome(done)]
+        return go_to(visit.request, f"{home}?{urlencode({'done': command.command_id})}#applied")
+    form["command_id"] = uuid4().hex  # so that pressing Apply twice applies the command once
+    if handle:
+        form["if_version"] = str(handle.version)  # so that only what was previewed is applied
+    said = _preview(command, done, handle, terms)
+    back = "/overrides" if command.verb == "override" else home
+    return visit.page("preview", form=form, name=name, back=back, said=said)
 
 
-async def _preview(
-    visit: Visit, form: dict[str, str], command: Command, name: str, home: str
-) -> Response:
-    """Its form carries the command's id, so that sending it twice applies it once."""
-    form, before = form | {"command_id": uuid4().hex}, None
-    if kind_of(type(command)) == "loop":
-        before = (await visit.ask(queries.GetHandle(), replies.HandleReply, name)).handle
-        form["if_version"] = str(before.version)  # what is applied is what was previewed
-    done = await visit.login.steer.command(name, replace(command, dry_run=True), reply_to(command))
-    return visit.page(
-        "preview",
-        form=form,
-        name=name,
-        back="/overrides" if command.verb == "override" else home,
-        done=done,
-        changes=differences(before, done.handle) if isinstance(done, replies.LoopDone) else (),
-    )
+def _preview(command: Command, done: Reply, handle: Handle | None, terms: Terms | None) -> Said:
+    """Words a dry run. `handle` and `terms` are the loop and the override as they are now."""
+    if isinstance(done, LoopDone):
+        yield from loops.change(command, done, handle)
+    elif isinstance(done, RolloutDone):
+        yield revisions.rollout_verdict(done.definition, done.changed, dry_run=True)
+    elif isinstance(done, OverrideDone):
+        ends = isinstance(command, Revert | EndFailover)
+        yield from overrides.verdict(done, terms, ends, dry_run=True)
+        yield from overrides.preview(done)

@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from ....events import queries, replies
 from ....events.summary import Group
+from ....wording.models import trouble
 from ..visit import Visit
 
 
@@ -38,7 +39,7 @@ async def fleet(visit: Visit) -> Response:
             "revision": _shares(summary.groups, lambda group: str(group.definition)),
         },
         loops=loops,
-        unwell=[m for page in models for m in page.models if m.state != "well"],
+        unwell=[m for page in models for m in page.models if trouble(m)],
         overrides=[o for page in overrides for o in page.overrides if o.active or o.sweeping],
         rollouts=[(name, r) for name, r in rollouts if r.canary or r.moving or r.refused],
     )
@@ -48,7 +49,7 @@ async def _loops(visit: Visit) -> replies.LoopsPage:
     query = visit.filters(queries.ListLoops, "selector", "definition", "mode", "model", "status")
     if not (start := visit.given("q")):
         return await visit.ask(query, replies.LoopsPage)
-    # Loops are listed by id, so those that begin alike come together, after this text.
+    # Loops are listed by id, so start the page just before the first id with this prefix.
     just_before = f"{start[:-1]}{chr(min(max(ord(start[-1]) - 1, 0), 127))}\x7f"
     page = await visit.ask(replace(query, after=query.after or just_before), replies.LoopsPage)
     found = tuple(handle for handle in page.handles if handle.id.startswith(start))

@@ -5,10 +5,12 @@ from typing import Any
 
 from starlette.responses import Response
 
+from ....client.inspecting import open_turns
 from ....events import commands, queries, replies
 from ....events.loop import Handle
 from ....events.record import decode_record
 from ....projections import Explanation, History, Step
+from ....wording.loops import activity
 from ..visit import ROWS, Visit
 
 _RUNS = 15
@@ -16,9 +18,8 @@ _RUNS = 15
 
 async def loop(visit: Visit) -> Response:
     name, version = visit.name, visit.number("version")
-    handle = (
-        await visit.ask(queries.GetHandle(at_version=version), replies.HandleReply, name)
-    ).handle
+    reply = await visit.ask(queries.GetHandle(at_version=version), replies.HandleReply, name)
+    handle = reply.handle
     revision = queries.GetDefinition(revision=handle.definition.revision)
     until = handle.updated_at if version else None
     explanation, steps, defined, runs = await asyncio.gather(
@@ -33,9 +34,11 @@ async def loop(visit: Visit) -> Response:
     timeline += [(turn.started_at, "run", turn) for turn in (runs.turns if runs else ())]
     actions = commands.Change(changes=[]), commands.Interrupt(), commands.Stop()
     steerable = version is None and handle.status == "running"
+    running = None if version else await open_turns(visit.login.steer, name)
     return visit.page(
         "loop",
         handle=handle,
+        activity=activity(handle, *running, reply.resting) if running else (),
         causes=explanation.causes,
         aliases=[*defined.definition.models],
         timeline=sorted(timeline, key=lambda item: item[0], reverse=True),
@@ -46,7 +49,7 @@ async def loop(visit: Visit) -> Response:
 
 
 async def _explanation(visit: Visit, handle: Handle) -> Explanation:
-    """It takes several reads to work out, so it is kept while the loop stays as it is."""
+    """Returns the causes of a setting. They take several reads, so they are cached by version."""
     key = "explanation", handle.id, handle.version, handle.updated_at
     found: Explanation | None = visit.login.known.get(key)
     if found is None:
@@ -58,9 +61,8 @@ async def _explanation(visit: Visit, handle: Handle) -> Explanation:
 async def _steps(visit: Visit, handle: Handle) -> list[Step]:
     history, after = History(), max(handle.version - ROWS, 0)
     if after:
-        before = await visit.ask(
-            queries.GetHandle(at_version=after), replies.HandleReply, handle.id
-        )
+        query_before = queries.GetHandle(at_version=after)
+        before = await visit.ask(query_before, replies.HandleReply, handle.id)
         history.handles[handle.id] = before.handle
     steps: list[Step] = []
     while (left := handle.version - after - len(steps)) > 0:

@@ -9,9 +9,9 @@ from ....events import queries, replies
 from ....events.errors import ChangeError, listed
 from ....events.override import FAILOVER
 from ....events.value import now
+from ....wording.values import dollars, seconds
 from ..charts import Axis, began, model_of
 from ..visit import ROWS, Visit
-from ..wording import dollars, number, seconds
 
 _SPANS = {"15m": 15, "1h": 60, "6h": 360, "24h": 1440, "7d": 10_080}  # minutes
 
@@ -45,12 +45,14 @@ async def models(visit: Visit) -> Response:
         span=span,
         spans=_SPANS,
         axis=axis,
-        totals=totals and {model_of(row): row for row in totals.rows},
+        totals=totals and totals.rows,
         colours={model: n % 6 for n, model in enumerate(sorted({*map(model_of, rows)}))},
         failovers=marks,
         charts=[
-            axis.chart(f"Turns per {step}", rows, lambda row: row.turns, number),
-            axis.chart(f"Failed turns per {step}", rows, lambda row: row.failures, number),
+            axis.chart(f"Turns per {step}", rows, lambda row: row.turns, "{:,.0f}".format),
+            axis.chart(
+                f"Failed turns per {step}", rows, lambda row: row.failures, "{:,.0f}".format
+            ),
             axis.chart("Mean length of a turn", rows, lambda row: row.seconds, seconds),
             axis.chart(f"Spend per {step}", rows, lambda row: row.cost, dollars),
         ],

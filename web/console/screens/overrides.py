@@ -31,6 +31,7 @@ async def overrides(visit: Visit) -> Response:
 
 async def override(visit: Visit) -> Response:
     status = await visit.ask(visit.filters(queries.GetOverride), replies.OverridePage, visit.name)
-    actions = (commands.SetOverride(), commands.Revert()) if status.override.active else ()
-    may = [action.verb for action in actions if await visit.may(action, visit.name)]
-    return visit.page("override", status=status, report=status.override, may=may)
+    report, actions = status.override, (commands.SetOverride(), commands.Revert())
+    offered = (commands.KeepFailover(), commands.EndFailover()) if report.evidence else actions
+    may = [each.verb for each in offered if report.active and await visit.may(each, visit.name)]
+    return visit.page("override", status=status, report=report, may=may)

@@ -1,34 +1,51 @@
-"""Puts a record into a few lines for chat or a pager."""
+"""Words a record in a few lines, for chat or a pager."""
 
 import math
-from datetime import UTC
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
 
-from ...events.override import FAILOVER, OverrideSet, Terms
-from ...events.record import Record
-from ...events.rollout import DefinedWithRollout, RolloutSet, Share
-from ...services.notices.chat import Notice
-from ...services.notices.choice import is_by_a_person, topic_of
-from ...services.notices.incidents import Incident
-from .output import counted, safe, when
-from .overrides import terms_summary
+from ..events.errors import counted
+from ..events.override import FAILOVER, OverrideSet, Terms
+from ..events.record import Record
+from ..events.rollout import DefinedWithRollout, RolloutSet, Share
+from .overrides import summary
+from .revisions import share_text
+from .values import plain, safe, when
 
 
-def notice_of(record: Record[Any], incident: Incident | None) -> Notice:
-    title, body, tone = _what_happened(record, incident)
+class Notice(NamedTuple):
+    title: str
+    body: str
+    tone: Literal["info", "success", "warning", "failure"]
+
+
+def notice_of(record: Record[Any], began: datetime | None) -> Notice:
+    """`began` is when the incident began, if the record is part of one."""
+    title, body, tone = _what_happened(record, began)
     lines = [body, record.reason, f"By {record.actor} at {when(record.time)}"]
     return Notice(safe(title), "\n".join(safe(line) for line in lines if line), tone)
 
 
-def _what_happened(record: Record[Any], incident: Incident | None) -> Notice:
+def topic_of(record: Record[Any]) -> str:
+    """Returns a record's kind as a person would name it, which may be `failover` or `rollout`."""
+    if isinstance(record.data, Terms) and (record.actor == FAILOVER or record.data.evidence):
+        return "failover"
+    return "rollout" if isinstance(record.data, DefinedWithRollout) else record.kind
+
+
+def is_by_a_person(record: Record[Any]) -> bool:
+    return record.actor != FAILOVER and record.action != "expired"
+
+
+def _what_happened(record: Record[Any], began: datetime | None) -> Notice:
     name, event = record.subject, record.data
     match event:
         case Terms() if topic_of(record) == "failover":
-            return _failover(record, incident)
+            return _failover(record, began)
         case OverrideSet():
-            return Notice(f"Override {name} set", terms_summary(event), "warning")
+            return Notice(f"Override {name} set", plain(summary(event)), "warning")
         case Terms():
-            return Notice(f"Override {name} {record.action}", terms_summary(event), "info")
+            return Notice(f"Override {name} {record.action}", plain(summary(event)), "info")
         case DefinedWithRollout():
             return _rollout(name, record.version, event.rollout)
         case RolloutSet():
@@ -38,7 +55,7 @@ def _what_happened(record: Record[Any], incident: Incident | None) -> Notice:
             return Notice(what, f"Version {record.version}", "info")
 
 
-def _failover(record: Record[Terms], incident: Incident | None) -> Notice:
+def _failover(record: Record[Terms], began: datetime | None) -> Notice:
     terms, at = record.data, f"at {record.time.astimezone(UTC):%H:%M} UTC"
     model, agents = terms.when_model, f"agents of {terms.select.definition}"
     which = f"Failover {record.subject}"
@@ -49,8 +66,8 @@ def _failover(record: Record[Terms], incident: Incident | None) -> Notice:
     if isinstance(terms, OverrideSet):
         title = f"{model} is down. The {agents} left it for {terms.set.model} {at}"
         return Notice(title, which, "failure")
-    if incident and incident.began < record.time:
-        minutes = math.ceil((record.time - incident.began).total_seconds() / 60)
+    if began and began < record.time:
+        minutes = math.ceil((record.time - began).total_seconds() / 60)
         which += f" lasted {counted(minutes, 'minute')}"
     if record.actor == FAILOVER and record.action != "expired":
         return Notice(f"{model} is back. The {agents} returned to it {at}", which, "success")
@@ -59,6 +76,5 @@ def _failover(record: Record[Terms], incident: Incident | None) -> Notice:
 
 
 def _rollout(definition: str, revision: int, share: Share) -> Notice:
-    loops = f"the loops with {share.selector}" if share.selector else "its loops"
-    title = f"Rollout: {definition} revision {revision} to {share.percent:g}% of {loops}"
+    title = f"Rollout: {definition} {share_text(revision, share)}"
     return Notice(title, f"The others run revision {share.base}" * share.is_partial, "info")

@@ -1,1 +1,0 @@
-"""Puts replies into words, tables and CSV."""

@@ -1,0 +1,57 @@
+"""Reads that take several requests, and that the command line and the console share."""
+
+from collections import Counter
+from collections.abc import AsyncIterable
+
+from msgspec.structs import asdict, replace
+
+from ..events.errors import ChangeError
+from ..events.loop import Handle
+from ..events.override import OverrideReport
+from ..events.queries import ListTurns
+from ..events.replies import TurnsPage
+from ..projections import TurnVerifier, Verifier
+from ..projections.checkpoint import corrupt
+from .records.reading import Entry
+from .steer import Steer
+
+
+async def open_turns(steer: Steer, loop: str) -> tuple[Counter[Handle], tuple[str, ...]]:
+    """Returns how many open turns run on each Handle, and the ids of the lapsed turns."""
+    turns = [turn async for turn in steer.turns(loop, open=True)]
+    pinned = {v: await steer.handle(loop, at_version=v or 1) for v in {t.version for t in turns}}
+    running = Counter(
+        replace(pinned[0], version=0, **asdict(turn.setting))
+        if turn.setting
+        else pinned[turn.version].on_fallback(turn.fallback)
+        for turn in sorted(turns, key=lambda turn: turn.version)
+    )
+    return running, (await steer.query(ListTurns(open=True, limit=1), TurnsPage, loop)).lapsed
+
+
+async def active_override(steer: Steer, name: str) -> OverrideReport | None:
+    try:
+        report = (await steer.override_status(name)).override
+    except ChangeError as refusal:
+        if refusal.kind == "unknown_override":
+            return None
+        raise
+    return report if report.active else None
+
+
+async def verify_journal(entries: AsyncIterable[Entry], verifier: Verifier) -> None:
+    """Feeds the live journal to a verifier. Verify turns first, so that their records are read."""
+    async for entry in entries:
+        if entry.position != (due := verifier.records + 1):
+            raise corrupt(f"position {due} is missing from the journal", due)
+        verifier.add(entry.position, entry.stored, entry.aggregate)
+
+
+async def verify_turns(
+    entries: AsyncIterable[Entry], verifier: TurnVerifier, until: int | None = None
+) -> TurnVerifier:
+    async for entry in entries:
+        if until is None or entry.position <= until:
+            verifier.add(entry.position, entry.stored)
+    verifier.finish()
+    return verifier

@@ -1,0 +1,97 @@
+"""The command line, CSV and the console say the same, since their words have one source."""
+
+from msgspec.structs import replace
+from playwright.async_api import expect
+
+from loopsteer.client import ChangeEffort
+from loopsteer.events.definition import Failover
+from tests.harness.samples import ASSISTANT, WITH_FALLBACKS
+from tests.harness.waiting import collect, until
+from tests.integration.test_failover import LOOPS, end_turns
+from tests.web.conftest import looks_right
+from tests.web.test_console import apply, press, preview, sees
+
+
+async def line_of(site, words, *command):
+    """The one line of a command's output that has these words."""
+    done = await site.cli(*command)
+    [line] = [line for line in (done.stdout + done.stderr).splitlines() if words in line]
+    return line.removeprefix("loopsteer: ")
+
+
+async def warns(page, line):
+    await expect(page.locator(".notice.warn", has_text=line)).to_be_visible()
+
+
+async def test_the_console_gives_each_warning_of_the_command_line(site, steer, loop, web, new_page):
+    page = await new_page(web.url, "bob")
+    async with loop.turn():
+        await loop.change(ChangeEffort("low"))
+        await page.goto("/loops/a")
+        await warns(page, await line_of(site, "not yet adopted", "show", "a"))
+    await preview(page, "Change", model="backup")
+    await warns(page, await line_of(site, "smaller", "set", "a", "--model=backup", "--dry-run"))
+
+    await steer.override("inc", all=True, model="fast", wait=30)
+    await page.goto("/loops/a")
+    await preview(page, "Change", model="backup")
+    hidden = await line_of(site, "hidden by", "set", "a", "--model=backup", "--dry-run")
+    await warns(page, hidden)
+    await apply(page)
+    await warns(page, hidden)
+
+    await page.goto("/overrides")
+    await preview(page, "New override", name="idle", selector="env=none", model="fast")
+    nobody = "override", "idle", "-l", "env=none", "--model=fast", "--dry-run"
+    await warns(page, await line_of(site, "No running loop", *nobody))
+    await press(page, "Apply")
+    await warns(page, "no running loop has taken it")
+
+    await page.goto("/audit/verify")
+    await press(page, "Verify")
+    await warns(page, await line_of(site, "a chain cannot show", "verify"))
+
+
+async def test_the_log_and_the_turns_have_the_same_csv_and_warnings(site, steer, web, new_page):
+    await steer.define(ASSISTANT)
+    await steer.define(replace(ASSISTANT, system="Be kind."))
+    loop = await steer.start("b", definition="assistant", labels={"env": "prod"})
+    async with loop.turn() as turn:
+        turn.record(usage={"input_tokens": 11})
+    await until(lambda: collect(steer.fleet_turns(outcome="done")))
+    page = await new_page(web.url, "bob")
+    for command, screen, cell in ("log", "/audit", "+Be kind."), ("turns", "/audit/turns", "done"):
+        download = await (await page.request.get(f"/audit/{command}.csv")).body()
+        assert download == (await site.cli(command, "--format=csv", text=False)).stdout
+        assert cell.encode() in download
+
+        typo = await line_of(site, "did you mean", command, "-l", "env=prdo")
+        assert typo == await line_of(site, "did you mean", command, "-lenv=prdo", "--format=csv")
+        await page.goto(f"{screen}?selector=env%3Dprdo")
+        await warns(page, typo)
+
+
+async def test_a_failover_is_told_of_kept_and_ended(site, steer, web, new_page):
+    await steer.define(replace(WITH_FALLBACKS, failover=Failover(hold=600)))
+    for name in LOOPS:
+        await steer.start(name, definition="assistant")
+    await end_turns(site, LOOPS[:2], "auth")  # which never causes a failover
+    page = await new_page(web.url, "bob")
+    await sees(page, "Requests to balanced (large) have failed: 2 of 2")
+    await expect(page.locator("main")).not_to_contain_text("Nothing needs attention")
+
+    await end_turns(site)
+    await sees(page, "was failing, so its loops run on backup")
+    await sees(page, await line_of(site, "was failing", "models"))
+    await looks_right(page, "fleet-held")
+    await page.locator("main a[href^='/overrides/']").click()
+    await preview(page, "Keep")
+    await sees(page, "would be kept on backup")
+    await apply(page)
+    await sees(page, "bob keeps the loops on backup until")
+    await looks_right(page, "failover-kept")
+    await preview(page, "End")
+    await apply(page)
+    await sees(page, "The failover is over")
+    [ended] = await collect(steer.overrides())
+    assert (ended.active, ended.barred_until is not None) == (False, True)

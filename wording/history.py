@@ -1,0 +1,116 @@
+"""Words who decided what: a loop's records, the fleet's log, and the causes of a setting."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from ..events.definition import BoundDefinition
+from ..events.errors import counted
+from ..events.loop import Handle, Interrupted, hands_over
+from ..events.questions import LogLine
+from ..events.turn import OfflineSetting, TurnReport
+from ..projections import Cause, Decision, Explanation, Step
+from ..projections.history import model_text
+from .layout import Cell, Changes, Diff, Link, Reason, Said, Table
+from .turns import outcome, served_by
+from .values import mode_name, when
+
+_OFFLINE = "no version: its loop began offline, so this setting is its definition's own"
+_STALE = "yes: it began from a cached Handle, or outlived its lease"
+_LONGEST = 200  # characters of instructions
+
+
+def step(step: Step) -> Cell:
+    """Says what one of a loop's records did, and who made it."""
+    record = step.record
+    how = " with a handover" * hands_over(record.data) + " with force" * record.force
+    if isinstance(record.data, Interrupted):
+        how = f" {counted(len(record.data.turns), 'turn')}{how}"
+    what = Link("loop", record.subject, record.version, record.action)
+    return [what, f"{how} by {record.actor}", Reason(record.reason)]
+
+
+def log_line(line: LogLine) -> Cell:
+    what: Cell = [f"{line.kind} ", Link(line.kind, line.name), f" v{line.version} {line.type}"]
+    swept = f", on {counted(line.loops, 'loop')}" if line.loops else ""
+    return [what, " by ", Link("actor", line.actor), swept, Reason(line.reason)]
+
+
+def log(lines: Iterable[LogLine]) -> Said:
+    for line in lines:
+        yield [line.time, "  ", log_line(line)]
+        yield Changes(line.changes)
+        yield Diff(line.diff or "")
+
+
+def value(handle: Handle, part: str, cause: Cause) -> str:
+    """Returns one part of a loop's setting as text."""
+    if part == "model":
+        return model_text(handle)
+    return mode_name(handle.mode) if part == "mode" else _shortened(cause.value)
+
+
+def causes(cause: Cause) -> list[Cell]:
+    """Returns a line for each decision behind one part of a setting."""
+    lines: list[Cell] = [["set in ", _decision(cause.set_by)]]
+    if override := cause.override:
+        name, author = Link("override", override.name), f" by {override.author}"
+        lines.append(["under the override ", name, author, Reason(override.reason)])
+    if cause.chosen_by:
+        lines.append(["chosen in ", _decision(cause.chosen_by)])
+    return lines
+
+
+def explanation(explained: Explanation, run: Sequence[TurnReport], at: datetime | None) -> Said:
+    """Explains a setting. `run` is a turn that ran on it, after the turns that led up to that."""
+    handle, instant = explained.handle, f", as of {when(at, 'auto')}" if at else ""
+    yield f"{handle.id} at version {handle.version}, on {handle.definition}{instant}"
+    rows = _turn_rows(run) if run else []
+    if run and run[-1].fallback:
+        ran_on = handle.on_fallback(run[-1].fallback)
+        instead = f"in place of the model and effort below, as {handle.definition} declares"
+        rows.append(("fallback", f"{model_text(ran_on)} at effort {ran_on.effort}, {instead}"))
+    for part, cause in explained.causes.items():
+        rows.append((part, value(handle, part, cause)))
+        rows += [("", ["  ", line]) for line in causes(cause)]
+    yield Table((), rows)
+
+
+def offline_turn(
+    loop: str, setting: OfflineSetting, definition: BoundDefinition, run: Sequence[TurnReport]
+) -> Said:
+    mode = definition.mode(setting.mode)
+    assert mode is not None
+    yield f"{loop} offline, on {setting.definition}"
+    parts = [
+        ("mode", mode_name(setting.mode)),
+        ("model", model_text(setting)),
+        ("effort", setting.effort),
+        ("tools", _shortened(mode.tools)),
+        ("instructions", _shortened(definition.effective_system(setting.mode))),
+    ]
+    yield Table((), [*_turn_rows(run), *parts])
+
+
+def _turn_rows(run: Sequence[TurnReport]) -> list[tuple[str, Cell]]:
+    turn, *earlier = reversed(run)
+    span = when(turn.started_at) + (f" to {when(turn.ended_at)}" if turn.ended_at else "")
+    pinned = f"version {turn.version}, record {turn.record_hash}"
+    return [
+        ("turn", [f"{turn.turn} by {turn.actor}, {span}: ", outcome(turn)]),
+        *(("continues", [f"{t.turn} on version {t.version}: ", outcome(t)]) for t in earlier),
+        ("pinned", _OFFLINE if turn.setting else pinned),
+        ("served by", served_by(turn) or "not reported"),
+        ("effort sent", turn.sent_effort or "not reported"),
+        ("stale", _STALE if turn.stale else "no"),
+    ]
+
+
+def _decision(decision: Decision) -> Cell:
+    what = f"version {decision.version} ({decision.type.split('.')[2]}) at "
+    return [what, decision.time, f" by {decision.actor}", Reason(decision.reason)]
+
+
+def _shortened(value: str | tuple[str, ...]) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(value) or "none"
+    return (value or "none") if len(value) <= _LONGEST else f"{value[:_LONGEST]}…"

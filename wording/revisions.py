@@ -1,0 +1,91 @@
+"""Words definitions, what their revisions change, and their rollouts."""
+
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+
+from ..domain.drift import Applied, is_taken_back
+from ..events.questions import Difference
+from ..events.rollout import DefinitionReport, RevisionReport, RolloutReport, Share
+from .layout import Caution, Cell, Changes, Columns, Link, Said, State, Table, table
+
+_SHOWN = 120  # characters of a value that differs
+
+
+def applied(item: Applied, dry_run: bool) -> Said:
+    state = "is unchanged at" if not item.changed else "would become" if dry_run else "is now"
+    unusual = item.base and item.changes and item.base != item.revision - item.changed
+    against = f"; compared with {item.base}, the default" if unusual else ""
+    yield f"{item.kind} {item.name} {state} revision {item.revision}{against}"
+    yield Changes([Difference(d.field, *_excerpts(d.before, d.after)) for d in item.changes])
+
+
+def rollouts_after_apply(reports: Iterable[DefinitionReport]) -> Said:
+    for report in reports:
+        yield f"{report.name}: {rollout_text(report.rollout)}"
+        if is_taken_back(report):
+            what = f"revision {report.latest} was taken back, and the files still have it"
+            yield Caution(f"{report.name}: {what}. Undo it there, or ship it with --again.")
+
+
+def share_text(revision: int, share: Share) -> str:
+    loops = f"the loops with {share.selector}" if share.selector else "its loops"
+    return f"revision {revision} to {share.percent:g}% of {loops}"
+
+
+def rollout_text(rollout: RolloutReport | None) -> str:
+    if rollout is None:
+        return "-"
+    rest = f"; other new loops get {rollout.base}" if rollout.canary else ""
+    counts = f"{rollout.moved:,} of {rollout.matched:,} moved"
+    counts = counts if rollout.matched else "no running loop is in its share"
+    counts += f", {rollout.refused:,} refused" * bool(rollout.refused) + ", moving" * rollout.moving
+    return f"{share_text(rollout.revision, rollout)}{rest} ({counts})"
+
+
+def rollout_verdict(report: DefinitionReport, changed: bool, dry_run: bool) -> str:
+    state = "is unchanged" if not changed else "would be" if dry_run else "is now"
+    return f"The rollout of {report.name} {state}: {rollout_text(report.rollout)}"
+
+
+def revisions(report: DefinitionReport) -> Table:
+    def number(each: RevisionReport) -> Cell:
+        link = Link("definition", report.name, each.revision, f"{report.name}@{each.revision}")
+        if each.revision == report.default:
+            return [link, " ", State("default")]
+        return [link, " ", State("taken back")] if each.taken_back else link
+
+    columns: Columns[RevisionReport] = {
+        "Revision": number,
+        "Loops": lambda each: each.loops,
+        "Defined": lambda each: each.defined_at,
+        "By": lambda each: each.defined_by,
+        "Reason": lambda each: each.reason or "",
+    }
+    return table(columns, report.revisions)
+
+
+def _in_use(report: DefinitionReport) -> Cell:
+    return ", ".join(f"{r.loops:,} on {r.revision}" for r in report.revisions if r.loops) or None
+
+
+def _excerpts(before: str | None, after: str | None) -> Iterator[str | None]:
+    """Cuts two long texts, such as prompts, to the place where they begin to differ."""
+    alike = takewhile(lambda pair: pair[0] == pair[1], zip(before or "", after or "", strict=False))
+    start = max(len([*alike]) - 30, 0)
+    for text in (before, after):
+        if text is None or len(text) <= _SHOWN:
+            yield text
+        else:
+            end = start + _SHOWN
+            yield "…" * bool(start) + text[start:end] + "…" * (len(text) > end)
+
+
+DEFINITIONS: Columns[DefinitionReport] = {
+    "Definition": lambda report: Link("definition", report.name),
+    "Latest": lambda report: report.latest,
+    "Default": lambda report: report.default,
+    "Loops": _in_use,
+    "Defined": lambda report: report.revisions[-1].defined_at,
+    "By": lambda report: report.revisions[-1].defined_by,
+    "Rollout": lambda report: rollout_text(report.rollout),
+}

@@ -1,0 +1,83 @@
+"""Words turns, and what they used."""
+
+from collections.abc import Iterable, Sequence
+
+from ..events.errors import counted
+from ..events.questions import FleetTurn, UsageRow
+from ..events.turn import TurnReport
+from .layout import Cell, Columns, Link, Said, State, Table, table
+from .values import dollars, failure_text, seconds
+
+_NO_REQUEST = "no request"
+
+
+def outcome(turn: TurnReport) -> Cell:
+    on = f" on {turn.model}" if turn.model else ""
+    why = f" ({failure_text(turn.failure)}{on})" if turn.failure else ""
+    return [State(turn.outcome or "open"), why, ", stale" * turn.stale]
+
+
+def served_by(turn: TurnReport) -> str | None:
+    return _NO_REQUEST if turn.no_request else ", ".join(turn.served_models) or turn.served_model
+
+
+def place_in_run(turn: TurnReport) -> str | None:
+    words = [f"continues {turn.continues}"] if turn.continues else []
+    words += [f"on the fallback {turn.fallback}"] if turn.fallback else []
+    return " ".join(words) or None
+
+
+def _version(turn: FleetTurn) -> Cell:
+    return Link("loop", turn.loop, turn.version, str(turn.version)) if turn.version else "offline"
+
+
+def _length(turn: TurnReport) -> Cell:
+    return seconds((turn.ended_at - turn.started_at).total_seconds()) if turn.ended_at else None
+
+
+def _spend(row: UsageRow) -> str:
+    is_partial = bool(row.unpriced) and row.cost is not None
+    return dollars(row.cost) + f" and {counted(row.unpriced, 'turn')} unpriced" * is_partial
+
+
+LOOP_TURNS: Columns[TurnReport] = {
+    "Turn": lambda turn: turn.turn,
+    "Started": lambda turn: turn.started_at,
+    "Version": lambda turn: str(turn.version or "offline"),
+    "Outcome": outcome,
+    "Served by": served_by,
+    "Run": place_in_run,
+}
+_FLEET_TURNS: Columns[FleetTurn] = {
+    "Loop": lambda turn: Link("loop", turn.loop),
+    "Turn": lambda turn: turn.turn,
+    "Started": lambda turn: turn.started_at,
+    "Version": _version,
+    "Model": lambda turn: _NO_REQUEST if turn.no_request else turn.model,
+    "Outcome": outcome,
+    "Length": _length,
+    "Cost": lambda turn: dollars(turn.cost) if turn.cost is not None or turn.usage else None,
+    "Run": place_in_run,
+    "Labels": lambda turn: turn.labels,
+}
+_USAGE: Columns[UsageRow] = {
+    "Turns": lambda row: row.turns,
+    "Failed": lambda row: row.failures,
+    "Latency": lambda row: seconds(row.seconds),
+    "Input": lambda row: row.input_tokens,
+    "Cached": lambda row: row.cached_input_tokens,
+    "Output": lambda row: row.output_tokens,
+    "Cost": _spend,
+}
+
+
+def fleet_turns(turns: Iterable[FleetTurn]) -> Said:
+    yield table(_FLEET_TURNS, turns)
+
+
+def usage(groups: Sequence[str], rows: Iterable[UsageRow]) -> Said:
+    def cells(row: UsageRow) -> list[Cell]:
+        names = [name and Link(group, name) for group, name in row.group.items()]
+        return [*names, *(cell(row) for cell in _USAGE.values())]
+
+    yield Table([*groups, *_USAGE], [*map(cells, rows)])
