@@ -35,7 +35,7 @@ def _options(
 
 
 def _import_nats_without_aiohttp() -> None:
-    """Loading aiohttp takes as long as most commands run, and only a WebSocket needs it."""
+    """Keeps nats-py from importing aiohttp, which is slow to load and only for WebSockets."""
     if "aiohttp" not in sys.modules:
         sys.modules["aiohttp"] = None  # type: ignore[assignment]
         import_module("nats")
@@ -57,7 +57,7 @@ def main() -> None:
         pretty_exceptions_enable=False,  # they print local variables, passwords among them
     )
     app.callback(invoke_without_command=True)(_options)
-    # Loading them all would take longer than most of them run.
+    # Import only the command that was asked for: importing all is slower than most commands.
     for name in _COMMANDS.keys() & sys.argv[1:2] or _COMMANDS:
         panel, module, function = _COMMANDS[name]
         action = getattr(import_module(f".commands.{module}", __package__), function)

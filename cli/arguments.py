@@ -1,6 +1,7 @@
 """Arguments that several commands take, and reading them as people type them."""
 
 import re
+from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import partial
 from typing import Annotated
@@ -35,7 +36,7 @@ Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this inst
 OfDefinition = Annotated[str | None, typer.Option(help="Only loops of this definition.")]
 Handover = Annotated[
     bool,
-    typer.Option("--handover", help="Open runs go on under it, at their next model request."),
+    typer.Option("--handover", help="Switch open runs over at their next model request."),
 ]
 Interrupt = Annotated[bool, typer.Option("--interrupt", help="Cancel turns on the old setting.")]
 _from_catalog = partial(typer.Option, rich_help_panel="From a catalog")
@@ -46,7 +47,7 @@ Alias = Annotated[str | None, _from_catalog("--model", "--alias", help="An alias
 Effort = Annotated[str | None, _from_catalog(help="Default: the model's default.")]
 BaseMode = Annotated[bool, typer.Option("--base-mode", help="The base mode, in place of --mode.")]
 Force = Annotated[bool, typer.Option("--force", help="Go on past a safety refusal.")]
-Again = Annotated[bool, typer.Option("--again", help="Ship what a rollback took back.")]
+Again = Annotated[bool, typer.Option("--again", help="Roll out a revision that was rolled back.")]
 At = Annotated[
     str | None, typer.Option(metavar="TIME|VERSION", help="As it was: 7, 2h, '2026-12-31 14:05'.")
 ]
@@ -70,6 +71,21 @@ MaxBytes = Annotated[
     str | None,
     typer.Option(metavar="10GB", help="Room for the journal and the turns together, on each node."),
 ]
+
+HealthPort = Annotated[
+    int | None, typer.Option(min=1, max=65535, help="Serve /healthz, /readyz and /metrics here.")
+]
+HealthHost = Annotated[str, typer.Option(help="The address for --http-port.")]
+
+
+@dataclass(kw_only=True)
+class Sending:
+    """The options of every command that makes a record."""
+
+    reason: Reason = None
+    dry_run: DryRun = False
+    command_id: CommandId = None
+
 
 _UNITS = {
     name: seconds
@@ -101,7 +117,7 @@ def labels_of(pairs: list[str] | None) -> dict[str, str]:
 
 def selector_of(parts: list[str] | None) -> str | None:
     for part in parts or ():
-        requirements(part)  # each by itself, and before any connection
+        requirements(part)  # refuse a bad one before connecting
     return ",".join(parts) if parts else None
 
 
@@ -128,7 +144,7 @@ def seconds_of(text: str) -> float:
 
 
 def bytes_of(text: str | None) -> int | None:
-    """As NATS reads a size: 10G is 10 billion bytes, and 10GB or 10GiB is 10 times 2 to the 30."""
+    """Parses a size as NATS does: 1G is a billion bytes, and 1GB or 1GiB is 2 to the 30."""
     if text is None:
         return None
     size = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([kmgt])(i?b?)|b?)", text.strip().lower())
@@ -144,7 +160,7 @@ def wait_of(text: str | None) -> float | None:
 
 
 def moment_of(at: str | None) -> GetHandle:
-    """A bare number is a version."""
+    """Parses --at into a query. A bare number is a version, and anything else a time."""
     if at is None:
         return GetHandle()
     if version := re.fullmatch(r"\s*v?([0-9]{1,18})\s*", at):
@@ -153,7 +169,7 @@ def moment_of(at: str | None) -> GetHandle:
 
 
 def instant_of(text: str) -> datetime:
-    """A time with no offset is local, and a date alone is the start of that day."""
+    """Parses a time. With no offset it is local, and a date alone is the start of that day."""
     typed = text.strip().lower()
     if typed == "now":
         return now()

@@ -27,7 +27,7 @@ _SECTIONS = ("models", "definitions", "catalogs")
 _NAMES = ("provider", "name", "base_url", "api_format", "tools")
 _HOMES = {name: vendor.home for name, vendor in VENDORS.items()}
 _COMMAND_FIELDS = 2 * limits.KIB  # room for a reason, an id and a deadline
-_NOT_TOML = {  # what a line that cannot be read may hold
+_NOT_TOML = {  # a common mistake in a line, and its remedy
     r"^\s*```": "take out the lines with ```, which belong to Markdown",
     r"=\s*(\d+,\d|\.\d|\$\d)": "write a number with digits and a point, as in 0.25",
     r"\{\s*$": "a table in braces stands on one line",
@@ -43,7 +43,7 @@ class FleetFile(NamedTuple):
 
 
 def load(*paths: Path) -> FleetFile:
-    """Files, and folders of them. Raises ChangeError, with the file, the place and the cause."""
+    """Reads files and folders. Raises ChangeError, with the file, the place and the cause."""
     files = {file: _read(file) for file in _files(paths)}
     fleet, homes = FleetFile({}, {}), dict[tuple[str, str], Path]()
     for path, (sections, own) in files.items():
@@ -91,7 +91,10 @@ def _has_more(sections: Mapping[str, Any]) -> bool:
 
 
 def _shared_models(files: Mapping[Path, _File], has_own: bool) -> dict[str, Model]:
-    """A file of nothing but models serves all the others. A file with none borrows from any."""
+    """Returns the models of the files that hold only models.
+
+    If there are no such files, a file with no models of its own may use any file's.
+    """
     shared: dict[str, tuple[Model, Path]] = {}
     lenders = {
         path: models for path, (sections, models) in files.items() if not _has_more(sections)
@@ -152,7 +155,7 @@ def _sections(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def _trimmed(value: Any, key: str = "") -> Any:
-    """A space around a pasted name or URL is never meant."""
+    """Strips the spaces around names and URLs, which come from pasting."""
     if isinstance(value, dict):
         return {name: _trimmed(item, name) for name, item in value.items()}
     if isinstance(value, list):
@@ -166,7 +169,7 @@ def _refuse(slips: Iterable[str]) -> None:
 
 
 def _cause_of(text: str, error: str) -> str:
-    """Names a common slip, or what a word processor put there, such as a curly quote."""
+    """Returns a hint for a TOML error: a common mistake, or an odd character like a curly quote."""
     if place := re.search(r"line (\d+), column (\d+)", error):
         line = text.split("\n")[int(place[1]) - 1]
         if not (found := line[int(place[2]) - 1 :][:1]).isascii():

@@ -1,4 +1,4 @@
-"""What every command shares: its connection options, and how its end becomes an exit code."""
+"""What every command shares: its connection options, and how an error becomes an exit code."""
 
 import asyncio
 import inspect
@@ -6,10 +6,11 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Coroutine, Mapping
-from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
-from typing import Annotated, Any, NoReturn
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass, fields, is_dataclass
+from time import monotonic
+from typing import Annotated, Any, NoReturn, TypeVar
 
 import typer
 import uvloop
@@ -23,10 +24,11 @@ from ..events.replies import Refused
 from ..events.subjects import DEFAULT_PREFIX, Subjects, loop_for
 from ..transport.endpoint import ConnectionOptions, Endpoint
 from ..wording.layout import Paragraph
-from .terminal import print_json, say, warn
+from .terminal import clear_screen, print_json, say, warn
 
 FAILED, WRONG_USAGE, UNSURE = 1, 2, 3
 
+T = TypeVar("T")
 Action = Callable[..., Coroutine[Any, Any, None]]
 
 # A refusal that names one of these fields is a mistake in the command line, and exits with 2.
@@ -96,16 +98,30 @@ class Invocation:
             no_service_timeout=3,
         )
 
-    def answer(self, fields: Mapping[str, object], *paragraphs: Paragraph) -> None:
-        """Prints the fields with --json, and otherwise the paragraphs."""
+    def answer(self, reply: Mapping[str, object], *paragraphs: Paragraph) -> None:
+        """Prints the reply with --json, and otherwise the paragraphs."""
         if self.json:
-            print_json({"ok": True, **fields})
+            print_json({"ok": True, **reply})
         self.say(*paragraphs)
 
     def say(self, *paragraphs: Paragraph) -> None:
         """Prints for people, so not with --json."""
         if not self.json:
             say(*paragraphs)
+
+    async def keep_current(
+        self, shown: T, fetch: Callable[[], Awaitable[T]], show: Callable[[T], None]
+    ) -> None:
+        """For --watch: fetches again and again, and shows each answer that differs."""
+        show_warnings()
+        while True:
+            began = monotonic()
+            with suppress(Unavailable):
+                if (latest := await fetch()) != shown:
+                    if not self.json:
+                        clear_screen()
+                    show(shown := latest)
+            await asyncio.sleep(0.5 + min(4 * (monotonic() - began), 1.5))  # longer if it is slow
 
     def _endpoint_fields(self) -> dict[str, Any]:
         return {
@@ -146,7 +162,6 @@ def show_warnings() -> None:
     logging.getLogger("loopsteer").addHandler(_Warnings(logging.WARNING))
 
 
-_SHARED = [*inspect.signature(Invocation).parameters.values()]
 Key = Annotated[
     str | None, typer.Option(metavar="TEXT", help="In place of the loop's id: its key.")
 ]
@@ -154,7 +169,7 @@ _KEY = inspect.Parameter("key", inspect.Parameter.KEYWORD_ONLY, default=None, an
 
 
 class StrictCommand(TyperCommand):
-    """Refuses two slips of the shell: a variable that was not set, and an option given twice.
+    """Refuses an empty value, as from an unset shell variable, and an option given twice.
 
     It also turns `--key` into the loop's id, which is a command's first argument.
     """
@@ -193,23 +208,27 @@ def _fail(error: LoopsteerError, json: bool) -> NoReturn:
 
 
 def as_command(action: Action) -> Callable[..., None]:
-    """Makes `async def action(cli: Invocation, ...)` a Typer command with the shared options.
+    """Makes `async def action(cli: Invocation, ...)` a Typer command.
 
+    A parameter that is a dataclass, such as `cli`, stands for an option for each of its fields.
     An action whose first argument is `loop` gets the option `--key`, and need not declare it.
     """
-    own = [*inspect.signature(action).parameters.values()][1:]
-    names = [parameter.name for parameter in own]
-    if adds_key := names[:1] == ["loop"] and "key" not in names:
-        own.append(_KEY)
+    declared = inspect.signature(action).parameters
+    groups = {name: it.annotation for name, it in declared.items() if is_dataclass(it.annotation)}
+    options = [it for name, it in declared.items() if name not in groups]
+    if options and options[0].name == "loop" and "key" not in declared:
+        options.append(_KEY)
+    for group in reversed(groups.values()):
+        options += inspect.signature(group).parameters.values()
 
-    def command(**arguments: Any) -> None:
-        if adds_key:
-            del arguments["key"]
-        cli = Invocation(**{shared.name: arguments.pop(shared.name) for shared in _SHARED})
+    def command(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given[field.name] for field in fields(group)})
+        cli: Invocation = given["cli"]
         # A failing command prints its own error. Long-running ones call `show_warnings` too.
         logging.getLogger("loopsteer").addHandler(logging.NullHandler())
         try:
-            uvloop.run(action(cli, **arguments))
+            uvloop.run(action(**{name: given[name] for name in declared}))
             sys.stdout.flush()
         except LoopsteerError as error:
             _fail(error, cli.json)
@@ -225,8 +244,6 @@ def as_command(action: Action) -> Callable[..., None]:
             raise typer.Exit(FAILED) from None
 
     command.__doc__ = action.__doc__
-    command.__signature__ = inspect.Signature([*own, *_SHARED])  # type: ignore[attr-defined]
-    command.__annotations__ = {
-        parameter.name: parameter.annotation for parameter in (*own, *_SHARED)
-    }
+    command.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+    command.__annotations__ = {option.name: option.annotation for option in options}
     return command

@@ -22,7 +22,7 @@ from .value import EMPTY, Count, Instant, Positive, Value, freeze, in_utc
 
 Id = Annotated[str, Meta(min_length=1)]
 Seconds = Annotated[float, Meta(gt=0, le=limits.LEASE)]
-# Unlike a time that the sender works out, a number of seconds is the same in a resend.
+# Commands give durations and not times, so that a resend is identical to the first.
 Duration = Annotated[float, Meta(gt=0, le=limits.DURATION)]
 DEFAULT_LEASE = 30.0
 KEPT_FOR, BARRED_FOR = 8 * 3600.0, 15 * 60.0  # by default, after a person keeps or ends a failover
@@ -304,7 +304,7 @@ class TurnEnd(TurnCommand, frozen=True, kw_only=True):
     sent_effort: str | None = None  # as the provider got it; "unset" if it got none
     usage: Mapping[str, Any] | None = None
     ended_at: Instant | None = None
-    reported: bool = False  # its requests were. Else the turn counts as one, for its model's health
+    reported: bool = False  # if false, the model's health counts the turn as one request
     no_request: bool = False  # the agent is sure that it asked no model
 
     def _check(self) -> None:

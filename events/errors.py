@@ -39,7 +39,7 @@ Kind = RequestKind | LoopKind | DefinitionKind | CatalogKind
 
 # The `cause` of an `unavailable` that waiting will not mend.
 JOURNAL_DAMAGED = "journal_damaged"
-INDEXING = "indexing"  # that of an `overloaded` which waiting is sure to mend
+INDEXING = "indexing"  # the `cause` of an `overloaded` that ends when the index is built
 
 
 class Problem(Value, frozen=True, kw_only=True):
@@ -150,7 +150,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def listed(words: Sequence[str]) -> str:
-    """`a, b and c`, cut short if there are many."""
+    """Returns `a, b and c`, cut short if there are many."""
     shown = [
         word if word.isprintable() and 0 < len(word) <= 64 else quoted(word) for word in words[:12]
     ]

@@ -14,14 +14,14 @@ Span = Annotated[float, Meta(ge=0, le=10**9)]  # seconds
 Many = Annotated[int, Meta(ge=0, le=10**6)]
 ModelState = Literal["well", "failing", "held", "coming back"]
 
-# A stream is told of twice: at its first token, and at its end. Any other request is told of once.
+# A stream is reported twice, at its first token and at its end. Other requests are reported once.
 Stage = Literal["whole", "first token", "rest"]
 Place = tuple[str, tuple[str, str, str]]  # a definition, and its model's provider, name and URL
-WAITS = 8  # that one item of a report gives as a sample
+WAITS = 8  # the most sample waits in one item of a report
 
 
 class WaitKind(NamedTuple):
-    """Only waits of one kind are compared with each other."""
+    """A kind of wait for a token. Only waits of one kind are compared with each other."""
 
     streamed: bool
     effort: str
@@ -29,7 +29,7 @@ class WaitKind(NamedTuple):
 
 
 class Requests(Value, frozen=True, kw_only=True):
-    """Requests to one model that went alike. One of their turns stands for all."""
+    """Requests to one model with the same outcome. `loop` and `turn` name one of them."""
 
     loop: str
     turn: str
@@ -50,7 +50,7 @@ class Requests(Value, frozen=True, kw_only=True):
 
 
 class WaitLimit(Value, frozen=True):
-    """How long a run with somewhere else to go should wait for a model that has been failing."""
+    """How long a run that has a fallback should wait for a model that has been failing."""
 
     place: Place
     kind: WaitKind | None  # None is any other wait for a first token

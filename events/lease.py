@@ -10,7 +10,7 @@ class LeaseRenewed(Value, frozen=True, kw_only=True):
 
 
 class LeaseEnded(Value, frozen=True, kw_only=True):
-    """Its client gave it up, or it lapsed. A renewal that came first makes a lapse void."""
+    """The lease was released, or expired. An expiry is ignored if a renewal came first."""
 
     lapsed_at: Instant | None = None  # the `expires_at` that passed
 

@@ -76,7 +76,7 @@ class Basis(Setting, frozen=True, kw_only=True):
     labels: Mapping[str, str]
     modes: tuple[str, ...]
     pin: FromCatalog | None = None
-    # If it was given its revision explicitly: how many rollouts its definition had had by then.
+    # Set if the loop's revision was named at its start: the definition's count of rollouts then.
     explicit: int | None = None
     keyed: bool = False
     idle: float | None = None  # seconds with no turn, after which it rests
@@ -110,8 +110,8 @@ class InferenceChanged(Setting, frozen=True, kw_only=True):
 class Interrupted(Setting, frozen=True, kw_only=True):
     turns: tuple[str, ...]
     status: Status  # a stopping loop can be interrupted too
-    # It is also for stale turns that the service has not heard of: all, or those on another
-    # setting.
+    # Stale turns that the service has not heard of are interrupted too. If this is true, only
+    # those on another setting are.
     outdated: bool = False
 
 
@@ -192,7 +192,7 @@ class Handle(Value, frozen=True, kw_only=True):
         return _what_runs(self) == _what_runs(other)
 
     def on_fallback(self, alias: str | None) -> "Handle":
-        """As a turn on one of its fallbacks has it. Raises `invalid_model` for any other."""
+        """Returns this Handle on one of its fallbacks. Raises `invalid_model` for any other."""
         if alias is None:
             return self
         for it in self.fallbacks:

@@ -100,7 +100,7 @@ class Model(Value, frozen=True, kw_only=True, cache_hash=True):
 
     @property
     def served_at(self) -> tuple[str, str, str]:
-        """What fails or works as one: a model at an endpoint."""
+        """The provider, name and URL. Health is tracked for each of these triples."""
         return self.provider, self.name, self.base_url
 
     @property
@@ -109,7 +109,7 @@ class Model(Value, frozen=True, kw_only=True, cache_hash=True):
 
     @property
     def supported_efforts(self) -> tuple[str, ...]:
-        """In ascending order."""
+        """The efforts that this model supports, lowest first."""
         listed = self.efforts
         return EFFORTS if listed is None else tuple(e for e in EFFORTS if e in listed)
 

@@ -60,12 +60,12 @@ _KINDS: dict[str, tuple[type, ...]] = {
 
 
 def kind_of(request: type[Command | Query]) -> str:
-    """What the name in a request's address is the name of."""
+    """Returns what a request is addressed to: a loop, definition, catalog or override."""
     return next((kind for kind, requests in _KINDS.items() if request in requests), "loop")
 
 
 def replies_to(request: type[Command | Query]) -> list[type[Reply]]:
-    """All that can answer such a request, short of a refusal."""
+    """Returns the types of reply that such a request can get, other than a refusal."""
     return [REPLIES[request], *[replies.LeaseRenewal] * (request is commands.TurnRenew)]
 
 

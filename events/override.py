@@ -8,7 +8,7 @@ from msgspec import Meta
 from .errors import Problem
 from .value import EMPTY, Instant, Positive, Value, freeze
 
-# The actor of automatic overrides. No client can be it, for its colon.
+# The actor of automatic overrides. No client can use this name, since it has a colon.
 FAILOVER = "loopsteer:failover"
 
 ReturnStep = Literal["held", "one loop", "10%", "50%"]
@@ -64,7 +64,7 @@ class Terms(Value, frozen=True, kw_only=True):
     expires_at: Instant | None = None
     interrupt: bool = False
     handover: bool = False
-    keeps_place: bool = False  # among the other overrides. Else new terms make it the newest.
+    keeps_place: bool = False  # if false, new terms put this override on top of the others
     # Only a failover has these.
     evidence: Evidence | None = None
     kept_until: Instant | None = None  # no return is tried before then
@@ -133,7 +133,7 @@ class OverrideReport(Terms, frozen=True, kw_only=True, omit_defaults=False):
     refused: int = 0
     resting: int = 0  # further loops that it selects, which take it as they wake
     in_turn: int = 0  # loops with a turn open from before it was applied, or removed
-    lapsed: int = 0  # loops with such a turn that lapsed unheard, and may still run
+    lapsed: int = 0  # loops with such a turn whose lease expired, so that it may still run
     awaited: int = 0  # clients yet to check in after an outage; until then none is adopted
 
     @property

@@ -39,13 +39,13 @@ class HandleReply(Reply, frozen=True, kw_only=True):
     handle: Handle
     record_hash: str  # of that version's record: the `prev` of the next
     journal_id: str = ""
-    resting: bool = False  # now, whichever version this is
+    resting: bool = False  # whether the loop rests now, whichever version was asked for
 
 
 class LoopDone(Done, frozen=True, kw_only=True):
     handle: Handle
     hidden_by: tuple[str, ...] = ()  # the overrides that keep the loop off its own selection
-    lapsed: tuple[str, ...] = ()  # after a client's wait: older turns that lapsed unheard
+    lapsed: tuple[str, ...] = ()  # set by a client that waited: older turns whose lease expired
 
 
 class DefinitionReply(Reply, frozen=True, kw_only=True):
@@ -81,7 +81,7 @@ class TurnRenewal(Done, frozen=True, kw_only=True):
 
 class LeaseRenewal(Done, frozen=True, kw_only=True):
     open_turns: int
-    lapsed_turns: tuple[str, ...]  # start again, as stale, those that still run
+    lapsed_turns: tuple[str, ...]  # the client starts these again, as stale, if they still run
 
 
 class OverrideDone(Done, frozen=True, kw_only=True):
@@ -111,7 +111,7 @@ class OpenTurns(Value, frozen=True, kw_only=True):
 
 
 class FilteredPage(Page, frozen=True, kw_only=True):
-    warnings: tuple[str, ...] = ()  # of filters that name nothing known, and so may be slips
+    warnings: tuple[str, ...] = ()  # about filters that match nothing known, and may be typos
 
 
 class LoopsPage(FilteredPage, frozen=True, kw_only=True):
@@ -131,7 +131,7 @@ class VersionsReply(Reply, frozen=True, kw_only=True):
     time: Instant | None = None
     up_since: Instant | None = None  # a client checks in with a later `complete_at`
     failing: tuple[Place, ...] = ()  # the models that a run should fall back to last
-    wait_limits: tuple[WaitLimit, ...] = ()  # for those
+    wait_limits: tuple[WaitLimit, ...] = ()  # for the failing models
 
 
 class JournalEntry(Value, frozen=True, kw_only=True):
@@ -161,7 +161,7 @@ class JournalPage(Page, frozen=True, kw_only=True):
 class TurnsPage(Page, frozen=True, kw_only=True):
     turns: tuple[TurnReport, ...]
     # Only when the open turns are asked for: what may be running besides.
-    lapsed: tuple[str, ...] = ()  # turns that lapsed unheard
+    lapsed: tuple[str, ...] = ()  # turns whose lease expired with no word of their end
     awaited: int = 0  # clients that have yet to check in after an outage
     next: int | None
 
@@ -205,7 +205,7 @@ class SummaryReply(Reply, frozen=True, kw_only=True):
     groups: tuple[Group, ...]  # the largest first
     cut: bool  # there are more than fit a reply
     stopped: int  # loops, which no group counts
-    resting: int = 0  # likewise
+    resting: int = 0  # loops, which no group counts either
     behind: int  # open turns on another setting than their loop's
     corrupt: int  # aggregates that a bad record has stopped
 

@@ -16,7 +16,7 @@ class Share(Value, frozen=True, kw_only=True):
     base: int  # the revision for the others
     percent: float = 100.0
     selector: str | None = None
-    all: bool = False  # those that were given their revision explicitly, too
+    all: bool = False  # also move loops whose revision was named explicitly
 
     @property
     def is_partial(self) -> bool:
@@ -52,7 +52,7 @@ class RevisionReport(Value, frozen=True, kw_only=True, omit_defaults=False):
     reason: str | None
     loops: int  # that run on it
     base: int | None = None  # what new loops got outside a canary, when it was defined
-    taken_back: bool = False  # so it is only shipped with `again`
+    taken_back: bool = False  # rolled back, so only `again` rolls it out
 
 
 class DefinitionReport(Value, frozen=True, kw_only=True, omit_defaults=False):

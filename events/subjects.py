@@ -103,7 +103,7 @@ class Subjects:
         return (self.turns if record.kind == "lease" else self.journal)(record.aggregate)
 
     def may_reply_to(self, subject: str) -> bool:
-        """A reply outside an inbox could be stored as a record, or taken for a command."""
+        """True for an inbox. A reply sent elsewhere could be stored, or taken for a command."""
         another_journal = subject.split(".", 2)[1:2] in (["journal"], ["turns"], ["snapshots"])
         ours = subject.startswith((f"{self.prefix}.", "$"))
         if ours or (another_journal and not subject.startswith("_")):

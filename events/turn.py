@@ -55,11 +55,11 @@ class TurnStarted(TurnState, frozen=True, kw_only=True):
 
 
 class TurnRenewed(TurnState, frozen=True, kw_only=True):
-    lapsed: bool = False  # its time ran out instead
+    lapsed: bool = False  # true if the lease expired, and was not renewed
 
 
 class TurnOutcome(TurnState, frozen=True, kw_only=True):
-    served_model: str | None = None  # the last
+    served_model: str | None = None  # of the last request
     served_models: tuple[str, ...] = ()  # all, where there were several
     sent_effort: str | None = None
     usage: Mapping[str, Any] | None = None

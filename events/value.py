@@ -51,7 +51,7 @@ def freeze(value: Value, *fields: str) -> None:
 
 
 def unset(value: Value, field: str, default: object) -> None:
-    """Treat an empty or default-valued field as left out: msgspec omits by identity alone."""
+    """Sets an empty or default-valued field to the default object, so that msgspec omits it."""
     held = getattr(value, field)
     if held is not default and held in (default, ""):
         force_setattr(value, field, default)

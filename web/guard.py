@@ -28,7 +28,7 @@ _HEADERS = {
 
 
 class Guard:
-    """Keeps other sites out: by Host against DNS rebinding, and by Origin against their scripts."""
+    """Refuses requests from other sites. Checks Host against DNS rebinding, and Origin."""
 
     def __init__(self, app: ASGIApp, address: str, public_url: str | None) -> None:
         self._app = app
@@ -58,7 +58,7 @@ class Guard:
 
 
 async def read_body(request: Request, limit: int) -> bytes:
-    """Stops reading at the limit, whatever Content-Length says."""
+    """Reads a request's body, up to the limit, whatever Content-Length says."""
     body = bytearray()
     try:
         async with asyncio.timeout(_BODY_WITHIN):

@@ -17,7 +17,7 @@ from .statuses import NotLoggedIn
 from .throttle import Throttle
 
 MOST_LOGINS = 256
-_IDLE = 600  # seconds after which a connection makes way
+_IDLE = 600  # seconds after which an unused connection may be closed
 _TIMEOUT, _NO_SERVICE_TIMEOUT = 10.0, 1.0
 
 
@@ -33,7 +33,7 @@ class Login:
         self.close = stack.aclose
         self.requests = self.streams = 0  # under way
         self.used_at = monotonic()
-        # What this user's consoles share. Another user may not be allowed to see it.
+        # Caches for this user's pages. They are per user, since NATS permissions differ.
         self.answers: TTLCache[Hashable, asyncio.Future[Any]] = TTLCache(64, 1)
         self.costly_answers: TTLCache[Hashable, asyncio.Future[Any]] = TTLCache(64, 5)
         self.known: TTLCache[Hashable, Any] = TTLCache(256, 60)
@@ -45,7 +45,7 @@ class Logins:
         self.closing = asyncio.Event()
         self._settings = settings
         self._open: dict[Credentials, Login] = {}
-        self._opening = asyncio.Lock()  # so that guesses in parallel are counted too
+        self._opening = asyncio.Lock()  # so that the throttle counts parallel guesses too
         self._throttle = Throttle()
 
     @classmethod
@@ -70,7 +70,7 @@ class Logins:
     async def use(
         self, credentials: Credentials | None, guessed_from: str | None = None
     ) -> AsyncIterator[Login]:
-        """`guessed_from` is the sender's address, unless a session vouches for the credentials."""
+        """Yields a user's connection. `guessed_from` is the address to throttle, if any."""
         login = self.anyone or await self._find(credentials, guessed_from)
         login.requests += 1
         try:
@@ -109,7 +109,7 @@ class Logins:
             return login
 
     def _held(self, credentials: Credentials, address: str | None) -> Login | None:
-        if address:  # first, or a right guess would be told from a wrong one during the pause
+        if address:  # throttle first, or a paused guesser would learn that a guess is right
             self._throttle.check(address, credentials.user, credentials.password)
         login = self._open.get(credentials)
         return login if login and login.steer.authenticated else None

@@ -29,14 +29,14 @@ def listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         message = f"cannot listen on {host}:{port} ({error.strerror}); choose another port"
         raise ChangeError("cannot_serve", message) from None
-    # Or a body would wait for its headers to be acknowledged.
+    # Without TCP_NODELAY, a response's body waits until its headers are acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return listener
 
 
 @asynccontextmanager
 async def serving(settings: Settings, listener: socket.socket) -> AsyncIterator[str]:
-    """Serves for the length of the block, and gives its own URL."""
+    """Runs the server until the block ends, and yields its URL."""
     host, port = listener.getsockname()[:2]
     async with aclosing(await Logins.at(settings)) as logins:
         if logins.anyone and (settings.public_url or not ip_address(host).is_loopback):

@@ -14,7 +14,7 @@ from ..projections.history import labels_text
 from .layout import Caution, Cell, Changes, Columns, Link, Said, State, table
 from .values import LAPSED, awaiting, dollars, mode_name, plain, some
 
-_TIMES_AND_FLAGS = "expires", "kept until", "not set again until", "interrupt", "handover"
+_TIMES = "expires", "kept until", "not set again until"
 
 
 def terms(terms: Terms) -> dict[str, Cell]:
@@ -48,9 +48,9 @@ def summary(of: Terms) -> Cell:
     loops = "all loops" if said["loops"] == "all" else said["loops"]
     share = "" if said["percent"] == "100" else f"{said['percent']}% of "
     only = "" if said["when model"] == "any" else f", while on {said['when model']}"
-    unusual = [name for name in _TIMES_AND_FLAGS if said.get(name, "no") not in ("no", "never")]
-    rest: list[Cell] = [[f"; {name} ", said[name]] for name in unusual]
-    return [f"{said['set']} on {share}{loops}{only}", *rest]
+    how = "; interrupts open turns" * of.interrupt + "; hands open runs over" * of.handover
+    times: list[Cell] = [[f"; {n} ", said[n]] for n in _TIMES if said.get(n, "never") != "never"]
+    return [f"{said['set']} on {share}{loops}{only}{how}", *times]
 
 
 def changed_terms(before: Terms | None, after: Terms) -> list[Difference]:
@@ -67,8 +67,8 @@ def failover(report: OverrideReport) -> Said:
         return
     model, backup = report.when_model, report.set.model
     if not report.active:
-        yield f"The failover is over, and its loops are back on {model}."
-    elif report.kept_until:
+        yield f"The failover is over: it no longer keeps any loop off {model}."
+    elif report.kept_until and evidence.step == "held":
         yield [f"{report.kept_by} keeps the loops on {backup} until ", report.kept_until, "."]
     elif evidence.step == "held":
         yield f"{model} is down, so its loops run on {backup}. They return in steps when it works."
@@ -104,13 +104,15 @@ def preview(done: OverrideDone) -> Said:
     yield from refusals(done.override, done.refusals, dry_run=True)
 
 
-def progress(page: OverridePage, carried: int = 0) -> Said:
+def progress(page: OverridePage, carried: int = 0, was_active: bool = False) -> Said:
     """Says how far the loops have followed. `carried` counts those that had it before a revert."""
     report = page.override
     waiting = f"still in a turn {report.in_turn:,}"
     if report.active:
         counts = f"applied {report.applied:,}, adopted {report.adopted:,}, {waiting}"
         yield f"Matched {counted(report.matched, 'loop')}: {counts}, refused {report.refused:,}"
+    elif was_active:
+        yield f"It has since {'expired' if report.status == 'expired' else 'been reverted'}."
     elif report.sweeping:
         yield f"It is still to be removed from {counted(report.applied, 'loop')}."
     elif carried:

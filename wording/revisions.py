@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
+from msgspec.structs import replace
+
 from ..domain.drift import Applied, is_taken_back
 from ..events.questions import Difference
 from ..events.rollout import DefinitionReport, RevisionReport, RolloutReport, Share
@@ -44,7 +46,10 @@ def rollout_text(rollout: RolloutReport | None) -> str:
 
 def rollout_verdict(report: DefinitionReport, changed: bool, dry_run: bool) -> str:
     state = "is unchanged" if not changed else "would be" if dry_run else "is now"
-    return f"The rollout of {report.name} {state}: {rollout_text(report.rollout)}"
+    rollout = (
+        replace(report.rollout, moving=False) if report.rollout and dry_run else report.rollout
+    )
+    return f"The rollout of {report.name} {state}: {rollout_text(rollout)}"
 
 
 def revisions(report: DefinitionReport) -> Table:

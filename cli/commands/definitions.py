@@ -52,6 +52,7 @@ async def diff(cli: Invocation, name: Name, a: Revision, b: Revision) -> None:
 
 async def rollout(
     cli: Invocation,
+    sending: arguments.Sending,
     name: Name,
     revision: Annotated[
         int | None, typer.Option(min=1, help="Default: its rollout's, else the latest.")
@@ -62,10 +63,7 @@ async def rollout(
         bool, typer.Option("--redefine", help="Also move loops that were given their revision.")
     ] = False,
     again: arguments.Again = False,
-    reason: arguments.Reason = None,
-    dry_run: arguments.DryRun = False,
     force: arguments.Force = False,
-    command_id: arguments.CommandId = None,
 ) -> None:
     """Move a definition's loops, or a share of them, to a revision: wider, all, or back."""
     if revision is None and percent is None and not (label or redefine or again):
@@ -79,21 +77,19 @@ async def rollout(
             selector=selector_of(label),
             redefine=redefine,
             again=again,
-            reason=reason,
-            dry_run=dry_run,
             force=force,
-            command_id=command_id,
+            **vars(sending),
         )
         report, refusals = done.definition, []
         try:
-            if not dry_run and (page := await steer.await_rollout(name)):
+            if not sending.dry_run and (page := await steer.await_rollout(name)):
                 report, refusals = page.definition, [r async for r in steer.rollout_refusals(name)]
         except LoopsteerError as error:
             raise NotAdopted(f"the service will go on by itself, but for now {error}", ()) from None
     failed = bool(report.rollout and report.rollout.refused)
     cli.answer(
         asdict(done) | {"ok": not failed, "definition": report, "refusals": refusals},
-        revisions.rollout_verdict(report, done.changed, dry_run),
+        revisions.rollout_verdict(report, done.changed, sending.dry_run),
         *failures("move", {refusal.loop: ChangeError.of(refusal) for refusal in refusals}),
     )
     if failed:

@@ -1,20 +1,18 @@
 """`ls`: the fleet at a glance."""
 
-import asyncio
-from contextlib import suppress
-from time import monotonic
+from functools import partial
 from typing import Annotated
 
 import typer
-from msgspec.structs import replace
+from msgspec.structs import asdict
 
-from ...client import Steer, Unavailable
+from ...client import Steer
 from ...events.queries import ListLoops, LoopStatus
 from ...events.replies import LoopsPage
 from ...wording.loops import listing as table_of
 from ..arguments import BaseMode, OfDefinition, Selector, mode_of, selector_of
-from ..invocation import FAILED, Invocation, show_warnings
-from ..terminal import clear_screen, print_json, warn
+from ..invocation import FAILED, Invocation
+from ..terminal import warn
 
 
 async def ls(
@@ -42,22 +40,17 @@ async def ls(
     )
     async with cli.connect() as steer:
         listing = await _listing(steer, query)
-        _print(cli, listing, redraw=watch)
+        _print(cli, listing)
         for warning in listing.warnings:
             warn(warning)
         if watch:
-            await _keep_current(cli, steer, query, listing)
+            await cli.keep_current(listing, partial(_listing, steer, query), partial(_print, cli))
     if listing.corrupt:
         raise typer.Exit(FAILED)
 
 
-def _print(cli: Invocation, listing: LoopsPage, redraw: bool) -> None:
-    if cli.json:
-        print_json(replace(listing, ok=not listing.corrupt))
-    else:
-        if redraw:
-            clear_screen()
-        cli.say(table_of(listing))
+def _print(cli: Invocation, listing: LoopsPage) -> None:
+    cli.answer(asdict(listing) | {"ok": not listing.corrupt}, table_of(listing))
     for loop in listing.corrupt:
         warn(f"{loop.message} [{loop.kind}]")
 
@@ -72,14 +65,3 @@ async def _listing(steer: Steer, query: ListLoops) -> LoopsPage:
         warnings=pages[0].warnings,
         next=None,
     )
-
-
-async def _keep_current(cli: Invocation, steer: Steer, query: ListLoops, shown: LoopsPage) -> None:
-    show_warnings()
-    while True:
-        began = monotonic()
-        with suppress(Unavailable):
-            if (latest := await _listing(steer, query)) != shown:
-                _print(cli, shown := latest, redraw=True)
-        # A large fleet is asked less often.
-        await asyncio.sleep(0.5 + min(4 * (monotonic() - began), 1.5))

@@ -20,6 +20,7 @@ from ..invocation import Invocation, Key, WrongUsage, exit_for, problems_of
 
 async def start(
     cli: Invocation,
+    sending: arguments.Sending,
     loop: arguments.Loop,
     definition: Annotated[str, typer.Option(help="What it runs on.", show_default=False)],
     key: Key = None,
@@ -37,9 +38,6 @@ async def start(
     source: arguments.Source = None,
     model: arguments.Alias = None,
     effort: arguments.Effort = None,
-    reason: arguments.Reason = None,
-    dry_run: arguments.DryRun = False,
-    command_id: arguments.CommandId = None,
 ) -> None:
     """Start a loop. One that already runs on this definition is left as it is."""
     runtime = None
@@ -58,15 +56,14 @@ async def start(
         mode=mode_of(mode, base_mode),
         runtime=runtime,
         keyed=key is not None,
-        reason=reason,
-        dry_run=dry_run,
-        command_id=command_id,
+        **vars(sending),
     )
     await _carry_out(cli, loop, command)
 
 
 async def set_(
     cli: Invocation,
+    sending: arguments.Sending,
     loop: arguments.Loop,
     mode: Annotated[str | None, typer.Option(help="Takes the mode's model and effort too.")] = None,
     base_mode: arguments.BaseMode = False,
@@ -74,13 +71,10 @@ async def set_(
     effort: Annotated[
         str | None, typer.Option(help="none, minimal, low, medium, high, xhigh or max.")
     ] = None,
-    reason: arguments.Reason = None,
     if_version: arguments.IfVersion = None,
-    dry_run: arguments.DryRun = False,
     wait: arguments.Wait = None,
     interrupt: arguments.Interrupt = False,
     handover: arguments.Handover = False,
-    command_id: arguments.CommandId = None,
 ) -> None:
     """Change a loop's mode, model and effort: all that you give, or none of it."""
     given = {"mode": mode_of(mode, base_mode), "model": model, "effort": effort}
@@ -92,39 +86,32 @@ async def set_(
     command = Change(
         changes=changes,
         handover=handover_of(handover, interrupt),
-        reason=reason,
         if_version=if_version,
-        dry_run=dry_run,
-        command_id=command_id,
+        **vars(sending),
     )
     await _carry_out(cli, loop, command, wait, interrupt)
 
 
 async def interrupt(
     cli: Invocation,
+    sending: arguments.Sending,
     loop: arguments.Loop,
-    reason: arguments.Reason = None,
-    dry_run: arguments.DryRun = False,
     wait: arguments.Wait = None,
-    command_id: arguments.CommandId = None,
 ) -> None:
     """Cancel a loop's open turns, and leave its setting alone."""
-    command = Interrupt(reason=reason, dry_run=dry_run, command_id=command_id)
-    await _carry_out(cli, loop, command, wait)
+    await _carry_out(cli, loop, Interrupt(**vars(sending)), wait)
 
 
 async def label(
     cli: Invocation,
+    sending: arguments.Sending,
     loop: arguments.Loop,
     labels: Annotated[
         list[str],
         typer.Argument(help="key=value sets one, and key- removes one.", show_default=False),
     ],
-    reason: arguments.Reason = None,
     if_version: arguments.IfVersion = None,
-    dry_run: arguments.DryRun = False,
     force: arguments.Force = False,
-    command_id: arguments.CommandId = None,
 ) -> None:
     """Set or remove labels. Overrides and rollouts then select the loop by its new labels."""
     removed = {word[:-1] for word in labels if word.endswith("-") and "=" not in word}
@@ -133,35 +120,30 @@ async def label(
         raise WrongUsage(f"the label {quoted(both.pop())} is both set and removed")
     command = Label(
         labels={**given, **dict.fromkeys(removed)},
-        reason=reason,
         if_version=if_version,
-        dry_run=dry_run,
         force=force,
-        command_id=command_id,
+        **vars(sending),
     )
     await _carry_out(cli, loop, command)
 
 
 async def stop(
     cli: Invocation,
+    sending: arguments.Sending,
     loop: Annotated[str | None, typer.Argument(help="The loop's id.", show_default=False)] = None,
     label: arguments.Selector = None,
-    reason: arguments.Reason = None,
     if_version: arguments.IfVersion = None,
-    dry_run: arguments.DryRun = False,
     wait: arguments.Wait = None,
-    command_id: arguments.CommandId = None,
 ) -> None:
     """Refuse new turns, and stop the loop once its open ones have ended."""
     if (loop is None) == (not label):
         raise WrongUsage("give a loop's id, its --key, or a selector with -l")
     if loop is None:
-        if if_version is not None or command_id or wait:
+        if if_version is not None or sending.command_id or wait:
             raise WrongUsage("--if-version, --command-id and --wait are for one loop")
-        await _stop_all(cli, selector_of(label) or "", reason, dry_run)
+        await _stop_all(cli, selector_of(label) or "", sending.reason, sending.dry_run)
         return
-    command = Stop(reason=reason, if_version=if_version, dry_run=dry_run, command_id=command_id)
-    await _carry_out(cli, loop, command, wait)
+    await _carry_out(cli, loop, Stop(if_version=if_version, **vars(sending)), wait)
 
 
 async def _stop_all(cli: Invocation, selector: str, reason: str | None, dry_run: bool) -> None:

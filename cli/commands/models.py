@@ -1,18 +1,15 @@
 """The commands that look at models: how they have done, and whether they answer now."""
 
 import asyncio
-from contextlib import suppress
 from time import monotonic
 from typing import Annotated
 
 import typer
 
-from ...client import ChangeError, Failure, Model, Unavailable
+from ...client import ChangeError, Failure, Model
+from ...events.health import ModelReport
 from ...wording.models import Probed, health, probes
-from ..invocation import FAILED, Invocation, show_warnings
-from ..terminal import clear_screen
-
-_REFRESH = 1.0  # seconds
+from ..invocation import FAILED, Invocation
 
 
 async def models(
@@ -20,18 +17,17 @@ async def models(
     watch: Annotated[bool, typer.Option("--watch", help="Keep the list current.")] = False,
 ) -> None:
     """Show each model's state, and its requests, failures and latency in the last minute."""
+
+    async def fetch() -> list[ModelReport]:
+        return [report async for report in steer.models()]
+
+    def show(reports: list[ModelReport]) -> None:
+        cli.answer({"models": reports}, *health(reports))
+
     async with cli.connect() as steer:
-        shown = [report async for report in steer.models()]
-        cli.answer({"models": shown}, *health(shown))
+        show(shown := await fetch())
         if watch:
-            show_warnings()
-        while watch:
-            await asyncio.sleep(_REFRESH)
-            with suppress(Unavailable):
-                if (latest := [report async for report in steer.models()]) != shown:
-                    if not cli.json:
-                        clear_screen()
-                    cli.answer({"models": (shown := latest)}, *health(latest))
+            await cli.keep_current(shown, fetch, show)
 
 
 async def probe(

@@ -11,6 +11,7 @@ import typer
 from ...events.errors import ChangeError
 from ...transport.environment import variable
 from ...transport.link import Link
+from ..arguments import HealthHost, HealthPort
 from ..invocation import Invocation, WrongUsage, stop_on_signal
 
 
@@ -32,11 +33,8 @@ async def notify(
             help="Such as mode_changed. May repeat. Default: override, failover and rollout.",
         ),
     ] = None,
-    http_port: Annotated[
-        int | None,
-        typer.Option(min=1, max=65535, help="Serve /healthz, /readyz and /metrics here."),
-    ] = None,
-    http_host: Annotated[str, typer.Option(help="The address for --http-port.")] = "127.0.0.1",
+    http_port: HealthPort = None,
+    http_host: HealthHost = "127.0.0.1",
 ) -> None:
     """Send overrides, failovers and rollouts on to chat, pagers and webhooks."""
     from ...services.api.health import serving_health

@@ -30,6 +30,7 @@ FailoverName = Annotated[
 
 async def override(
     cli: Invocation,
+    sending: arguments.Sending,
     name: Name,
     all: Annotated[bool, typer.Option("--all", help="Every running loop.")] = False,
     label: arguments.Selector = None,
@@ -57,10 +58,7 @@ async def override(
     interrupt: arguments.Interrupt = False,
     handover: arguments.Handover = False,
     wait: arguments.Wait = None,
-    reason: arguments.Reason = None,
-    dry_run: arguments.DryRun = False,
     force: arguments.Force = False,
-    command_id: arguments.CommandId = None,
 ) -> None:
     """Lay a mode, model or effort over many loops, until it is reverted or expires.
 
@@ -90,47 +88,41 @@ async def override(
         handover=handover_of(handover, interrupt),
         force=force,
     )
-    await _carry_out(cli, send, name, wait, reason, dry_run, command_id)
+    await _carry_out(cli, send, name, wait, sending)
 
 
 async def revert(
     cli: Invocation,
+    sending: arguments.Sending,
     name: Name,
     wait: arguments.Wait = None,
-    reason: arguments.Reason = None,
-    dry_run: arguments.DryRun = False,
-    command_id: arguments.CommandId = None,
 ) -> None:
     """End an override, leaving each loop as it would have been without it."""
-    await _carry_out(cli, Steer.revert, name, wait, reason, dry_run, command_id, ends=True)
+    await _carry_out(cli, Steer.revert, name, wait, sending, ends=True)
 
 
 async def keep(
     cli: Invocation,
+    sending: arguments.Sending,
     name: FailoverName,
     duration: Annotated[str, typer.Option("--for", help="Then the return begins.")] = "8h",
     wait: arguments.Wait = None,
-    reason: arguments.Reason = None,
-    dry_run: arguments.DryRun = False,
-    command_id: arguments.CommandId = None,
 ) -> None:
     """Keep the loops on the fallback for a while, with no trial of the model that failed."""
     send = partial(Steer.keep_failover, expires_in=seconds_of(duration))
-    await _carry_out(cli, send, name, wait, reason, dry_run, command_id)
+    await _carry_out(cli, send, name, wait, sending)
 
 
 async def end(
     cli: Invocation,
+    sending: arguments.Sending,
     name: FailoverName,
     duration: Annotated[str, typer.Option("--for", help="No new failover for this long.")] = "15m",
     wait: arguments.Wait = None,
-    reason: arguments.Reason = None,
-    dry_run: arguments.DryRun = False,
-    command_id: arguments.CommandId = None,
 ) -> None:
     """Send the loops back to their own model now. A run that fails there still falls back."""
     send = partial(Steer.end_failover, expires_in=seconds_of(duration))
-    await _carry_out(cli, send, name, wait, reason, dry_run, command_id, ends=True)
+    await _carry_out(cli, send, name, wait, sending, ends=True)
 
 
 failover = typer.Typer(help="Overrule an automatic failover.", no_args_is_help=True)
@@ -167,45 +159,28 @@ async def _carry_out(
     send: Callable[..., Awaitable[OverrideDone]],
     name: str,
     wait: str | None,
-    reason: str | None,
-    dry_run: bool,
-    command_id: str | None,
+    sending: arguments.Sending,
     ends: bool = False,
 ) -> None:
     """Sends a command about an override, says what it did, and waits for the loops to follow."""
-    seconds = wait_of(wait)
+    seconds, dry_run = wait_of(wait), sending.dry_run
     async with cli.connect() as steer:
         before = await active_override(steer, name)
-        done = await send(steer, name, reason=reason, dry_run=dry_run, command_id=command_id)
+        done = await send(steer, name, **vars(sending))
         cli.say(*wording.verdict(done, before, ends, dry_run))
+        changes = [] if ends else wording.changed_terms(before, done.override)
         carried = before.applied if before and ends else 0
-        report, refusals, lapsed, in_turn = (
-            done.override,
-            done.refusals,
-            done.lapsed,
-            tuple[str, ...](),
-        )
         if dry_run:
             cli.say(*wording.preview(done))
+            in_turn = tuple[str, ...]()
         else:
             page = await _follow(steer, name, carried, seconds)
-            report, refusals, lapsed, in_turn = (
-                page.override,
-                page.refusals,
-                page.lapsed,
-                page.in_turn,
-            )
-            if done.override.active and not report.active:
-                cli.say(
-                    f"It has since {'expired' if report.status == 'expired' else 'been reverted'}."
-                )
-            else:
-                cli.say(*wording.progress(page, carried))
-    changes = [] if ends or report.evidence else wording.changed_terms(before, done.override)
-    fields = asdict(done) | {"override": report, "refusals": refusals, "changes": changes}
-    fields |= {"in_turn": in_turn, "lapsed": lapsed}
+            cli.say(*wording.progress(page, carried, was_active=done.override.active))
+            done = replace(done, override=page.override, refusals=page.refusals, lapsed=page.lapsed)
+            in_turn = page.in_turn
+    report, fields = done.override, asdict(done) | {"changes": changes, "in_turn": in_turn}
     if report.selects_nothing or (report.active and report.refused):
-        cli.answer(fields | {"ok": False, "error": _why(report, refusals)})
+        cli.answer(fields | {"ok": False, "error": _why(report, done.refusals)})
         raise typer.Exit(FAILED)
     cli.answer(fields)
     if seconds is not None and not dry_run and not report.settled:
@@ -226,9 +201,7 @@ async def _follow(steer: Steer, name: str, carried: int, wait: float | None) -> 
         try:
             page = await steer.await_override(name, done=done)
             assert page is not None
-            refusals = (
-                [r async for r in steer.override_refusals(name)] if page.override.refused else []
-            )
+            refusals = [refusal async for refusal in steer.override_refusals(name)]
         except LoopsteerError as error:
             raise NotAdopted(f"the service will go on by itself, but for now {error}", ()) from None
     return replace(page, refusals=tuple(refusals))

@@ -21,7 +21,7 @@ from ...events.replies import JournalPage
 from ...transport.endpoint import DEFAULT_SERVER, VARIABLES, Endpoint
 from ...transport.link import Link
 from ...transport.nats_context import selected_context
-from ..arguments import MaxBytes, StreamReplicas, bytes_of, seconds_of
+from ..arguments import HealthHost, HealthPort, MaxBytes, StreamReplicas, bytes_of, seconds_of
 from ..fleet_file import load
 from ..invocation import Invocation, WrongUsage, stop_on_signal
 from ..terminal import warn
@@ -98,11 +98,8 @@ async def serve(
         str | None,
         typer.Option(metavar="90d|forever", help="Default: as it is; at first, forever."),
     ] = None,
-    http_port: Annotated[
-        int | None,
-        typer.Option(min=1, max=65535, help="Serve /healthz, /readyz and /metrics here."),
-    ] = None,
-    http_host: Annotated[str, typer.Option(help="The address for --http-port.")] = "127.0.0.1",
+    http_port: HealthPort = None,
+    http_host: HealthHost = "127.0.0.1",
 ) -> None:
     """Run one replica of the service, against an existing NATS."""
     from ...services.replica import Settings

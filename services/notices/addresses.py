@@ -1,4 +1,4 @@
-"""Makes receivers of the URLs that a person lists. None is ever sent another's URL."""
+"""Splits a list of URLs into receivers. A URL is a secret, so an unclear split is refused."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _SEPARATORS = ",; \t\r\n"
 _SCHEME = "[a-z0-9]+://"
 # A comma separates only where a scheme follows, since `?to=ana,bob` is part of one URL.
 _BETWEEN = re.compile(f"[{_SEPARATORS}]+(?={_SCHEME})", re.IGNORECASE)
-# A URL may hold another as a parameter or in its path. After any other sign, a list was meant.
+# A URL may hold another after = or /. After any other character, a separator was mistyped.
 _GLUED_ON = re.compile(f"[^=/a-z0-9]{_SCHEME}", re.IGNORECASE)
 _ENDS_IN_A_URL = re.compile(f"={_SCHEME}[^&]*$", re.IGNORECASE)
 

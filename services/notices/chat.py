@@ -1,4 +1,4 @@
-"""The services of Apprise's. They get a few lines for people, which can mention nobody."""
+"""Sends notices to chat and paging services through Apprise, with any @mention defused."""
 
 import asyncio
 import logging
@@ -41,7 +41,7 @@ _INERT = str.maketrans(
         ">": "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}",
     }
 )
-# For each HTTP request of the notice being sent, why it failed if the notice did.
+# The outcome of each HTTP request for the notice being sent, to explain a failure.
 _causes: ContextVar[list[NotDelivered]] = ContextVar("causes")
 
 
@@ -51,13 +51,13 @@ class Chat(Receiver):
         self._services = services
         self._plugin: Any = services[0]
         self._thread = ThreadPoolExecutor(1)  # its own, so that a slow service holds up no other
-        if not re.search(r"[?&]rto=", url):  # Apprise's 4 s would take a slow answer for none
+        if not re.search(r"[?&]rto=", url):  # Apprise's 4 s timeout is too short
             self._plugin.socket_read_timeout = TIMEOUT
         if not re.search(r"[?&]overflow=", url):  # or the service would refuse a long notice
             self._plugin.overflow_mode = apprise.OverflowMode.TRUNCATE
 
     def wants(self, record: Record[Any], incident: Incident | None) -> bool:
-        """Of a failover's own records, people get two: the fleet has left, and it is back."""
+        """Drops a failover's steps, so that people hear only of its start and its end."""
         if incident and record.actor == FAILOVER and isinstance(event := record.data, OverrideSet):
             is_returning = event.evidence and event.evidence.step != "held"
             return not (incident.announced or is_returning)
@@ -79,16 +79,16 @@ class Chat(Receiver):
         )
         if not sent:
             unknown = NotDelivered("it did not take the notice; try its URL with `apprise -vv`")
-            raise max(causes, key=lambda cause: (cause.patience, cause.wait), default=unknown)
+            raise max(causes, key=lambda cause: (cause.retry_for, cause.wait), default=unknown)
 
 
 class Pager(Chat):
-    """An override is one incident here, which the override's end resolves."""
+    """A paging service. Setting an override opens an incident, and its end resolves that."""
 
     keeps_incidents = True
 
     def wants(self, record: Record[Any], incident: Incident | None) -> bool:
-        """A second trigger would open an incident again that on-call has closed."""
+        """Drops an override's later changes, which would reopen an incident that on-call closed."""
         is_repeat = incident and incident.announced and not is_end(record)
         return not is_repeat and super().wants(record, incident)
 
@@ -108,7 +108,7 @@ class Pager(Chat):
 
 
 def chat_at(url: str) -> Chat | None:
-    """None unless it is the URL of one service that Apprise knows."""
+    """Returns the receiver at a URL, or None unless Apprise knows it as exactly one service."""
     _prepare_apprise()
     # A redirect would send the notice elsewhere, or turn it into a GET that counts as delivered.
     services = apprise.Apprise(asset=apprise.AppriseAsset(http_redirects=False))

@@ -22,19 +22,19 @@ _KINDS = {
 
 
 class Choice:
-    """Each type is a kind, such as `override`, an action, such as `stopped`, or both."""
+    """The chosen types. Each is a kind (`override`), an action (`stopped`), or both."""
 
     def __init__(self, types: Iterable[str]) -> None:
         self._words = {_word_for(name) for name in types}
 
     def subjects(self, subjects: Subjects) -> list[str]:
-        """So that NATS passes over a sweep's thousands of records, and we never see them."""
+        """Returns the subjects to consume, so that NATS filters out the many loop records."""
         kinds = {kind for word in self._words for kind in _KINDS[word]}
         return [subjects.journal(f"{kind}.*") for kind in sorted(kinds)]
 
     def __contains__(self, record: Record[Any]) -> bool:
         words = {topic_of(record), record.action, f"{record.kind}.{record.action}"}
-        if "failover" not in words or is_by_a_person(record):  # `override` alone means people's
+        if "failover" not in words or is_by_a_person(record):  # `override` omits automatic ones
             words.add(record.kind)
         return not words.isdisjoint(self._words)
 

@@ -27,7 +27,7 @@ from .incidents import Incident
 
 CONSUMER_PREFIX = "notify-"
 ACK_WAIT = 20  # seconds of silence from one notifier, after which another takes its notice
-_PATIENCE = 20.0  # for a cluster that is still electing
+_RETRY_FOR = 20.0  # seconds, since a cluster may be electing a leader
 _WAIT = 5.0
 _NO_CONSUMER = 10014
 _METADATA = "loopsteer"
@@ -77,10 +77,10 @@ class Consumer:
         }
 
     async def declare(self) -> None:
-        """A new consumer begins at the mirror's end. One that exists keeps its place and notes."""
+        """Creates the consumer at the mirror's end. An existing one keeps its place and notes."""
         name, began = self._mirror.name, monotonic()
         try:
-            await retry(self._declare, TRANSIENT, lambda _: monotonic() - began > _PATIENCE)
+            await retry(self._declare, TRANSIENT, lambda _: monotonic() - began > _RETRY_FOR)
         except TRANSIENT as error:
             why = "run `loopsteer serve` first" if code_of(error) == NOT_FOUND else str(error)
             message = f"cannot read {name}: {why or 'JetStream does not answer'}"
@@ -98,10 +98,10 @@ class Consumer:
         return Notes.of(await self._stored_config())
 
     async def keep(self, notes: Notes) -> None:
-        """Only the notifier that holds the receiver's oldest notice may call it."""
+        """Stores the notes. Only the notifier that holds the receiver's oldest notice may."""
         began = monotonic()
         await retry(
-            lambda: self._store(notes), TRANSIENT, lambda _: monotonic() - began > _PATIENCE
+            lambda: self._store(notes), TRANSIENT, lambda _: monotonic() - began > _RETRY_FOR
         )
 
     async def _declare(self) -> None:
@@ -130,7 +130,7 @@ class Consumer:
 
 
 async def _make_mirror(link: Link, subjects: Subjects) -> None:
-    """Beside the journal, as under `dev`. What it copies of the past must not pass for news."""
+    """Creates the mirror, and waits until it has caught up, so that no old record is sent."""
     journal = await Stream(link, subjects.journal_stream).info()
     config = mirror_config(subjects, journal.config["num_replicas"], across_accounts=False)
     mirror, _ = await open_stream(link, config)

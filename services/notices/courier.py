@@ -29,7 +29,7 @@ class Courier:
     ) -> None:
         self.receiver, self.consumer, self._choice = receiver, consumer, choice
         self._attempts = {outcome: attempts.labels(receiver.name, outcome) for outcome in _LEVELS}
-        self._failure: tuple[int, float] | None = None  # the last one's position and patience
+        self._failure: tuple[int, float] | None = None  # the last one's position and retry_for
         self._failing_since = 0.0
 
     async def deliver(self, message: Msg) -> None:
@@ -75,15 +75,15 @@ class Courier:
 
     def _is_due(self, record: Record[Any], incident: Incident | None) -> bool:
         if self.receiver.keeps_incidents and incident and incident.announced and is_end(record):
-            return True  # whichever types are chosen, or it would stay open for ever
+            return True  # always send an incident's end, or the incident stays open for ever
         return record in self._choice and self.receiver.wants(record, incident)
 
     def _after_failure(self, notes: Notes, message: Msg, failure: NotDelivered) -> Notes:
-        """They say either that the notice is failing, or that it is given up."""
+        """Returns notes that say either that the notice will be retried, or that it is given up."""
         position = message.metadata.sequence.stream
-        if self._failure != (position, failure.patience):
-            self._failure, self._failing_since = (position, failure.patience), monotonic()
-        if monotonic() - self._failing_since < failure.patience:
+        if self._failure != (position, failure.retry_for):
+            self._failure, self._failing_since = (position, failure.retry_for), monotonic()
+        if monotonic() - self._failing_since < failure.retry_for:
             return replace(notes, failing=str(failure))
         self._report("given_up", message, str(failure))
         count = notes.given_up.count + 1 if notes.given_up else 1
@@ -100,7 +100,7 @@ class Courier:
 
 
 def _failure_of(error: Exception) -> NotDelivered:
-    """Another library's message may quote the URL, so only its type is kept."""
+    """Wraps another library's error by its type alone, since its message may quote the URL."""
     return error if isinstance(error, NotDelivered) else NotDelivered(type(error).__name__)
 
 

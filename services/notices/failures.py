@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ...transport.retry import retry_after
 
-# Seconds of one failure after which a notice is given up, so that the later ones get their turn.
+# Seconds to retry a notice for, by why it fails. Later notices wait until it is given up.
 FOR_EVER = math.inf  # the receiver is down or busy
 IF_UNCLEAR = 600.0  # the receiver is broken, or this notice breaks it
 IF_TURNED_AWAY = 15.0  # the URL or the secret is wrong, unless the receiver is being deployed
@@ -15,11 +15,11 @@ _LONGEST_WAIT = 3600.0  # that Retry-After can ask for
 
 
 class NotDelivered(Exception):
-    """Its message is safe to log. `wait` is the pause that the receiver asked for."""
+    """A failed attempt, whose message is safe to log. `wait` is the receiver's Retry-After."""
 
-    def __init__(self, why: str, patience: float = FOR_EVER, wait: float = 0.0) -> None:
+    def __init__(self, why: str, retry_for: float = FOR_EVER, wait: float = 0.0) -> None:
         super().__init__(why)
-        self.patience, self.wait = patience, wait
+        self.retry_for, self.wait = retry_for, wait
 
 
 def answered(status: int, headers: Mapping[str, str]) -> NotDelivered:

@@ -21,7 +21,7 @@ class _Consumers(ApiReply):
 
 
 async def receiver_findings(link: Link, subjects: Subjects) -> list[Finding]:
-    """There are none if there is no mirror, or this user may not see it."""
+    """Returns a finding for each receiver, or none if this user can see no mirror."""
     for api in dict.fromkeys([link.jetstream_api, _SHIPPED_API]):
         with suppress(NotSent, NoAnswer, ChangeError):
             reply = await link.request(f"{api}.CONSUMER.LIST.{subjects.mirror_stream}", b"", WAIT)

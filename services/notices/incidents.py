@@ -18,7 +18,7 @@ class Incident(msgspec.Struct, frozen=True):
 
 
 def incident_of(record: Record[Any], stored: bytes, known: Incident | None) -> Incident | None:
-    """`known` is the override's open incident. After a gap in versions, it may have ended."""
+    """Returns a record's incident: `known`, or a new one if versions were missed since then."""
     if not isinstance(record.data, Terms):
         return None
     if known and record.version - known.version in (0, 1):

@@ -64,7 +64,7 @@ class Notifier(NatsBroker):
         return self._problem if self._link.nats.is_connected else "it is not connected to NATS"
 
     async def run(self) -> None:
-        """Until it is cancelled, or NATS closes the connection for good."""
+        """Delivers notices until it is cancelled, or NATS closes the connection for good."""
         await self._declare_consumers()
         await self.start()
         try:
@@ -74,7 +74,7 @@ class Notifier(NatsBroker):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._link.closed.wait(), _DECLARE_EVERY)
                 try:
-                    await self._declare_consumers()  # a pull on one that is gone only times out
+                    await self._declare_consumers()  # recreate any that were deleted
                 except LoopsteerError as error:
                     self._problem = str(error)
                     log.error("no notices", extra={"fields": {"detail": str(error)}})

@@ -11,16 +11,16 @@ TIMEOUT = 30.0  # seconds for a receiver to answer
 
 
 class Receiver(ABC):
-    keeps_incidents: ClassVar[bool] = False  # which stay open until it is told of their end
+    keeps_incidents: ClassVar[bool] = False  # true of a pager, which must be told when one ends
 
     def __init__(self, url: str) -> None:
         self.scheme = url.partition(":")[0].lower()
         self.name = CONSUMER_PREFIX + digest(url.encode(errors="surrogateescape"))[:16]
 
     def wants(self, record: Record[Any], incident: Incident | None) -> bool:
-        """Whether a record of a chosen type is news to it."""
+        """True if this receiver should get a record whose type is chosen."""
         return True
 
     @abstractmethod
     async def send(self, record: Record[Any], stored: bytes, incident: Incident | None) -> None:
-        """Raises unless the receiver has taken it."""
+        """Sends one record, and raises unless the receiver accepts it."""

@@ -102,9 +102,9 @@ async def test_notices_go_through_the_proxy_that_the_environment_names(steer, no
 
 def test_only_a_receiver_that_is_down_or_busy_is_tried_for_ever():
     statuses = 200, 301, 400, 401, 404, 408, 410, 413, 429, 500, 502, 503, 504
-    patient = [status for status in statuses if answered(status, {}).patience == FOR_EVER]
+    patient = [status for status in statuses if answered(status, {}).retry_for == FOR_EVER]
     assert patient == [408, 429, 502, 503, 504]
-    assert answered(403, {"Retry-After": "1"}).patience == FOR_EVER
+    assert answered(403, {"Retry-After": "1"}).retry_for == FOR_EVER
 
 
 A, B = "https://a.example/hook?key=1", "slack://A/B/C"

@@ -163,7 +163,7 @@ async def test_overrides_and_rollouts_are_tried_widened_and_taken_back(steer, we
     await page.get_by_role("link", name="assistant").click()
     await expect(page.locator(".added").last).to_have_text("+You handle returns.")
     await preview(page, "Roll out", revision="2", selector="env=staging")
-    await sees(page, "the loops with env=staging (0 of 2 moved")
+    await sees(page, "env=staging; other new loops get 1 (0 of 2 moved)")
     await apply(page)
     await sees(page, "2 of 2 moved")
     await looks_right(page, "definition")

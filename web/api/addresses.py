@@ -28,7 +28,7 @@ def path_of(request: type[Command | Query]) -> str:
 
 
 def query_from(parameters: Iterable[tuple[str, str]], shape: type[Q]) -> Q:
-    """A list repeats its parameter, and a mapping repeats it as `key=value`."""
+    """Builds a query from a URL's parameters. A list, or a mapping's `key=value`, repeats one."""
     document: dict[str, Any] = {}
     for name, text in parameters:
         match field_types(shape).get(name):
@@ -43,7 +43,7 @@ def query_from(parameters: Iterable[tuple[str, str]], shape: type[Q]) -> Q:
                 raise ChangeError("bad_request", f"{name[:64]} is given twice", field=name[:64])
             case inspect.IntType() | inspect.FloatType() | inspect.BoolType():
                 document[name] = text
-                with suppress(msgspec.DecodeError):  # as text, it is refused with its field's name
+                with suppress(msgspec.DecodeError):  # `convert` then names the bad field
                     document[name] = msgspec.json.decode(text, type=int | float | bool)
             case _:
                 document[name] = text

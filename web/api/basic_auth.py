@@ -1,4 +1,4 @@
-"""A program's login."""
+"""HTTP Basic authentication, for programs."""
 
 from base64 import b64decode
 from contextlib import AbstractAsyncContextManager, suppress
@@ -9,7 +9,7 @@ from ..logins import Credentials, Login, Logins
 
 
 def login_of(request: Request) -> AbstractAsyncContextManager[Login]:
-    """The console's cookie does not count here, so no page can act through the API."""
+    """Logs a request in by its header. Cookies are ignored, so no page can act through the API."""
     logins: Logins = request.app.state.logins
     scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
     credentials = None

@@ -43,7 +43,7 @@ async def events(request: Request) -> ASGIApp:
                 sending.cancel()
                 closing.cancel()
                 await asyncio.gather(sending, closing, return_exceptions=True)
-            if sending.cancelled():  # end it cleanly, and its reader resumes elsewhere
+            if sending.cancelled():  # shutting down: end the stream, so that its reader reconnects
                 await send({"type": "http.response.body"})
             else:
                 sending.result()
@@ -68,7 +68,7 @@ async def _cursor(request: Request, steer: Steer) -> tuple[str, int]:
 
 
 async def _events(steer: Steer, journal_id: str, after: int) -> AsyncIterator[Any]:
-    # With no data, this only sets the cursor, for a stream that is cut before its first record.
+    # This empty event sets the cursor, in case the stream is cut before its first record.
     yield ServerSentEvent(id=f"{journal_id}:{after}")
     try:
         async for entry in steer.watch(after=after, journal_id=journal_id):

@@ -33,7 +33,7 @@ class Axis:
         value: Callable[[UsageRow], float | None],
         label: Callable[[float], str],
     ) -> Chart:
-        """`rows` are in order of time. A line breaks where its model had no turns."""
+        """Draws a line for each model, with gaps where it had no turn. Rows come oldest first."""
         points = [(row, y) for row in rows if (y := value(row)) is not None]
         top, step = max((y for _, y in points), default=0), _STEPS[self.step]
         lines: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Who is at a browser. The cookie is a random token, and the password stays in this process."""
+"""Browser sessions. The cookie is a random token, and the password stays in this process."""
 
 import hmac
 import secrets
@@ -23,7 +23,7 @@ class Sessions:
         return self._credentials.get(_token(request))
 
     def begin(self, request: Request, credentials: Credentials) -> None:
-        """Under a new token, since someone else may have planted the old one."""
+        """Logs a browser in under a new token, to prevent session fixation."""
         self.end(request)
         self._credentials[_token(request)] = credentials
 
