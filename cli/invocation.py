@@ -214,7 +214,9 @@ def as_command(action: Action) -> Callable[..., None]:
     An action whose first argument is `loop` gets the option `--key`, and need not declare it.
     """
     declared = inspect.signature(action).parameters
-    groups = {name: it.annotation for name, it in declared.items() if is_dataclass(it.annotation)}
+    groups: dict[str, Any] = {
+        n: p.annotation for n, p in declared.items() if is_dataclass(p.annotation)
+    }
     options = [it for name, it in declared.items() if name not in groups]
     if options and options[0].name == "loop" and "key" not in declared:
         options.append(_KEY)
