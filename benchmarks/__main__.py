@@ -10,7 +10,7 @@ from benchmarks.measure import Row
 
 
 def adapters() -> AsyncIterator[Row]:
-    """Loaded last, since an adapter wraps asyncio, which would slow the other benchmarks."""
+    """Loaded last, since the first block wraps threads and pools for the whole process."""
     from benchmarks.adapters import steered_runs
 
     return steered_runs()

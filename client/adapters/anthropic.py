@@ -8,7 +8,6 @@ from typing import Any
 
 from ..wire.governed import Governed
 from .anthropic_clients import new_client
-from .frameworks import reach_every_run
 from .steering import SteeredBlock
 
 __all__ = ["steered"]
@@ -25,5 +24,3 @@ class _WithClient(SteeredBlock):
 
 
 steered = _WithClient
-
-reach_every_run()

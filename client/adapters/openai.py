@@ -7,7 +7,6 @@ with steered(loop) as turn:
 from typing import Any
 
 from ..wire.governed import Governed
-from .frameworks import reach_every_run
 from .openai_clients import new_client
 from .steering import SteeredBlock
 
@@ -25,5 +24,3 @@ class _WithClient(SteeredBlock):
 
 
 steered = _WithClient
-
-reach_every_run()

@@ -5,16 +5,15 @@ async with steered(loop):
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import replace
-from functools import lru_cache, partial, wraps
-from inspect import signature, unwrap
+from functools import lru_cache, partial
+from inspect import signature
 from typing import Any, cast
 
-import agents.run
 from agents import (
     AgentBase,
     FunctionTool,
@@ -26,13 +25,11 @@ from agents import (
     OpenAIChatCompletionsModel,
     OpenAIResponsesModel,
     RunConfig,
-    Runner,
     RunResultStreaming,
     Tool,
 )
 from agents.models import get_default_model_settings
-from agents.run import AgentRunner
-from agents.tracing.provider import DefaultTraceProvider
+from agents.run import DEFAULT_MAX_TURNS
 from openai.types.shared import Reasoning
 from pydantic_core import to_json
 
@@ -40,33 +37,37 @@ from ..turns.budget import ToolNotAllowed
 from ..wire.governed import Governed
 from ..wire.provider import CannotEnforce, Provider, beyond_reach
 from ..wire.vendors import Api
-from .belonging import current_block
 from .framework_call import FrameworkCall
-from .frameworks import reach_every_run
+from .internals import openai_agents as internals
+from .internals.wrapping import Plain
 from .openai_clients import shared_client
-from .steering import steered
+from .steering import SteeredBlock
 
 __all__ = ["steered"]
 
+_Request = dict[str, Any]
+_PARAMETERS = [*signature(Model.get_response).parameters][1:]  # after `self`
 
-class _Unchosen(int):
-    """The SDK's default for `max_turns`, which can be told from a 10 that the program chose."""
+
+class _OnOpenAiApis(SteeredBlock):
+    """If the fleet has failed over to a model on Anthropic's API, takes the next fallback."""
+
+    speaks = ("chat", "responses")
 
 
-class _PinnedModel(Model):
-    """One run's model. `chosen` is the model that the run's config had in its place."""
+steered = _OnOpenAiApis
 
-    def __init__(self, governed: Governed, chosen: str | Model | None) -> None:
-        self._governed = governed
+
+class _PinnedModel(internals.KeyedLikeTurnsModel, Model):
+    """Sends a run's requests to the turn's model. `chosen` is the one in the run's config."""
+
+    def __init__(self, block: Governed, chosen: str | Model | None) -> None:
+        self._block = block
         self._chosen = chosen
-        self.agent: AgentBase[Any] | None = None  # the one whose step it is
+        self.agent: AgentBase[Any] | None = None  # the agent that is taking the present step
 
     def get_retry_advice(self, request: ModelRetryAdviceRequest) -> ModelRetryAdvice | None:
-        return self._turns_model().get_retry_advice(request)
-
-    def _supports_default_prompt_cache_key(self) -> bool:
-        """The SDK asks this before it gives a run a key for OpenAI's prompt cache."""
-        return _takes_cache_key(self._turns_model())
+        return self.turns_model().get_retry_advice(request)
 
     async def get_response(self, *args: Any, **options: Any) -> ModelResponse:
         call, request = self._call(args, options)
@@ -87,22 +88,16 @@ class _PinnedModel(Model):
             async for event in events:
                 yield event
 
-    def _call(
-        self, args: tuple[Any, ...], options: dict[str, Any]
-    ) -> tuple[FrameworkCall, dict[str, Any]]:
+    def _call(self, args: tuple[Any, ...], options: _Request) -> tuple[FrameworkCall, _Request]:
         request = dict(zip(_PARAMETERS, args, strict=False)) | options
         handoffs = [handoff.tool_name for handoff in request["handoffs"]]
-        return FrameworkCall(
-            self._governed, own_tools=handoffs, speaks=("chat", "responses")
-        ), request
+        return FrameworkCall(self._block, own_tools=handoffs, speaks=steered.speaks), request
 
-    def _turns_model(self) -> Model:
-        provider = self._governed.provider(self._governed.run.turn)
+    def turns_model(self) -> Model:
+        provider = self._block.provider(self._block.run.turn)
         return _model(provider.apis[0], provider.url, provider.model.name)
 
-    def _written(
-        self, call: FrameworkCall, request: dict[str, Any]
-    ) -> tuple[Model, dict[str, Any]]:
+    def _written(self, call: FrameworkCall, request: _Request) -> tuple[Model, _Request]:
         provider, items = call.provider, request["input"]
         tools = [tool for tool in request["tools"] if call.offers(tool.name)]
         for tool in tools:
@@ -112,9 +107,9 @@ class _PinnedModel(Model):
         stored = request.get("previous_response_id"), request.get("conversation_id")
         call.require_stored(api, *stored)
         own = self._chosen or getattr(self.agent, "model", None)
-        model = _like(own, _model(api, provider.url, provider.model.name))
+        model = internals.with_options_of(own, _model(api, provider.url, provider.model.name))
         settings = _settings(provider, model, request["model_settings"])
-        if isinstance(own, str) and self.agent and _has_default_settings(self.agent):
+        if isinstance(own, str) and self.agent and internals.has_default_settings(self.agent):
             defaults = get_default_model_settings(provider.model.name)
             settings.verbosity = settings.verbosity or defaults.verbosity
         return model, request | {
@@ -127,28 +122,11 @@ class _PinnedModel(Model):
 _running: ContextVar[_PinnedModel] = ContextVar("loopsteer_agents_model")
 
 
-def _like(own: Any, model: Any) -> Any:
-    """The turn's model, with the options that the agent's own was made with."""
-    if own.__class__ is not model.__class__:
-        return model
-    alike = copy(own)
-    vars(alike).update(model=model.model, _client=model._client)
-    return alike
-
-
-def _has_default_settings(agent: Any) -> bool:
-    """The SDK then picks the settings by the name of the model."""
-    return bool(agent._uses_implicit_model_settings())
-
-
-def _takes_cache_key(model: Any) -> bool:
-    return bool(model._supports_default_prompt_cache_key())
-
-
 def _settings(provider: Provider, model: Model, own: ModelSettings) -> ModelSettings:
     reasoning = (own.reasoning or Reasoning()).model_copy(update={"effort": provider.effort})
     extra = dict(own.extra_args or {})
-    if str(extra.get("prompt_cache_key")).startswith("agents-sdk:") and not _takes_cache_key(model):
+    is_sdks_key = str(extra.get("prompt_cache_key")).startswith("agents-sdk:")
+    if is_sdks_key and not internals.takes_cache_key(model):
         del extra["prompt_cache_key"]  # the SDK made it for OpenAI, before the run moved
     return replace(
         own, reasoning=reasoning if provider.effort else None, include_usage=True, extra_args=extra
@@ -156,7 +134,7 @@ def _settings(provider: Provider, model: Model, own: ModelSettings) -> ModelSett
 
 
 def _readable(call: FrameworkCall, items: Iterable[Any]) -> list[Any]:
-    """The SDK would rewrite another API's reasoning for this one, where none could tell."""
+    """Drops another model's reasoning, before the SDK rewrites it beyond recognition."""
     return [
         item
         for item in items
@@ -175,43 +153,34 @@ def _model(api: Api, url: str, name: str) -> Model:
     return kind(name, shared_client(url, blocking=False))
 
 
-_PARAMETERS = (
-    *("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs"),
-    "tracing",
-)
-
-
 class _Limited:
     """A tool's `on_invoke_tool`, within the turn's limits."""
 
-    def __init__(self, governed: Governed, tool: FunctionTool) -> None:
-        self._governed = governed
+    def __init__(self, block: Governed, tool: FunctionTool) -> None:
+        self._block = block
         self._tool = tool
 
     async def __call__(self, context: Any, arguments: str) -> Any:
-        budget = self._governed.run.budget
+        budget = self._block.run.budget
         try:
-            async with self._governed.admit(self._tool.name):
+            async with self._block.admit(self._tool.name):
                 result = await self._tool.on_invoke_tool(context, arguments)
         except ToolNotAllowed as refusal:
             result = str(refusal)
-        if not self._governed.run.tool_limits.result_bytes:
+        if not self._block.run.tool_limits.result_bytes:
             return result
         # The SDK sends a result as its `str`, but images and files as JSON.
-        texts = (
-            [result]
-            if isinstance(result, str)
-            else [str(result), to_json(result, fallback=str).decode()]
-        )
+        texts = [str(result)]
+        if not isinstance(result, str):
+            texts.append(to_json(result, fallback=str).decode())
         return result if all(budget.clip(text) is text for text in texts) else budget.clip(texts[0])
 
 
-def _limited(governed: Governed, tool: Tool) -> Tool:
+def _limited(block: Governed, tool: Tool) -> Tool:
     if not isinstance(tool, FunctionTool):
         raise beyond_reach(tool.name)
-    limited = object.__new__(type(tool))  # `copy` would check and copy its schema at every step
-    vars(limited).update(vars(tool))
-    limited.on_invoke_tool = _Limited(governed, tool)
+    limited = copy(tool)
+    limited.on_invoke_tool = _Limited(block, tool)
     return limited
 
 
@@ -225,106 +194,53 @@ def _cancel(event_loop: asyncio.AbstractEventLoop, result: RunResultStreaming) -
 
 
 @contextmanager
-def _pinned(governed: Governed, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    governed.require_open()
+def _pinned(block: Governed, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    block.require_open()
     given = options.get("run_config") or RunConfig()
     config = RunConfig(**given) if isinstance(given, dict) else given
-    model = _PinnedModel(governed, config.model)
+    model = _PinnedModel(block, config.model)
     pinned = replace(
         config,
         model=model,
         tool_not_found_behavior="return_error_to_model",
-        tracing_disabled=config.tracing_disabled or not governed.tracing,
+        tracing_disabled=config.tracing_disabled or not block.tracing,
     )
     # The SDK's default of 10 turns would cut in ahead of `iterations`.
-    max_turns = options.get("max_turns")
+    turns = options.get("max_turns")
+    if turns == DEFAULT_MAX_TURNS and not isinstance(turns, internals.ChosenTurns):
+        turns = None
     token = _running.set(model)
     try:
-        yield options | {
-            "run_config": pinned,
-            "max_turns": None if isinstance(max_turns, _Unchosen) else max_turns,
-        }
+        yield options | {"run_config": pinned, "max_turns": turns and int(turns)}
     finally:
         _running.reset(token)
 
 
-def _govern_every_run() -> None:
-    """Handoffs and nested runs inherit nothing, but all pass through these three."""
-    run, run_streamed, get_all_tools = (
-        AgentRunner.run,
-        AgentRunner.run_streamed,
-        AgentBase.get_all_tools,
-    )
-
-    @wraps(run)
-    async def governed_run(runner: AgentRunner, *args: Any, **options: Any) -> Any:
-        if (governed := current_block()) is None:
-            return await run(runner, *args, **options)
-        try:
-            with _pinned(governed, options) as pinned:
-                return await run(runner, *args, **pinned)
-        except Exception:
-            governed.require_open()  # the SDK would report the block's end as some other fault
-            raise
-
-    @wraps(run_streamed)
-    def governed_run_streamed(runner: AgentRunner, *args: Any, **options: Any) -> Any:
-        if (governed := current_block()) is None:
-            return run_streamed(runner, *args, **options)
-        with _pinned(governed, options) as pinned:
-            result = run_streamed(runner, *args, **pinned)
-        # It runs in a task of its own, which an interrupt would not reach.
-        governed.at_end(partial(_cancel, asyncio.get_running_loop(), result))
-        return result
-
-    @wraps(get_all_tools)
-    async def governed_tools(agent: AgentBase[Any], *args: Any, **options: Any) -> list[Tool]:
-        tools = await get_all_tools(agent, *args, **options)
-        if (governed := current_block()) is None:
-            return tools
-        if model := _running.get(None):
-            model.agent = agent  # each step begins here, and the SDK does not tell its model
-        # Functions stay, as a handover may allow them. Each request offers only its turn's.
-        allows = governed.run.budget.allows
-        kept = [tool for tool in tools if isinstance(tool, FunctionTool) or allows(tool.name)]
-        return [_limited(governed, tool) for tool in kept]
-
-    AgentRunner.run = governed_run  # type: ignore[method-assign, assignment]
-    AgentRunner.run_streamed = governed_run_streamed  # type: ignore[method-assign, assignment]
-    AgentBase.get_all_tools = governed_tools  # type: ignore[method-assign, assignment]
+# Inside a block, these three run in place of the SDK's methods of the same names.
 
 
-def _mark_default_max_turns() -> None:
-    unchosen = agents.run.DEFAULT_MAX_TURNS = _Unchosen(agents.run.DEFAULT_MAX_TURNS)
-    for entry in (Runner.run, Runner.run_sync):
-        unwrap(entry).__kwdefaults__["max_turns"] = unchosen
-    streamed = unwrap(vars(Runner)["run_streamed"])
-    streamed.__defaults__ = tuple(
-        unchosen if each == unchosen else each for each in streamed.__defaults__
-    )
+async def run(block: Governed, plain: Plain, /, *args: Any, **options: Any) -> Any:
+    try:
+        with _pinned(block, options) as pinned:
+            return await plain(*args, **pinned)
+    except Exception:
+        block.require_open()  # the SDK would report the block's end as some other fault
+        raise
 
 
-def _untraced(create: Callable[..., Any]) -> Callable[..., Any]:
-    """For the traces and spans that a program makes by hand, outside any run."""
-    place = [*signature(create).parameters].index("disabled")
-
-    @wraps(create)
-    def governed_create(*args: Any, **options: Any) -> Any:
-        if (governed := current_block()) is None or governed.tracing:
-            return create(*args, **options)
-        if len(args) > place:
-            return create(*args[:place], True, *args[place + 1 :], **options)
-        return create(*args, **options | {"disabled": True})
-
-    return governed_create
+def run_streamed(block: Governed, plain: Plain, /, *args: Any, **options: Any) -> Any:
+    with _pinned(block, options) as pinned:
+        result = plain(*args, **pinned)
+    # The run has a task of its own, which an interrupt would not reach.
+    block.at_end(partial(_cancel, asyncio.get_running_loop(), result))
+    return result
 
 
-def _govern_tracing() -> None:
-    for name in ("create_trace", "create_span"):
-        setattr(DefaultTraceProvider, name, _untraced(getattr(DefaultTraceProvider, name)))
-
-
-_govern_every_run()
-_mark_default_max_turns()
-_govern_tracing()
-reach_every_run()
+async def get_all_tools(block: Governed, plain: Plain, agent: Any, run_context: Any) -> list[Tool]:
+    tools = await plain(agent, run_context)
+    if model := _running.get(None):
+        model.agent = agent  # each step begins here, and the SDK does not tell its model
+    # Functions stay, as a handover may allow them. Each request offers only its turn's.
+    allows = block.run.budget.allows
+    kept = [tool for tool in tools if isinstance(tool, FunctionTool) or allows(tool.name)]
+    return [_limited(block, tool) for tool in kept]

@@ -5,9 +5,9 @@ async with steered(loop):
 """
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, wraps
+from functools import lru_cache
 from typing import Any, Self, cast
 
 from pydantic_ai import Agent, MemoryTool, ModelRetry, RunContext, ToolDefinition, UsageLimits
@@ -33,9 +33,7 @@ from ..wire.governed import Governed, warn_of_own_fallback
 from ..wire.provider import CannotEnforce, Provider, beyond_reach
 from ..wire.vendors import Api
 from . import anthropic_clients, openai_clients
-from .belonging import current_block, known_to_context
 from .framework_call import FrameworkCall
-from .frameworks import reach_every_run
 from .steering import steered
 
 __all__ = ["steered"]
@@ -49,12 +47,11 @@ _Request = tuple[list[ModelMessage], ModelSettings | None, ModelRequestParameter
 class _PinnedModel(WrapperModel):
     """Wraps the model of the run's present turn, with the settings of the agent's `own` model."""
 
-    def __init__(self, governed: Governed, own: object) -> None:
-        provider = governed.provider(governed.run.turn)
+    def __init__(self, block: Governed, own: object) -> None:
+        provider = block.provider(block.run.turn)
         super().__init__(_model(provider.apis[0], provider.url, provider.model.name))
-        self._governed = governed
+        self._block = block
         self._own = own if isinstance(own, Model) else None
-        self._like_own: dict[tuple[Api, str], Model] = {}
         self._wrap(provider, provider.apis[0])
 
     @property
@@ -69,7 +66,7 @@ class _PinnedModel(WrapperModel):
         pass
 
     def prepare_messages(self, messages: list[ModelMessage], *_: Any, **__: Any) -> Any:
-        return messages  # until it is known which model they go to
+        return messages  # `_written` prepares them, once it knows the model
 
     async def request(self, *request: Any) -> ModelResponse:
         call = self._call(*request)
@@ -103,25 +100,21 @@ class _PinnedModel(WrapperModel):
             yield stream
 
     def _wrap(self, provider: Provider, api: Api) -> None:
-        """The agent's own model keeps its profile if the turn names that very model."""
+        """Wraps the turn's model, with the profile of the agent's own if they are the same."""
         model, own = _model(api, provider.url, provider.model.name), self._own
         if isinstance(own, type(model)) and own.model_name == model.model_name:
-            if (api, provider.url) not in self._like_own:
-                like = _new_model(api, provider.url, model.model_name, own.profile)
-                self._like_own[api, provider.url] = like
-            model = self._like_own[api, provider.url]
+            model = _new_model(api, provider.url, model.model_name, own.profile)
         self.wrapped = model
 
     def _settings_for_endpoint(self, provider: Provider) -> dict[str, Any]:
-        """These may hold secrets, or words that only one server knows."""
+        """The own model's headers and body, if this is its endpoint. They may hold secrets."""
         if not (self._own and same_endpoint(self._own.base_url or "", provider.url)):
             return {}
         return {k: v for k, v in (self._own.settings or {}).items() if k in _FOR_ONE_ENDPOINT}
 
     def _call(self, _: object, __: object, parameters: ModelRequestParameters) -> FrameworkCall:
-        return FrameworkCall(
-            self._governed, answer_tools=[tool.name for tool in parameters.output_tools]
-        )
+        answer_tools = [tool.name for tool in parameters.output_tools]
+        return FrameworkCall(self._block, answer_tools=answer_tools)
 
     def _written(
         self,
@@ -149,7 +142,7 @@ class _PinnedModel(WrapperModel):
         return messages, _settings(provider, api, own), parameters
 
     def _portable(self, call: FrameworkCall, message: ModelMessage) -> ModelMessage:
-        """The library would pass on another model's reasoning as text, where none could tell."""
+        """Drops another model's reasoning, which the library would send on as ordinary text."""
         if not isinstance(message, ModelResponse):
             return message
         thoughts = [part for part in message.parts if isinstance(part, ThinkingPart)]
@@ -166,7 +159,9 @@ class _PinnedModel(WrapperModel):
 
 @dataclass
 class _Obey(AbstractCapability[Any]):
-    governed: Governed
+    """Keeps a run on the turn's model, and its tools within the mode and limits."""
+
+    block: Governed
     model: Model
 
     def get_ordering(self) -> CapabilityOrdering:
@@ -175,8 +170,8 @@ class _Obey(AbstractCapability[Any]):
     async def prepare_tools(
         self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
     ) -> list[ToolDefinition]:
-        """Functions stay, as a handover may allow them. The rest would be run by the caller."""
-        allows = self.governed.run.budget.allows
+        """Drops forbidden tools that the caller would run. Functions stay, for a handover."""
+        allows = self.block.run.budget.allows
         return [tool for tool in tool_defs if tool.kind == "function" or allows(tool.name)]
 
     async def before_model_request(
@@ -204,13 +199,13 @@ class _Obey(AbstractCapability[Any]):
         args: Any,
         handler: Any,
     ) -> Any:
-        budget = self.governed.run.budget
+        budget = self.block.run.budget
         try:
-            async with self.governed.admit(tool_def.name):
+            async with self.block.admit(tool_def.name):
                 result = await handler(args)
         except (ToolNotAllowed, ModelRetry) as refusal:
             raise ModelRetry(budget.clip(str(refusal))) from None
-        if not self.governed.run.tool_limits.result_bytes:
+        if not self.block.run.tool_limits.result_bytes:
             return result
         text = (
             result
@@ -221,7 +216,7 @@ class _Obey(AbstractCapability[Any]):
 
 
 def _settings(provider: Provider, api: Api, own: dict[str, Any]) -> ModelSettings:
-    """The providers' own settings: the unified `thinking` is silently bent to fit a model."""
+    """Sets the effort in each provider's own terms, since the library may alter `thinking`."""
     settings = {name: value for name, value in own.items() if name not in _EFFORT_SETTINGS}
     if api != "anthropic":
         settings |= {"openai_reasoning_effort": provider.effort} if provider.effort else {}
@@ -241,7 +236,7 @@ def _new_model(api: Api, url: str, name: str, profile: ModelProfile | None = Non
     provider = OpenAIProvider(openai_client=openai_clients.shared_client(url, blocking=False))
     if api == "responses":
         return OpenAIResponsesModel(name, provider=provider, profile=profile)
-    # The library goes by the name alone, but a gateway may well take both.
+    # The library refuses tools with reasoning for some names, but a gateway may take both.
     with_both = OpenAIModelProfile(openai_chat_function_tools_require_reasoning_off=False)
     return OpenAIChatModel(name, provider=provider, profile=merge_profile(profile, with_both))
 
@@ -249,50 +244,21 @@ def _new_model(api: Api, url: str, name: str, profile: ModelProfile | None = Non
 _model = lru_cache(256)(_new_model)
 
 
-def _warn_of_own_fallbacks(agent: Agent[Any, Any], options: dict[str, Any]) -> None:
-    parts: list[object] = [
-        options.get("model") or agent.model,
-        *(options.get("capabilities") or ()),
-    ]
+def pinned(block: Governed, agent: Agent[Any, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """The options of a run, changed so that it obeys the block."""
+    own, capabilities = options.get("model") or agent.model, options.get("capabilities") or ()
+    if any(isinstance(each, _Obey) and each.block is block for each in capabilities):
+        return options  # an outer wrapper has changed them
+    block.require_open()
+    parts: list[object] = [own, *capabilities]
     agent.root_capability.apply(parts.append)
     for part in parts:
         if isinstance(part, FallbackModel | ModelFallback):
             warn_of_own_fallback(type(part).__name__)
-
-
-@asynccontextmanager
-async def _contained(run: AbstractAsyncContextManager[Any], block: Governed) -> AsyncIterator[Any]:
-    """Keeps a generator's block from reaching its consumer.
-
-    As a run starts, the library copies to its caller each variable that differs in its own task.
-    """
-    async with AsyncExitStack() as stack:
-        with known_to_context(block):
-            started = await stack.enter_async_context(run)
-        yield started
-
-
-def _govern_every_run() -> None:
-    """A nested agent inherits no capability, and every way to run an agent goes through `iter`."""
-    plain = Agent.iter
-
-    @wraps(plain)
-    def governed_iter(agent: Agent[Any, Any], *args: Any, **options: Any) -> Any:
-        if (governed := current_block()) is None:
-            return plain(agent, *args, **options)
-        governed.require_open()
-        _warn_of_own_fallbacks(agent, options)
-        options["model"] = _PinnedModel(governed, options.get("model") or agent.model)
-        options["capabilities"] = [
-            *(options.get("capabilities") or ()),
-            _Obey(governed, options["model"]),
-        ]
+    model = _PinnedModel(block, own)
+    return options | {
+        "model": model,
+        "capabilities": [*capabilities, _Obey(block, model)],
         # The library's default of 50 requests would cut in ahead of a higher `iterations`.
-        options["usage_limits"] = options.get("usage_limits") or UsageLimits(request_limit=None)
-        return _contained(plain(agent, *args, **options), governed)
-
-    Agent.iter = governed_iter  # type: ignore[method-assign, assignment]
-
-
-_govern_every_run()
-reach_every_run()
+        "usage_limits": options.get("usage_limits") or UsageLimits(request_limit=None),
+    }

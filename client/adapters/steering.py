@@ -13,7 +13,7 @@ from ..wire.connections import HttpClient
 from ..wire.governed import Governed, unwrapped
 from ..wire.reach import Reach
 from ..wire.vendors import APIS, Api
-from .belonging import inside, inside_blocking
+from .entering import inside
 
 
 class Steered(PresentTurn):
@@ -106,7 +106,7 @@ class SteeredBlock:
         with loop.run(**self._turn_options) as run:
             block = self._governed(run.__wrapped__, event_loop=None)
             try:
-                with unwrapped(), inside_blocking(block):
+                with unwrapped(), inside(block):
                     yield Steered(block, run.budget, self.new_client)
             finally:
                 block.end()

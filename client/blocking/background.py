@@ -1,13 +1,12 @@
-"""The one event loop of a process that works for blocking callers, on a thread of its own."""
+"""The background event loop that serves all the blocking callers of a process, on one thread."""
 
 import asyncio
 import ctypes
 import os
-import queue  # gevent may replace its classes later
 import sys
 import threading
 from collections.abc import Coroutine
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from ..threads import start_thread
@@ -29,48 +28,29 @@ def event_loop() -> asyncio.AbstractEventLoop:
 
 
 def submit(work: Coroutine[Any, Any, _T]) -> Future[_T]:
-    """For a caller that will block until it is done."""
-    return asyncio.run_coroutine_threadsafe(work, _event_loop_for(work))
-
-
-def wait_for(work: Coroutine[Any, Any, _T]) -> _T:
-    """Cancels the work if the caller stops waiting, as on Ctrl-C.
-
-    Every blocking call comes through here, so it does without the futures that `submit` chains.
-    """
-    running = _event_loop_for(work)
-    ended: queue.SimpleQueue[asyncio.Task[_T]] = queue.SimpleQueue()
-    task: asyncio.Task[_T]
-
-    def start() -> None:
-        nonlocal task
-        task = running.create_task(work)
-        task.add_done_callback(ended.put)
-
-    running.call_soon_threadsafe(start)
-    try:
-        return ended.get().result()
-    except asyncio.CancelledError:
-        raise CancelledError from None  # or a task that makes this call would seem cancelled
-    except BaseException:
-        running.call_soon_threadsafe(lambda: task.cancel())
-        raise
-
-
-def _event_loop_for(work: Coroutine[Any, Any, Any]) -> asyncio.AbstractEventLoop:
-    if sys.is_finalizing():  # the thread has been stopped, and would never answer
+    """Starts `work`, for a caller that will block on it. Raises if that wait could never end."""
+    if sys.is_finalizing():  # the thread has been stopped
         work.close()
         raise RuntimeError("the program is exiting, so loopsteer takes no more calls")
     if (running := event_loop()) is asyncio._get_running_loop():
         work.close()
         raise RuntimeError("a callback that loopsteer runs cannot make a blocking call to it")
-    return running
+    return asyncio.run_coroutine_threadsafe(work, running)
+
+
+def wait_for(work: Coroutine[Any, Any, _T]) -> _T:
+    """Returns the result of `work`, and cancels it if the caller stops waiting, as on Ctrl-C."""
+    result = submit(work)
+    try:
+        return result.result()
+    finally:
+        result.cancel()
 
 
 def leave_to_parent(inherited: object) -> None:
-    """After a fork, keeps it from being collected, even as the process exits.
+    """Keeps an object that a fork inherited from ever being collected, even at exit.
 
-    It would take its sockets out of the selector, which the parent shares.
+    Its finalizer would take its sockets out of the selector, which the parent shares.
     """
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
 

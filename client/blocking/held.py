@@ -16,10 +16,10 @@ _holding: set[asyncio.Task[None]] = set()
 
 
 class Held(AbstractContextManager[_T]):
-    """It stays open until the `with` is left. An interrupt cannot cancel a thread, so it waits."""
+    """Stays open until the `with` is left, even after an interrupt, which cannot stop a thread."""
 
-    def __init__(self, block: AbstractAsyncContextManager[_T]) -> None:
-        self._block = block
+    def __init__(self, manager: AbstractAsyncContextManager[_T]) -> None:
+        self._manager = manager
         self._process = os.getpid()
         self._event_loop = background.event_loop()
         self._entered: Future[_T] = Future()
@@ -29,7 +29,7 @@ class Held(AbstractContextManager[_T]):
 
     @property
     def inherited(self) -> bool:
-        """Whether it was opened before a fork, and so is the parent's to close."""
+        """Whether this was opened before a fork, so that only the parent may close it."""
         return self._process != os.getpid()
 
     def __enter__(self) -> _T:
@@ -37,7 +37,7 @@ class Held(AbstractContextManager[_T]):
         try:
             return self._entered.result()
         except BaseException as error:
-            self._leave(error)  # after Ctrl-C, it may yet open
+            self._leave(error)  # after Ctrl-C, the background thread may still open it
             raise
 
     def __exit__(
@@ -46,7 +46,7 @@ class Held(AbstractContextManager[_T]):
         if self.inherited or sys.is_finalizing():  # by then the client has been closed
             return None
         self._leave(error)
-        # The collector may close an abandoned generator on any thread, and ours cannot wait.
+        # The garbage collector may get here on the background thread, which cannot wait for itself.
         return None if asyncio._get_running_loop() is self._event_loop else self._left.result()
 
     def _leave(self, error: BaseException | None) -> None:
@@ -60,13 +60,13 @@ class Held(AbstractContextManager[_T]):
     async def _hold(self) -> None:
         outcome: Future[Any] = self._entered
         try:
-            outcome.set_result(await self._block.__aenter__())
+            outcome.set_result(await self._manager.__aenter__())
             outcome = self._left
             while not self._leaving.is_set():
                 with suppress(asyncio.CancelledError):
                     await self._leaving.wait()
             error = self._error
             ending = (type(error), error, error.__traceback__) if error else (None, None, None)
-            outcome.set_result(await self._block.__aexit__(*ending))
+            outcome.set_result(await self._manager.__aexit__(*ending))
         except BaseException as failure:  # a KeyboardInterrupt would stop the event loop
             outcome.set_exception(failure)

@@ -1,14 +1,14 @@
-"""An async iterator, read ahead on its own event loop for a reader on another thread.
+"""Reads an async iterator ahead on its own event loop, for a consumer on another thread.
 
-Items go one way only, since a trip there and back for each would take longer than reading it.
-An iterator yields None where it must not go on until its reader has caught up.
+Asking the other thread for each item would take longer than reading it. An iterator yields None
+where reading must wait until the consumer has caught up.
 """
 
 import asyncio
 import queue  # gevent may replace its classes later
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from . import background
@@ -19,50 +19,48 @@ _AHEAD = 256  # items
 
 
 class _Pause(Future[None]):
-    """Goes among the items. No more are read until the reader has come to it."""
-
-    def end(self) -> None:
-        if self.set_running_or_notify_cancel():
-            self.set_result(None)
+    """A marker among the items. Reading waits until the consumer has reached it."""
 
 
 def items_of(items: AsyncIterator[_T | None]) -> Iterator[_T]:
-    """For a blocking `for`. They are read on the background thread."""
+    """The items for a blocking `for`. They are read on the background thread."""
     ready: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    reading = background.submit(_read(items, ready.put))
-    reading.add_done_callback(ready.put)
-    try:
-        while (item := ready.get()) is not reading:
-            if isinstance(item, _Pause):
-                item.end()
-            else:
-                yield item
-        reading.result()
-    finally:
-        reading.cancel()
+    with _reading(background.submit(_read(items, ready.put)), ready.put) as end:
+        yield from filter(_is_item, iter(ready.get, end))
 
 
 async def items_from(
     event_loop: asyncio.AbstractEventLoop, items: AsyncIterator[_T | None]
 ) -> AsyncIterator[_T]:
-    """For an `async for` on some other event loop."""
+    """The items for an `async for` on some other event loop than theirs."""
     ready, here = asyncio.Queue[Any](), asyncio.get_running_loop()
 
     def put(item: object) -> None:
-        with suppress(RuntimeError):  # the reader's event loop has closed
+        with suppress(RuntimeError):  # the consumer's event loop has closed
             here.call_soon_threadsafe(ready.put_nowait, item)
 
-    reading = asyncio.run_coroutine_threadsafe(_read(items, put), event_loop)
+    with _reading(asyncio.run_coroutine_threadsafe(_read(items, put), event_loop), put) as end:
+        while (item := await ready.get()) is not end:
+            if _is_item(item):
+                yield item
+
+
+@contextmanager
+def _reading(reading: Future[None], put: Callable[[object], None]) -> Iterator[object]:
+    """Gives the marker that follows the last item. Leaving early cancels the reading."""
     reading.add_done_callback(put)
     try:
-        while (item := await ready.get()) is not reading:
-            if isinstance(item, _Pause):
-                item.end()
-            else:
-                yield item
+        yield reading
         reading.result()
     finally:
         reading.cancel()
+
+
+def _is_item(item: object) -> bool:
+    """False for a pause, which is ended here."""
+    if isinstance(item, _Pause) and item.set_running_or_notify_cancel():
+        item.set_result(None)
+    return not isinstance(item, _Pause)
 
 
 async def _read(items: AsyncIterator[object], put: Callable[[object], None]) -> None:

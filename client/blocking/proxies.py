@@ -1,4 +1,4 @@
-"""Stand-ins for the async client's objects. They name no method, so every method comes through."""
+"""Blocking proxies for the async client's objects. They pass on every method without naming it."""
 
 import atexit
 import inspect
@@ -14,7 +14,8 @@ from ..controller import Controller
 from ..live_handle import LiveHandle
 from ..steer import Steer
 from ..turns.budget import ToolBudget
-from ..turns.turn import TurnInterrupted
+from ..turns.run import Run
+from ..turns.turn import PresentTurn, Turn, TurnInterrupted
 from . import background
 from .held import Held
 from .items import items_of
@@ -47,7 +48,7 @@ class Blocking(Generic[_T]):
         return wraps(value)(partial(self._call, name)) if inspect.ismethod(value) else value
 
     def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
-        # A method that is not awaited only makes a block or an iterator, which is safe here.
+        # A plain method only builds a context manager or an iterator, which any thread may do.
         result = getattr(self._find(), name)(*args, **options)
         if inspect.iscoroutine(result):
             result = background.wait_for(result)
@@ -66,7 +67,7 @@ class BlockingSteer(Blocking[Steer]):
     def __init__(self, opening: Callable[[], AbstractAsyncContextManager[Steer]]) -> None:
         super().__init__(self._connected, self)
         self._opening = opening
-        self._reconnecting: dict[int, threading.Lock] = {}  # a fork may copy a lock that is held
+        self._reconnecting: dict[int, threading.Lock] = {}  # by pid: a fork may copy a held lock
         self._closed = False
         self._open_turns: set[Held[Any]] = set()
         self._connect()
@@ -115,7 +116,7 @@ class BlockingSteer(Blocking[Steer]):
 
 
 class _Followed:
-    """Finds a loop's live view, again after each fork."""
+    """Returns a loop's live Handle, and follows the loop anew after each fork."""
 
     def __init__(self, handle: LiveHandle, steer: BlockingSteer) -> None:
         self._handle = handle
@@ -130,22 +131,25 @@ class _Followed:
         return self._handle
 
 
-class _Turn:
-    """A turn or a run, which is safe from any thread as it is."""
+class _Turn(PresentTurn):
+    """A turn or a run with a blocking `budget`. The rest of it is safe from any thread."""
 
-    def __init__(self, turn: Any) -> None:
-        self.__wrapped__ = turn
-        self.budget = _Budget(turn.budget)
+    def __init__(self, wrapped: Turn | Run) -> None:
+        self.__wrapped__ = wrapped
+        self.budget: Any = _Budget(wrapped.budget)
+        if isinstance(wrapped, Run):
+            self.request, self.on_interrupt = wrapped.request, wrapped.on_interrupt
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
+    @property
+    def turn(self) -> Turn:
+        return self.__wrapped__.turn if isinstance(self.__wrapped__, Run) else self.__wrapped__
 
     def __repr__(self) -> str:
         return repr(self.__wrapped__)
 
 
 class _Budget:
-    """Tools run on the caller's own thread."""
+    """A budget whose `run` and `admit` block, so that tools run on the caller's own thread."""
 
     def __init__(self, budget: ToolBudget) -> None:
         self._budget = budget

@@ -31,7 +31,7 @@ class ToolLimitExceeded(Exception):
 
 
 class ToolBudget:
-    """One for each turn, shared with its sub-agents on whatever thread they run."""
+    """Counts and limits the tool calls of a turn and its sub-agents, on any thread."""
 
     def __init__(self, mode: str, tools: Sequence[str], limits: ToolLimits) -> None:
         self.iterations = 0
@@ -62,7 +62,7 @@ class ToolBudget:
         return self._slots_here().free > 0
 
     def begin_round(self) -> None:
-        """Call it for each model response that asks for tools, before running any of them."""
+        """Counts one of `iterations`. Call it when the model asks for tools, before they run."""
         with self._counting:
             if self.iterations >= self._limits.iterations:
                 raise ToolLimitExceeded("iterations", self._limits.iterations)
@@ -96,12 +96,12 @@ class ToolBudget:
         self._count(tool, ahead=True)
 
     def expect_again(self, tool: str) -> None:
-        """A counted call has paused, and is not counted again when it is run from its start."""
+        """Notes that a counted call has paused, so that running it again does not count twice."""
         with self._counting:
             self._counted_ahead[tool] += 1
 
     def close(self) -> None:
-        """No call starts from now on, not even one that is waiting for a slot."""
+        """Refuses every call from now on, even one that is waiting for a slot."""
         self.closed = True
 
     def _slots_here(self) -> Slots:
@@ -136,14 +136,14 @@ class ToolBudget:
             self._counted_ahead[tool] += ahead
 
     def clip(self, result: str) -> str:
-        """At most `result_bytes` of UTF-8, the mark that says so included."""
+        """Cuts a result to `result_bytes` of UTF-8, including the mark that says it was cut."""
         data = result.encode(errors="replace")
         if not 0 < self._limits.result_bytes < len(data):
             return result
         return data[: self._limits.result_bytes - len(_CLIPPED)].decode(errors="ignore") + _CLIPPED
 
     def follow(self, mode: str, tools: Sequence[str], limits: ToolLimits) -> None:
-        """The run has gone on in another turn. What it has used so far still counts."""
+        """Takes the tools and limits of the run's next turn. The calls so far still count."""
         if limits.parallel != self._limits.parallel:
             self._slots = Slots(limits.parallel)
         self._mode, self._tools, self._limits = mode, tools, limits

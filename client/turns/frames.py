@@ -21,7 +21,7 @@ _FRAME_AND_AWAITED = (
 
 
 def callers() -> list[FrameType]:
-    """The frames that led here, innermost first."""
+    """The frames of the calling code, innermost first."""
     # While an exception is thrown into a task, Python leaves some awaiting frames off the stack.
     task = asyncio.current_task() if asyncio._get_running_loop() else None
     awaiting = [*_awaiting(task)] if task else []
@@ -33,11 +33,12 @@ def callers() -> list[FrameType]:
     return stack + awaiting[::-1]
 
 
-def enclosing_generator() -> FrameType | None:
+def enclosing_generator(*, or_sync: bool = False) -> FrameType | None:
     """The nearest async generator that yields items, as opposed to being a context manager."""
+    kinds = inspect.CO_ASYNC_GENERATOR | (inspect.CO_GENERATOR if or_sync else 0)
     for frame, caller in pairwise([*callers(), None]):
-        is_generator = frame and frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR
-        if is_generator and not (caller and caller.f_code.co_name == "__aenter__"):
+        is_entered = caller and caller.f_code.co_name in ("__enter__", "__aenter__")
+        if frame and frame.f_code.co_flags & kinds and not is_entered:
             return frame
     return None
 
@@ -56,7 +57,7 @@ def _awaiting(task: asyncio.Task[Any]) -> Iterator[FrameType]:
                 step = getattr(step, awaited)
                 break
         else:
-            # What `anext` returns shows its generator to the garbage collector alone.
+            # The object that `anext` returns has no attribute for its generator, so ask `gc`.
             inner = gc.get_referents(step)
             step = next(
                 (

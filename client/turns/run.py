@@ -20,7 +20,7 @@ from ...events.loop import Handle, Interrupted, hands_over
 from ...events.record import Record
 from ...events.turn import Ending, Failure
 from ..records.feed import Feed
-from .block import Block
+from .cancel_scope import CancelScope
 from .keeper import TurnKeeper
 from .reporter import TIMEOUT
 from .request import Request
@@ -39,7 +39,7 @@ async def running(make: Callable[[], "Run"], give: Callable[["Run"], T]) -> Asyn
     try:
         await run.begin()
         try:
-            async with run.block.running():
+            async with run.scope.running():
                 if run.turn.watched:  # so that the program is shown a model that it can call
                     await run.leave_unfit_model()
                 yield give(run)
@@ -61,7 +61,7 @@ class Run(PresentTurn):
         key_labels: KeyLabels | None = None,
     ) -> None:
         self.feed = feed
-        self.block = Block()
+        self.scope = CancelScope()
         self._keeper = keeper
         self._reporter = keeper.reporter
         self._choices = Choices(keeper.reporter.watchdog, key_labels)
@@ -83,7 +83,7 @@ class Run(PresentTurn):
         return self._turn
 
     def on_interrupt(self, callback: Callable[[], None]) -> None:
-        self.block.on_interrupt.append(callback)
+        self.scope.on_interrupt.append(callback)
 
     def request(self) -> Future[Request]:
         """Call it before each request to a model. If a handover is due, that comes first."""
@@ -109,7 +109,7 @@ class Run(PresentTurn):
         if self._going_on:
             self._going_on.cancel()
         ends = [
-            self._keeper.end(t, ending or self.block.outcome) for t, ending in self._open.items()
+            self._keeper.end(t, ending or self.scope.outcome) for t, ending in self._open.items()
         ]
         self._open.clear()
         with self._lock:
@@ -190,7 +190,7 @@ class Run(PresentTurn):
     def _interrupt(self, turn: Turn) -> None:
         turn.budget.close()  # first, for a thread that sees the flag and then asks for a tool
         turn.interrupted = self.turn.interrupted = True
-        self.block.interrupt(turn.id)
+        self.scope.interrupt(turn.id)
 
     def _is_outdated(self, turn: Turn) -> bool:
         began_offline = turn.version == 0  # and its loop may turn out to be in a stricter mode

@@ -43,7 +43,7 @@ class Slots:
         try:
             yield
         except BaseException:
-            if not ticket.cancel():  # the slot was ours already
+            if not ticket.cancel():  # the slot had already been given to us
                 self._release()
             raise
 

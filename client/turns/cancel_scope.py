@@ -1,4 +1,4 @@
-"""The user's `async with` block of a turn, which an interrupt cancels."""
+"""Cancels the body of a turn's `async with` when the turn is interrupted."""
 
 import asyncio
 import weakref
@@ -14,7 +14,7 @@ from .turn import TurnInterrupted
 _WATCH_EVERY = 0.02
 
 
-class Block:
+class CancelScope:
     def __init__(self) -> None:
         self.outcome: Ending = "failed"
         # Called at the interrupt itself, since the block may take long to unwind.
@@ -55,7 +55,7 @@ class _Cancellation:
         assert task is not None
         self.began = False
         self._callbacks = callbacks
-        self._runner = weakref.ref(task)  # a task keeps alive the generator that it fetched from
+        self._runner = weakref.ref(task)  # a strong reference would keep the generator alive
         self._generator = enclosing_generator()
         self._next_step: asyncio.Handle | None = None
         self._cancelled: asyncio.Task[Any] | None = None
@@ -66,7 +66,7 @@ class _Cancellation:
             self._next_step = asyncio.get_running_loop().call_soon(self._begin)
 
     def explains(self, error: BaseException) -> bool:
-        """Whether the interrupt caused this, and not someone else who cancelled the task."""
+        """Whether the interrupt caused `error`, and not other code that cancelled the task."""
         if isinstance(error, asyncio.CancelledError):
             task = self._cancelled
             return task is not None and task.cancelling() <= self._earlier_cancels + 1
@@ -91,7 +91,7 @@ class _Cancellation:
                 (each for each in asyncio.all_tasks() if is_fetching(each, generator)), None
             )
             if task is None:
-                # It rests at a `yield`, and its consumer is not ours to cancel.
+                # The generator is paused at a `yield`, and its consumer must not be cancelled.
                 self._cancel_once_moved(generator, generator.f_lasti)
                 return
             self._earlier_cancels = task.cancelling()
@@ -99,7 +99,7 @@ class _Cancellation:
             self._cancelled = task
 
     def _cancel_once_moved(self, generator: FrameType, resting_at: int) -> None:
-        """Nothing tells when a generator goes on, so we watch its frame."""
+        """Polls the generator's frame, since nothing signals that it has been resumed."""
         if generator.f_lasti != resting_at:
             self._cancel()
         else:

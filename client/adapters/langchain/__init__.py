@@ -13,11 +13,10 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
-from .belonging import current_block
-from .frameworks import reach_every_run
-from .langchain_model import SteeredModel, tools_are_steered
-from .langchain_tools import ToolRun
-from .steering import steered
+from ..belonging import current_block
+from ..internals.langchain_tools import ToolRun
+from ..steering import steered
+from .model import SteeredModel, tools_are_steered
 
 __all__ = ["SteeredModel", "Steering", "steered"]
 
@@ -33,16 +32,11 @@ class Steering(AgentMiddleware[Any, Any, Any]):
         with _steering(request) as steered_request:
             return handler(steered_request)
 
-    def awrap_model_call(
+    async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
     ) -> Any:
-        """Around an `async def`, LangSmith goes to a thread and back twice, even when it is off."""
-
-        async def call() -> Any:
-            with _steering(request) as steered_request:
-                return await handler(steered_request)
-
-        return call()
+        with _steering(request) as steered_request:
+            return await handler(steered_request)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
         if (block := current_block()) is None:
@@ -68,6 +62,3 @@ def _steering(request: ModelRequest[Any]) -> Iterator[ModelRequest[Any]]:
         yield request
     finally:
         tools_are_steered.reset(token)
-
-
-reach_every_run()

@@ -8,17 +8,17 @@ from typing import Any
 
 from langchain_core.messages import ToolMessage
 
-from ...events.errors import quoted
-from ..turns.budget import ToolNotAllowed
-from ..wire.governed import Governed
-from ..wire.provider import CannotEnforce
+from ....events.errors import quoted
+from ...turns.budget import ToolNotAllowed
+from ...wire.governed import Governed
+from ...wire.provider import CannotEnforce
 
 
 @dataclass(frozen=True)
 class ToolRun:
-    """One call passes through several layers: a ToolNode, middleware, and the tool itself.
+    """A tool call as one of its layers sees it: a ToolNode, middleware, or the tool itself.
 
-    The outermost layer counts the call. `is_new` says that no layer can be outside this one.
+    Only the outermost layer counts the call. `is_new` is set by a layer that is always outermost.
     """
 
     block: Governed
@@ -61,7 +61,7 @@ class ToolRun:
 
     @contextmanager
     def _resumable(self) -> Iterator[None]:
-        """LangGraph pauses a call by raising, and resumes it by running it from the start."""
+        """Counts a paused call once. LangGraph pauses by raising, and later reruns the call."""
         try:
             yield
         except Exception as error:

@@ -13,15 +13,15 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_openai import ChatOpenAI
 from langchain_openai.chat_models.base import BaseChatOpenAI
 
-from ...events.errors import listed, quoted
-from ..wire.credentials import same_endpoint
-from ..wire.history import thread_continued
-from ..wire.provider import NO_KEY, CannotEnforce, Provider, beyond_reach
-from ..wire.setting import runs_here, tool_name
-from ..wire.vendors import ANTHROPIC, CLAUDE_WITHOUT_SAMPLING, Api
-from . import anthropic_clients, openai_clients
-from .framework_call import FrameworkCall
-from .langchain_options import (
+from ....events.errors import listed, quoted
+from ...wire.credentials import same_endpoint
+from ...wire.history import thread_continued
+from ...wire.provider import NO_KEY, CannotEnforce, Provider, beyond_reach
+from ...wire.setting import runs_here, tool_name
+from ...wire.vendors import ANTHROPIC, CLAUDE_WITHOUT_SAMPLING, Api
+from .. import anthropic_clients, openai_clients
+from ..framework_call import FrameworkCall
+from .options import (
     KNOWN,
     Options,
     for_api,
@@ -32,7 +32,7 @@ from .langchain_options import (
 )
 
 _SAMPLING = ("temperature", "top_p", "max_tokens", "stop", "stop_sequences")
-# ChatAnthropic gives these to a client of its own making, and is written for that API version.
+# ChatAnthropic sets these headers on the clients that it builds, so we set them on ours.
 _CLAUDE_HEADERS = {
     "anthropic-version": "2023-06-01",
     "User-Agent": f"langchain-anthropic/{langchain_anthropic.__version__}",
@@ -55,7 +55,7 @@ class Unbound(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a call came from. `binder` is the model whose methods wrote the call's options."""
+    """The agent's `own` model, and the `binder`, whose `bind_tools` wrote the options."""
 
     own: BaseChatModel | None = None
     binder: BaseChatModel | None = None
@@ -95,7 +95,7 @@ def written(
 def _with_effort(
     provider: Provider, api: Api, model: BaseChatModel, options: Options
 ) -> BaseChatModel:
-    """Edits `options`. The library writes its request to suit the effort, so it is told of it."""
+    """Puts the turn's effort in `options` or the model, since LangChain writes to suit it."""
     reasoning, thinking = options.pop("reasoning", {}), options.pop("thinking", {})
     if api == "responses" and provider.effort:
         options["reasoning"] = reasoning | {"effort": provider.effort}
@@ -119,7 +119,7 @@ def _readable(
 
 
 def _require_history(call: FrameworkCall, api: Api, options: Options) -> None:
-    """Left out like another API's other options, its id would send the history only in part."""
+    """Refuses a call that continues a stored history which the turn's model cannot reach."""
     call.require_stored(api, options.get("previous_response_id"), options.get("conversation"))
     if api != "anthropic" and thread_continued(options):
         raise CannotEnforce(
@@ -129,12 +129,13 @@ def _require_history(call: FrameworkCall, api: Api, options: Options) -> None:
 
 
 def _require_run_here(api: Api, tools: list[Any]) -> None:
-    """A predefined tool that the caller runs exists in one API. Anthropic's types end in a date."""
+    """Refuses a provider's tool, unless the caller runs it and `api` is the one that defines it."""
     for tool in tools:
         kind = tool.get("type") if isinstance(tool, dict) else None
         if kind in (None, "function", "custom", "object"):
             continue
-        if not runs_here(tool) or api != ("anthropic" if kind[-1].isdigit() else "responses"):
+        home = "anthropic" if kind[-1].isdigit() else "responses"  # Anthropic's end in a date
+        if not runs_here(tool) or api != home:
             raise beyond_reach(name_of(tool))
 
 
@@ -166,7 +167,7 @@ def _own_options(provider: Provider, api: Api, own: BaseChatModel | None) -> Opt
     elif api == "anthropic" and "temperature" in options:
         options.pop("top_p", None)  # Claude takes only one of the two, and a temperature up to 1
         options["temperature"] = min(options["temperature"], 1)
-    if same_endpoint(_url_of(own), provider.url):  # these may hold secrets, or a server's own words
+    if same_endpoint(_url_of(own), provider.url):  # secrets go to no other endpoint
         options["extra_headers"] = fields.get("default_headers")
         options["extra_query"] = fields.get("default_query")
         options["extra_body"] = without_effort(dict(fields.get("extra_body", {}))) or None

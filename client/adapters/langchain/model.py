@@ -15,21 +15,21 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from langchain_core.tools import StructuredTool
 from pydantic import ConfigDict
 
-from ..wire.governed import Governed
-from ..wire.provider import CannotEnforce, Provider
-from .belonging import current_block
-from .framework_call import FrameworkCall
-from .langchain_options import Options
-from .langchain_request import Origin, Unbound, name_of, speaks, thinks_unlike, turns_model, written
+from ...wire.governed import Governed
+from ...wire.provider import CannotEnforce, Provider
+from ..belonging import current_block
+from ..framework_call import FrameworkCall
+from .options import Options
+from .request import Origin, Unbound, name_of, speaks, thinks_unlike, turns_model, written
 
-# What a stand-in takes over from the agent's own model, whichever class that is of.
+# The fields that a stand-in copies from the agent's own model, whatever its class.
 _KEPT = (
     *("callbacks", "tags", "metadata", "verbose", "rate_limiter", "custom_get_token_ids"),
     *("streaming", "disable_streaming", "output_version"),
 )
 _STANDS_FOR = "loopsteer_stands_for"
 
-# Set by the middleware for a model call whose tool calls it will see.
+# True during a model call under `Steering`, which will then check that call's tool calls.
 tools_are_steered = ContextVar("loopsteer_tools_are_steered", default=False)
 
 
@@ -65,7 +65,7 @@ class SteeredModel(BaseChatModel):
 
     @classmethod
     def for_call(cls, model: BaseChatModel, options: Options) -> Self:
-        """The model that answers a call to `model`, whose own methods wrote these options."""
+        """The stand-in that answers a call to `model`, which has already written `options`."""
         structured = options.get("ls_structured_output_format")
         if isinstance(model, cls) and not structured:
             return model
@@ -81,13 +81,13 @@ class SteeredModel(BaseChatModel):
         return turns_model(provider, provider.apis[0], self._origin.own)
 
     def __getattribute__(self, name: str) -> Any:
-        """`profile` is a field of the base class, so it cannot be made a property."""
+        """Works out `profile` at each read. A field of the base class cannot be a property."""
         value = super().__getattribute__(name)
         return self._turns_profile() | (value or {}) if name == "profile" else value
 
     def _turns_profile(self) -> Options:
         if current_block() is None:
-            # The summarizer is built only for a model with a window, and reads it anew in each run.
+            # A summarizer cannot be built without a window. It reads the real one in each run.
             return {"max_input_tokens": sys.maxsize}
         model = _provider().model
         caps, limits = model.caps, model.limits
@@ -125,7 +125,7 @@ class SteeredModel(BaseChatModel):
     def bind_tools(
         self, tools: Sequence[Any], *, tool_choice: Any = None, **options: Any
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        """The tools are put in an API's form only once it is known which API a call goes to."""
+        """Keeps the tools as given. Each call converts them, once it knows its API."""
         unbound = [*map(Unbound, tools)]
         return self.bind(tools=unbound, tool_choice=tool_choice, unbound=True, **options)
 
@@ -152,11 +152,7 @@ class SteeredModel(BaseChatModel):
         while True:
             with call.attempt():
                 model, request = self._written(call, messages, stop, options)
-                result = model._generate(**request)
-                break
-        answer = result.generations[0].message
-        answer.additional_kwargs |= self._for_parser(model, options, answer)
-        return result
+                return self._completed(model, options, model._generate(**request))
 
     async def _agenerate(
         self, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
@@ -165,11 +161,7 @@ class SteeredModel(BaseChatModel):
         while True:
             with call.attempt():
                 model, request = self._written(call, messages, stop, options)
-                result = await model._agenerate(**request)
-                break
-        answer = result.generations[0].message
-        answer.additional_kwargs |= self._for_parser(model, options, answer)
-        return result
+                return self._completed(model, options, await model._agenerate(**request))
 
     def _stream(
         self, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
@@ -214,8 +206,13 @@ class SteeredModel(BaseChatModel):
         given = (self.model_extra or {}) | options | ({"stop": stop} if stop else {})
         return written(call, self._origin, messages, given)
 
+    def _completed(self, model: BaseChatModel, options: Options, result: ChatResult) -> ChatResult:
+        answer = result.generations[0].message
+        answer.additional_kwargs |= self._for_parser(model, options, answer)
+        return result
+
     def _for_parser(self, model: BaseChatModel, options: Options, answer: Any) -> Options:
-        """One provider's parser may get another's answer. Gives what that answer then lacks."""
+        """The fields that the own model's parser expects, and the turn's model did not set."""
         if not self._is_for_other_parser(model, options) or answer.tool_calls:
             return {}
         if self._answer_tools:
@@ -252,6 +249,6 @@ def _provider() -> Provider:
 
 
 def _runs_nothing(bound: object) -> bool:
-    """Such is the tool through which an agent gives its structured response."""
+    """Whether this tool has no function, as one that carries a structured answer has not."""
     tool = bound.tool if isinstance(bound, Unbound) else None
     return type(tool) is StructuredTool and not (tool.func or tool.coroutine)

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from openai.resources.chat import Completions
 from openai.resources.responses import Responses
 
-from ..wire.vendors import Api
+from ...wire.vendors import Api
 
 Options = dict[str, Any]
 
@@ -47,12 +47,12 @@ def for_api(api: Api, given: Options) -> Options:
         schema = {"name": form["schema"].get("title", "answer"), "schema": form["schema"]}
         options["response_format"] = {"type": "json_schema", "json_schema": schema}
     if api == "anthropic" and options.get("response_format") == {"type": "json_object"}:
-        del options["response_format"]  # Claude has no such mode, whose prompt must ask for JSON
+        del options["response_format"]  # Claude has no JSON mode; the prompt asks for JSON anyway
     return {name: value for name, value in options.items() if _takes(api, name, value)}
 
 
 def _takes(api: Api, name: str, value: Any) -> bool:
-    """A few options have one name in two APIs, and values that only one of them takes."""
+    """Whether `api` takes this option. Two APIs may share its name, and not its values."""
     if name not in _TAKEN[api]:
         return name not in KNOWN
     if name == "service_tier":
@@ -77,7 +77,7 @@ def tool_choice_for(api: Api, choice: Any) -> Options:
 
 
 def portable(api: Api, message: BaseMessage) -> BaseMessage:
-    """One API's content blocks mean nothing to another, so only the text and the calls go."""
+    """Reduces another API's answer to its text and tool calls, which every API can read."""
     if not isinstance(message, AIMessage) or not message.response_metadata:
         return message
     maker = message.response_metadata.get("model_provider")
@@ -93,7 +93,7 @@ def portable(api: Api, message: BaseMessage) -> BaseMessage:
 
 
 def without_cache_marks(message: BaseMessage) -> BaseMessage:
-    """`cache_control` on a content block is Anthropic's, and OpenAI refuses it."""
+    """Removes Anthropic's `cache_control` from content blocks, since OpenAI refuses it."""
     if isinstance(message.content, str):
         return message
     blocks = [

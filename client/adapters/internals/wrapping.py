@@ -1,0 +1,84 @@
+"""Replaces a library's function with one that calls ours, and passes the plain function to it."""
+
+from collections.abc import Callable
+from contextlib import aclosing
+from functools import partial, wraps
+from importlib import import_module
+from inspect import getattr_static, isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
+from types import ModuleType
+from typing import Any
+
+from wrapt import register_post_import_hook
+
+from ...wire.provider import CannotEnforce
+from ..belonging import current_block
+
+Plain = Callable[..., Any]
+# A module, its class or "", the functions' names, and what runs in their place inside a block.
+Row = tuple[str, str, tuple[str, ...], Plain]
+
+
+def wrap(owner: Any, name: str, ours: Plain) -> None:
+    """From now on, `owner.name(...)` calls `ours(plain, ...)`."""
+    found = getattr_static(owner, name)
+    plain = found.__func__ if isinstance(found, classmethod) else found
+    wrapper = wraps(plain)(_of_same_kind(plain, partial(ours, plain)))
+    setattr(owner, name, wrapper if plain is found else classmethod(wrapper))
+
+
+def once_imported(module: str, hook: Callable[[ModuleType], object]) -> None:
+    # `import_module` waits if another thread is still in the middle of that import.
+    register_post_import_hook(lambda _: hook(import_module(module)), module)
+
+
+def wrap_once_imported(rows: tuple[Row, ...]) -> None:
+    """Inside a block, each row's functions then call `ours(block, plain, ...)`."""
+    for module, owner, names, ours in rows:
+        once_imported(module, partial(_wrap_row, owner, names, ours))
+
+
+def adapter(name: str) -> Any:
+    """Imports a module of the adapters. Refuses the run if its extra is not installed in full."""
+    try:
+        return import_module(f"..{name}", __package__)
+    except Exception as error:
+        extra = name.partition(".")[0].replace("_", "-")
+        raise CannotEnforce(
+            f"an agent or model of {extra} cannot obey the turn, since its adapter does not load "
+            f"({error}); install loopsteer[{extra}]"
+        ) from error
+
+
+def _wrap_row(owner_name: str, names: tuple[str, ...], ours: Plain, module: ModuleType) -> None:
+    def in_blocks(plain: Plain, /, *args: Any, **options: Any) -> Any:
+        block = current_block()
+        return ours(block, plain, *args, **options) if block else plain(*args, **options)
+
+    owner = getattr(module, owner_name, None) if owner_name else module
+    for name in names:
+        if hasattr(owner, name):  # without that framework's extra, its version is not capped
+            wrap(owner, name, in_blocks)
+
+
+def _of_same_kind(plain: Plain, call: Plain) -> Plain:
+    """Libraries check whether a function is a coroutine or a generator, so the wrapper is too."""
+
+    def function(*args: Any, **options: Any) -> Any:
+        return call(*args, **options)
+
+    async def coroutine(*args: Any, **options: Any) -> Any:
+        return await call(*args, **options)
+
+    def generator(*args: Any, **options: Any) -> Any:
+        yield from call(*args, **options)
+
+    async def async_generator(*args: Any, **options: Any) -> Any:
+        async with aclosing(call(*args, **options)) as items:
+            async for item in items:
+                yield item
+
+    if isasyncgenfunction(plain):
+        return async_generator
+    if isgeneratorfunction(plain):
+        return generator
+    return coroutine if iscoroutinefunction(plain) else function
