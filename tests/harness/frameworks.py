@@ -1,6 +1,7 @@
 """The three agent frameworks behind one face, so that every test runs on each."""
 
 import asyncio
+import inspect
 
 import agents
 import anthropic
@@ -208,7 +209,7 @@ def client_of_first(llm, kind=AsyncOpenAI):
 def _langchain_tool(tool):
     if isinstance(tool, dict):
         return tool
-    if not asyncio.iscoroutinefunction(tool):
+    if not inspect.iscoroutinefunction(tool):
         return StructuredTool.from_function(tool, description="A tool")
     return StructuredTool.from_function(
         lambda **arguments: asyncio.run(tool(**arguments)),

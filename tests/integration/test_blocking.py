@@ -132,6 +132,9 @@ def test_with_no_nats_connecting_raises():
         blocking.connect(f"nats://127.0.0.1:{free_port()}", actor="ana")
 
 
+# Since Python 3.12, every fork of a process that has threads gives this warning.
+MAY_FORK = "-Wignore:This process:DeprecationWarning"
+
 PREFORK = """
 import gc, os, sys
 from loopsteer.client.adapters.openai import steered
@@ -159,7 +162,7 @@ with connect(sys.argv[1], prefix=sys.argv[2]) as steer:
 async def test_a_forked_worker_connects_anew_and_spares_its_parent(site, steer, start, llm):
     await start()
     program = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-c", PREFORK, site.url, site.prefix),
+        *(sys.executable, MAY_FORK, "-c", PREFORK, site.url, site.prefix),
         env=clean_environment(),
         stderr=asyncio.subprocess.PIPE,
     )
@@ -190,7 +193,7 @@ else:
 
 async def test_a_worker_that_outlives_its_parent_still_writes_to_the_cache(site, steer, tmp_path):
     program = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-c", OUTLIVING, site.url, site.prefix, tmp_path),
+        *(sys.executable, MAY_FORK, "-c", OUTLIVING, site.url, site.prefix, tmp_path),
         env=clean_environment(),
         stderr=asyncio.subprocess.PIPE,
     )
