@@ -2,9 +2,14 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 NEWEST_NATS := build/nats-sid/nats-server
+PYTHONS := 3.11 3.14
+# The tests of the adapters, which all use this harness, and those of the two clients.
+CLIENT_TESTS = $(sort $(shell grep -l tests.harness.steering tests/integration/test_*.py) \
+	$(addprefix tests/integration/test_,blocking.py runs.py turns.py turn_in_generator.py) \
+	$(addprefix tests/unit/test_,background.py tool_budget.py) tests/e2e/test_blocking_programs.py)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: dev example asyncapi test test-js test-real check chaos bench nats constraints
+.PHONY: dev example asyncapi test test-js test-pythons test-real check chaos bench nats constraints
 
 dev: $(VENV)/.runtime nats ## Run NATS and the service, with sample loops
 	@$(BIN)/loopsteer dev $(ARGS)
@@ -18,6 +23,15 @@ test: $(VENV)/.dev nats $(NEWEST_NATS) ## Run the tests; ARGS=--docker takes NAT
 
 test-js: $(VENV)/.dev nats ## Run the JavaScript example; needs Node.js
 	$(BIN)/pytest -m javascript tests/e2e/test_deployment.py tests/web/test_api.py
+
+test-pythons: $(PYTHONS:%=build/python%/.dev) nats ## Test the adapters and clients on each Python; no part of CI
+	@for version in $(PYTHONS); do echo "Python $$version"; \
+		build/python$$version/venv/bin/pytest -n 3 --dist loadgroup $(CLIENT_TESTS) $(ARGS) || exit; done
+
+build/python%/.dev: pyproject.toml constraints.txt
+	scripts/get-python $(@D) $*
+	$(@D)/venv/bin/pip install -q --disable-pip-version-check -c constraints.txt -e ".[dev]"
+	@touch $@
 
 test-real: $(VENV)/.dev nats build/real/model.gguf ## Run the adapters against llama.cpp; no part of CI
 	scripts/get-llama-server build/real
