@@ -21,7 +21,7 @@ def say(*paragraphs: Paragraph) -> None:
             case Changes(differences):
                 _print(_aligned((f"  {d.field}", " → ".join(sides(d))) for d in differences))
             case Diff():
-                _print(f"  {line.expandtabs(4)}" for line in paragraph.splitlines())
+                _print(line.expandtabs(4) for line in paragraph.splitlines())
             case Caution(text):
                 _print([plain(text)])
             case _:

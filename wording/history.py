@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from textwrap import indent
 
 from ..events.definition import BoundDefinition
 from ..events.errors import counted
@@ -39,7 +40,7 @@ def log(lines: Iterable[LogLine]) -> Said:
     for line in lines:
         yield [line.time, "  ", log_line(line)]
         yield Changes(line.changes)
-        yield Diff(line.diff or "")
+        yield Diff(indent(line.diff or "", "  "))
 
 
 def value(handle: Handle, part: str, cause: Cause) -> str:
