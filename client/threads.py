@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context
 from functools import cache
 from typing import Any
@@ -28,6 +29,15 @@ def start_thread(run_event_loop: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=run, name="loopsteer", daemon=True)
     Context().run(thread.start)  # it must not inherit the caller's context variables
     return thread
+
+
+def call_on(event_loop: asyncio.AbstractEventLoop, job: Callable[[], object]) -> None:
+    """Runs the job at once if this is that event loop, else soon, and never if it has closed."""
+    if event_loop is asyncio._get_running_loop():
+        job()
+    else:
+        with suppress(RuntimeError):
+            event_loop.call_soon_threadsafe(job)
 
 
 def _keep_apart(gevent: Any) -> None:

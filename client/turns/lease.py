@@ -16,6 +16,7 @@ from ...events.commands import DEFAULT_LEASE, Stale, TurnRenew, TurnStart
 from ...events.errors import LoopsteerError
 from ...events.replies import LeaseRenewal, VersionsReply
 from ..caller import Caller
+from ..threads import call_on
 from .heartbeat import Heartbeat
 from .outbox import Outbox
 from .turn import Turn
@@ -108,8 +109,7 @@ class Lease:
             return
         self._checked_in = renewal.complete_at
         self._heartbeat.within(self._seconds / 3 - (monotonic() - asked_at))
-        with suppress(RuntimeError):  # the event loop has closed
-            self._event_loop.call_soon_threadsafe(self._register_missing, reply, asked_at)
+        call_on(self._event_loop, lambda: self._register_missing(reply, asked_at))
 
     def _register_missing(self, reply: LeaseRenewal, asked_at: float) -> None:
         named = [self._turns[turn] for turn in reply.lapsed_turns if turn in self._turns]

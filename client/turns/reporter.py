@@ -21,6 +21,7 @@ from ...events.replies import Done, VersionsReply
 from ...events.turn import Failure
 from ...events.value import now
 from ..caller import Caller
+from ..threads import call_on
 from .request import Request
 
 log = logging.getLogger("loopsteer")
@@ -161,8 +162,7 @@ class Reporter:
             if wait is not None:
                 total.waits.append(wait)
         if is_fault and not self._urgent.is_set():
-            with suppress(RuntimeError):  # the event loop has closed
-                self._event_loop.call_soon_threadsafe(self._urgent.set)
+            call_on(self._event_loop, self._urgent.set)
 
     def _review(self) -> list[Requests]:
         """Looks at the requests that are waiting, and returns what the service should hear."""

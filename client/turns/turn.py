@@ -51,7 +51,7 @@ class Turn:
         self.fallback = start.fallback
         self.stale = start.stale is not None
         self.interrupted = False
-        self.reported = False  # whether its requests are, one by one
+        self.reported = False  # whether its requests are reported one by one
         self.watched = False  # whether an adapter sees every request, and so can tell of none
         self.fails_quietly = False  # the caller got a failure inside a 200, which may not raise
         self.handle = handle
@@ -92,38 +92,23 @@ class Turn:
                 raise ChangeError("turn_ended", f"{message}; call `record` inside its block")
             # Its run goes on in another turn, and must not fail for this.
             log.warning("%s; call `record` before a request's `succeeded`", message)
+        usage = usage and dict(usage)
         self.note(served_model=served_model, usage=usage, sent_effort=sent_effort, failure=failure)
 
-    def note(
-        self,
-        *,
-        served_model: str | None = None,
-        usage: Mapping[str, Any] | None = None,
-        sent_effort: str | None = None,
-        failure: Failure | Mapping[str, Any] | None = None,
-    ) -> None:
+    def note(self, **given: Any) -> None:
         """As `record`, for an adapter, whose cancelled request may outlive the turn."""
-        given = {
-            "served_model": served_model,
-            "usage": usage and dict(usage),
-            "sent_effort": sent_effort,
-        }
         # What would be refused is refused now, while the caller can act, and not at the end.
         with self._recording:
             before = self._end
-            fields = _added(msgspec.to_builtins(before), msgspec.to_builtins(given))
-            if failure is not None:
-                fields["failure"] = msgspec.to_builtins(failure)
-            self._end = convert(fields, TurnEnd)
+            if failure := given.pop("failure", None):
+                before = replace(
+                    before, failure=convert(msgspec.to_builtins(failure), Failure, "failure")
+                )
+            self._end = convert(_added(*msgspec.to_builtins([before, given])), TurnEnd)
             if before.served_model and self._end.served_model != before.served_model:
-                served = (*before.served_models, before.served_model, served_model)
+                served = (*before.served_models, before.served_model, given["served_model"])
                 with suppress(ChangeError):  # past the limit, only the last is added
                     self._end = replace(self._end, served_models=(*dict.fromkeys(served),))
-
-    def sent(self, effort: str) -> None:
-        """As `record(sent_effort=…)`, for an adapter, whose value needs no checking."""
-        with self._recording:
-            self._end = replace(self._end, sent_effort=effort)
 
     def ending(self, outcome: Ending) -> TurnEnd:
         self._ended = True

@@ -131,15 +131,10 @@ class Call:
         except Exception:
             request.failed(Failure(kind="agent"))
             raise
-        turn.sent(provider.effort or "unset")
-        exchange = Exchange(
-            self.block,
-            request,
-            answer,
-            on_progress=partial(self._count_tools, answer),
-            on_success=partial(_learn, history, answer, provider, _conversation_in(body)),
-            hides_usage=hides_usage,
-        )
+        turn.note(sent_effort=provider.effort or "unset")
+        count_tools = partial(self._count_tools, answer)
+        learn = partial(_learn, history, answer, provider, _conversation_in(body))
+        exchange = Exchange(self.block, request, answer, count_tools, learn, hides_usage)
         self._round_begun, self._calls_seen = False, 0
         await exchange.open(outgoing, through)
         return exchange, history

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
@@ -11,6 +12,7 @@ import httpx2
 
 from ...events.turn import Failure
 from ...transport.retry import retry_after
+from ..threads import call_on
 from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
 from ..turns.request import Request
 from . import connections
@@ -27,32 +29,22 @@ _LONGEST_RETRY_AFTER = 120.0  # seconds, unless the definition's timeout is long
 _closing: set[asyncio.Task[None]] = set()
 
 
+@dataclass(eq=False)
 class Exchange:
-    """`open` gives nothing to the caller, so until `deliver` the request can go elsewhere.
+    """`open` gives nothing to the caller, so until `deliver` the request can go elsewhere."""
 
-    `on_progress` sees the answer before the caller does, and raises to withhold it.
-    """
+    _block: Governed
+    _request: Request
+    _answer: Answer
+    _on_progress: Callable[[], None]  # sees the answer before the caller, and raises to withhold it
+    _on_success: Callable[[], None]
+    _hides_usage: bool  # since the caller did not ask for the stream's last event, which tells it
 
-    def __init__(
-        self,
-        block: Governed,
-        request: Request,
-        answer: Answer,
-        on_progress: Callable[[], None],
-        on_success: Callable[[], None],
-        *,
-        hides_usage: bool,
-    ) -> None:
+    def __post_init__(self) -> None:
         self.failure: Failure | None = None
         self.error: Exception | None = None  # to raise, if the failure has no response to show
         self.response: httpx2.Response | None = None
         self.content = b""
-        self._block = block
-        self._request = request
-        self._answer = answer
-        self._on_progress = on_progress
-        self._on_success = on_success
-        self._hides_usage = hides_usage
         self._waiting = Waiting()
         self._events: AsyncGenerator[list[bytes]] | None = None
         self._arrived: deque[bytes] = deque()  # and not yet looked at
@@ -83,7 +75,7 @@ class Exchange:
         Raises CutShort for a handover, and at the end of the block.
         """
         self._block.at_end(self._on_end)
-        self._request.on_handover(partial(self._on_own_loop, self._on_handover))
+        self._request.on_handover(partial(call_on, self._waiting.event_loop, self._on_handover))
         self._request.on_stall = self._waiting.time_out
         try:
             await self._waiting.on(self._open(outgoing, through), self._request.turn.timeout)
@@ -132,14 +124,7 @@ class Exchange:
     def close(self) -> None:
         """Safe from any thread."""
         if not self._settled:
-            self._on_own_loop(self._close)
-
-    def _on_own_loop(self, step: Callable[[], None]) -> None:
-        if self._waiting.event_loop is asyncio._get_running_loop():
-            step()
-        else:
-            with suppress(RuntimeError):  # the event loop has closed
-                self._waiting.event_loop.call_soon_threadsafe(step)
+            call_on(self._waiting.event_loop, self._close)
 
     def _close(self) -> None:
         self._block.no_longer_at_end(self._on_end)

@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
 
 from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
 from ..turns.run import Run
@@ -17,30 +18,24 @@ from .reach import Reach
 _OURS = (CannotEnforce, ToolLimitExceeded, ToolNotAllowed, TurnInterrupted)
 
 
+@dataclass(eq=False)
 class Governed:
-    """Its agents may be on any thread. `event_loop` is None for a blocking Controller's block."""
+    """The run of one `steered` block. Its agents may be on any thread."""
 
-    def __init__(
-        self,
-        run: Run,
-        reach: Reach,
-        event_loop: asyncio.AbstractEventLoop | None,
-        *,
-        tracing: bool,
-        http_client: HttpClient | None,
-    ) -> None:
-        self.run = run
-        self.event_loop = event_loop
-        self.tracing = tracing
-        self.http_client = http_client
+    run: Run
+    reach: Reach
+    event_loop: asyncio.AbstractEventLoop | None  # None for a blocking Controller's block
+    tracing: bool
+    http_client: HttpClient | None
+
+    def __post_init__(self) -> None:
         self.answers: dict[object, Answer] = {}
-        self.reach = reach
         self._over = False
         self._at_end: set[Callable[[], object]] = set()
         self._ending = threading.Lock()
-        self.provider(run.turn)  # what cannot be called is refused before the block begins
-        run.on_interrupt(self.end)
-        if run.interrupted:
+        self.provider(self.run.turn)  # what cannot be called is refused before the block begins
+        self.run.on_interrupt(self.end)
+        if self.run.interrupted:
             self.end()
 
     def provider(self, turn: Turn) -> Provider:

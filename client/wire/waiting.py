@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable
-from contextlib import suppress
 from typing import TypeVar
+
+from ..threads import call_on
 
 _T = TypeVar("_T")
 
@@ -27,8 +28,7 @@ class Waiting:
 
     def time_out(self) -> None:
         """Ends the present wait as if its time were up. Safe from any thread."""
-        with suppress(RuntimeError):  # the event loop has closed
-            self.event_loop.call_soon_threadsafe(self._expire)
+        call_on(self.event_loop, self._expire)
 
     async def on(self, step: Awaitable[_T], timeout: float) -> _T:
         scope = self._scope = asyncio.timeout(0 if self.is_cut else timeout)
