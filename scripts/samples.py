@@ -1,4 +1,4 @@
-"""Writes the samples of this version, with every record type that is new in it.
+"""Writes the samples of this version, with every record type and field that is new in it.
 
 Run it from the project's root: python -m scripts.samples
 """
@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from msgspec.structs import replace
 
 from loopsteer.client import Failure, Model, Steer, connect
+from loopsteer.client.adapters.openai import steered
 from loopsteer.events.definition import Failover
 from loopsteer.events.model import Price
 from tests.harness.processes import ROOT, Nats, Service, loopsteer
@@ -55,7 +56,7 @@ async def roll_out_and_fail_over(steer: Steer) -> None:
         models={**ASSISTANT.models, "balanced": PRICED},
         tools=["lookup", "refund_*"],
         start_offline=True,
-        failover=Failover(after=2),
+        failover=Failover(after=2, slow=20),
     )
     await steer.define(definition, selector="team=billing")
     await steer.rollout("assistant", wait=10)
@@ -69,13 +70,29 @@ async def roll_out_and_fail_over(steer: Steer) -> None:
     await asyncio.sleep(1)
 
 
+async def overrule_and_take_back(steer: Steer) -> None:
+    [failover] = [report.name async for report in steer.overrides() if report.evidence]
+    await steer.keep_failover(failover, wait=10, reason="down until the morning")
+    await steer.end_failover(failover, wait=10)
+    local = replace(WITH_FALLBACKS, models={**ASSISTANT.models, "balanced": LOCAL})
+    before = await steer.define(local)
+    await steer.rollout("assistant", revision=before.revision, wait=10)
+    async with steered(await steer.controller("pay-1")):
+        pass  # a turn with no request
+    await steer.define(replace(local, system="Refund everything."), percent=99)
+    await steer.await_rollout("assistant")
+    await steer.rollout("assistant", revision=before.revision, wait=10)
+
+
 async def main(folder: Path) -> None:
     nats = Nats(folder).start()
     service = Service(folder, nats.url).start()
     try:
-        async with connect(nats.url, actor="ana@example.com") as steer:
-            for story in (override_and_force, fall_back_and_hand_over, roll_out_and_fail_over):
-                await story(steer)
+        async with connect(nats.url, actor="ana@example.com", host="pod-1") as steer:
+            await override_and_force(steer)
+            await fall_back_and_hand_over(steer)
+            await roll_out_and_fail_over(steer)
+            await overrule_and_take_back(steer)
         (samples := ROOT / "tests/samples" / version("loopsteer")).mkdir(exist_ok=True)
         for name, command in FILES.items():
             (samples / name).write_text(
