@@ -45,9 +45,8 @@ class LoopCommands:
     follow_ups: FollowUps
 
     async def carry_out(self, name: str, command: LoopCommand, context: CommandContext) -> LoopDone:
-        fresh = self.journal.tail.caught_up()
+        await self.journal.tail.caught_up()
         async with self.writer.lock(f"loop.{name}") as lock:
-            await fresh
             await lock.wait_until_folded()
             creates = type(command) is Start
             loop = self.journal.find(f"loop.{name}") if creates else self.journal.loop(name)

@@ -18,7 +18,6 @@ from ...events.errors import ChangeError, quoted
 from ...events.loop import Handle, require_running
 from ...events.replies import Done, LeaseRenewal, LoopDone, TurnRenewal
 from ...events.turn import TurnStarted
-from ...events.turn_ids import made_at
 from ...projections.live.replayed import Replayed
 from ..jetstream.clock import now
 from ..state.journal_view import JournalView
@@ -46,12 +45,7 @@ class TurnCommands:
         A change commits first and reads the open turns second. So when the two race, at least one
         sees the other. Any change after our second read finds this turn open.
         """
-        loop = self.journal.sound_loop(name)
-        # An unconditional start skips the freshness check, and checks after appending.
-        running = loop and loop.aggregate.status == "running" and not self.journal.tail.is_behind
-        if not (loop and running and _is_unconditional(command)):
-            loop = await self._fresh(name)
-        past = self.journal.past
+        loop, past = await self._fresh(name), self.journal.past
         if known := await self.turns.find(name, command.turn):
             return await self._started_before(loop, known, command, context)
         context.check_deadline()
@@ -211,10 +205,3 @@ class TurnCommands:
             raise
         await self.turn_writer.append(handle.id, again, context)
         return LoopDone(changed=True, handle=handle)
-
-
-def _is_unconditional(command: TurnStart) -> bool:
-    """Whether a running loop cannot refuse this start, and it is neither a resend nor stale."""
-    conditions = command.stale, command.fallback, command.if_version, command.command_id
-    is_first_try = made_at(command.turn) is not None  # our clients make an id for each attempt
-    return is_first_try and not command.dry_run and all(each is None for each in conditions)

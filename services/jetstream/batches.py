@@ -11,8 +11,7 @@ from ...transport.link import Link, NotSent
 
 COMMIT = "Nats-Batch-Commit"  # the header of a batch's last message
 _MOST, _MOST_BYTES = 512, 2 * limits.MESSAGE
-# A batch costs one node as much as 8 single appends. A cluster groups its syncs by itself.
-_FEWEST, _FEWEST_ON_A_CLUSTER = 8, 32
+_FEWEST = 8  # a batch costs NATS as much as this many single appends
 
 
 class Message(NamedTuple):
@@ -26,24 +25,17 @@ class NotStored(Exception):
 
 
 class Batches:
-    def __init__(
-        self, link: Link, send: Callable[[Message], Awaitable[int]], is_cluster: Callable[[], bool]
-    ) -> None:
+    def __init__(self, link: Link, send: Callable[[Message], Awaitable[int]]) -> None:
         """`send` appends one message, and returns its position."""
         self._link = link
         self._send = send
-        self._is_cluster = is_cluster
         self._waiting: list[tuple[Message, asyncio.Future[int | None]]] = []
         self._alone = 0  # appends in flight outside any batch
         self._sender: asyncio.Task[None] | None = None
 
-    @property
-    def _fewest(self) -> int:
-        return _FEWEST_ON_A_CLUSTER if self._is_cluster() else _FEWEST
-
     async def append(self, message: Message) -> int:
         """Returns the message's position. It waits for a batch only if many are in flight."""
-        if self._sender or self._alone >= self._fewest:
+        if self._sender or self._alone >= _FEWEST:
             stored = asyncio.get_running_loop().create_future()
             self._waiting.append((message, stored))
             self._sender = self._sender or asyncio.create_task(self._send_waiting())
@@ -83,7 +75,7 @@ class Batches:
     async def _commit(self, messages: list[Message]) -> int | None:
         """Stores a batch and returns its last position, or None if each must be sent singly."""
         largest = max(len(message.data) for message in messages)
-        if len(messages) < self._fewest or largest + limits.KIB > self._link.nats.max_payload:
+        if len(messages) < _FEWEST or largest + limits.KIB > self._link.nats.max_payload:
             return None
         id, (*earlier, last) = secrets.token_hex(8), messages
         if not self._link.nats.is_connected:

@@ -235,8 +235,9 @@ async def prepare(
         if fault := stream_fault(info, wanted) or _too_few_replicas(info, replicas):
             raise CannotServe(fault)
         info = await _resize(stream, info, wanted)
-        if _version(link) >= _BATCHES_SINCE and not info.config.get("allow_atomic"):
-            with suppress(CannotServe):  # an older node may refuse; we work without batches
+        can_batch = _version(link) >= _BATCHES_SINCE and info.config["num_replicas"] == 1
+        if can_batch and not info.config.get("allow_atomic"):
+            with suppress(CannotServe):  # we work without batches too, only more slowly
                 info = await update_stream(stream, info, allow_atomic=True)
         streams.append(stream)
     age = info.config["max_age"] if turn_retention is None else int(turn_retention * NANOSECONDS)

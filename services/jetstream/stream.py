@@ -124,7 +124,7 @@ class Stream:
         self.bytes = 0
         self.failure: str | None = None  # the store's error, if it failed the last append
         self.readers = asyncio.Semaphore(_READERS)
-        self._batches = Batches(link, self._send, lambda: self.config["num_replicas"] > 1)
+        self._batches = Batches(link, self._send)
 
     def api(self, endpoint: str) -> str:
         """Returns a JetStream API subject. `{}` in `endpoint` stands for the stream's name."""
@@ -179,7 +179,9 @@ class Stream:
         a refused publish, and then drop the retry as a duplicate.
         """
         message = Message(subject, data, {"Content-Type": CONTENT_TYPE, **expect})
-        if self.config.get("allow_atomic") and IN_ORDER not in expect:
+        # A cluster groups its syncs by itself, and gains nothing from batches.
+        has_batches = self.config.get("allow_atomic") and self.config["num_replicas"] == 1
+        if has_batches and IN_ORDER not in expect:
             return await self._batches.append(message)
         return await self._send(message)
 

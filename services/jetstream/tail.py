@@ -45,11 +45,6 @@ class Tail(ABC):
     def head(self) -> int:
         return self.info.state.last_seq
 
-    @property
-    def is_behind(self) -> bool:
-        """Whether the view is known to lack a message. It does not ask the leader."""
-        return self.position < max(self.head, self._last[0])
-
     def caught_up(self, can_wait: bool = False) -> asyncio.Future[None]:
         """Resolves once the view holds everything that was acknowledged before this call.
 

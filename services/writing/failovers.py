@@ -61,7 +61,7 @@ class Failovers:
         """Writes a verdict, decided again under the lock so that only one replica acts on it."""
         if verdict_now() is None:
             return True
-        journal = self.health.journal
+        journal, aggregate = self.health.journal, f"override.{plan.name}"
         context = CommandContext(
             actor=FAILOVER,
             reason=None,
@@ -84,13 +84,10 @@ class Failovers:
             return Override.declare(plan.name, verdict.terms, now())
 
         try:
-            await journal.tail.caught_up()
-            async with self.writer.lock(f"override.{plan.name}") as lock:
-                if record := await lock.commit(context, change, create):
-                    await lock.wait_until_folded()
-                    self.writer.sweep_due.set()
-                    fields = {"override": plan.name, "detail": record.reason}
-                    log.warning("failover", extra={"fields": fields})
+            if record := await self.writer.transact(aggregate, context, change, create):
+                self.writer.sweep_due.set()
+                fields = {"override": plan.name, "detail": record.reason}
+                log.warning("failover", extra={"fields": fields})
         except (ChangeError, StoreFailed) as error:
             log.error("cannot fail over", extra={"fields": {"detail": str(error)}})
             return False

@@ -19,6 +19,9 @@ from ..state.journal_view import JournalView
 from ..telemetry.metrics import Metrics
 from .command_context import CommandContext
 
+Decide = Callable[[Any], None]
+Create = Callable[[], Aggregate | None]
+
 
 class Writer:
     def __init__(self, journal: JournalView, metrics: Metrics) -> None:
@@ -33,6 +36,16 @@ class Writer:
         lock = self._locks.setdefault(aggregate, AggregateLock(self, aggregate))
         async with lock.mutex:
             yield lock
+
+    async def transact(
+        self, aggregate: str, context: CommandContext, decide: Decide, create: Create = lambda: None
+    ) -> Record[Any] | None:
+        """Commits one decision on a fresh view, and waits until the view holds its record."""
+        await self.journal.tail.caught_up()
+        async with self.lock(aggregate) as lock:
+            record = await lock.commit(context, decide, create)
+            await lock.wait_until_folded()
+        return record
 
 
 class AggregateLock:
@@ -50,10 +63,7 @@ class AggregateLock:
         await self._journal.tail.reached(self._appended)
 
     async def commit(
-        self,
-        context: CommandContext,
-        decide: Callable[[Any], None],
-        create: Callable[[], Aggregate | None] = lambda: None,
+        self, context: CommandContext, decide: Decide, create: Create = lambda: None
     ) -> Record[Any] | None:
         """Runs a decision, appends its event, and returns the record. None if nothing changed.
 
