@@ -54,7 +54,7 @@ class Settings:
     endpoint: Endpoint
     subjects: Subjects
     stream_replicas: int = 1
-    turn_retention: float | None = None  # seconds; 0 is for good, and None leaves it as it is
+    turn_retention: float | None = None  # seconds; 0 is unlimited, and None leaves it as it is
     max_bytes: int | None = None  # for both streams together; None leaves it as it is
     http: tuple[str, int] | None = None
     accept_old_server: bool = False  # for `dev`, whose one node is safe on 2.9

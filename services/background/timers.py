@@ -68,10 +68,8 @@ class Timers:
 
         context = CommandContext.following(cause)
         context.reason = f"expired: {cause.reason}" if cause.reason else "expired"
-        async with self.writer.lock(f"override.{name}") as lock:
-            if await lock.commit(context, decide):
-                await lock.wait_until_folded()
-                self.writer.sweep_due.set()
+        if await self.writer.transact(f"override.{name}", context, decide):
+            self.writer.sweep_due.set()
 
     async def _finish_stopping(self, replayed: Replayed[Loop]) -> None:
         async with self.writer.lock(f"loop.{replayed.latest.subject}") as lock:

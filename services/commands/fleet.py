@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from ...domain.aggregate import Aggregate, require_version
 from ...domain.binding import define
 from ...domain.catalog import RuntimeCatalog
 from ...domain.failover import kept_reason
@@ -33,7 +32,7 @@ from ..state.journal_view import JournalView
 from ..state.override_progress import OverrideProgress
 from ..state.rollout_report import definition_report
 from ..writing.command_context import CommandContext
-from ..writing.writer import Writer
+from ..writing.writer import Create, Decide, Writer
 from .override_preview import preview, tally_of
 
 
@@ -67,14 +66,12 @@ class FleetCommands:
 
     async def rollout(self, name: str, command: SetRollout, context: CommandContext) -> RolloutDone:
         journal, progress = self.journal, self.progress
-        await journal.tail.caught_up()
-        async with self.writer.lock(f"rollout.{name}") as lock:
-            record = await lock.commit(
-                context,
-                _at_version(context, lambda rollout: rollout.step(journal.fleet, command)),
-                _at_version_0(context, name, lambda: Rollout.begin(journal.fleet, name, command)),
-            )
-            await lock.wait_until_folded()
+        record = await self.writer.transact(
+            f"rollout.{name}",
+            context,
+            lambda rollout: rollout.step(journal.fleet, command),
+            lambda: Rollout.begin(journal.fleet, name, command),
+        )
         if record and context.dry_run:
             fleet = journal.fleet.supposing(record)
             tally = await tally_of(progress, fleet, rollout_name(name))
@@ -144,7 +141,7 @@ class FleetCommands:
     ) -> OverrideDone:
         await self.journal.tail.caught_up()
         self.journal.override(name)
-        committed = await self._commit(f"override.{name}", context, decide)
+        committed = await self._commit(f"override.{name}", context, decide, lambda: None)
         return await self._override_done(*committed, context)
 
     async def _override_done(
@@ -159,38 +156,8 @@ class FleetCommands:
         )
 
     async def _commit(
-        self,
-        aggregate: str,
-        context: CommandContext,
-        decide: Callable[[Any], None],
-        create: Callable[[], Aggregate] | None = None,
+        self, aggregate: str, context: CommandContext, decide: Decide, create: Create
     ) -> tuple[Record[Any], bool]:
-        """The aggregate's record, and whether this command made it."""
-        fresh, name = self.journal.tail.caught_up(), aggregate.partition(".")[2]
-        async with self.writer.lock(aggregate) as lock:
-            await fresh
-            record = await lock.commit(
-                context,
-                _at_version(context, decide),
-                create and _at_version_0(context, name, create),
-            )
-            await lock.wait_until_folded()
-            return record or self.journal.replayed[aggregate].latest, record is not None
-
-
-def _at_version(context: CommandContext, decide: Callable[[Any], None]) -> Callable[[Any], None]:
-    def checked(existing: Aggregate) -> None:
-        require_version(existing.id, existing.version, context.if_version)
-        decide(existing)
-
-    return checked
-
-
-def _at_version_0(
-    context: CommandContext, name: str, create: Callable[[], Aggregate | None]
-) -> Callable[[], Aggregate | None]:
-    def checked() -> Aggregate | None:
-        require_version(name, 0, context.if_version)
-        return create()
-
-    return checked
+        """Returns the command's record and True, or else the aggregate's latest and False."""
+        record = await self.writer.transact(aggregate, context, decide, create)
+        return record or self.journal.replayed[aggregate].latest, record is not None

@@ -1,4 +1,4 @@
-"""What an override's record would do, were it journalled: the answer to a dry run."""
+"""Answers an override's dry run: which loops would move, and what that would cost."""
 
 import sys
 from collections import Counter, defaultdict
@@ -40,7 +40,7 @@ async def tally_of(
     cause: str,
     each: Callable[[str, Marks], None] = lambda loop, marks: None,
 ) -> Tally:
-    """Where the loops would stand towards an override or a rollout, in such a fleet."""
+    """Counts the loops that an override or a rollout would move or refuse, in a supposed fleet."""
     tally = Tally()
     await progress.recount()
     async for loop in yielding(await progress.concerned(fleet, {cause}), 200):

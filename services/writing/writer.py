@@ -7,7 +7,7 @@ from copy import copy
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ...domain.aggregate import Aggregate
+from ...domain.aggregate import Aggregate, require_version
 from ...events import limits
 from ...events.loop import Basis
 from ...events.record import Event, Record, encode
@@ -40,10 +40,23 @@ class Writer:
     async def transact(
         self, aggregate: str, context: CommandContext, decide: Decide, create: Create = lambda: None
     ) -> Record[Any] | None:
-        """Commits one decision on a fresh view, and waits until the view holds its record."""
+        """Commits one decision on a fresh view, and waits until the view holds its record.
+
+        It checks the command's `if_version` first. A new aggregate is at version 0.
+        """
+        name = aggregate.partition(".")[2]
+
+        def decide_at_version(existing: Aggregate) -> None:
+            require_version(name, existing.version, context.if_version)
+            decide(existing)
+
+        def create_at_version_0() -> Aggregate | None:
+            require_version(name, 0, context.if_version)
+            return create()
+
         await self.journal.tail.caught_up()
         async with self.lock(aggregate) as lock:
-            record = await lock.commit(context, decide, create)
+            record = await lock.commit(context, decide_at_version, create_at_version_0)
             await lock.wait_until_folded()
         return record
 

@@ -24,7 +24,7 @@ class Load:
             await self._change_one(loops)
 
     async def write_in_bursts(self, loops):
-        """Enough at once for atomic batches. Some meet on one loop, and have a batch refused."""
+        """Changes many loops at once. Some of the changes meet on one loop."""
         while self.running and loops:
             chosen = [*loops, *self._dice.sample(loops, self._dice.choice([0, 2]))]
             await asyncio.gather(*(self._change_one([loop]) for loop in chosen))

@@ -17,7 +17,7 @@ from tests.harness.processes import LOOPSTEER
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect, until
 
-LOOPS, CLIENTS, SAMPLED = 16, 4, 500
+LOOPS, CLIENTS = 16, 4
 UNSAFE = (sys.executable, "-m", "tests.chaos.unsafe_service")
 
 
@@ -117,12 +117,6 @@ async def run(
                 for v in vs
                 if v.current != latest[v.id]
             ]
-        streams = link.nats.jsm()
-        sample = [
-            await streams.get_msg("LOOPSTEER", dice.choice(entries).position)
-            for _ in range(SAMPLED)
-        ]
-        batched = sum("Nats-Batch-Id" in message.headers for message in sample) / SAMPLED
         outcomes, resent = (
             Counter(call.outcome for call in load.calls),
             sum(call.resends > 0 for call in load.calls),
@@ -130,7 +124,7 @@ async def run(
         say(
             f"{faults} faults, {load.commands:,} commands, {resent:,} resent by the caller: "
             f"{dict(outcomes)}; {adoption.checked:,} adoptions; "
-            f"{batched:.0%} of records in batches; {cluster.mute_starts} nodes started mute"
+            f"{cluster.mute_starts} nodes started mute"
         )
         return problems
 
