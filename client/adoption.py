@@ -23,7 +23,7 @@ class NotAdopted(TimeoutError):
 
 
 def check_wait(wait: object) -> None:
-    """Before the command goes out: an error afterwards would pass for its failure."""
+    """Validates `wait`. Call it before sending, or its error would look like a refusal."""
     if not isinstance(wait, int | float | None):
         raise ChangeError("bad_request", "wait is a number of seconds", field="wait")
 
@@ -31,7 +31,7 @@ def check_wait(wait: object) -> None:
 async def ask_until(
     ask: Callable[[], Awaitable[T]], done: Callable[[T], bool], wait: float
 ) -> T | None:
-    """The answer that is `done`; else, once `wait` is over, the last one that came."""
+    """Polls until an answer is `done` or `wait` is over. Returns the last answer, if any."""
     answer, pause, began = None, 0.02, monotonic()
     give_up = began + wait
     with suppress(TimeoutError):

@@ -154,7 +154,7 @@ class Controller(LiveHandle):
     async def see_through(
         self, done: LoopDone, wait: float | None, interrupt: bool = False, reason: str | None = None
     ) -> LoopDone:
-        """What `wait` and `interrupt` add to a command. It is committed, so this never refuses."""
+        """Interrupts and waits, after a committed command. Any failure is raised as NotAdopted."""
         try:
             if interrupt:
                 await self.interrupt(outdated=True, reason=reason)
@@ -168,7 +168,7 @@ class Controller(LiveHandle):
         return done
 
     async def _stopped(self) -> Handle:
-        """Once no turn is open, the service needs only a moment to say so."""
+        """Waits for the status `stopped`, which follows soon after the last turn ends."""
         ask = partial(self._caller.query, GetHandle(), HandleReply, self.id)
         reply = await ask_until(ask, lambda r: r.handle.status != "stopping", self._caller.timeout)
         if reply is None or reply.handle.status == "stopping":
