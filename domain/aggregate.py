@@ -64,14 +64,14 @@ class Aggregate(BaseAggregate[str]):
         return public and public(**fields_of(happened, public))
 
     def __copy__(self) -> Self:
-        """To decide on, since the original must change only once the journal has the record."""
+        """A copy to decide on. The original changes only once the journal has the record."""
         twin = object.__new__(type(self))
         twin.__dict__ = self.__dict__ | {"_pending_events": []}
         return twin
 
 
 def require_version(name: str, version: int, expected: int | None) -> None:
-    """Version 0 is an aggregate that does not exist yet."""
+    """Refuses any version but the expected. An aggregate that does not exist is at 0."""
     if expected is not None and expected != version:
         message = f"{name} is at version {version}, not {expected}"
         raise ChangeError("version_conflict", message, field="if_version", version=version)

@@ -31,7 +31,7 @@ class _Record:
 
     @property
     def is_failing(self) -> bool:
-        """One stray fault after many answers is not enough."""
+        """Whether the source is failing. One stray fault after many answers is not enough."""
         return self.in_a_row > 1 or self.excess > 0
 
 
@@ -66,7 +66,7 @@ class Sources:
     ) -> bool:
         """Whether more than half of the hosts are failing, and more than half of the keys.
 
-        A host that has a turn open on the model, and has told of nothing yet, counts as answered.
+        A host that has a turn open on the model, and has reported nothing yet, counts as answered.
         """
         failing = self.failing(since) | {*hung}
         known = failing | {s for s, record in self._records.items() if not record.is_failing}

@@ -7,11 +7,11 @@ from ..events.definition import Failover
 from .blame import without_a_majority
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 30.0  # seconds between two tries of the model
-_NOT_A_LOOPS_DOING = ("connection", "quota")  # any other fault may be due to one loop's prompt
+_CLIENT_WIDE = ("connection", "quota")  # any other fault may be due to one loop's prompt
 
 
 class Breaker:
-    """Counts one key's faults in a row on one model. A good answer ends it, so discard it then."""
+    """Counts one key's faults in a row on one model. Discard it after a good answer."""
 
     def __init__(self, settings: Failover) -> None:
         self.is_open = False
@@ -28,7 +28,7 @@ class Breaker:
     def note_fault(self, loop: str, kind: str, now: float) -> None:
         self.faulted_at = now
         self._faults_by_loop[loop] += 1
-        self._clients_faults += kind in _NOT_A_LOOPS_DOING
+        self._clients_faults += kind in _CLIENT_WIDE
         faults = max(without_a_majority(self._faults_by_loop), self._clients_faults)
         if faults >= self._settings.after:
             self.open(now)

@@ -36,7 +36,7 @@ class RuntimeCatalog:
 
     @classmethod
     def stored(cls, published: CatalogPublished) -> Self:
-        """A catalog from its record, which today's checks do not judge again."""
+        """A catalog from its record, which is not validated again."""
         catalog = cls()
         object.__setattr__(catalog, "entries", published.entries)
         object.__setattr__(catalog, "digest", published.digest)
@@ -58,7 +58,7 @@ class RuntimeCatalog:
         alias: str | None = None,
         effort: str | None = None,
     ) -> ResolvedRuntime:
-        """An effort of None is the model's default; "none" is none, and must be listed."""
+        """The runtime for an agent. An effort of None means the model's default."""
         candidates = self._candidates(agent, harness, source, alias)
         entry = next((e for e in candidates if not alias or e.option(alias)), None)
         if entry is None:

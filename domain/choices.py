@@ -25,12 +25,12 @@ class Choices:
         self._hung_in: dict[Place, str] = {}  # those that it has given up on, and in which turn
 
     def of(self, handle: Handle, now: float) -> list[Choice]:
-        """The best first. Only a model that cannot be called is left out, never a failing one."""
+        """The run's models, best first. A failing one stays in; one with no key is left out."""
         ranks, settings = {}, list[Handle | Selection]([handle, *handle.fallbacks])
         for setting in settings:
             place, key = place_of(handle, setting.model), self.key_label(setting)
             alias = None if setting is handle else setting.model_alias
-            # What a person chose is not passed over in silence: calling it raises.
+            # A person's choice stays in even with no key, so that calling it raises.
             if key is not None or (alias is None and not handle.failover):
                 avoided = self._watchdog.avoids(place, key or "", now)
                 failing = alias is not None and self._watchdog.is_failing(place, now)

@@ -1,4 +1,4 @@
-"""Where a run may go when its model fails: only where a person declared, or has not ruled out."""
+"""Where a run may go when its model fails: declared fallbacks that no override rules out."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -48,7 +48,7 @@ def checked_failover(failover: Failover) -> Failover:
 def fallbacks_of(
     menu: Menu, own: Selection, overrides: Sequence[CarriedOverride], effective: Selection
 ) -> tuple[Selection, ...]:
-    """In order. A loop that has been failed over keeps the rest of them, and last its own model."""
+    """A loop's fallbacks in order. After a failover, its own model comes last among them."""
     if not menu.definition.fallbacks or effective.model is None:
         return ()
     peoples = [override for override in overrides if not override.is_automatic]

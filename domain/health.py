@@ -16,12 +16,12 @@ from .pace import Pace, Wait
 _SLICE = 0.25  # good requests are counted by these, so that their number costs no memory
 _FAULTS_KEPT = 2000
 _FEWEST_FOR_A_SHARE = 10
-_WAITING_HOLDS, _SILENCE_HOLDS = 3.0, 12.0  # after a client last told of it
+_WAITING_HOLDS, _SILENCE_HOLDS = 3.0, 12.0  # after a client last reported it
 _WELL_WITH, _WELL_AFTER = 3, 1.0  # good requests, and seconds, since a failing model's last fault
 
 
 class Seen(NamedTuple):
-    """Requests that went alike. `Requests` in events/health.py explains the fields."""
+    """Requests with the same outcome. `Requests` in events/health.py explains the fields."""
 
     at: float
     loop: str
@@ -124,7 +124,7 @@ class ModelHealth:
             self._faults.popleft()
 
     def sums(self, since: float) -> Sums:
-        """The slice that holds `since` is counted whole."""
+        """The totals since a time. The slice that holds `since` is counted whole."""
         slices = [sums for number, sums in self._slices.items() if number >= int(since / _SLICE)]
         counts = "requests", "good", "finished", "timed", "seconds"
         return Sums(
@@ -147,7 +147,7 @@ class ModelHealth:
         return [fault for fault in self._faults if fault.at > since]
 
     def faults_in_a_row(self, since: float) -> list[Seen]:
-        """Those after which no request has come further than they did."""
+        """The faults that no later success has followed."""
         return [
             fault
             for fault in self.faults(since)
@@ -170,7 +170,7 @@ class ModelHealth:
         return self.sources.are_mostly_failing(since, hung_sources, self._waiting_hosts)
 
     def evidence(self, now: float, since: float, after: int) -> Evidence | None:
-        """That it is failing: a hang, `after` faults in a row, or half of its requests."""
+        """Evidence of failure, if any: a hang, `after` faults in a row, or half of requests."""
         hung = self.hung(now, since := max(since, self._well_since))
         since = max(since, now - WINDOW)
         if len(self._faults) == _FAULTS_KEPT:
@@ -186,7 +186,7 @@ class ModelHealth:
         return found if self.is_widespread(since, hung) else None
 
     def judge(self, now: float, after: int) -> None:
-        """Updates `failing`. Only answers end that, since a model that nobody asks is no better."""
+        """Updates `failing`. Only good answers clear it: an unused model has not recovered."""
         if self.failing and (fault := self.last_fault):
             recovered = self.finished(fault.at + _SLICE) >= _WELL_WITH
             if recovered and now - fault.at >= _WELL_AFTER:

@@ -33,13 +33,13 @@ class Lease:
         return self.held and self.expires_at <= now and has_passed(self.seconds, up_since, now)
 
     def is_awaited(self, now: datetime, up_since: datetime) -> bool:
-        """Whether its client may run turns from an outage that it has yet to tell us of."""
+        """Whether its client may run turns from an outage that it has not yet reported."""
         unheard = self.held and self.complete_at < up_since
         return unheard and not has_passed(self.seconds, up_since, now)
 
 
 def has_passed(seconds: float, since: datetime, now: datetime) -> bool:
-    """Given the end of an outage, this keeps the outage from counting against a client."""
+    """Whether that many seconds have passed since a time, such as an outage's end."""
     return (now - since).total_seconds() >= seconds
 
 

@@ -9,9 +9,9 @@ from ..events.turn import Failure
 
 _QUICK_PAUSE = 0.05  # a blip, such as a reset connection, should not cost a change of model
 _BLIPS = ("server", "connection")
-# Since the first try, at least. The SDKs by themselves make as many tries, over as long a time.
+# The earliest time of each retry, counted from the first try. The SDKs retry about as much.
 _RETRIES_AT = (0.5, 1.5)
-_ONE_MODELS_LACK = ("auth", "not_found", "context_length")
+_MODEL_SPECIFIC = ("auth", "not_found", "context_length")
 
 
 class Try(NamedTuple):
@@ -25,8 +25,8 @@ class Try(NamedTuple):
 
     @property
     def may_go_elsewhere(self) -> bool:
-        """A refused prompt is sent nowhere else, but what a fallback lacks is no refusal."""
-        lacks = self.is_fallback and self.failure.kind in _ONE_MODELS_LACK
+        """True for a provider's fault, or a fallback's own limit. False for a refused prompt."""
+        lacks = self.is_fallback and self.failure.kind in _MODEL_SPECIFIC
         return self.failure.is_providers or lacks
 
 
@@ -36,7 +36,7 @@ class NextTry(NamedTuple):
 
 
 def next_try(tries: Sequence[Try], models: Sequence[Place]) -> NextTry | None:
-    """`models` are those that the run may use, the best first. None means that the request fails.
+    """The next attempt among `models`, which are best first. None if the request fails.
 
     Every model is tried before any is waited for.
     """

@@ -36,7 +36,7 @@ class Rollout(Aggregate):
 
 
 def with_first_share(fleet: Fleet, defined: Defined, command: Define) -> Defined:
-    """For a revision that differs from the latest. During a canary, it must say who gets it."""
+    """A new revision's event, with its first share. During a canary, a share is required."""
     name = defined.definition.name
     if command.percent is not None or command.selector is not None or command.redefine:
         return DefinedWithRollout(
@@ -80,7 +80,7 @@ def _require_not_taken_back(fleet: Fleet, name: str, revision: int) -> None:
 
 
 def _before(fleet: Fleet, name: str, revision: int) -> int:
-    """For a share of what is everyone's revision so far: the one that the others should have.
+    """The revision for loops outside a share, when every loop had `revision` so far.
 
     It is never one that has been rolled back.
     """

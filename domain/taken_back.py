@@ -12,7 +12,7 @@ from .active_rollout import Standing
 
 
 class Part(NamedTuple):
-    """One thing that decides how an agent behaves. A price or a limit is none."""
+    """One thing that decides how an agent behaves. Prices and limits do not count."""
 
     what: str  # as a message names it
     where: object  # a mode's name, or an alias; None stands for any mode that is new
@@ -45,7 +45,7 @@ def fold_taken_back(
     was: Standing,
     now: Standing,
 ) -> Mapping[int, TakenBack]:
-    """A revision is taken back by a rollout that gives it to nobody, for an earlier one."""
+    """What is taken back after a record: each revision that a rollout left for an earlier one."""
     if max(was.default, now.default, was.offered, now.offered) > len(revisions):
         return before  # the definition is corrupt
     target = revisions[now.offered - 1]
@@ -95,6 +95,6 @@ def _parts(mode: BoundMode, where: str | None) -> Iterator[Part]:
 
 
 def _text(what: str, where: str | None, text: str) -> Part:
-    """A text is the same in any mode, and however an editor has spaced it."""
+    """A text as a Part, which is equal in any mode and under any spacing."""
     words = " ".join(text.split())
     return Part(what, "" if words else where, words)

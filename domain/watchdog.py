@@ -13,7 +13,7 @@ from ..events.health import WINDOW, Place, WaitKind, WaitLimit
 from .breaker import Breaker
 from .pace import SHORTEST_HANG, Pace, Wait
 
-_WORD_HOLDS = 10.0  # seconds for which the service's word on a model counts
+_VERDICT_LASTS = 10.0  # seconds for which the service's list of failing models counts
 _SHORTEST_TRIAL = SHORTEST_HANG / 2
 
 
@@ -38,7 +38,7 @@ class Watchdog:
         self._heard_at = -inf
 
     def hear(self, failing: Iterable[Place], limits: Iterable[WaitLimit], now: float) -> None:
-        """Takes the service's word. The service decides who tries a model that fails the fleet."""
+        """Takes the service's list of failing models, and drops our own breakers for them."""
         self._failing, self._heard_at = {*failing}, now
         self._limits = {(it.place, it.kind): it.seconds for it in limits}
         self._breakers = {
@@ -48,8 +48,8 @@ class Watchdog:
         }
 
     def is_failing(self, place: Place, now: float) -> bool:
-        """For the whole fleet."""
-        return place in self._failing and now - self._heard_at < _WORD_HOLDS
+        """Whether the service says that the model is failing for the whole fleet."""
+        return place in self._failing and now - self._heard_at < _VERDICT_LASTS
 
     def avoids(self, place: Place, key: str, now: float) -> bool:
         breaker = self._breakers.get((place, key))
@@ -62,7 +62,7 @@ class Watchdog:
     def note_wait(
         self, sent: Sent, kind: WaitKind, seconds: float, now: float, *, finished: bool
     ) -> None:
-        """A token has ended a wait of that length."""
+        """Notes that a token arrived after a wait of `seconds`."""
         self._paces[sent.place].note(kind, [seconds], sent.at, now, finished=finished)
         if not (sent.is_late or kind.between_tokens):
             self._breakers.pop((sent.place, sent.key), None)
@@ -79,7 +79,7 @@ class Watchdog:
         }
 
     def overdue(self, doubtful: Mapping[Sent, Wait], now: float) -> list[Sent]:
-        """Several that show a hang together, and any that is late on a failing model."""
+        """The requests to give up on: those in a hang, and any late on a failing model."""
         found = []
         for place in {sent.place for sent in doubtful}:
             waits = {sent: wait for sent, wait in doubtful.items() if sent.place == place}

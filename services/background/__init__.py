@@ -1,1 +1,1 @@
-"""What a replica does with nobody asking."""
+"""A replica's background tasks: sweeps, timers, leases, failovers and snapshots."""

@@ -1,7 +1,7 @@
 """Answers the questions about the whole fleet, from the ledger."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -109,32 +109,29 @@ class Questions:
         await self.ledger.caught_up()
         where, limit = _Where(query), min(query.limit, _MOST_READ)
         where.add("position >= {}", self.turns.tail.info.state.first_seq)
-        where.add("position < {}", query.after)
+        where.add("began < {}", query.after)
         where.add("loop = {}", query.loop)
         where.add("{} IN (model, alias)", query.model)
         parts = []
         if query.outcome not in ("open", "abandoned"):
             outcome = f" AND outcome = {where.given(query.outcome)}" if query.outcome else ""
-            parts.append(f"SELECT position FROM ends WHERE {where}{outcome}")
+            parts.append(f"SELECT began, position FROM ends WHERE {where}{outcome}")
         if query.outcome in (None, "open", "abandoned"):
             parts.append(
-                f"SELECT max(position) FROM starts ANTI JOIN ends USING (turn) WHERE {where} "
-                "GROUP BY turn"
+                "SELECT min(began), max(position) FROM starts ANTI JOIN ends USING (turn) "
+                f"WHERE {where} GROUP BY turn"
             )
         sql = f"{' UNION ALL '.join(parts)} ORDER BY 1 DESC LIMIT {limit + 1}"
-        found = [position for (position,) in await self.ledger.rows(sql, where.parameters)]
+        found = await self.ledger.rows(sql, where.parameters)
         if query.loop and not found and f"loop.{query.loop}" not in self.journal.corrupt:
             self.journal.loop(query.loop)
         if query.model and not found:
             await require_known_model(self.ledger, self.journal.fleet, query.model)
-        turns = await _each(found[:limit], self._turn)
-        wanted = [
-            (p, t)
-            for p, t in zip(found, turns, strict=False)
-            if query.outcome in (None, t.outcome or "open")
-        ]
-        page, cut = fitting((turn for _, turn in wanted), limit)
-        last = wanted[len(page) - 1][0] if cut else found[limit - 1] if len(found) > limit else None
+        turns = await _each([position for _, position in found[:limit]], self._turn)
+        wanted = [turn for turn in turns if query.outcome in (None, turn.outcome or "open")]
+        page, cut = fitting(wanted, limit)
+        covered = turns.index(page[-1]) + 1 if cut else limit
+        last = found[covered - 1][0] if len(found) > covered else None
         return replies.FleetTurnsPage(
             turns=page, next=last, warnings=await warnings_of(self.ledger, query)
         )
@@ -212,8 +209,8 @@ def _usage_row(by: Sequence[str], row: Sequence[Any]) -> UsageRow:
     )
 
 
-async def _each(items: Sequence[Any], read: Callable[[Any], Awaitable[T]]) -> Iterable[T]:
-    """A few at a time, so that commands get through."""
+async def _each(items: Sequence[Any], read: Callable[[Any], Awaitable[T]]) -> list[T]:
+    """Reads the items a few at a time, so that commands get through."""
     results: list[T] = []
     for start in range(0, len(items), _READ_AT_ONCE):
         results += await asyncio.gather(*map(read, items[start : start + _READ_AT_ONCE]))

@@ -11,7 +11,7 @@ _MOST_NAMES = 1000  # among which a hint is looked for
 
 
 async def require_known_model(ledger: Ledger, fleet: Fleet, model: str) -> None:
-    """A live change may have named a model that no definition has, so the turns count too."""
+    """Refuses a model that no definition, catalog or turn has ever named."""
     ran = await ledger.rows("SELECT model, alias FROM starts UNION SELECT model, alias FROM ends")
     known = {*model_names(fleet), *(name for row in ran for name in row if name)}
     if why := unknown("model", model, known):
@@ -19,7 +19,7 @@ async def require_known_model(ledger: Ledger, fleet: Fleet, model: str) -> None:
 
 
 async def warnings_of(ledger: Ledger, question: queries.Question) -> tuple[str, ...]:
-    """An actor or a label may only be yet to come, so these are no refusals."""
+    """Warns of unknown actors and labels. They are not refused, since they may yet appear."""
     if question.after is not None:
         return ()
     found = []
@@ -41,7 +41,7 @@ async def warnings_of(ledger: Ledger, question: queries.Question) -> tuple[str, 
 
 
 def warnings_of_listing(fleet: Fleet, query: queries.ListLoops) -> tuple[str, ...]:
-    """For a listing that found no loop. A program may ask before its definition is applied."""
+    """Warns of unknown filters in an empty listing, as before a definition is applied."""
     filters = (
         ("definition", query.definition, fleet.definition_names()),
         ("mode", query.mode, mode_names(fleet)),

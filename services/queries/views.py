@@ -1,4 +1,4 @@
-"""Answers the queries about what is: loops, definitions, catalogs, turns and overrides."""
+"""Answers the queries about the present: loops, definitions, catalogs, turns and overrides."""
 
 import asyncio
 from dataclasses import dataclass
@@ -117,9 +117,7 @@ class ViewQueries:
 
     async def versions(self, _: str, query: queries.GetVersions) -> replies.VersionsReply:
         journal = self.journal
-        replayed = {
-            name: replayed for name in query.loops if (replayed := journal.sound_loop(name))
-        }
+        replayed = {name: loop for name in query.loops if (loop := journal.sound_loop(name))}
         if journal.sweep_news.causes:
             may_rest = [loop for loop in replayed.values() if loop.aggregate.basis.idle]
             behind = [loop for loop in may_rest if loop.aggregate.is_behind(journal.fleet)]
@@ -198,12 +196,9 @@ class ViewQueries:
         journal, settled = self.journal, await self.progress.settled()
 
         def item(name: str) -> OverrideReport | Problem:
-            corrupt = journal.corrupt.get(f"override.{name}")
-            return (
-                corrupt.problem
-                if corrupt
-                else self.progress.report(journal.override(name).latest, settled)
-            )
+            if corrupt := journal.corrupt.get(f"override.{name}"):
+                return corrupt.problem
+            return self.progress.report(journal.override(name).latest, settled)
 
         names = journal.names("override", query.after)
         page, more = fitting(map(item, names), query.limit)

@@ -1,1 +1,1 @@
-"""A replica's views of the two streams, rebuilt from their records alone."""
+"""Feeds the two streams to the folds in `projections/live`, and reads what they do not hold."""

@@ -1,4 +1,4 @@
-"""A replica's view of each model's health. All replicas hear the same, and none stores it."""
+"""Each model's health. All replicas get the same reports, and none stores them."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -29,7 +29,7 @@ _TURNS_LOOKED_AT = 2000
 
 
 class ModelRequests(NamedTuple):
-    """What one replica passes on to all."""
+    """Reported requests, as one replica publishes them to all."""
 
     definition: str
     model: Model
@@ -40,9 +40,9 @@ class ModelRequests(NamedTuple):
 class HealthView:
     def __init__(self, journal: JournalView, turns: TurnsView) -> None:
         self.models: dict[Place, ModelHealth] = {}
-        self.failing: tuple[Place, ...] = ()  # as of the last `review`; or held, or coming back
-        self.wait_limits: tuple[WaitLimit, ...] = ()  # for those
-        self.news = asyncio.Event()  # of trouble
+        self.failing: tuple[Place, ...] = ()  # or under a failover, as of the last `review`
+        self.wait_limits: tuple[WaitLimit, ...] = ()  # for the failing models
+        self.news = asyncio.Event()  # set when there is something to review
         self.journal = journal
         self.turns = turns
         self._troubled: set[Place] = set()
@@ -62,7 +62,7 @@ class HealthView:
                 self.news.set()
 
     async def placed(self, turn: Turn, requests: Requests, told_at: float) -> ModelRequests | None:
-        """Finds the model of requests that were made in this turn. A stale turn has no say."""
+        """Finds the model that a turn's requests went to. None for a stale turn."""
         state = turn.latest
         if state.stale or (loop := self.journal.sound_loop(turn.last.subject)) is None:
             return None
@@ -128,7 +128,7 @@ class HealthView:
         return Standing(record.data, record.time.timestamp(), isinstance(record.data, OverrideSet))
 
     def active_terms(self, plan: Plan) -> Terms | None:
-        """Those of the plan's failover, while that is in force."""
+        """The terms of the plan's failover, while it is in force."""
         active = self.journal.fleet.overrides.get(plan.name)
         return active.terms if active and active.terms.evidence else None
 
@@ -174,7 +174,7 @@ class DefinitionHealth:
         return {turn.host for turn in self._some_open_turns() if self._runs_on(model, turn)}
 
     def _some_open_turns(self) -> Iterator[Turn]:
-        """A few from each client, since there may be very many."""
+        """A sample of each client's open turns, since there may be very many."""
         book = self.view.turns.book
         each = max(_TURNS_LOOKED_AT // (len(book.clients) or 1), 1)
         keys = (key for lease in book.leases() for key in islice(lease.open, each))

@@ -27,7 +27,11 @@ from .turns_view import TurnsView
 
 log = logging.getLogger("loopsteer")
 
-_TURN = "position BIGINT, turn BIGINT, time DOUBLE, loop TEXT, basis BIGINT, model TEXT, alias TEXT"
+# `began` is the position of a turn's first record. Listings page by it, since it never changes.
+_TURN = (
+    "position BIGINT, began BIGINT, turn BIGINT, time DOUBLE, loop TEXT, basis BIGINT, "
+    "model TEXT, alias TEXT"
+)
 _TABLES = {
     # `line` and `cause` are the position and the type of the record that caused it, or its own.
     # `old_basis` is the one that a loop's new labels replaced.
@@ -55,9 +59,8 @@ class Ledger:
         self._asked = asyncio.Event()
         self._thread = ThreadPoolExecutor(1, "ledger")
         self._db: Any = None
-        self._causes: dict[
-            tuple[str, str | None], tuple[int, str]
-        ] = {}  # by the hash of their command
+        self._causes: dict[tuple[str, str | None], tuple[int, str]] = {}  # by command hash
+        self._began: dict[int, int] = {}  # for the turns that have not ended
         self._ended: OrderedDict[int, None] = OrderedDict()
 
     async def caught_up(self) -> None:
@@ -74,7 +77,7 @@ class Ledger:
         return await self._on_thread(lambda: self._db.execute(sql, parameters).fetchall())  # type: ignore[no-any-return]
 
     async def run(self) -> None:
-        with suppress(OSError):  # the first question tells of a bad TMPDIR
+        with suppress(OSError):  # the first question reports a bad TMPDIR
             await self._on_thread(lambda: remove_orphans(Path(gettempdir()), _FOLDER))
         while True:
             await self._asked.wait()
@@ -88,10 +91,11 @@ class Ledger:
             except Exception as error:  # a full disk, say, which must not stop the replica
                 log.exception("the index has failed, and is built again for the next question")
                 why = f"the index has failed, perhaps for lack of room in TMPDIR: {error}"
-                self._tell(self._asking, ChangeError("unavailable", why[:300]))
+                self._wake(self._asking, ChangeError("unavailable", why[:300]))
             finally:
                 self._asked.clear()
                 self._read, self._ended = dict.fromkeys(self._read, 0), OrderedDict()
+                self._began.clear()
                 self._thread.submit(lambda db: db and db.close(), self._db)
 
     async def _keep_up(self) -> None:
@@ -107,12 +111,12 @@ class Ledger:
                 journal.tail, journal.subjects.journal(), heads[journal.tail], self._of_journal
             )
             await self._take(turns.tail, journal.subjects.turns(), heads[turns.tail], self._of_turn)
-            self._tell(asking)
+            self._wake(asking)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_KEEP_UP):
                     await self._asked.wait()
 
-    def _tell(self, tickets: list[asyncio.Future[None]], error: Exception | None = None) -> None:
+    def _wake(self, tickets: list[asyncio.Future[None]], error: Exception | None = None) -> None:
         for ticket in tickets:
             ticket.set_exception(error) if error else ticket.set_result(None)
         self._asking = self._asking[len(tickets) :]
@@ -127,7 +131,7 @@ class Ledger:
         rows: Rows = {table: [] for table in _TABLES}
         async with aclosing(read(tail.stream, subject, self._read[tail], head)) as records:
             async for stored in records:
-                with suppress(UnreadableRecord):  # `verify` and `doctor` tell of it
+                with suppress(UnreadableRecord):  # `verify` and `doctor` report it
                     await note(stored.position, decode_record(stored.data), rows)
                 if stored.position % _SLICE == 0:
                     await asyncio.sleep(0)
@@ -163,25 +167,18 @@ class Ledger:
             with suppress(ChangeError):
                 pinned = await self._journal.past.pinned_by(loop, turn)
                 model, alias = pinned.model and pinned.model.name, pinned.model_alias
-        row = (
-            position,
-            key,
-            turn.started_at.timestamp(),
-            name,
-            self._basis(name, turn.version or 1),
-            model,
-            alias,
-        )
+        began, basis = self._began.setdefault(key, position), self._basis(name, turn.version or 1)
+        row = position, began, key, turn.started_at.timestamp(), name, basis, model, alias
         if isinstance(turn, TurnStarted):
             rows["starts"].append(row)
-        elif key not in self._ended:
+            return
+        del self._began[key]
+        if key not in self._ended:
             self._ended[key] = None
             if len(self._ended) > _REPEATS_WITHIN:
                 self._ended.popitem(last=False)
-            seconds, tokens = (
-                (turn.ended_at - turn.started_at).total_seconds(),
-                Tokens.of(turn.usage),
-            )
+            seconds = (turn.ended_at - turn.started_at).total_seconds()
+            tokens = Tokens.of(turn.usage)
             used = tokens.input, tokens.cached, tokens.output, turn.cost
             rows["ends"].append((*row, turn.outcome, max(seconds, 0), *used))
 
@@ -204,18 +201,15 @@ class Ledger:
             self._db.execute(f"CREATE TABLE {table} ({columns})")
 
     def _insert(self, rows: Rows) -> None:
-        """As one JSON text for each table, which DuckDB takes far faster than Python's values."""
+        """Inserts each table's rows as one JSON text, which DuckDB reads fastest."""
         for table, columns in _COLUMNS.items():
             if rows[table]:
-                text = encode(
-                    dict(zip(columns, zip(*rows[table], strict=True), strict=True))
-                ).decode()
+                by_column = dict(zip(columns, zip(*rows[table], strict=True), strict=True))
                 shape = encode({name: [type] for name, type in columns.items()}).decode()
                 each = ", ".join(f"unnest(c.{name})" for name in columns)
-                sql = (
-                    f"INSERT INTO {table} SELECT {each} FROM (SELECT from_json(?, '{shape}') AS c)"
-                )
-                self._db.execute(sql, [text])
+                source = f"SELECT from_json(?, '{shape}') AS c"
+                sql = f"INSERT INTO {table} SELECT {each} FROM ({source})"
+                self._db.execute(sql, [encode(by_column).decode()])
                 rows[table].clear()
 
 

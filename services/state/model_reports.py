@@ -37,7 +37,7 @@ class ModelReports:
             report = self._report(place, self.view.models[place])
             if report.detail:
                 check = f"model {report.alias or report.name[:64]} of {report.definition}"
-                yield Finding(check, "warning", f"{report.state}: {report.detail}")
+                yield Finding(check, "warning", report.detail)
 
     def _report(self, place: Place, health: ModelHealth) -> ModelReport:
         moment, model = now().timestamp(), health.model
@@ -59,7 +59,8 @@ class ModelReports:
             if terms := self.view.active_terms(plan):
                 return self._under_failover(report, plan, terms)
         if health.failing:
-            detail = f"{evidence_text(health.failing)}. Nothing was moved: {self._why_not(plans)}"
+            what = f"{health.alias or model.name[:64]} is failing, and no loop was moved"
+            detail = f"{what}: {self._why_not(plans)}. {evidence_text(health.failing)}"
             return replace(report, state="failing", detail=detail)
         return report
 
@@ -73,8 +74,8 @@ class ModelReports:
             return held
         if self._is_on_trial(plan, terms):
             return replace(held, state="coming back")
-        was_failing = f"{plan.alias} was failing ({evidence_text(terms.evidence)})"
-        return replace(held, detail=f"{was_failing}, and no run is trying it now")
+        what = f"{plan.alias} was failing, and no run is trying it now"
+        return replace(held, detail=f"{what}. {evidence_text(terms.evidence)}")
 
     def _is_on_trial(self, plan: Plan, terms: Terms) -> bool:
         """False if the fleet is idle, or if a person's override keeps the trial's loops off."""

@@ -28,7 +28,7 @@ class Past:
         self._cache: OrderedDict[int, bytes] = OrderedDict()
 
     def keep(self, record: Record[Any]) -> None:
-        """For as long as a turn pins it, so that counting open turns reads nothing."""
+        """Caches a record while a turn pins it, so that counting open turns needs no reads."""
         if self._is_pinned(record.subject, record.version) and record.kind == "loop":
             self._pinned[record.subject, record.version] = record
 
@@ -36,7 +36,7 @@ class Past:
         self._pinned = {key: kept for key, kept in self._pinned.items() if self._is_pinned(*key)}
 
     def at_hand(self, replayed: Replayed[Any], version: int) -> Record[Any] | None:
-        """The record, if it takes no read."""
+        """The record at a version, if it is in memory."""
         latest = replayed.latest
         if version == latest.version:
             return latest
@@ -72,7 +72,7 @@ class Past:
         return (await self.handle_at(loop, turn.version)).on_fallback(turn.fallback)
 
     async def handle_after(self, loop: Replayed[Loop] | None, record: Record[Any]) -> Handle:
-        """For any record of a loop, or the one that is next."""
+        """The Handle after any record of a loop, even one that is not folded yet."""
         if loop is None or isinstance(record.data, Basis):
             return handle_of(record.data, record)
         if record.version > loop.basis_versions[-1]:
@@ -86,13 +86,14 @@ class Past:
         """Bisects for the last version, up to `high`, that `holds`. Gives `low` if none past it."""
         while low < high:
             middle = (low + high + 1) // 2
-            low, high = (
-                (middle, high) if holds(await self.record_at(loop, middle)) else (low, middle - 1)
-            )
+            if holds(await self.record_at(loop, middle)):
+                low = middle
+            else:
+                high = middle - 1
         return low
 
     async def version_at(self, loop: Replayed[Loop], moment: datetime) -> int:
-        """An aggregate's times never go backwards."""
+        """The loop's version at a moment. It bisects, since a loop's times never go backwards."""
         if version := await self.last_version(
             loop, 0, loop.latest.version, lambda r: r.time <= moment
         ):

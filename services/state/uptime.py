@@ -29,5 +29,5 @@ class Uptime:
         self._seen_at = float("-inf")
 
     def inherit(self, since: datetime) -> None:
-        """Another replica was answering meanwhile."""
+        """Moves `since` back to when another replica began answering."""
         self._since = min(self._since, since)
