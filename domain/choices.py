@@ -35,9 +35,8 @@ class Choices:
                 avoided = self._watchdog.avoids(place, key or "", now)
                 failing = alias is not None and self._watchdog.is_failing(place, now)
                 ranks[Choice(place, alias)] = self._failed_at.get(place, 0), avoided, failing
-        return sorted(ranks, key=ranks.__getitem__) or [
-            Choice(place_of(handle, handle.model), None)
-        ]
+        best_first = sorted(ranks, key=ranks.__getitem__)
+        return best_first or [Choice(place_of(handle, handle.model), None)]
 
     def is_unfit(self, turn: str, runs_on: Handle, stands_in: bool, now: float) -> bool:
         """Whether the run should leave this turn's model before it makes another request."""

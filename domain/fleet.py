@@ -62,24 +62,21 @@ class Fleet:
             self.add_revision(name, event)
             self.defined.setdefault(name, []).append(record)
         revisions = self.revisions(name)
-        if isinstance(event, DefinedWithRollout | RolloutSet):
-            latest, before = len(revisions), self.rollouts.get(name)
-            step = (
-                (event.rollout, latest)
-                if isinstance(event, DefinedWithRollout)
-                else (event, event.revision)
-            )
-            self.rollouts[name] = fold_rollout(before, record, *step, latest)
+        latest, before = len(revisions), self.rollouts.get(name)
+        if isinstance(event, DefinedWithRollout):
+            self.rollouts[name] = fold_rollout(before, record, event.rollout, latest, latest)
+        elif isinstance(event, RolloutSet):
+            self.rollouts[name] = fold_rollout(before, record, event, event.revision, latest)
         if was.default:
             self._taken_back[name] = fold_taken_back(
                 self.taken_back(name), record, revisions, was, self.standing(name)
             )
 
     def add_revision(self, name: str, event: Defined | CatalogPublished) -> None:
-        kind, revision = (
-            ("definition", event.definition) if isinstance(event, Defined) else ("catalog", event)
-        )
-        self._revisions[kind].setdefault(name, []).append(revision)
+        if isinstance(event, Defined):
+            self._revisions["definition"].setdefault(name, []).append(event.definition)
+        else:
+            self._revisions["catalog"].setdefault(name, []).append(event)
 
     def supposing(self, record: Record[Any]) -> "Fleet":
         """The fleet as it would be after an override's or a rollout's record, for a dry run."""
@@ -131,9 +128,8 @@ class Fleet:
         if corrupt := self._corrupt.get(f"rollout.{definition}"):
             raise ChangeError.of(corrupt.problem)
         rollout = self.rollout(definition)
-        return (
-            self.definition(definition, rollout.for_new(loop, labels))[0] if rollout else latest
-        ), None
+        wanted = rollout.for_new(loop, labels) if rollout else latest.revision
+        return self.definition(definition, wanted)[0], None
 
     def definition_names(self) -> list[str]:
         return sorted(self._revisions["definition"])
@@ -162,13 +158,7 @@ class Fleet:
         )
         # Later defaults must not move it. Beside an alias, a source could pick another entry.
         source = choice.source if choice.alias else runtime.source
-        again = RuntimeChoice(
-            catalog=choice.catalog,
-            harness=runtime.agent_harness,
-            source=source,
-            alias=choice.alias,
-            effort=choice.effort,
-        )
+        again = replace(choice, harness=runtime.agent_harness, source=source)
         return FromCatalog(
             catalog=revision,
             choice=again,

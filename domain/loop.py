@@ -123,9 +123,8 @@ class Loop(Aggregate):
         pin = old.pin and self._resolve_again(fleet, old.pin)
         before = old.definition, old.pin, old.labels, old.explicit
         if (definition, pin, labels, explicit) != before:
-            self.trigger_event(
-                self.Redefined, **self._rebased(fleet, definition, pin, labels, explicit, force)
-            )
+            basis = self._rebased(fleet, definition, pin, labels, explicit, force)
+            self.trigger_event(self.Redefined, **basis)
 
     def label(self, fleet: Fleet, command: Label) -> None:
         self._require(command.if_version)
@@ -145,11 +144,7 @@ class Loop(Aggregate):
         """The revision that a rollout wants this loop on. None if the loop is on it."""
         basis = self.basis
         revision, rollout = basis.definition.revision, fleet.rollouts.get(basis.definition.name)
-        if (
-            rollout is None
-            or self.status != "running"
-            or not rollout.leads(revision, basis.explicit)
-        ):
+        if not (rollout and self.status == "running" and rollout.leads(revision, basis.explicit)):
             return None
         rejected = basis.came_from in fleet.taken_back(basis.definition.name)
         came_from = None if rejected else basis.came_from
@@ -174,9 +169,8 @@ class Loop(Aggregate):
 
     def is_behind(self, fleet: Fleet) -> bool:
         """Whether an override or a rollout has yet to reach this loop."""
-        return bool(
-            self.next_step(fleet) or (self.next_revision(fleet) and not self.rollout_refusal(fleet))
-        )
+        takes_revision = self.next_revision(fleet) and not self.rollout_refusal(fleet)
+        return bool(takes_revision or self.next_step(fleet))
 
     def interrupt(
         self,
@@ -265,14 +259,12 @@ class Loop(Aggregate):
         """The fields of a Redefined event. Without `force`, refuses to lose an override."""
         old = self.basis
         basis = _basis(fleet, self.id, definition, pin, labels, old.keyed, self._choices())
-        for override in (
-            () if force else fleet.due(self.id, old.definition, labels, self.menu(fleet))
-        ):
+        due = () if force else fleet.due(self.id, old.definition, labels, self.menu(fleet))
+        for override in due:
             refusal = refusal_of(fleet.menu(definition, pin), override)
             if refusal and not override.is_automatic:
-                raise _lost(
-                    self.id, override, f"{refusal}. Keep what it names until it ends", refusal.kind
-                )
+                why = f"{refusal}. Keep what it names until it ends"
+                raise _lost(self.id, override, why, refusal.kind)
         return basis | {"explicit": explicit, "came_from": self._came_from(fleet, definition)}
 
     def _came_from(self, fleet: Fleet, definition: Revision) -> int | None:

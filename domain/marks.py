@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from ..events.errors import ChangeError
 from ..events.loop import Revision
-from .effective import not_refused
+from .effective import not_refused, refusal_of
 from .fleet import Fleet
 from .loop import Loop
 from .sweep import Overrides, has_moved, rollout_name, steps
@@ -62,6 +62,14 @@ def rollout_marks(fleet: Fleet, loop: Loop) -> Marks:
         if rollout.is_for(loop.id, basis.labels):
             found += [Mark.MATCHED] if behind else [Mark.MATCHED, Mark.APPLIED]
     return frozenset((rollout_name(basis.definition.name), mark) for mark in found)
+
+
+def refusal(fleet: Fleet, loop: Loop, name: str) -> ChangeError | None:
+    """Why a loop has the mark REFUSED under this override's or rollout's name."""
+    if name in fleet.overrides:
+        return refusal_of(loop.menu(fleet), fleet.overrides[name].carried)
+    is_due = name == rollout_name(loop.basis.definition.name) and loop.next_revision(fleet)
+    return loop.rollout_refusal(fleet) if is_due else None
 
 
 @lru_cache(maxsize=4096)  # most loops are in the same few states

@@ -28,11 +28,9 @@ class Menu:
     def mode(self, name: str) -> Selection:
         if name not in self.modes:
             names = [*self.modes]
-            known = (
-                f"its modes are {listed(names[1:])}"
-                if names[1:]
-                else 'it has only the base mode, ""'
-            )
+            known = f"its modes are {listed(names[1:])}"
+            if not names[1:]:
+                known = 'it has only the base mode, ""'
             message = f"{self.definition.name} has no mode {quoted(name)}; {known}"
             raise ChangeError("invalid_mode", message, field="mode", allowed=names)
         return self.modes[name]

@@ -60,11 +60,8 @@ def _step(fleet: Fleet, name: str, command: SetRollout) -> dict[str, Any] | None
         _require_not_taken_back(fleet, name, revision)
     if share.is_partial and revision == share.base:
         share = replace(share, base=_before(fleet, name, revision))
-    same = present and (present.revision, present.share.percent, present.share.selector) == (
-        revision,
-        share.percent,
-        share.selector,
-    )
+    terms = revision, share.percent, share.selector
+    same = present and (present.revision, present.share.percent, present.share.selector) == terms
     if same and not command.force and not share.all:
         return None
     return asdict(RolloutSet(revision=revision, **fields_of(share, Share)))

@@ -68,10 +68,8 @@ class Turn(NamedTuple):
         outcome: dict[str, Any] = {"outcome": "abandoned" if self.lapsed else None}
         fields = self._state() | outcome
         if isinstance(ended := self.latest, TurnEnded):
-            fields = fields_of(ended, TurnOutcome) | {
-                "outcome": ended.outcome,
-                "ended_at": ended.ended_at,
-            }
+            fields = fields_of(ended, TurnOutcome)
+            fields.update(outcome=ended.outcome, ended_at=ended.ended_at)
         fields.update(stale=self.latest.stale or self.revived, expires_at=expires_at)
         return TurnReport(**fields, actor=self.first.actor)
 

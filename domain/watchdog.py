@@ -83,10 +83,8 @@ class Watchdog:
         found = []
         for place in {sent.place for sent in doubtful}:
             waits = {sent: wait for sent, wait in doubtful.items() if sent.place == place}
-            hung, own_limits = (
-                {*self._paces[place].hung(waits, now)},
-                self._paces[place].limits(now),
-            )
+            hung = {*self._paces[place].hung(waits, now)}
+            own_limits = self._paces[place].limits(now)
             for sent, wait in waits.items():
                 if sent in hung:
                     self._breaker(sent).open(now)

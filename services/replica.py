@@ -28,7 +28,6 @@ from .jetstream.clock import now, skew
 from .jetstream.setup import CannotServe, prepare, server_fault
 from .jetstream.storage import Storage
 from .jetstream.stream import Stream
-from .queries.definitions import DefinitionQueries
 from .queries.questions import Questions
 from .queries.records import RecordQueries
 from .queries.summary import SummaryQuery
@@ -88,7 +87,6 @@ class Replica:
         on_fleet = FleetCommands(journal, writer, progress, turns.recent_use)
         self._ledger = Ledger(journal, turns)
         questions = Questions(journal, turns, self._ledger)
-        definitions = DefinitionQueries(journal, progress)
         views = ViewQueries(journal, turns, progress, follow_ups, health)
         records = RecordQueries(journal, turns)
         self._intake = Intake(
@@ -123,8 +121,8 @@ class Replica:
                 queries.GetOverride: views.override,
                 queries.ListOverrides: views.overrides,
                 queries.ListModels: views.models,
-                queries.ListDefinitions: definitions.definitions,
-                queries.GetRollout: definitions.rollout,
+                queries.ListDefinitions: views.definitions,
+                queries.GetRollout: views.rollout,
                 queries.GetLog: questions.log,
                 queries.ListFleetTurns: questions.fleet_turns,
                 queries.GetUsage: questions.usage,

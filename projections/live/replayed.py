@@ -175,9 +175,8 @@ class Replayed(Generic[A]):
         self._commands, self._packed = bytearray(packed.commands), None
         self.basis_versions, self.basis_size = packed.basis_versions, packed.basis_size
         self.started_at = packed.started_at
-        self.turning_points = (
-            TurningPoints(packed.turning_points) if packed.turning_points else None
-        )
+        points = packed.turning_points
+        self.turning_points = TurningPoints(points) if points else None
         self._on_unpack(self)
 
     if not TYPE_CHECKING:

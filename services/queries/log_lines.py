@@ -42,9 +42,8 @@ async def log_line(journal: JournalView, position: int, loops: int) -> LogLine:
     if isinstance(event, RolloutSet):
         was = _standing_terms(journal.fleet.stood_before[record.id])
         return replace(line, changes=_cut(leaf_differences(was, _terms(event.revision, event))))
-    before = (
-        await journal.past.record_at(replayed, record.version - 1) if record.version > 1 else None
-    )
+    previous = record.version - 1
+    before = await journal.past.record_at(replayed, previous) if previous else None
     if isinstance(event, Setting):
         history = History()
         if before:
@@ -55,9 +54,8 @@ async def log_line(journal: JournalView, position: int, loops: int) -> LogLine:
         changes = catalog_changes(before.data.entries, event.entries) if before else []
         return replace(line, changes=_cut(changes))
     was = before.data if before and before.action == record.action else {}
-    return replace(
-        line, changes=_cut(leaf_differences(was, event) if record.action == "set" else ())
-    )
+    changes = leaf_differences(was, event) if record.action == "set" else []
+    return replace(line, changes=_cut(changes))
 
 
 def _of_revision(line: LogLine, record: Record[Any], journal: JournalView) -> LogLine:

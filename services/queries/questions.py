@@ -49,11 +49,9 @@ class _Where:
             met = []
             for key, values, negated in requirements(question.selector):
                 label = f"labels[{self.given(key)}]"
-                has = (
-                    f"{label} IS NOT NULL"
-                    if values is None
-                    else f"list_contains({self.given(values)}, {label})"
-                )
+                has = f"{label} IS NOT NULL"
+                if values is not None:
+                    has = f"list_contains({self.given(values)}, {label})"
                 met.append(f"coalesce({has}, false) != {negated}")
             selected = f"(SELECT basis FROM bases WHERE {' AND '.join(met)})"
             self._conditions.append(f"({' OR '.join(f'{b} IN {selected}' for b in bases)})")

@@ -46,20 +46,17 @@ class RecordQueries:
                     break
         if corrupt and corrupt.position and not page.more:
             data = (await journal.stream.get(corrupt.position)).data
-            page.add(
-                Raw(encode(JournalEntry(position=corrupt.position, corrupt=data[:_CORRUPT_SHOWN])))
-            )
-        return HistoryPage(
-            records=tuple(page.items), next=after + len(page.items) if page.more else None
-        )
+            entry = JournalEntry(position=corrupt.position, corrupt=data[:_CORRUPT_SHOWN])
+            page.add(Raw(encode(entry)))
+        last = after + len(page.items)
+        return HistoryPage(records=tuple(page.items), next=last if page.more else None)
 
     async def _explaining(
         self, loop: Replayed[Loop], version: int, query: queries.GetHistory
     ) -> HistoryPage:
         versions = [each for each in loop.explaining(version) if each > (query.after or 0)]
-        found = await asyncio.gather(
-            *(self.journal.stream.get(loop.positions[v - 1]) for v in versions)
-        )
+        positions = [loop.positions[each - 1] for each in versions]
+        found = await asyncio.gather(*map(self.journal.stream.get, positions))
         page, more = fitting((Raw(stored.data) for stored in found), query.limit)
         return HistoryPage(records=page, next=versions[len(page) - 1] if more else None)
 

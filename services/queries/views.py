@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from ...domain.loop import Loop
 from ...domain.marks import Mark
+from ...domain.sweep import rollout_name
 from ...domain.turn import Turn
 from ...events import queries, replies
 from ...events.errors import Problem
@@ -21,6 +22,7 @@ from ..state.journal_view import JournalView
 from ..state.model_reports import ModelReports
 from ..state.override_progress import OverrideProgress, refusal_by
 from ..state.paging import PageBuilder, fitting
+from ..state.rollout_report import definition_report
 from ..state.ticks import yielding
 from ..state.turns_view import TurnsView
 from ..writing.follow_ups import FollowUps
@@ -45,11 +47,7 @@ class ViewQueries:
         journal = self.journal
         replayed = journal.replayed.get(f"loop.{name}")
         # What came before a corrupt record can still be looked at.
-        if (
-            replayed is None
-            or query.at_version is None
-            or query.at_version > replayed.latest.version
-        ):
+        if not replayed or query.at_version is None or query.at_version > replayed.latest.version:
             replayed = journal.loop(name)
         if query.at_version is None and replayed.aggregate.basis.idle:
             await self.follow_ups.sweep_if_behind(replayed)
@@ -138,6 +136,29 @@ class ViewQueries:
         found, definition = self.journal.fleet.definition(name, query.revision)
         return replies.DefinitionReply(revision=found.revision, definition=definition)
 
+    async def definitions(self, _: str, query: queries.ListDefinitions) -> replies.DefinitionsPage:
+        progress, fleet = self.progress, self.journal.fleet
+        moving, _awaited = await progress.settled()
+        reports = (
+            definition_report(progress, fleet, progress.tally, name, moving, in_use=True)
+            for name in fleet.definition_names()
+            if name > (query.after or "")
+        )
+        page, more = fitting(reports, query.limit)
+        return replies.DefinitionsPage(definitions=page, next=page[-1].name if more else None)
+
+    async def rollout(self, name: str, query: queries.GetRollout) -> replies.RolloutPage:
+        progress, fleet = self.progress, self.journal.fleet
+        moving, _ = await progress.settled()
+        fleet.definition(name)  # raises if it is unknown
+        refusals = progress.refusals(fleet, progress.tally, rollout_name(name), query.after or "")
+        page, more = fitting(refusals, query.limit, share=0.5)
+        return replies.RolloutPage(
+            definition=definition_report(progress, fleet, progress.tally, name, moving),
+            refusals=page,
+            next=page[-1].loop if more else None,
+        )
+
     async def catalog(self, name: str, query: queries.GetCatalog) -> replies.CatalogReply:
         found, catalog = self.journal.fleet.published(name, query.revision)
         return replies.CatalogReply(
@@ -189,7 +210,8 @@ class ViewQueries:
 
     async def models(self, _: str, query: queries.ListModels) -> replies.ModelsPage:
         after = query.after or 0
-        page, more = fitting(islice(ModelReports(self.health).all(), after, None), query.limit)
+        reports = (report for report, _ in ModelReports(self.health).with_totals())
+        page, more = fitting(islice(reports, after, None), query.limit)
         return replies.ModelsPage(models=page, next=after + len(page) if more else None)
 
     async def overrides(self, _: str, query: queries.ListOverrides) -> replies.OverridesPage:

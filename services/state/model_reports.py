@@ -19,9 +19,6 @@ from .health_view import HealthView
 class ModelReports:
     view: HealthView
 
-    def all(self) -> Iterator[ModelReport]:
-        return (report for report, _ in self.with_totals())
-
     def with_totals(self) -> Iterator[tuple[ModelReport, Sums]]:
         """The models of each definition's latest revision, and any other that has been in use."""
         fleet, declared = self.view.journal.fleet, dict[Place, ModelHealth]()

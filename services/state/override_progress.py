@@ -8,10 +8,9 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from ...domain.effective import refusal_of
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
-from ...domain.marks import Mark, Marks, awake_marks, resting_marks
+from ...domain.marks import Mark, Marks, awake_marks, refusal, resting_marks
 from ...domain.sweep import Overrides, has_moved, rollout_name
 from ...domain.turn import Turn
 from ...events.errors import ChangeError
@@ -28,6 +27,7 @@ from .turns_view import TurnsView
 # The overrides that were still moving, or None if the count was late; and the clients awaited.
 Settled = tuple[set[str] | None, int]
 
+_FEW_CAUSES = 4  # with more, counting every loop is quicker than choosing
 _COUNT_WAIT = 0.5  # seconds, after which a report says `applying` with what is counted so far
 _UNSETTLED = Mark.MOVING, Mark.IN_TURN, Mark.LAPSED
 
@@ -113,6 +113,8 @@ class OverrideProgress:
     async def concerned(self, fleet: Fleet, causes: set[str]) -> list[str]:
         """The loops whose marks these overrides and rollouts may change."""
         journal = self.journal
+        if len(causes) > _FEW_CAUSES:
+            return journal.names("loop")
         active = [fleet.overrides[name] for name in causes if name in fleet.overrides]
         counted = {(name, mark) for name in causes for mark in Mark}
 
@@ -137,20 +139,15 @@ class OverrideProgress:
     def refusals(
         self, fleet: Fleet, tally: Tally, name: str, after: str = ""
     ) -> Iterator[LoopRefusal]:
+        """The loops that refuse an override or a rollout, and why."""
         for loop in sorted(tally.loops(name, Mark.REFUSED)):
-            if (
-                loop > after
-                and name in fleet.overrides
-                and (why := self._refusal(fleet, loop, name))
-            ):
-                yield refusal_by(loop, why)
-
-    def _refusal(self, fleet: Fleet, loop: str, name: str) -> ChangeError | None:
-        try:
-            menu = self.journal.loop(loop).aggregate.menu(fleet)
-        except ChangeError as corrupt:
-            return corrupt
-        return refusal_of(menu, fleet.overrides[name].carried)
+            if loop > after:
+                try:
+                    why = refusal(fleet, self.journal.loop(loop).aggregate, name)
+                except ChangeError as corrupt:
+                    why = corrupt
+                if why:
+                    yield refusal_by(loop, why)
 
     async def _recount(self) -> None:
         journal, turns, news = self.journal, self._turns, self.journal.sweep_news

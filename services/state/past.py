@@ -1,6 +1,5 @@
 """Looks up a loop as it was. A view holds only its latest record, so this reads the stream."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from ...domain.loop import Loop
-from ...events import limits
 from ...events.errors import ChangeError
 from ...events.loop import Basis, Handle
 from ...events.record import Record, decode_record, digest
@@ -17,7 +15,7 @@ from ...projections.handle import handle_of
 from ...projections.live.replayed import Replayed
 from ..jetstream.stream import Stream
 
-_RECORDS_CACHED = 1024
+_UNKNOWN_OFFLINE = {"overrides": (), "fallbacks": (), "runtime": None, "failover": None}
 
 
 class Past:
@@ -25,7 +23,6 @@ class Past:
         self._is_pinned = is_pinned
         self._pinned: dict[tuple[str, int], Record[Any]] = {}  # by loop and version
         self._stream = stream
-        self._cache: OrderedDict[int, bytes] = OrderedDict()
 
     def keep(self, record: Record[Any]) -> None:
         """Caches a record while a turn pins it, so that counting open turns needs no reads."""
@@ -62,13 +59,8 @@ class Past:
     async def pinned_by(self, loop: Replayed[Loop], turn: TurnState) -> Handle:
         """What a turn runs on."""
         if turn.setting:
-            unknown: dict[str, Any] = {
-                "overrides": (),
-                "fallbacks": (),
-                "runtime": None,
-                "failover": None,
-            }
-            return replace(loop.handle, version=0, **asdict(turn.setting), **unknown)
+            setting = asdict(turn.setting) | _UNKNOWN_OFFLINE
+            return replace(loop.handle, version=0, **setting)
         return (await self.handle_at(loop, turn.version)).on_fallback(turn.fallback)
 
     async def handle_after(self, loop: Replayed[Loop] | None, record: Record[Any]) -> Handle:
@@ -94,20 +86,12 @@ class Past:
 
     async def version_at(self, loop: Replayed[Loop], moment: datetime) -> int:
         """The loop's version at a moment. It bisects, since a loop's times never go backwards."""
-        if version := await self.last_version(
-            loop, 0, loop.latest.version, lambda r: r.time <= moment
-        ):
+        latest = loop.latest.version
+        if version := await self.last_version(loop, 0, latest, lambda it: it.time <= moment):
             return version
         first = await self.record_at(loop, 1)
         message = f"{first.subject} did not exist then; it was started at {first.time.isoformat()}"
         raise ChangeError("unknown_version", message, field="at_time")
 
     async def _stored_at(self, replayed: Replayed[Any], version: int) -> bytes:
-        position = replayed.positions[version - 1]
-        if (stored := self._cache.get(position)) is None:
-            stored = (await self._stream.get(position)).data
-            if len(stored) < 16 * limits.KIB:
-                self._cache[position] = stored
-                if len(self._cache) > _RECORDS_CACHED:
-                    self._cache.popitem(last=False)
-        return stored
+        return (await self._stream.get(replayed.positions[version - 1])).data
