@@ -72,8 +72,9 @@ MaxBytes = Annotated[
     typer.Option(metavar="10GB", help="Room for the journal and the turns together, on each node."),
 ]
 
+port_option = partial(typer.Option, min=0, max=65535)
 HealthPort = Annotated[
-    int | None, typer.Option(min=1, max=65535, help="Serve /healthz, /readyz and /metrics here.")
+    int | None, port_option(min=1, help="Serve /healthz, /readyz and /metrics here.")
 ]
 HealthHost = Annotated[str, typer.Option(help="The address for --http-port.")]
 

@@ -66,6 +66,7 @@ class WireItem(Value, frozen=True, kw_only=True):
 
 class Command(Value, frozen=True, kw_only=True):
     verb: ClassVar[str]
+    about: ClassVar[str] = "loop"  # or the definition, catalog or override that it names
     size_limit: ClassVar[int] = limits.REQUEST
 
     command_id: Id | None = None
@@ -88,6 +89,7 @@ class Define(Command, frozen=True, kw_only=True):
     """Make a definition's next revision, unless it is the same as the latest."""
 
     verb = "define"
+    about = "definition"
     size_limit = limits.DOCUMENT
 
     definition: Definition
@@ -105,6 +107,7 @@ class SetRollout(Command, frozen=True, kw_only=True):
     """Move a definition's loops, or a share of them, to a revision; by default its rollout's."""
 
     verb = "rollout"
+    about = "definition"
 
     revision: Positive | None = None
     percent: Percent | None = None
@@ -129,6 +132,7 @@ class PublishCatalog(Command, frozen=True, kw_only=True):
     """Make a catalog's next revision, unless it is the same as the latest."""
 
     verb = "catalog"
+    about = "catalog"
     size_limit = limits.DOCUMENT
 
     entries: Sequence[CatalogEntry]
@@ -335,6 +339,7 @@ class SetOverride(Command, frozen=True, kw_only=True):
     """
 
     verb = "override"
+    about = "override"
 
     select: Select = Select()
     set: Parts = Parts()
@@ -364,12 +369,14 @@ class Revert(Command, frozen=True, kw_only=True):
     """Take an override off every loop."""
 
     verb = "revert"
+    about = "override"
 
 
 class KeepFailover(Command, frozen=True, kw_only=True):
     """Keep a failover's loops on the fallback, and try no return for `expires_in` seconds."""
 
     verb = "keep_failover"
+    about = "override"
 
     expires_in: Duration = KEPT_FOR
 
@@ -381,6 +388,7 @@ class EndFailover(Command, frozen=True, kw_only=True):
     """Send a failover's loops back, and do not set it again for `expires_in` seconds."""
 
     verb = "end_failover"
+    about = "override"
 
     expires_in: Duration = BARRED_FOR
 

@@ -1,4 +1,4 @@
-"""The one table of requests: what each is about, and what answers it, over NATS as over HTTP."""
+"""The one table of requests: what answers each, over NATS as over HTTP."""
 
 from . import commands, queries, replies
 from .commands import Command
@@ -40,28 +40,6 @@ REPLIES: dict[type[Command | Query], type[Reply]] = {
     queries.GetStatus: replies.StatusReply,
 }
 ANSWERS = *dict.fromkeys(REPLIES.values()), replies.LeaseRenewal, replies.Refused
-
-_KINDS: dict[str, tuple[type, ...]] = {
-    "definition": (commands.Define, commands.SetRollout, queries.GetDefinition, queries.GetRollout),
-    "catalog": (
-        commands.PublishCatalog,
-        queries.GetCatalog,
-        queries.Resolve,
-        queries.ResolveTarget,
-    ),
-    "override": (
-        commands.SetOverride,
-        commands.Revert,
-        commands.KeepFailover,
-        commands.EndFailover,
-        queries.GetOverride,
-    ),
-}
-
-
-def kind_of(request: type[Command | Query]) -> str:
-    """Returns what a request is addressed to: a loop, definition, catalog or override."""
-    return next((kind for kind, requests in _KINDS.items() if request in requests), "loop")
 
 
 def replies_to(request: type[Command | Query]) -> list[type[Reply]]:

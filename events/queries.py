@@ -15,6 +15,7 @@ LoopStatus = Literal["running", "resting", "stopping", "stopped", "live", "all"]
 
 class Query(Value, frozen=True, kw_only=True):
     what: ClassVar[str]
+    about: ClassVar[str] = "loop"  # or the definition, catalog or override that it names
     named: ClassVar[bool] = True  # whether its subject ends in a name
 
 
@@ -74,6 +75,7 @@ class GetDefinition(Query, frozen=True, kw_only=True):
     """A revision of a definition, bound; by default the latest."""
 
     what = "definition"
+    about = "definition"
 
     revision: Count | None = None
 
@@ -82,6 +84,7 @@ class GetCatalog(Query, frozen=True, kw_only=True):
     """A revision of a catalog; by default the latest."""
 
     what = "catalog"
+    about = "catalog"
 
     revision: Count | None = None
 
@@ -90,6 +93,7 @@ class Resolve(Query, frozen=True, kw_only=True):
     """The runtime that a catalog gives an agent."""
 
     what = "resolve"
+    about = "catalog"
 
     agent: str = ""
     harness: str | None = None
@@ -102,6 +106,7 @@ class ResolveTarget(Query, frozen=True, kw_only=True):
     """The runtime behind a target alias, such as `fast@high`."""
 
     what = "resolve_target"
+    about = "catalog"
 
     agent: str = ""
     effort: str = ""
@@ -157,6 +162,7 @@ class GetOverride(Paged, frozen=True, kw_only=True):
     """How far an override has come, with a page of the loops that refuse it."""
 
     what = "override"
+    about = "override"
 
     after: str | None = None
 
@@ -183,6 +189,7 @@ class GetRollout(Paged, frozen=True, kw_only=True):
     """A definition's revisions and its rollout, with a page of the loops that cannot be moved."""
 
     what = "rollout"
+    about = "definition"
 
     after: str | None = None
 

@@ -1,13 +1,15 @@
 """One NATS connection for each user, so that NATS decides who may do what."""
 
 import asyncio
+from base64 import b64decode
 from collections.abc import AsyncIterator, Hashable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Self
 
 from cachetools import TTLCache
+from starlette.requests import Request
 
 from ..client import Steer, connect
 from ..events.errors import ChangeError, Unavailable
@@ -133,6 +135,18 @@ class Logins:
             no_service_timeout=_NO_SERVICE_TIMEOUT,
         )
         return Login(await stack.enter_async_context(connecting), stack)
+
+
+def login_of(request: Request) -> AbstractAsyncContextManager[Login]:
+    """Logs a program in by Basic auth. Cookies are ignored, so no page can act through the API."""
+    logins: Logins = request.app.state.logins
+    scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
+    credentials = None
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            user, _, password = b64decode(encoded, validate=True).decode().partition(":")
+            credentials = Credentials(user, password)
+    return logins.use(credentials, request.client.host if request.client else "unknown")
 
 
 def _refused() -> NotLoggedIn:

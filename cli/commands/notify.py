@@ -1,6 +1,5 @@
 """The command that sends notices."""
 
-import asyncio
 import logging
 import os
 from contextlib import AsyncExitStack
@@ -11,6 +10,7 @@ import typer
 from ...events.errors import ChangeError
 from ...transport.environment import variable
 from ...transport.link import Link
+from ...web.racing import first_to_end
 from ..arguments import HealthHost, HealthPort
 from ..invocation import Invocation, WrongUsage, stop_on_signal
 
@@ -51,7 +51,7 @@ async def notify(
     # The HTTP libraries read these themselves, and would keep a stray space or CR.
     os.environ.update({n: variable(n) for n in os.environ if n.lower().endswith("_proxy")})
     log_as_json(logging.INFO)
-    stopped = asyncio.create_task(stop_on_signal().wait())
+    stop = stop_on_signal()
     async with AsyncExitStack() as stack:
         link = await stack.enter_async_context(Link.open(cli.endpoint, cli.actor or "notifier"))
         notifier = Notifier(link, cli.subjects, choice, receivers)
@@ -59,8 +59,4 @@ async def notify(
             await stack.enter_async_context(
                 serving_health(http_host, http_port, notifier.not_ready, notifier.metrics)
             )
-        running = asyncio.create_task(notifier.run())
-        stopped.add_done_callback(lambda _: running.cancel())
-        await asyncio.wait([running])
-        if not running.cancelled():
-            running.result()
+        await first_to_end(notifier.run(), stop.wait())

@@ -21,7 +21,16 @@ from ...events.replies import JournalPage
 from ...transport.endpoint import DEFAULT_SERVER, VARIABLES, Endpoint
 from ...transport.link import Link
 from ...transport.nats_context import selected_context
-from ..arguments import HealthHost, HealthPort, MaxBytes, StreamReplicas, bytes_of, seconds_of
+from ...web.racing import first_to_end
+from ..arguments import (
+    HealthHost,
+    HealthPort,
+    MaxBytes,
+    StreamReplicas,
+    bytes_of,
+    port_option,
+    seconds_of,
+)
 from ..fleet_file import load
 from ..invocation import Invocation, WrongUsage, stop_on_signal
 from ..terminal import warn
@@ -32,6 +41,7 @@ if TYPE_CHECKING:
     from ...services.replica import Settings
 
 SAMPLE = Path(__file__).parents[1] / "sample.toml"
+_DATA = Path(".loopsteer")
 _SAMPLE_LOOPS = {
     "billing-7": {"env": "prod", "team": "billing"},
     "billing-8": {"env": "prod", "team": "billing"},
@@ -47,18 +57,11 @@ _TO_TRY = (
 
 async def dev(
     cli: Invocation,
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, help="For NATS, on loopback; 0 is any.")
-    ] = 4222,
-    data: Annotated[Path, typer.Option(metavar="DIR", help="Kept between runs.")] = Path(
-        ".loopsteer"
-    ),
+    port: Annotated[int, port_option(help="For NATS, on loopback; 0 is any.")] = 4222,
+    data: Annotated[Path, typer.Option(metavar="DIR", help="Kept between runs.")] = _DATA,
     samples: Annotated[bool, typer.Option(help="Fill an empty journal with sample loops.")] = True,
     web_port: Annotated[
-        int | None,
-        typer.Option(
-            min=0, max=65535, help=f"For the console. Default: {PORT}, or any if that is taken."
-        ),
+        int | None, port_option(help=f"For the console. Default: {PORT}, or any if that is taken.")
     ] = None,
 ) -> None:
     """Run NATS, the service and the console on this machine, with sample loops on first use."""
@@ -153,13 +156,7 @@ async def _serve(
         await ready.wait()
         await once_ready()
 
-    tasks = [asyncio.create_task(serve(settings, ready, stop)), asyncio.create_task(beside())]
-    done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    for task in pending:
-        task.cancel()
-    await asyncio.gather(*pending, return_exceptions=True)
-    for task in done:
-        task.result()
+    await first_to_end(serve(settings, ready, stop), beside())
 
 
 def _console_socket(port: int | None) -> socket.socket:

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ...transport.endpoint import Endpoint
+from ..arguments import port_option
 from ..invocation import Invocation, WrongUsage, stop_on_signal
 
 PORT = 8800
@@ -17,7 +18,7 @@ _CREDENTIALS = "user", "password", "token", "creds", "nkey", "tls_cert", "tls_ke
 async def web(
     cli: Invocation,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 is any.")] = PORT,
+    port: Annotated[int, port_option(help="0 is any.")] = PORT,
     public_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Where people reach it, as through a proxy.")
     ] = None,

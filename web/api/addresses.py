@@ -10,7 +10,6 @@ from msgspec import inspect
 
 from ...events.commands import Command
 from ...events.errors import ChangeError
-from ...events.operations import kind_of
 from ...events.parsing import convert
 from ...events.queries import GetHandle, Query
 
@@ -18,12 +17,12 @@ Q = TypeVar("Q", bound=Query)
 
 
 def path_of(request: type[Command | Query]) -> str:
-    thing = f"/v1/{kind_of(request)}s/{{name}}"
+    thing = f"/v1/{request.about}s/{{name}}"
     if issubclass(request, Command):
         return f"{thing}/{request.verb}"
     if not request.named:
         return f"/v1/{request.what}"
-    is_itself = request is GetHandle or request.what == kind_of(request)
+    is_itself = request is GetHandle or request.what == request.about
     return thing if is_itself else f"{thing}/{request.what}"
 
 

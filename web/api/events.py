@@ -1,6 +1,5 @@
 """The journal as server-sent events. An event's id is the cursor that resumes after it."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator
 from typing import Any
@@ -14,8 +13,8 @@ from ...events.errors import ChangeError, LoopsteerError, Unavailable
 from ...events.queries import GetJournal
 from ...events.record import encode
 from ...events.replies import JournalEntry, JournalPage, Refused
-from ..logins import Logins
-from .basic_auth import login_of
+from ..logins import Logins, login_of
+from ..racing import first_to_end
 
 MOST_STREAMS, MOST_FOR_A_USER = 256, 64
 _CURSOR = re.compile(r"(?:(.{1,128}):)?([0-9]{1,18})")
@@ -29,24 +28,16 @@ async def events(request: Request) -> ASGIApp:
             journal_id, after = await _cursor(request, login.steer)
             if logins.streams >= MOST_STREAMS or login.streams >= MOST_FOR_A_USER:
                 raise Unavailable("overloaded", "too many event streams are open; close one")
-            response = EventSourceResponse(
-                _events(login.steer, journal_id, after),
-                send_timeout=30,
-            )
+            response = EventSourceResponse(_events(login.steer, journal_id, after), send_timeout=30)
             login.streams += 1
-            sending = asyncio.create_task(response(scope, receive, send))
-            closing = asyncio.create_task(logins.closing.wait())
             try:
-                await asyncio.wait([sending, closing], return_when=asyncio.FIRST_COMPLETED)
+                is_closing = await first_to_end(
+                    response(scope, receive, send), logins.closing.wait()
+                )
             finally:
                 login.streams -= 1
-                sending.cancel()
-                closing.cancel()
-                await asyncio.gather(sending, closing, return_exceptions=True)
-            if sending.cancelled():  # shutting down: end the stream, so that its reader reconnects
+            if is_closing:  # end the stream cleanly, so that its reader reconnects
                 await send({"type": "http.response.body"})
-            else:
-                sending.result()
 
     return stream
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import inspect
 
 from ...events.commands import Command
-from ...events.operations import ANSWERS, REPLIES, kind_of, replies_to
+from ...events.operations import ANSWERS, REPLIES, replies_to
 from ...events.queries import Query
 from ...events.replies import Refused
 from ...events.subjects import NAME
@@ -65,7 +65,7 @@ def _operation(request: type[Command | Query], schemas: dict[str, Any]) -> dict[
     if issubclass(request, Command):
         own = {
             "operationId": f"cmd_{request.verb}",
-            "tags": [f"{kind_of(request)}s"],
+            "tags": [f"{request.about}s"],
             "parameters": [_NAME, _KEY],
             "requestBody": {"required": True} | _json(request),
         }

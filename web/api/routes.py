@@ -16,9 +16,9 @@ from ...events.queries import QUERIES, Query
 from ...events.record import encode
 from ...events.replies import Refused
 from ..guard import read_body
+from ..logins import login_of
 from ..statuses import status_of
 from .addresses import path_of, query_from
-from .basic_auth import login_of
 from .events import events
 from .openapi import document
 

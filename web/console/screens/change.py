@@ -10,7 +10,7 @@ from ....client.inspecting import active_override
 from ....events.commands import Command, EndFailover, Revert
 from ....events.errors import LoopsteerError
 from ....events.loop import Handle
-from ....events.operations import kind_of, reply_to
+from ....events.operations import reply_to
 from ....events.override import Terms
 from ....events.queries import GetHandle
 from ....events.replies import HandleReply, LoopDone, OverrideDone, Reply, RolloutDone
@@ -27,7 +27,7 @@ from ..visit import Visit, read_form
 async def change(visit: Visit) -> Response:
     form = await read_form(visit.request)
     command, name = command_from(form), check_name(form.get("name", "").strip())
-    kind, steer = kind_of(type(command)), visit.login.steer
+    kind, steer = command.about, visit.login.steer
     command = replace(command, dry_run=command.command_id is None)
     handle, terms = None, None
     try:
