@@ -31,6 +31,12 @@ def app(environ, start_response):
     start_response("200 OK", [])
     return words()
 """
+# Python 3.14 frees this module early as it exits. httpx2 then logs an error for any stream that is
+# still open, steered or not, which would hide one of ours.
+KEEP_DATETIME = """
+import ctypes, _datetime
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_datetime))
+"""
 PATCHED = "from gevent import monkey; monkey.patch_all()\n"
 
 
@@ -80,7 +86,7 @@ async def outcomes(steer):
     ids=["open", "closed", "gevent"],
 )
 async def test_a_script_exits_and_ends_the_turn_that_a_generator_holds(python, steer, program):
-    await exits_quietly(await python(program))
+    await exits_quietly(await python(program + KEEP_DATETIME))
     assert await outcomes(steer) == ["failed"]
 
 
