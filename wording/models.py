@@ -62,6 +62,11 @@ def _named(model: ModelReport | Probed) -> str:
     return f"{model.alias} ({model.name})" if model.alias else f"{model.provider}/{model.name}"
 
 
+def _state(report: ModelReport) -> Cell:
+    is_unused = report.state == "well" and not (report.requests or report.silent)
+    return [State(report.state), " (unused)" * is_unused]
+
+
 def _latency(report: ModelReport) -> Cell:
     mean, slowest = report.latency, report.slowest or 0
     return f"{seconds(mean)}, at most {slowest:.2f}" if mean else None
@@ -70,7 +75,7 @@ def _latency(report: ModelReport) -> Cell:
 _HEALTH: Columns[ModelReport] = {
     "Definition": lambda report: report.definition,
     "Model": _named,
-    "State": lambda report: State(report.state),
+    "State": _state,
     "Requests": lambda report: report.requests,
     "Failures": lambda report: faults_text(report.failures) or None,
     "First token": _latency,

@@ -28,6 +28,8 @@ def terms(terms: Terms) -> dict[str, Cell]:
     models = [terms.when_model, *terms.or_models] if terms.when_model else []
     models += [f"any of {provider}" for provider in terms.when_providers]
     endpoint = terms.when_base_url
+    if endpoint == "" and not terms.evidence:  # a failover always has it, so there it is noise
+        endpoint = "the provider's own URL"
     found: dict[str, Cell] = {
         "loops": " ".join(which) or "all",
         "percent": f"{100 if select.percent is None else select.percent:g}",

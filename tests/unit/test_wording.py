@@ -1,0 +1,35 @@
+"""What people are told of an override's scope, and of a failing model."""
+
+import pytest
+
+from loopsteer.events.health import ModelReport
+from loopsteer.events.override import Parts, Select, Terms
+from loopsteer.wording.models import trouble
+from loopsteer.wording.overrides import summary
+from loopsteer.wording.values import plain
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "only"),
+    [
+        (None, ""),
+        ("https://eu.example.com", ", while on any at https://eu.example.com"),
+        ("", ", while on any at the provider's own URL"),
+    ],
+)
+def test_an_override_for_one_endpoint_names_it(endpoint, only):
+    terms = Terms(select=Select(all=True), set=Parts(model="fast"), when_base_url=endpoint)
+    assert plain(summary(terms)) == f"model fast on all loops{only}"
+
+
+@pytest.mark.parametrize(
+    ("figures", "words"),
+    [
+        ({"requests": 100, "failures": {"server": 1}, "silent": 1}, None),
+        ({"requests": 4, "failures": {"auth": 3}}, "3 of 4 in the last minute (3 auth errors)"),
+        ({"silent": 2}, "no answer has come to 2 requests"),
+    ],
+)
+def test_a_model_with_no_failover_needs_attention_if_it_mostly_fails_or_hangs(figures, words):
+    report = ModelReport(definition="d", alias="m", provider="p", name="n", base_url="", **figures)
+    assert words in plain(trouble(report)) if words else trouble(report) is None
