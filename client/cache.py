@@ -138,10 +138,9 @@ class Cache:
         )
         if not rows:
             return None
-        [row] = rows
-        return Revision(name=name, revision=row[0]), msgspec.json.decode(
-            row[1], type=BoundDefinition
-        )
+        [(number, stored)] = rows
+        definition = msgspec.json.decode(stored, type=BoundDefinition)
+        return Revision(name=name, revision=number), definition
 
     def keep(self, loop: str, command: Command) -> int | None:
         """Stores a command until `delivered` is called with the id that this returns."""

@@ -198,8 +198,7 @@ class Caller:
             option = "" if prefix == DEFAULT_PREFIX else f" --prefix {prefix}"
             return _NoService(
                 "unavailable",
-                f"no loopsteer service listens under the prefix {prefix} at "
-                f"{address}; "
+                f"no loopsteer service listens under the prefix {prefix} at {address}; "
                 f"run `loopsteer serve{option}`",
             )
         if self.link.closed.is_set():

@@ -138,6 +138,11 @@ class Link:
             del self._gathering[inbox]
         return [answer for answer in answers if answer]
 
+    async def publish(self, subject: str, body: bytes) -> None:
+        """Sends a message that may be lost. A closed or overfull connection raises nothing."""
+        with suppress(nats.errors.Error):
+            await self.nats.publish(subject, body)
+
     async def request(
         self, subject: str, body: bytes, timeout: float, headers: dict[str, str] | None = None
     ) -> bytes:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 from ...events.errors import ChangeError
@@ -18,7 +19,7 @@ Listener = Callable[[Record[Any], Handle], None]
 class Freshness:
     """A time that many feeds share: when the service last confirmed that they missed nothing."""
 
-    confirmed_at = float("-inf")
+    confirmed_at = -inf
 
 
 class Feed:
@@ -40,11 +41,7 @@ class Feed:
 
     @property
     def confirmed_at(self) -> float:
-        return (
-            max(self._confirmed_at, self._shared.confirmed_at)
-            if self._shared
-            else self._confirmed_at
-        )
+        return max(self._confirmed_at, self._shared.confirmed_at if self._shared else -inf)
 
     def share(self, freshness: Freshness | None) -> None:
         """Uses a shared time of confirmation from now on, or with None its own again."""

@@ -65,8 +65,7 @@ async def _not_yet_held(
         if stored.data not in records:
             raise CannotServe(
                 f"the stream {stream.name} holds a record that the turns' export lacks, "
-                "at position "
-                f"{stored.position}; leave --turns out to keep it as it is"
+                f"at position {stored.position}; leave --turns out to keep it as it is"
             )
     return records
 
@@ -129,11 +128,7 @@ def _batches(records: Iterator[bytes]) -> Iterator[list[bytes]]:
 async def _append(stream: Stream, subjects: Subjects, after: int, batch: list[bytes]) -> None:
     """Appends in parallel. Each record expects the position before it, so there is no gap."""
     appends = (
-        stream.append(
-            subjects.of(decode_record(stored)),
-            stored,
-            {IN_ORDER: str(position)},
-        )
+        stream.append(subjects.of(decode_record(stored)), stored, {IN_ORDER: str(position)})
         for position, stored in enumerate(batch, after)
     )
     for result in await asyncio.gather(*appends, return_exceptions=True):

@@ -3,13 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from time import monotonic
 from typing import Any, TypeVar
 
-import nats.errors
 from nats.aio.msg import Msg
 
 from ...events import limits
@@ -34,9 +32,8 @@ T = TypeVar("T")
 MOST_IN_FLIGHT, MOST_BYTES = 4096, 32 * limits.MESSAGE
 _RESERVE = 1.5  # requests that are never shed may exceed those limits this much, and then queue
 _BURST = 512  # requests read without yielding. With fewer, interrupted turns' ends would pile up.
-_BUSY = encode(
-    Refused(error=Problem(kind="overloaded", message="the service is busy; try again shortly"))
-)
+_BUSY = Problem(kind="overloaded", message="the service is busy; try again shortly")
+_INTERNAL_ERROR = Problem(kind="unavailable", message="the service failed; see its log")
 BUDGET = 5.0  # the timeout of one request, in seconds
 
 CommandHandlers = Mapping[type[Command], Callable[[str, Any, CommandContext], Awaitable[Reply]]]
@@ -52,6 +49,11 @@ class _Request:
     rest: str | None  # a command's actor
     began: float
     context: CommandContext | None = None
+
+    @property
+    def known_verb(self) -> str:
+        known = COMMANDS if self.sort == "cmd" else QUERIES
+        return self.verb if self.verb in known else "unknown"
 
 
 class Intake:
@@ -85,14 +87,13 @@ class Intake:
         if not busy or _must_not_be_shed(request := _request_of(message)):
             return False
         self._shed += 1
-        self._metrics.shed(request.sort, _known_verb(request))
+        self._metrics.shed(request.sort, request.known_verb)
         if request.began - self._shed_logged_at > 1:
-            fields = {"kind": "overloaded", "requests": self._shed, "verb": _known_verb(request)}
+            fields = {"kind": "overloaded", "requests": self._shed, "verb": request.known_verb}
             log.info("refused", extra={"fields": fields})
             self._shed, self._shed_logged_at = 0, request.began
         if self._subjects.may_reply_to(message.reply):
-            with suppress(nats.errors.Error):
-                await self._link.nats.publish(message.reply, _BUSY)
+            await self._link.publish(message.reply, encode(Refused(error=_BUSY)))
         return True
 
     async def accept(self, messages: list[Msg]) -> None:
@@ -126,9 +127,7 @@ class Intake:
             reply = _failed(request, Problem(kind="unavailable", message=str(failure)))
         except Exception:
             log.exception("a request failed")
-            reply = _failed(
-                request, Problem(kind="unavailable", message="the service failed; see its log")
-            )
+            reply = _failed(request, _INTERNAL_ERROR)
         self._bytes -= len(request.message.data)
         await self._answer(request, reply)
 
@@ -178,8 +177,7 @@ class Intake:
             if len(body) > limits.MESSAGE:
                 too_large = Problem(kind="too_large", message="the reply would not fit one message")
                 body = encode(_failed(request, too_large))
-            with suppress(nats.errors.Error):  # disconnected: the caller will ask again
-                await self._link.nats.publish(request.message.reply, body)
+            await self._link.publish(request.message.reply, body)
 
     def _log_failure(self, request: _Request, problem: Problem) -> None:
         self._count(request, problem.kind)
@@ -198,21 +196,13 @@ class Intake:
         )
 
     def _count(self, request: _Request, outcome: str) -> None:
-        verb = _known_verb(request)
-        self._metrics.answered(request.sort, verb, outcome, monotonic() - request.began)
+        seconds = monotonic() - request.began
+        self._metrics.answered(request.sort, request.known_verb, outcome, seconds)
 
 
 def _request_of(message: Msg) -> _Request:
     _, sort, verb, name, rest, *_ = *message.subject.split(".", 4), None, None
     return _Request(message, sort or "", verb or "", name, rest, monotonic())
-
-
-def _known_verb(request: _Request) -> str:
-    return (
-        request.verb
-        if request.verb in (COMMANDS if request.sort == "cmd" else QUERIES)
-        else "unknown"
-    )
 
 
 def _must_not_be_shed(request: _Request) -> bool:

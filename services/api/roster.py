@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from time import monotonic
 
 import msgspec
-import nats.errors
 from nats.aio.msg import Msg
 
 from ...events.queries import GetStatus
@@ -78,5 +77,4 @@ class Roster:
 
     async def _on_roll_call(self, call: Msg) -> None:
         if self.subjects.may_reply_to(call.reply):
-            with suppress(nats.errors.Error):
-                await self.link.nats.publish(call.reply, encode(self.condition.status()))
+            await self.link.publish(call.reply, encode(self.condition.status()))

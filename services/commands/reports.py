@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
-import nats.errors
 from nats.aio.msg import Msg
 
 from ...events.commands import Report
@@ -40,8 +39,7 @@ class Reports:
         )
         lines = [encode(requests) for requests in found if requests]
         if lines and not context.dry_run:
-            with suppress(nats.errors.Error):  # a lasting fault is reported again
-                await self.link.nats.publish(self.subjects.health, b"\n".join(lines))
+            await self.link.publish(self.subjects.health, b"\n".join(lines))
         return Done(changed=bool(lines))
 
     async def _verified(
