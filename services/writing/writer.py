@@ -95,7 +95,7 @@ class AggregateLock:
                 decide(aggregate := copy(replayed.aggregate))
             else:
                 aggregate = create()
-            if (event := aggregate and aggregate.decided()) is None:
+            if aggregate is None or (event := aggregate.decided()) is None:
                 return None
             record, stored = self._record(replayed, context, event)
             if context.dry_run or await self._append(context, stored):

@@ -55,7 +55,7 @@ async def test_every_interface_lists_by_selector(site, steer, fleet):
     assert (await site.cli("ls", "-l", "env prod")).returncode == 2
 
 
-async def test_only_terms_that_an_older_reader_would_misread_take_the_newer_type(
+async def test_every_override_takes_the_newest_type_and_a_plain_selector_becomes_labels(
     site, steer, fleet
 ):
     await steer.override("plain", selector="env==prod, team in (pay)", effort="low", wait=30)
@@ -63,7 +63,7 @@ async def test_only_terms_that_an_older_reader_would_misread_take_the_newer_type
     late = await steer.start("d", definition="assistant")
     records = [e.record for e in await collect(steer.journal()) if e.record.kind == "override"]
     assert [(r.type[-2:], r.data.select.labels) for r in records] == [
-        ("v1", FLEET["a"]),
+        ("v2", FLEET["a"]),
         ("v2", {}),
     ]
     assert [h.id for h in await collect(steer.loops(mode="review"))] == ["b", "c", late.id]
