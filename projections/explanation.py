@@ -68,16 +68,11 @@ def standing(
 ) -> dict[str, tuple[Any, Any, CarriedOverride | None]]:
     """For each part: the loop's own value, the effective one, and the override that decides it."""
     own, overrides = _parts(event.own or event, definition), {o.name: o for o in event.overrides}
-    return {
-        part: (
-            own[part],
-            value,
-            overrides.get(
-                event.overridden.get(part if part in ("model", "effort") else "mode", "")
-            ),
-        )
-        for part, value in _parts(event, definition).items()
-    }
+    found = {}
+    for part, value in _parts(event, definition).items():
+        chosen = part if part in ("model", "effort") else "mode"  # the others come with the mode
+        found[part] = own[part], value, overrides.get(event.overridden.get(chosen, ""))
+    return found
 
 
 def _parts(selection: Selection, definition: BoundDefinition) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def empty_export() -> VerificationError:
 
 
 def verified(lines: Iterable[bytes], verifier: Verifier, force: bool) -> Iterator[Record[Any]]:
-    """An empty file is what a failed export leaves, so it takes a checkpoint or `force`."""
+    """Yields the records. A failed export leaves none, so that needs a checkpoint or `force`."""
     for number, stored in export_lines(lines):
         yield verifier.add(number, stored)
     if not (verifier.records or verifier.checkpoint or force):

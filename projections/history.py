@@ -26,7 +26,7 @@ class History:
         self._own: dict[str, Selection] = {}
 
     def resume(self, handle: Handle, own: Selection | None) -> None:
-        """Takes a loop as it is at some version, in place of its records up to there."""
+        """Starts a loop from this Handle, so that its earlier records need not be added."""
         self.handles[handle.id] = handle
         if own:
             self._own[handle.id] = own

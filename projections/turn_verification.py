@@ -16,7 +16,7 @@ _FIRST = 16  # hex digits of a segment's first hash
 
 
 class Segmenter:
-    """Sums records up, until they are cut off as a segment."""
+    """Hashes a run of records. `cut` returns that run as a segment, and begins the next."""
 
     def __init__(self) -> None:
         self.records = 0  # in the segment under way
@@ -62,8 +62,8 @@ class TurnVerifier:
         self._segmenter = Segmenter()
         self._due = [*reversed(checkpoint.segments)] if checkpoint else []
         self._firsts = {segment.first for segment in self._due}
-        self._in_step = False  # until the first whole segment begins
-        self._before = 0  # records that came before that
+        self._in_step = False  # true once a record has begun one of the checkpoint's segments
+        self._before = 0  # how many records came before that one
 
     def add(self, place: int, stored: bytes) -> Record[Any]:
         where = f"{self._unit} {place} of the turns"
@@ -76,7 +76,7 @@ class TurnVerifier:
             else:
                 self.unpinned.add((record.subject, turn.turn))
         if self.checkpoint:
-            self._compare(self.checkpoint, record, stored, where, place)
+            self._compare(self.checkpoint, record.time, stored, where, place)
         elif self._size:
             self._segmenter.add(stored, record.time)
             if self._segmenter.records == self._size:
@@ -96,28 +96,23 @@ class TurnVerifier:
             )
 
     def _compare(
-        self,
-        checkpoint: TurnsCheckpoint,
-        record: Record[Any],
-        stored: bytes,
-        where: str,
-        place: int,
+        self, checkpoint: TurnsCheckpoint, time: datetime, stored: bytes, where: str, place: int
     ) -> None:
         if not self._in_step:
             first = digest(stored)[:_FIRST]
-            if first not in self._firsts and self._due and record.time <= self._due[0].last_at:
+            if first not in self._firsts and self._due and time <= self._due[0].last_at:
                 self._before += 1
                 return
             self._pass_over(checkpoint, first, where)
         if not self._due:
-            if record.time < checkpoint.as_of:
+            if time < checkpoint.as_of:
                 raise corrupt(
                     f"{where} is dated before the checkpoint, which lacks it: it was added. Only "
                     "a write that an outage of NATS held up can look the same",
                     place,
                 )
             return
-        self._segmenter.add(stored, record.time)
+        self._segmenter.add(stored, time)
         if self._segmenter.records == self._due[-1].records:
             if (segment := self._due.pop()) != self._segmenter.cut():
                 among = f"one of the {segment.records:,} up to " * (segment.records > 1)
@@ -128,7 +123,7 @@ class TurnVerifier:
             self.proved += segment.records
 
     def _pass_over(self, checkpoint: TurnsCheckpoint, first: str | None, where: str) -> None:
-        """Earlier segments must have passed their retention; the last may have only in part."""
+        """Skips the segments before `first`, and raises unless retention explains their loss."""
         self._in_step, passed = True, []
         while self._due and self._due[-1].first != first:
             passed.append(self._due.pop())

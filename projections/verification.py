@@ -5,13 +5,14 @@ from hashlib import sha256
 from typing import Any
 
 from ..events.record import TURN_KINDS, Record, UnreadableRecord, decode_record, digest
+from ..events.subjects import NAME
 from ..events.value import now
-from .chain import break_in_chain
 from .checkpoint import Checkpoint, corrupt
 
-Pins = dict[tuple[str, int, str], str]  # a loop, a version and a hash; and a turn that names them
+Pins = dict[tuple[str, int, str], str]  # by loop, version and hash: a turn that pins that record
 
 _ID = re.compile(rb'"id":"([a-z]+\.[A-Za-z0-9_-]+)\.')
+_FIRST = ("started", "set", "defined", "published")  # the actions that begin an aggregate
 
 
 class Verifier:
@@ -26,7 +27,7 @@ class Verifier:
         self.checkpoint = checkpoint
         self._unit = unit
         self._running = sha256()
-        self._last: dict[str, tuple[int, str | None, int]] = {}
+        self._last: dict[str, tuple[int, str | None, int]] = {}  # each one's version, hash, place
 
     @property
     def aggregates(self) -> int:
@@ -58,9 +59,13 @@ class Verifier:
             self._pins.pop((record.subject, record.version, hashed), None)
         self._running.update(stored + b"\n")
         self.records += 1
-        checkpoint = self.checkpoint
-        if checkpoint and checkpoint.records == self.records:
-            self._compare(checkpoint, where)
+        due = self.checkpoint
+        if due and due.records == self.records and due.digest != self._running.hexdigest():
+            raise corrupt(
+                f"the {self.records:,} records up to {where} are not the ones in the checkpoint. "
+                "Their chains hold, so an aggregate's last record was changed, or an aggregate was "
+                "rewritten, reordered or removed; one digest cannot say which"
+            )
         return record
 
     def finish(self) -> Checkpoint:
@@ -86,11 +91,19 @@ class Verifier:
             taken_at=now(),
         )
 
-    def _compare(self, checkpoint: Checkpoint, where: str) -> None:
-        if checkpoint.digest != self._running.hexdigest():
-            raise corrupt(
-                f"the {self.records:,} records up to {where} are not the ones in the "
-                "checkpoint. Their "
-                "chains hold, so an aggregate's last record was changed, or an aggregate was "
-                "rewritten, reordered or removed; one digest cannot say which"
-            )
+
+def break_in_chain(
+    record: Record[Any], aggregate: str, version: int, digest: str | None
+) -> str | None:
+    """What is wrong with a record that comes after `version` of `aggregate`, if anything."""
+    if record.version != version + 1:
+        return f"it has version {record.version} where {version + 1} is due"
+    if record.prev != digest:
+        return f"its prev is not the hash of version {version}, so one of the two was altered"
+    if record.id != f"{aggregate}.{record.version}" or record.aggregate != aggregate:
+        return "its id, type and subject do not name this aggregate and version"
+    if version == 0 and (record.kind in TURN_KINDS or not NAME.fullmatch(record.subject)):
+        return "it names no loop, definition, catalog or override"
+    if version == 0 and not (record.action in _FIRST or record.is_newer):
+        return f"`{record.action}` cannot be the first record of a {record.kind}"
+    return None

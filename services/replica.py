@@ -1,7 +1,6 @@
 """One replica of the service: the one place where everything is wired together."""
 
 import asyncio
-import logging
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from typing import get_args
@@ -15,7 +14,6 @@ from .api.condition import Condition
 from .api.health import serving_health
 from .api.intake import BUDGET, Intake
 from .api.roster import Roster
-from .background.failover import watch_models
 from .background.lease_keeper import LeaseKeeper
 from .background.snapshots import Snapshots
 from .background.sweeper import Sweeper
@@ -38,14 +36,11 @@ from .state.ledger import Ledger
 from .state.model_reports import ModelReports
 from .state.override_progress import OverrideProgress
 from .state.turns_view import TurnsView
-from .telemetry.metrics import Metrics
-from .telemetry.model_metrics import ModelMetrics
+from .telemetry.logs import log
+from .telemetry.metrics import Metrics, ModelMetrics
 from .writing.failovers import Failovers
 from .writing.follow_ups import FollowUps
-from .writing.turn_writer import TurnWriter
 from .writing.writer import Writer
-
-log = logging.getLogger("loopsteer")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,12 +74,11 @@ class Replica:
         progress = OverrideProgress(journal, turns)
         self._sweeper = Sweeper(journal, turns, progress, writer, follow_ups)
         self._timers = Timers(journal, turns, writer, follow_ups)
-        self._snapshots = Snapshots(journal, turns.storage)
-        turn_writer = TurnWriter(turns, subjects)
-        self._leases = LeaseKeeper(journal, turns, turn_writer)
+        self._snapshots = Snapshots(journal, turns)
+        self._leases = LeaseKeeper(journal, turns)
         on_loops = LoopCommands(journal, turns, writer, follow_ups)
-        on_turns = TurnCommands(journal, turns, follow_ups, turn_writer, self._failovers)
-        on_fleet = FleetCommands(journal, writer, progress, turns.recent_use)
+        on_turns = TurnCommands(journal, turns, follow_ups, self._failovers)
+        on_fleet = FleetCommands(journal, turns, writer, progress)
         self._ledger = Ledger(journal, turns)
         questions = Questions(journal, turns, self._ledger)
         views = ViewQueries(journal, turns, progress, follow_ups, health)
@@ -172,13 +166,13 @@ class Replica:
         with suppress(TimeoutError):
             await self._link.nats.flush()
         self.condition.serving = True
-        log.info("ready", extra={"fields": {"position": self._journal.tail.position}})
+        log.info("ready", position=self._journal.tail.position)
         ready.set()
         await asyncio.gather(
             self._sweeper.run(),
             self._timers.run(),
             self._leases.run(),
-            watch_models(self._failovers),
+            self._failovers.run(),
             self._ledger.run(),
             self._snapshots.run(),
             self._roster.keep_uptime(),
@@ -206,8 +200,7 @@ class Replica:
 
 async def serve(settings: Settings, ready: asyncio.Event, stop: asyncio.Event) -> None:
     """Runs a replica until `stop` is set. Raises CannotServe or Unavailable with what to do."""
-    async with AsyncExitStack() as stack:
-        link = await stack.enter_async_context(Link.open(settings.endpoint))
+    async with Link.open(settings.endpoint) as link, AsyncExitStack() as stack:
         if not settings.accept_old_server and (fault := server_fault(link)):
             raise CannotServe(fault)
         streams = await prepare(
@@ -219,17 +212,13 @@ async def serve(settings: Settings, ready: asyncio.Event, stop: asyncio.Event) -
         )
         replica = Replica(link, settings.subjects, *streams)
         if settings.http:
-            await stack.enter_async_context(
-                serving_health(
-                    *settings.http, replica.condition.not_ready, replica.metrics.registry
-                )
-            )
+            not_ready, registry = replica.condition.not_ready, replica.metrics.registry
+            await stack.enter_async_context(serving_health(*settings.http, not_ready, registry))
         try:
             await replica.run(ready, stop)
         except ExceptionGroup as failures:
-            raise (
-                CannotServe(link.why_closed) if link.closed.is_set() else _first(failures)
-            ) from None
+            why = CannotServe(link.why_closed) if link.closed.is_set() else _first(failures)
+            raise why from None
 
 
 def _first(error: BaseException) -> BaseException:

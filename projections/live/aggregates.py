@@ -12,7 +12,7 @@ from ...domain.loop import Loop
 from ...domain.override import Override
 from ...events.errors import ChangeError
 from ...events.record import Record, UnreadableRecord, decode_record
-from ..chain import break_in_chain
+from ..verification import break_in_chain
 from .replayed import Replayed
 from .stops import Stops
 

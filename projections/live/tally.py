@@ -7,12 +7,17 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from ...domain.fleet import Fleet
 from ...domain.marks import Mark, Marks
+from ...domain.sweep import rollout_name
 from ...events.override import OverrideExpired, OverrideReport, OverrideSet
 from ...events.record import Record
+from ...events.rollout import RolloutReport, Share
+from ...events.value import fields_of
 
 _NONE: Marks = frozenset()
 _NAMED = Mark.REFUSED, Mark.IN_TURN, Mark.LAPSED
+_REPORTED = Mark.MATCHED, Mark.APPLIED, Mark.ADOPTED, Mark.REFUSED, Mark.RESTING
 
 
 @lru_cache(maxsize=4096)
@@ -55,10 +60,9 @@ class Tally:
         moving = count[Mark.MOVING] or not complete
         if isinstance(terms, OverrideSet):
             status = "applying" if moving else "active"
-            counts = {
-                m.name.lower(): count[m]
-                for m in (Mark.MATCHED, Mark.APPLIED, Mark.ADOPTED, Mark.REFUSED, Mark.RESTING)
-            } | ({"adopted": 0} if awaited else {})
+            counts = {mark.name.lower(): count[mark] for mark in _REPORTED}
+            if awaited:
+                counts["adopted"] = 0
         else:
             ended = "expired" if isinstance(terms, OverrideExpired) else "reverted"
             status, counts = "reverting" if moving else ended, {"applied": count[Mark.CARRIED]}
@@ -73,4 +77,24 @@ class Tally:
             in_turn=count[Mark.IN_TURN],
             lapsed=count[Mark.LAPSED],
             awaited=awaited,
+        )
+
+    def rollout_report(
+        self, fleet: Fleet, definition: str, moving: set[str] | None
+    ) -> RolloutReport | None:
+        if (rollout := fleet.rollout(definition)) is None:
+            return None
+        name, cause = rollout_name(definition), rollout.cause
+        return RolloutReport(
+            **fields_of(rollout.share, Share),
+            revision=rollout.revision,
+            began_at=rollout.began_at,
+            updated_at=cause.time,
+            updated_by=cause.actor,
+            reason=cause.reason,
+            canary=rollout.share.is_partial,
+            moving=moving is None or name in moving or self.counts[name, Mark.MOVING] > 0,
+            matched=self.counts[name, Mark.MATCHED],
+            moved=self.counts[name, Mark.APPLIED],
+            refused=self.counts[name, Mark.REFUSED],
         )

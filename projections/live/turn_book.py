@@ -6,7 +6,6 @@ agrees, and so that it can leave out the time in which it was down.
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from operator import attrgetter
 
 from ...domain.lease import NEVER, Lease, LeaseKey, TurnKey
 from ...domain.turn import Turn
@@ -14,11 +13,9 @@ from ...events import limits
 from ...events.lease import LeaseEnded, LeaseEvent
 from ...events.record import Record
 from ...events.turn import TurnEvent, TurnRenewed, TurnStarted
-from ...events.value import EMPTY
 from .turn_index import TurnIndex
 
 UNHEARD_FOR = timedelta(seconds=limits.LEASE)  # a lapsed turn may still run, so answers name it
-_pinned_version = attrgetter("last.data.version")
 
 
 class TurnBook:
@@ -51,7 +48,7 @@ class TurnBook:
         return [turn for turn in self.unended(loop) if not turn.lapsed]
 
     def pins(self, loop: str, version: int) -> bool:
-        return version in map(_pinned_version, self._turns.get(loop, EMPTY).values())
+        return any(turn.latest.version == version for turn in self.unended(loop))
 
     def expiry(self, turn: Turn) -> datetime:
         leases, key = self._leases_of(turn)

@@ -19,14 +19,12 @@ class TurningPoints:
 
     def __init__(self, lists: Sequence[bytes] = (b"",) * 2 * _PARTS) -> None:
         self._versions = [array("I", stored) for stored in lists]
-        self._last: tuple[object, ...] | None = None
 
     def add(self, version: int, before: SettingOn, after: SettingOn) -> None:
-        last, state = self._last or _state(*before), _state(*after)
+        last, state = _state(*before), _state(*after)
         for number, versions in enumerate(self._versions):
             if isinstance(after[0], Started) or last[number] != state[number]:
                 versions.append(version)
-        self._last = state
 
     def explaining(self, version: int) -> set[int]:
         """The versions that set each part of this one, each with its predecessor."""

@@ -1,1 +1,1 @@
-"""A replica's background tasks: sweeps, timers, leases, failovers and snapshots."""
+"""A replica's background tasks: sweeps, timers, leases and snapshots."""

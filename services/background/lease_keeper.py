@@ -1,10 +1,8 @@
 """Records that leases have lapsed, and keeps old open turns where a new replica will find them."""
 
 import asyncio
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import count, islice
 from typing import Any
@@ -19,13 +17,11 @@ from ...transport.link import NoAnswer, NotSent
 from ..jetstream.clock import now
 from ..jetstream.stream import WAIT, StoreFailed
 from ..jetstream.turns_tail import OPEN_WITHIN
-from ..state.journal_view import JournalView
 from ..state.ticks import until_the_next_tick
-from ..state.turns_view import TurnsView
+from ..state.view_reader import ViewReader
+from ..telemetry.logs import log
 from ..writing.command_context import CommandContext
-from ..writing.turn_writer import TurnWriter
-
-log = logging.getLogger("loopsteer")
+from ..writing.turn_writer import append_turn
 
 _QUEUE_WAIT = 30.0
 _PROBE = TurnRenew(lease_id="-", dry_run=True)
@@ -37,12 +33,7 @@ RESTATE_AFTER = OPEN_WITHIN / 2  # and we look twice as often
 Due = tuple[str, Record[Any], TurnEvent | LeaseEnded]
 
 
-@dataclass
-class LeaseKeeper:
-    journal: JournalView
-    turns: TurnsView
-    turn_writer: TurnWriter
-
+class LeaseKeeper(ViewReader):
     async def run(self) -> None:
         restate_at = now()
         for tick in count():
@@ -56,7 +47,7 @@ class LeaseKeeper:
                     await self._restate()
                     restate_at = now() + RESTATE_AFTER / 2
             except (ChangeError, StoreFailed) as error:
-                log.error("cannot keep the leases", extra={"fields": {"detail": str(error)}})
+                log.error("cannot keep the leases", detail=str(error))
                 await asyncio.sleep(WAIT)
             await asyncio.sleep(until_the_next_tick())
 
@@ -92,27 +83,23 @@ class LeaseKeeper:
                 yield loop, turn.last, turn.lapse()
 
     async def _restate(self) -> None:
-        moment, book = now(), self.turns.book
-        old = [
-            key
-            for lease in book.clients.values()
-            for key in lease.open
-            if (turn := book.find(*key)) and turn.last.time < moment - RESTATE_AFTER
-        ]
-        turns = (book.find(*key) for key in old)
+        """Writes a fresh record for each old open turn, since a new replica reads no old ones."""
+        book, before = self.turns.book, now() - RESTATE_AFTER
+        keys = [key for lease in book.clients.values() for key in lease.open]
+        turns = (book.find(*key) for key in keys)
         due = (
             (turn.last.subject, turn.last, turn.renewed(now()))
             for turn in turns
-            if turn and turn.is_open and turn.last.time < moment - RESTATE_AFTER
+            if turn and turn.is_open and turn.last.time < before
         )
-        while old and await self._write(due):
+        while await self._write(due):
             await self._lapse()
 
     async def _write(self, due: Iterator[Due]) -> bool:
         """Appends the next batch of due records. False if none was left."""
         await self.turns.tail.caught_up()
         appends = [
-            self.turn_writer.append(name, event, CommandContext.following(cause))
+            append_turn(self.turns, name, event, CommandContext.following(cause))
             for name, cause, event in islice(due, _AT_ONCE)
         ]
         await self.turns.tail.reached(max(await asyncio.gather(*appends), default=0))

@@ -4,7 +4,6 @@ They are a cache in a stream of their own. One that does not fit the journal is 
 """
 
 import asyncio
-import logging
 import random
 import secrets
 from contextlib import suppress
@@ -22,12 +21,10 @@ from ...events.record import digest
 from ...projections.live.replayed import Replayed
 from ..jetstream.consumer import read
 from ..jetstream.setup import identity_of, open_stream
-from ..jetstream.storage import Storage
 from ..jetstream.stream import TRANSIENT, ApiReply, StoreFailed, Stream
-from ..state.journal_view import JournalView
 from ..state.ticks import yielding
-
-log = logging.getLogger("loopsteer")
+from ..state.view_reader import ViewReader
+from ..telemetry.logs import log
 
 EVERY = 100_000  # records, or as many as there are loops
 _SHORT_HISTORY = 4  # records a loop. So short a journal is not worth a snapshot's cost.
@@ -54,9 +51,7 @@ class _Contents(msgspec.Struct):
 
 
 @dataclass
-class Snapshots:
-    journal: JournalView
-    storage: Storage
+class Snapshots(ViewReader):
     _position: int = 0  # of the latest snapshot that we know of
 
     async def load(self) -> None:
@@ -65,7 +60,7 @@ class Snapshots:
             async with asyncio.timeout(_LOAD_WITHIN):
                 await self._load()
         except _FAILURES as error:
-            log.warning("the snapshot is passed over", extra={"fields": {"detail": repr(error)}})
+            log.warning("the snapshot is passed over", detail=repr(error))
 
     async def run(self) -> None:
         while True:
@@ -79,7 +74,7 @@ class Snapshots:
                 if self._is_due():
                     await self._write()
             except _FAILURES as error:
-                log.warning("no snapshot was written", extra={"fields": {"detail": repr(error)}})
+                log.warning("no snapshot was written", detail=repr(error))
                 await asyncio.sleep(_AFTER_FAILURE)
 
     @property
@@ -89,7 +84,8 @@ class Snapshots:
     def _is_due(self) -> bool:
         position, loops = self.journal.tail.position, len(self.journal.replayed)
         grown = position - self._position >= max(EVERY, loops) and position > _SHORT_HISTORY * loops
-        return grown and max(self.storage.journal_fullness, self.storage.turns_fullness) < _FULLEST
+        storage = self.turns.storage
+        return grown and max(storage.journal_fullness, storage.turns_fullness) < _FULLEST
 
     async def _manifest(self) -> _Manifest | None:
         """The latest manifest, if it is this release's and the journal still has its record."""
@@ -130,7 +126,7 @@ class Snapshots:
             fold.load(saved)
         journal.tail.resume(last.position, last.data)
         self._position = manifest.position
-        log.info("snapshot loaded", extra={"fields": {"position": manifest.position}})
+        log.info("snapshot loaded", position=manifest.position)
 
     async def _write(self) -> None:
         journal, subjects = self.journal, self.journal.subjects
@@ -158,7 +154,7 @@ class Snapshots:
         if info.state.last_seq:
             await stream.call("STREAM.PURGE.{}", {"seq": info.state.last_seq + 1}, ApiReply, 10.0)
         self._position = position
-        log.info("snapshot written", extra={"fields": {"position": position, "bytes": len(packed)}})
+        log.info("snapshot written", position=position, bytes=len(packed))
 
     async def _contents(self) -> tuple[int, _Contents]:
         """The folds at one position. Records keep coming, so a loop is saved before it changes."""

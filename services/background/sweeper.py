@@ -5,7 +5,6 @@ override sweeps at once; the others stand by, and take over when the records sto
 """
 
 import asyncio
-import logging
 import random
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,14 +13,12 @@ from time import monotonic
 
 from ...events.errors import ChangeError
 from ..jetstream.stream import StoreFailed
-from ..state.journal_view import JournalView
 from ..state.override_progress import OverrideProgress
 from ..state.ticks import until_the_next_tick, yielding
-from ..state.turns_view import TurnsView
+from ..state.view_reader import ViewReader
+from ..telemetry.logs import log
 from ..writing.follow_ups import FollowUps
 from ..writing.writer import Writer
-
-log = logging.getLogger("loopsteer")
 
 _SILENCE = 1.0, 1.5  # a range, so that two replicas do not take over at the same instant
 _BUSY = 12  # records a tick. Fewer may come from single commands, and not from a sweep.
@@ -29,9 +26,7 @@ _WORKERS = 512  # enough for large batches. With more, a single command would wa
 
 
 @dataclass
-class Sweeper:
-    journal: JournalView
-    turns: TurnsView
+class Sweeper(ViewReader):
     progress: OverrideProgress
     writer: Writer
     follow_ups: FollowUps
@@ -71,7 +66,7 @@ class Sweeper:
                         await self.follow_ups.sweep(lock, loop)
                         await self.follow_ups.interrupt_for_overrides(lock, loop)
             except (ChangeError, StoreFailed) as error:
-                log.error("cannot sweep", extra={"fields": {"loop": name, "detail": str(error)}})
+                log.error("cannot sweep", loop=name, detail=str(error))
                 if getattr(error, "kind", None) != "too_large":
                     self.progress.behind.add(name)
                     await asyncio.sleep(1)

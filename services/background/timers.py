@@ -1,7 +1,6 @@
 """Expires overrides, and finishes stops. Every replica tries, and compare-and-swap lets one act."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,23 +11,19 @@ from ...events.errors import ChangeError
 from ...projections.live.replayed import Replayed
 from ..jetstream.clock import now
 from ..jetstream.stream import StoreFailed
-from ..state.journal_view import JournalView
 from ..state.ticks import until_the_next_tick
-from ..state.turns_view import TurnsView
+from ..state.view_reader import ViewReader
+from ..telemetry.logs import log
 from ..writing.command_context import CommandContext
 from ..writing.follow_ups import FollowUps
 from ..writing.writer import Writer
-
-log = logging.getLogger("loopsteer")
 
 _PACKED_A_TICK = 500
 _LEFT_TO_ITS_COMMAND = timedelta(seconds=0.5)  # `stop` finishes an idle loop itself
 
 
 @dataclass
-class Timers:
-    journal: JournalView
-    turns: TurnsView
+class Timers(ViewReader):
     writer: Writer
     follow_ups: FollowUps
 
@@ -81,5 +76,5 @@ async def _logging_failure(job: Awaitable[None]) -> None:
     try:
         await job
     except (ChangeError, StoreFailed) as error:
-        log.error("a timer failed", extra={"fields": {"detail": str(error)}})
+        log.error("a timer failed", detail=str(error))
         await asyncio.sleep(1)

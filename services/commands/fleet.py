@@ -26,22 +26,18 @@ from ...events.errors import ChangeError, quoted
 from ...events.record import Record
 from ...events.replies import CatalogDone, DefinitionDone, OverrideDone, RolloutDone
 from ...events.rollout import DefinedWithRollout
-from ...projections.live.recent_use import RecentUse
 from ..jetstream.clock import now
-from ..state.journal_view import JournalView
 from ..state.override_progress import OverrideProgress
-from ..state.rollout_report import definition_report
+from ..state.view_reader import ViewReader
 from ..writing.command_context import CommandContext
 from ..writing.writer import Create, Decide, Writer
 from .override_preview import preview, tally_of
 
 
 @dataclass
-class FleetCommands:
-    journal: JournalView
+class FleetCommands(ViewReader):
     writer: Writer
     progress: OverrideProgress
-    recent_use: RecentUse
 
     async def define(self, name: str, command: Define, context: CommandContext) -> DefinitionDone:
         given = command.definition.name
@@ -75,11 +71,11 @@ class FleetCommands:
         if record and context.dry_run:
             fleet = journal.fleet.supposing(record)
             tally = await tally_of(progress, fleet, rollout_name(name))
-            report = definition_report(progress, fleet, tally, name, set())
+            report = progress.definition_report(fleet, tally, name, set())
         else:
             self.writer.sweep_due.set()
             moving, _ = await progress.settled()
-            report = definition_report(progress, journal.fleet, progress.tally, name, moving)
+            report = progress.definition_report(journal.fleet, progress.tally, name, moving)
         return RolloutDone(changed=record is not None, definition=report)
 
     async def publish_catalog(
@@ -115,8 +111,7 @@ class FleetCommands:
                 raise not_active(name)
             return Override.declare(name, terms, now())
 
-        committed = await self._commit(f"override.{name}", context, decide, create)
-        return await self._override_done(*committed, context)
+        return await self._commit_override(name, context, decide, create)
 
     async def revert(self, name: str, command: Revert, context: CommandContext) -> OverrideDone:
         return await self._on_override(name, context, lambda override: override.take_back(now()))
@@ -140,20 +135,19 @@ class FleetCommands:
         self, name: str, context: CommandContext, decide: Callable[[Override], None]
     ) -> OverrideDone:
         await self.journal.tail.caught_up()
-        self.journal.override(name)
-        committed = await self._commit(f"override.{name}", context, decide, lambda: None)
-        return await self._override_done(*committed, context)
+        self.journal.override(name)  # raises if it is unknown
+        return await self._commit_override(name, context, decide, lambda: None)
 
-    async def _override_done(
-        self, record: Record[Any], changed: bool, context: CommandContext
+    async def _commit_override(
+        self, name: str, context: CommandContext, decide: Decide, create: Create
     ) -> OverrideDone:
+        record, changed = await self._commit(f"override.{name}", context, decide, create)
         if context.dry_run:
-            return await preview(self.journal, self.progress, self.recent_use, record, changed)
+            return await preview(self.progress, record, changed)
         if changed:
             self.writer.sweep_due.set()
-        return OverrideDone(
-            changed=changed, override=self.progress.report(record, await self.progress.settled())
-        )
+        report = self.progress.report(record, await self.progress.settled())
+        return OverrideDone(changed=changed, override=report)
 
     async def _commit(
         self, aggregate: str, context: CommandContext, decide: Decide, create: Create

@@ -26,8 +26,7 @@ from ...events.record import Record
 from ...events.replies import LoopDone
 from ...projections.live.replayed import Replayed
 from ..jetstream.stream import StoreFailed
-from ..state.journal_view import JournalView
-from ..state.turns_view import TurnsView
+from ..state.view_reader import ViewReader
 from ..writing.command_context import CommandContext
 from ..writing.follow_ups import FollowUps
 from ..writing.writer import AggregateLock, Writer
@@ -38,9 +37,7 @@ _FINISH_WAIT = 2.0
 
 
 @dataclass
-class LoopCommands:
-    journal: JournalView
-    turns: TurnsView
+class LoopCommands(ViewReader):
     writer: Writer
     follow_ups: FollowUps
 
@@ -69,12 +66,8 @@ class LoopCommands:
         fleet = self.journal.fleet
         match command:
             case Change():
-                loop.change(
-                    fleet,
-                    [item.item for item in command.changes],
-                    command.if_version,
-                    command.handover,
-                )
+                batch = [item.item for item in command.changes]
+                loop.change(fleet, batch, command.if_version, command.handover)
             case SetMode():
                 loop.change(fleet, [ChangeMode(command.mode)], command.if_version, command.handover)
             case Restart():
@@ -115,13 +108,11 @@ class LoopCommands:
         version = replayed.latest.version
         stopping = await lock.commit(context, partial(self._decide, command))
         # The id of `stopped` derives from the command's, so that a resend finds both records.
-        then = (
-            CommandContext.following(stopping, f"{stopping.commandid}/stopped")
-            if stopping
-            else None
-        )
-        if stopping and then and stopping.version <= version:
-            return await self._reply(await lock.first_attempt(replayed, then) or stopping, True)
+        then = None
+        if stopping:
+            then = CommandContext.following(stopping, f"{stopping.commandid}/stopped")
+            if stopping.version <= version:
+                return await self._reply(await lock.first_attempt(replayed, then) or stopping, True)
         if context.dry_run:
             await self.turns.tail.caught_up()
             done = await self._reply(stopping or replayed.latest, stopping is not None)
@@ -141,7 +132,6 @@ class LoopCommands:
     async def _reply(self, record: Record[Any], changed: bool) -> LoopDone:
         setting: Setting = record.data
         hidden_by = tuple(dict.fromkeys(setting.overridden.values())) if setting.own else ()
-        handle = await self.journal.past.handle_after(
-            self.journal.replayed.get(record.aggregate), record
-        )
+        loop = self.journal.replayed.get(record.aggregate)
+        handle = await self.journal.past.handle_after(loop, record)
         return LoopDone(changed=changed, handle=handle, hidden_by=hidden_by)

@@ -20,10 +20,8 @@ from ...events.override import Move, Parts
 from ...events.record import Record
 from ...events.replies import OverrideDone
 from ...projections.history import model_text
-from ...projections.live.recent_use import RecentUse
 from ...projections.live.tally import Tally
 from ..jetstream.clock import now
-from ..state.journal_view import JournalView
 from ..state.list_prices import load_list_prices
 from ..state.override_progress import OverrideProgress
 from ..state.paging import fitting
@@ -49,13 +47,8 @@ async def tally_of(
     return tally
 
 
-async def preview(
-    journal: JournalView,
-    progress: OverrideProgress,
-    use: RecentUse,
-    record: Record[Any],
-    changed: bool,
-) -> OverrideDone:
+async def preview(progress: OverrideProgress, record: Record[Any], changed: bool) -> OverrideDone:
+    journal, use = progress.journal, progress.turns.recent_use
     fleet, name = journal.fleet.supposing(record), record.subject
     moves, tokens = Counter[Move](), defaultdict[Move, dict[Models, Tokens]](dict)
 

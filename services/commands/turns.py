@@ -20,22 +20,18 @@ from ...events.replies import Done, LeaseRenewal, LoopDone, TurnRenewal
 from ...events.turn import TurnStarted
 from ...projections.live.replayed import Replayed
 from ..jetstream.clock import now
-from ..state.journal_view import JournalView
 from ..state.list_prices import load_list_prices
 from ..state.paging import fitting
-from ..state.turns_view import TurnsView
+from ..state.view_reader import ViewReader
 from ..writing.command_context import CommandContext
 from ..writing.failovers import Failovers
 from ..writing.follow_ups import FollowUps
-from ..writing.turn_writer import TurnWriter
+from ..writing.turn_writer import append_turn
 
 
 @dataclass
-class TurnCommands:
-    journal: JournalView
-    turns: TurnsView
+class TurnCommands(ViewReader):
     follow_ups: FollowUps
-    turn_writer: TurnWriter
     failovers: Failovers
     _ending: MutableMapping[object, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
@@ -60,7 +56,7 @@ class TurnCommands:
         require_running(name, handle.status)
         require_version(name, loop.latest.version, command.if_version)
         started = rules.start(command, handle, pin, now())
-        await self.turn_writer.append(name, started, context)
+        await append_turn(self.turns, name, started, context)
         if stale is None:
             await self.journal.tail.caught_up()
             await self.follow_ups.sweep_if_behind(self.journal.loop(name))
@@ -79,7 +75,7 @@ class TurnCommands:
         interrupted = (name, command.turn) in self.journal.interrupted
         renews = turn.is_open and not (resent or interrupted)
         if renews:
-            await self.turn_writer.append(name, turn.renewed(now()), context)
+            await append_turn(self.turns, name, turn.renewed(now()), context)
         return TurnRenewal(
             changed=resent or renews,
             interrupted=interrupted,
@@ -109,7 +105,7 @@ class TurnCommands:
             if model and model.price is None and command.usage:
                 await load_list_prices()
             ended = turn.end(command, now(), model)
-        await self.turn_writer.append(name, ended, context)
+        await append_turn(self.turns, name, ended, context)
         return Done(changed=True)
 
     async def _bring_up_to_date(
@@ -126,7 +122,7 @@ class TurnCommands:
     async def _renew_lease(self, command: TurnRenew, context: CommandContext) -> LeaseRenewal:
         assert command.lease_id is not None
         context.check_deadline()
-        position = await self.turn_writer.append(command.lease_id, renew(command, now()), context)
+        position = await append_turn(self.turns, command.lease_id, renew(command, now()), context)
         await self.turns.tail.reached(position)
         lease = self.turns.book.clients.get((context.actor, command.lease_id))
         lapsed = (turn for _, turn in lease.lapsed) if lease else ()
@@ -171,7 +167,7 @@ class TurnCommands:
         turn.require_actor(context.actor)
         if revived := bool(turn.lapsed and command.stale and not resent):
             again = turn.renewed(now(), lease_id=command.lease_id)
-            await self.turn_writer.append(loop.latest.subject, again, context)
+            await append_turn(self.turns, loop.latest.subject, again, context)
         await self.journal.tail.caught_up()  # it may have pinned a version that we lack
         pin = turn.latest
         if (
@@ -200,8 +196,8 @@ class TurnCommands:
         try:
             again = rules.pin_again(started, handle, loop.digest)
         except ChangeError:
-            await self.turn_writer.append(handle.id, rules.withdraw(started, now()), context)
+            await append_turn(self.turns, handle.id, rules.withdraw(started, now()), context)
             context.in_doubt = False
             raise
-        await self.turn_writer.append(handle.id, again, context)
+        await append_turn(self.turns, handle.id, again, context)
         return LoopDone(changed=True, handle=handle)

@@ -14,9 +14,8 @@ import requests
 from ...events.override import FAILOVER, OverrideSet
 from ...events.record import Record
 from ...wording.notices import Notice, notice_of
-from .failures import NotDelivered, answered, unanswered
 from .incidents import Incident, is_end
-from .receiver import TIMEOUT, Receiver
+from .receiver import TIMEOUT, NotDelivered, Receiver, answered, unanswered
 
 # The services that keep incidents, each with the attribute of its plugin that names an incident.
 _INCIDENT_KEYS = {

@@ -11,13 +11,11 @@ from nats.aio.msg import Msg
 from prometheus_client import Counter
 
 from ...events.record import Record, UnreadableRecord, decode_record
+from ..telemetry.logs import log
 from .choice import Choice
 from .consumers import ACK_WAIT, Consumer, GivenUp, Notes
-from .failures import NotDelivered
 from .incidents import Incident, incident_of, is_end
-from .receiver import Receiver
-
-log = logging.getLogger("loopsteer")
+from .receiver import NotDelivered, Receiver
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 15.0  # seconds between attempts
 _LEVELS = {"delivered": logging.INFO, "not_delivered": logging.WARNING, "given_up": logging.ERROR}
@@ -37,7 +35,7 @@ class Courier:
         try:
             await self._deliver(message, decode_record(message.data))
         except UnreadableRecord as error:
-            log.error("unreadable record", extra=self._fields(message, str(error)))
+            log.error("unreadable record", **self._fields(message, str(error)))
         except Exception as error:  # FastStream would drop it in silence
             failure, earlier = _failure_of(error), min(message.metadata.num_delivered - 1, 8)
             self._report("not_delivered", message, str(failure))
@@ -91,12 +89,12 @@ class Courier:
 
     def _report(self, outcome: str, message: Msg, detail: str | None = None) -> None:
         self._attempts[outcome].inc()
-        log.log(_LEVELS[outcome], outcome.replace("_", " "), extra=self._fields(message, detail))
+        log.log(_LEVELS[outcome], outcome.replace("_", " "), **self._fields(message, detail))
 
     def _fields(self, message: Msg, detail: str | None) -> dict[str, Any]:
         attempt, position = message.metadata.num_delivered, message.metadata.sequence.stream
         fields = {"receiver": self.receiver.name, "position": position, "attempt": attempt}
-        return {"fields": fields | ({"detail": detail} if detail else {})}
+        return fields | ({"detail": detail} if detail else {})
 
 
 def _failure_of(error: Exception) -> NotDelivered:

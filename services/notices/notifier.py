@@ -1,7 +1,6 @@
 """Hands each chosen record to each receiver's courier."""
 
 import asyncio
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -14,12 +13,11 @@ from ...events.errors import LoopsteerError, Unavailable
 from ...events.subjects import Subjects
 from ...transport.link import Link
 from ..jetstream.raw import raw_message
+from ..telemetry.logs import log
 from .choice import Choice
 from .consumers import Consumer
 from .courier import Courier
 from .receiver import TIMEOUT, Receiver
-
-log = logging.getLogger("loopsteer")
 
 _DECLARE_EVERY = 30.0
 
@@ -69,7 +67,7 @@ class Notifier(NatsBroker):
         await self.start()
         try:
             names = {each.receiver.name: each.receiver.scheme for each in self._couriers}
-            log.info("ready", extra={"fields": {"receivers": names}})
+            log.info("ready", receivers=names)
             while not self._link.closed.is_set():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._link.closed.wait(), _DECLARE_EVERY)
@@ -77,7 +75,7 @@ class Notifier(NatsBroker):
                     await self._declare_consumers()  # recreate any that were deleted
                 except LoopsteerError as error:
                     self._problem = str(error)
-                    log.error("no notices", extra={"fields": {"detail": str(error)}})
+                    log.error("no notices", detail=str(error))
             raise Unavailable("unavailable", self._link.why_closed)
         finally:
             await asyncio.gather(

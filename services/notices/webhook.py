@@ -12,9 +12,8 @@ from standardwebhooks.webhooks import Webhook
 from ...events.errors import ChangeError
 from ...events.record import CONTENT_TYPE, Record, digest
 from ...transport.environment import variable
-from .failures import answered, unanswered
 from .incidents import Incident
-from .receiver import TIMEOUT, Receiver
+from .receiver import TIMEOUT, Receiver, answered, unanswered
 
 _SECRET_VARIABLE = "LOOPSTEER_WEBHOOK_SECRET"
 _SHORTEST_SECRET = 24  # bytes, by Standard Webhooks

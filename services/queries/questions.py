@@ -14,10 +14,9 @@ from ...events.questions import FleetTurn, UsageRow
 from ...events.record import decode_record, types_named
 from ...events.selector import requirements
 from ...events.value import EMPTY
-from ..state.journal_view import JournalView
 from ..state.ledger import Ledger
 from ..state.paging import fitting
-from ..state.turns_view import TurnsView
+from ..state.view_reader import ViewReader
 from .log_lines import log_line
 from .unknown_filters import require_known_model, warnings_of
 
@@ -69,11 +68,9 @@ class _Where:
 
 
 @dataclass
-class Questions:
+class Questions(ViewReader):
     """Each is called once the journal's view has caught up."""
 
-    journal: JournalView
-    turns: TurnsView
     ledger: Ledger
 
     async def log(self, _: str, query: queries.GetLog) -> replies.LogPage:

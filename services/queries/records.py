@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import aclosing
-from dataclasses import dataclass
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -17,19 +16,14 @@ from ..jetstream.clock import now
 from ..jetstream.consumer import BATCH, read, read_at
 from ..jetstream.stream import NANOSECONDS, Stored
 from ..jetstream.tail import Tail
-from ..state.journal_view import JournalView
 from ..state.paging import PageBuilder, fitting
-from ..state.turns_view import TurnsView
+from ..state.view_reader import ViewReader
 
 _CORRUPT_SHOWN = 720 * limits.KIB  # as much as fits a page in base64
 
 
-@dataclass
-class RecordQueries:
+class RecordQueries(ViewReader):
     """Each is called once the journal's view has caught up."""
-
-    journal: JournalView
-    turns: TurnsView
 
     async def history(self, name: str, query: queries.GetHistory) -> HistoryPage:
         journal, aggregate, after = self.journal, f"loop.{name}", query.after or 0

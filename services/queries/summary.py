@@ -1,26 +1,20 @@
 """Answers what the fleet should run on, beside what its open turns do run on."""
 
 from collections import Counter
-from dataclasses import dataclass
 
 from ...events.queries import GetSummary
 from ...events.replies import SummaryReply
 from ...events.summary import Group
 from ...projections.live.census import GroupKey, group_key, group_of
 from ..jetstream.clock import now
-from ..state.journal_view import JournalView
 from ..state.paging import fitting
 from ..state.ticks import yielding
-from ..state.turns_view import TurnsView
+from ..state.view_reader import ViewReader
 
 _MOST_GROUPS = 2000
 
 
-@dataclass
-class SummaryQuery:
-    journal: JournalView
-    turns: TurnsView
-
+class SummaryQuery(ViewReader):
     async def summary(self, _: str, query: GetSummary) -> SummaryReply:
         await self.turns.tail.caught_up()
         journal, running, behind = self.journal, Counter[GroupKey](), 0

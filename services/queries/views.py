@@ -18,13 +18,11 @@ from ...events.override import LoopRefusal, OverrideReport
 from ...events.selector import as_labels, matches
 from ..jetstream.clock import now
 from ..state.health_view import HealthView
-from ..state.journal_view import JournalView
 from ..state.model_reports import ModelReports
 from ..state.override_progress import OverrideProgress, refusal_by
 from ..state.paging import PageBuilder, fitting
-from ..state.rollout_report import definition_report
 from ..state.ticks import yielding
-from ..state.turns_view import TurnsView
+from ..state.view_reader import ViewReader
 from ..writing.follow_ups import FollowUps
 from .unknown_filters import warnings_of_listing
 
@@ -34,11 +32,9 @@ _MOST_TURNS = 2000  # more than fit a page
 
 
 @dataclass
-class ViewQueries:
+class ViewQueries(ViewReader):
     """Each is called once the journal's view has caught up."""
 
-    journal: JournalView
-    turns: TurnsView
     progress: OverrideProgress
     follow_ups: FollowUps
     health: HealthView
@@ -140,7 +136,7 @@ class ViewQueries:
         progress, fleet = self.progress, self.journal.fleet
         moving, _awaited = await progress.settled()
         reports = (
-            definition_report(progress, fleet, progress.tally, name, moving, in_use=True)
+            progress.definition_report(fleet, progress.tally, name, moving, in_use=True)
             for name in fleet.definition_names()
             if name > (query.after or "")
         )
@@ -154,7 +150,7 @@ class ViewQueries:
         refusals = progress.refusals(fleet, progress.tally, rollout_name(name), query.after or "")
         page, more = fitting(refusals, query.limit, share=0.5)
         return replies.RolloutPage(
-            definition=definition_report(progress, fleet, progress.tally, name, moving),
+            definition=progress.definition_report(fleet, progress.tally, name, moving),
             refusals=page,
             next=page[-1].loop if more else None,
         )

@@ -48,7 +48,7 @@ class HealthView:
         self._troubled: set[Place] = set()
         self._ended: list[Turn] = []
         self._plans: dict[str, tuple[int, list[Plan]]] = {}  # by definition, with its revisions
-        turns.on_end.append(self._on_end)
+        turns.on_end = self._on_end
 
     def add(self, requests: ModelRequests) -> None:
         definition, model, alias, seen = requests
@@ -112,6 +112,7 @@ class HealthView:
         return DefinitionHealth(self, definition)
 
     def plans(self, definition: str) -> list[Plan]:
+        """Cached, or each review would take longer with every revision ever made."""
         revisions = self.journal.fleet.revisions(definition)
         if self._plans.get(definition, (0,))[0] != len(revisions):
             self._plans[definition] = len(revisions), plans(revisions)

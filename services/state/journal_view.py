@@ -1,8 +1,7 @@
 """Feeds the journal's records to the folds. Records reach them through the tail alone."""
 
-import logging
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 from ...domain.loop import Loop
 from ...events.record import Record, UnreadableRecord
@@ -11,17 +10,14 @@ from ...projections.live.aggregates import Aggregates
 from ...projections.live.census import Census
 from ...projections.live.interrupts import Interrupts
 from ...projections.live.replayed import Replayed
+from ...projections.live.stops import Stops
 from ...projections.live.sweep_news import SweepNews
 from ..jetstream.journal_tail import JournalTail
 from ..jetstream.stream import Stream
+from ..telemetry.logs import log
 from .past import Past
 
-log = logging.getLogger("loopsteer")
-
-
-class SavedFold(Protocol):
-    def save(self) -> bytes: ...
-    def load(self, saved: bytes) -> None: ...
+_Saved = Stops | Census | Interrupts
 
 
 class JournalView(Aggregates):
@@ -36,7 +32,7 @@ class JournalView(Aggregates):
         self.census = Census()
         self.interrupted = Interrupts()
         self.sweep_news = SweepNews()
-        self.in_snapshots: list[SavedFold] = [self.stops, self.census, self.interrupted]
+        self.in_snapshots: list[_Saved] = [self.stops, self.census, self.interrupted]
         self.newer_type: str | None = None  # of a record that only a later release can fold
         self.before_change: Callable[[str, Replayed[Loop]], None] | None = None  # of a loop
         self._prefix_length = len(subjects.journal(""))
@@ -49,7 +45,7 @@ class JournalView(Aggregates):
             record = self.next_record(aggregate, stored)
         except UnreadableRecord as error:
             detail = self.mark_corrupt(aggregate, position, str(error)).message
-            log.error("journal corrupt", extra={"fields": {"position": position, "detail": detail}})
+            log.error("journal corrupt", position=position, detail=detail)
             return
         if record.is_newer:
             self.newer_type = record.type

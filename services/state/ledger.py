@@ -4,7 +4,6 @@ It is a cache in a temporary file, built when the first question comes and kept 
 """
 
 import asyncio
-import logging
 from collections import OrderedDict
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,10 +21,9 @@ from ...events.turn import TurnEnded, TurnStarted
 from ...transport.held_folder import hold_folder, release_folder, remove_orphans
 from ..jetstream.consumer import read
 from ..jetstream.tail import Tail
+from ..telemetry.logs import log
 from .journal_view import JournalView
 from .turns_view import TurnsView
-
-log = logging.getLogger("loopsteer")
 
 # `began` is the position of a turn's first record. Listings page by it, since it never changes.
 _TURN = (

@@ -17,6 +17,7 @@ from ...events.errors import ChangeError
 from ...events.loop import Revision, Setting
 from ...events.override import LapsedTurn, LoopRefusal, OverrideReport
 from ...events.record import Record
+from ...events.rollout import DefinitionReport, RevisionReport
 from ...projections.live.replayed import Replayed
 from ...projections.live.tally import Tally
 from ..jetstream.clock import now
@@ -27,7 +28,7 @@ from .turns_view import TurnsView
 # The overrides that were still moving, or None if the count was late; and the clients awaited.
 Settled = tuple[set[str] | None, int]
 
-_FEW_CAUSES = 4  # with more, counting every loop is quicker than choosing
+_REVISIONS = 300  # the newest, which always fit half a page
 _COUNT_WAIT = 0.5  # seconds, after which a report says `applying` with what is counted so far
 _UNSETTLED = Mark.MOVING, Mark.IN_TURN, Mark.LAPSED
 
@@ -37,7 +38,7 @@ class OverrideProgress:
         self.tally = Tally()
         self.behind: set[str] = set()  # loops that the sweep should look at
         self.journal = journal
-        self._turns = turns
+        self.turns = turns
         self._counted = 0  # of the journal's sweep causes
         self._counting: asyncio.Task[None] | None = None
 
@@ -59,18 +60,45 @@ class OverrideProgress:
             async with asyncio.timeout(_COUNT_WAIT):
                 await self.recount()
                 moving = {name for name, mark in +self.tally.counts if mark is Mark.MOVING}
-                await self._turns.tail.caught_up()
-                awaited = self._turns.awaited
+                await self.turns.tail.caught_up()
+                awaited = self.turns.awaited
                 await self.recount()
                 return moving, awaited
-        return None, self._turns.awaited
+        return None, self.turns.awaited
 
     def report(self, record: Record[Any], settled: Settled) -> OverrideReport:
         moving, awaited = settled
         complete = moving is not None and record.subject not in moving
         return self.tally.report(record, complete, awaited)
 
-    def loops_on(self, revision: Revision) -> int:
+    def definition_report(
+        self, fleet: Fleet, tally: Tally, name: str, moving: set[str] | None, in_use: bool = False
+    ) -> DefinitionReport:
+        """A definition's revisions and its rollout. `moving` is as `settled` gives it."""
+        records = fleet.defined[name]
+        revisions = [
+            RevisionReport(
+                revision=record.version,
+                defined_at=record.time,
+                defined_by=record.actor,
+                reason=record.reason,
+                loops=self._loops_on(Revision(name=name, revision=record.version)),
+                base=fleet.base_of(record),
+                taken_back=record.version in fleet.taken_back(name),
+            )
+            for record in records
+        ]
+        shown = [r for r in revisions if r.loops or r.revision == len(records) or not in_use]
+        return DefinitionReport(
+            name=name,
+            latest=len(records),
+            default=fleet.default_revision(name),
+            loops=sum(revision.loops for revision in revisions),
+            revisions=tuple(shown[-_REVISIONS:]),
+            rollout=tally.rollout_report(fleet, name, moving),
+        )
+
+    def _loops_on(self, revision: Revision) -> int:
         """How many loops run on a revision. A resting loop counts on the one it will wake on."""
         counts, name = self.tally.counts, str(revision)
         recorded = self.journal.census.by_revision[revision]
@@ -81,7 +109,7 @@ class OverrideProgress:
         for loop in sorted(islice(self.tally.loops(name, Mark.LAPSED), most)):
             if replayed := self.journal.sound_loop(loop):
                 carried = replayed.aggregate.setting.overrides
-                for turn in self._turns.book.unended(loop):
+                for turn in self.turns.book.unended(loop):
                     if turn.lapsed and has_moved(name, await self._pinned(replayed, turn), carried):
                         found.append(LapsedTurn(loop, turn.latest.turn))
         return found[:most]
@@ -94,14 +122,14 @@ class OverrideProgress:
         return setting.overrides
 
     async def marks_of(self, fleet: Fleet, name: str) -> Marks:
-        unended = self._turns.book.unended(name)
+        unended = self.turns.book.unended(name)
         over = name in self.journal.stops.stopped and not unended
         if over or (replayed := self.journal.sound_loop(name)) is None:
             return frozenset()
         if replayed.aggregate.basis.idle:
-            if self._turns.resting.rests(replayed, now()):
+            if self.turns.resting.rests(replayed, now()):
                 return resting_marks(fleet, replayed.aggregate)
-            self._turns.resting.watch(replayed)
+            self.turns.resting.watch(replayed)
         pinned: list[Overrides] = []
         lapsed: list[Overrides] = []
         alike = {(turn.latest.version, turn.lapsed): turn for turn in unended}
@@ -113,20 +141,17 @@ class OverrideProgress:
     async def concerned(self, fleet: Fleet, causes: set[str]) -> list[str]:
         """The loops whose marks these overrides and rollouts may change."""
         journal = self.journal
-        if len(causes) > _FEW_CAUSES:
-            return journal.names("loop")
         active = [fleet.overrides[name] for name in causes if name in fleet.overrides]
         counted = {(name, mark) for name in causes for mark in Mark}
 
         def concerns(name: str) -> bool:
             if name in journal.stops.stopped or name in journal.stops.stopping:
-                return bool(self._turns.book.unended(name))  # a turn may run on a dropped override
+                return bool(self.turns.book.unended(name))  # a turn may run on a dropped override
             if (loop := journal.sound_loop(name)) is None:
                 return False
             basis, carried = loop.aggregate.basis, loop.aggregate.setting.overrides
-            for override in active:
-                if override.is_about(basis.definition, basis.labels):
-                    return True
+            if any(override.is_about(basis.definition, basis.labels) for override in active):
+                return True
             names = [override.name for override in carried]
             return rollout_name(basis.definition.name) in causes or not causes.isdisjoint(names)
 
@@ -150,7 +175,7 @@ class OverrideProgress:
                     yield refusal_by(loop, why)
 
     async def _recount(self) -> None:
-        journal, turns, news = self.journal, self._turns, self.journal.sweep_news
+        journal, turns, news = self.journal, self.turns, self.journal.sweep_news
         loops = news.changed | turns.book.changed | turns.resting.gone_quiet(now())
         news.changed.clear()
         turns.book.changed.clear()

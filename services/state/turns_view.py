@@ -1,8 +1,6 @@
 """Feeds the turn records to the folds, and reads older turns from their stream."""
 
 import asyncio
-import logging
-from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any
@@ -21,14 +19,12 @@ from ..jetstream.consumer import read
 from ..jetstream.storage import Storage
 from ..jetstream.stream import Stored, Stream
 from ..jetstream.turns_tail import TurnsTail
+from ..telemetry.logs import log
 from .uptime import Uptime
-
-log = logging.getLogger("loopsteer")
 
 # How many more records a full page reads, to find the late end of an abandoned turn.
 _LATE_END_WITHIN = 50_000
 _CLOCKS_DIFFER = 600  # seconds by which the time in a turn's id may be off
-_JUST_ENDED = 2048  # turns, which reports and resends are about to ask for
 _INDEX_WAIT = 1.5
 
 
@@ -42,9 +38,8 @@ class TurnsView:
         self.uptime = Uptime()
         self.newer_type: str | None = None  # of a record that only a later release can fold
         self.storage = storage
-        self.on_end: list[Callable[[Turn], None]] = []
-        self._subjects = subjects
-        self._just_ended: OrderedDict[tuple[str, str], Turn] = OrderedDict()
+        self.on_end: Callable[[Turn], None] = lambda turn: None
+        self.subjects = subjects
         self._filling: dict[str, asyncio.Task[None]] = {}
 
     @property
@@ -54,7 +49,7 @@ class TurnsView:
 
     async def find(self, loop: str, name: str) -> Turn | None:
         """The turn, however old. Reads the stream if the book no longer holds it."""
-        if turn := self.book.find(loop, name) or self._just_ended.get((loop, name)):
+        if turn := self.book.find(loop, name):
             return turn
         while not self._is_indexed(loop, name):
             await self._index(loop)
@@ -64,7 +59,7 @@ class TurnsView:
             raise id_used(name)
         for position in kept[:2] + kept[2:][-2:]:  # what lies between are renewals
             turn = fold_turn(turn, position, _decoded(await self.stream.get(position)))
-        return turn and self._current(turn)
+        return turn and (self.book.find(loop, name) or turn.abandoned())
 
     async def page(self, loop: str, after: int, limit: int) -> tuple[list[Turn], bool]:
         """The turns that were first recorded after a position, and whether more may follow."""
@@ -73,7 +68,7 @@ class TurnsView:
         # Before we read, since a turn may end meanwhile.
         held = {turn.latest.turn: turn for turn in self.book.unended(loop)}
         more, records_left = False, _LATE_END_WITHIN
-        records = read(self.stream, self._subjects.turns(loop), after, self.tail.position)
+        records = read(self.stream, self.subjects.turns(loop), after, self.tail.position)
         async with aclosing(records):
             async for stored in records:
                 record = _decoded(stored)
@@ -91,9 +86,6 @@ class TurnsView:
             held[name]._replace(position=turn.position) if name in held else turn.abandoned()
             for name, turn in turns.items()
         ], more
-
-    def _current(self, turn: Turn) -> Turn:
-        return self.book.find(turn.last.subject, turn.latest.turn) or turn.abandoned()
 
     def _is_indexed(self, loop: str, name: str) -> bool:
         index = self.book.index
@@ -116,7 +108,7 @@ class TurnsView:
     async def _fill(self, loop: str) -> None:
         index = self.book.index
         until, filled = index.complete_after, index.filled
-        async for stored in read(self.stream, self._subjects.turns(loop), 0, until):
+        async for stored in read(self.stream, self.subjects.turns(loop), 0, until):
             if (record := _readable(stored)) and not record.is_newer:
                 ends = isinstance(record.data, TurnEnded)
                 index.fill(loop, record.data.turn, stored.position, ends)
@@ -134,11 +126,7 @@ class TurnsView:
             self.resting.add(record)
             self.recent_use.add(record)
             if turn.ended:
-                self._just_ended[record.subject, turn.latest.turn] = turn
-                if len(self._just_ended) > _JUST_ENDED:
-                    self._just_ended.popitem(last=False)
-                for listener in self.on_end:
-                    listener(turn)
+                self.on_end(turn)
 
     def _begin(self, position: int, time: float) -> None:
         self.book.index.begin(position, time)
@@ -153,8 +141,7 @@ def _readable(stored: Stored) -> Record[Any] | None:
     try:
         return _decoded(stored)
     except ChangeError as error:
-        fields = {"position": stored.position, "detail": error.message}
-        log.error("turn record corrupt", extra={"fields": fields})
+        log.error("turn record corrupt", position=stored.position, detail=error.message)
         return None
 
 

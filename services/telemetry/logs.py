@@ -2,7 +2,19 @@
 
 import json
 import logging
+from collections.abc import MutableMapping
 from datetime import UTC, datetime
+from typing import Any
+
+
+class _WithFields(logging.LoggerAdapter[logging.Logger]):
+    """Takes a line's fields as keywords: `log.error("cannot sweep", loop=name)`."""
+
+    def process(self, msg: str, kwargs: MutableMapping[str, Any]) -> tuple[str, dict[str, Any]]:
+        return msg, {"exc_info": kwargs.pop("exc_info", None), "extra": {"fields": kwargs}}
+
+
+log = _WithFields(logging.getLogger("loopsteer"))
 
 
 class JsonFormatter(logging.Formatter):
@@ -22,4 +34,4 @@ def log_as_json(level: int) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.getLogger("loopsteer").setLevel(level)
+    log.setLevel(level)

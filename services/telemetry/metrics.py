@@ -1,10 +1,17 @@
-"""What a replica counts. Labels come from fixed sets, so the series do not grow with the fleet."""
+"""What a replica counts. No label names a loop, so the series do not grow with the fleet."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from ...domain.health import Sums
+from ...events.health import ModelReport, ModelState
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+_Series = defaultdict[tuple[str, ...], float]  # by the values of its labels
 
 
 class Metrics:
@@ -42,3 +49,31 @@ class Metrics:
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"loopsteer_{name}", meaning, labels, registry=self.registry)
+
+
+class ModelMetrics:
+    def __init__(self, read: Callable[[], Iterable[tuple[ModelReport, Sums]]]) -> None:
+        """`read` gives each model's report, and its sums since this replica began."""
+        self._read = read
+
+    def collect(self) -> Iterator[Metric]:
+        requests, seconds, silent, states = (_Series(float) for _ in range(4))
+        for report, total in self._read():
+            model = report.definition, report.alias or "other"
+            for outcome, count in {"ok": total.finished, **total.failures}.items():
+                requests[*model, outcome] += count
+            seconds[model] += total.seconds
+            silent[model] += report.silent
+            for state in get_args(ModelState):
+                states[*model, state] = states[*model, state] or report.state == state
+        counter, gauge = CounterMetricFamily, GaugeMetricFamily
+        for kind, name, meaning, more, values in (
+            (counter, "requests", "Requests, by how they ended", ["outcome"], requests),
+            (counter, "wait_seconds", "Until good requests' first tokens", [], seconds),
+            (gauge, "silent_turns", "Requests that have long yielded nothing", [], silent),
+            (gauge, "state", "1 for the state that it is in", ["state"], states),
+        ):
+            family = kind(f"loopsteer_model_{name}", meaning, labels=["definition", "model", *more])
+            for labels, value in values.items():
+                family.add_metric(labels, value)
+            yield family

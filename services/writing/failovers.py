@@ -1,10 +1,12 @@
 """Writes the records of failovers. Every replica decides, and compare-and-swap lets one act."""
 
-import logging
+import asyncio
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from time import monotonic
 from typing import TypeVar
 
 from ...domain.failover import Verdict, begin_trial, decide, trial_due_at
@@ -16,14 +18,17 @@ from ...events.errors import ChangeError
 from ...events.override import FAILOVER
 from ...events.record import digest, encode
 from ..jetstream.clock import now
-from ..jetstream.stream import StoreFailed
+from ..jetstream.stream import WAIT, StoreFailed
 from ..state.health_view import HealthView
+from ..telemetry.logs import log
 from .command_context import CommandContext
 from .writer import Writer
 
-log = logging.getLogger("loopsteer")
-
 _T = TypeVar("_T")
+
+_GATHER = 0.1  # seconds for other clients' reports to come in, before a decision
+_IN_TROUBLE, _ALL_WELL = 0.2, 1.0  # between reviews
+_FORGET_EVERY = 5.0
 
 
 @dataclass
@@ -32,7 +37,23 @@ class Failovers:
     writer: Writer
     _trials_due: dict[str, Plan] = field(default_factory=dict)  # by the override's name
 
-    async def review(self) -> bool:
+    async def run(self) -> None:
+        """Reviews the models' health whenever there is news of trouble, and else once a second."""
+        health, forgot_at = self.health, monotonic()
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_IN_TROUBLE if health.failing else _ALL_WELL):
+                    await health.news.wait()
+                await asyncio.sleep(_GATHER)
+            health.news.clear()
+            await health.take_in_ends()
+            if monotonic() - forgot_at > _FORGET_EVERY:
+                health.forget()
+                forgot_at = monotonic()
+            if not await self._review():
+                await asyncio.sleep(WAIT)
+
+    async def _review(self) -> bool:
         """Takes the steps that are due. False if one could not be stored."""
         self.health.review()
         plans = [plan for place in self.health.failing for plan in self.health.plans_for(place)]
@@ -86,9 +107,8 @@ class Failovers:
         try:
             if record := await self.writer.transact(aggregate, context, change, create):
                 self.writer.sweep_due.set()
-                fields = {"override": plan.name, "detail": record.reason}
-                log.warning("failover", extra={"fields": fields})
+                log.warning("failover", override=plan.name, detail=record.reason)
         except (ChangeError, StoreFailed) as error:
-            log.error("cannot fail over", extra={"fields": {"detail": str(error)}})
+            log.error("cannot fail over", detail=str(error))
             return False
         return True

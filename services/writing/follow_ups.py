@@ -11,16 +11,13 @@ from ...domain.turn import Turn
 from ...events.loop import Stopping
 from ...events.record import Record
 from ...projections.live.replayed import Replayed
-from ..state.journal_view import JournalView
-from ..state.turns_view import TurnsView
+from ..state.view_reader import ViewReader
 from .command_context import CommandContext
 from .writer import AggregateLock, Writer
 
 
 @dataclass
-class FollowUps:
-    journal: JournalView
-    turns: TurnsView
+class FollowUps(ViewReader):
     writer: Writer
 
     async def sweep_if_behind(self, loop: Replayed[Loop]) -> bool:

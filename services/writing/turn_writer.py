@@ -1,12 +1,10 @@
 """Appends turn and lease records. Their fold ignores a repeat, so they need no compare-and-swap."""
 
 import os
-from dataclasses import dataclass
 from hashlib import sha256
 
 from ...events.lease import LeaseEvent, LeaseRenewed
 from ...events.record import encode
-from ...events.subjects import Subjects
 from ...events.turn import TurnEnded, TurnEvent, TurnStarted, TurnState
 from ...transport.link import NoAnswer, NotSent
 from ...transport.retry import retry
@@ -15,32 +13,27 @@ from ..state.turns_view import TurnsView, is_first
 from .command_context import CommandContext
 
 
-@dataclass
-class TurnWriter:
-    turns: TurnsView
-    subjects: Subjects
+async def append_turn(
+    turns: TurnsView, name: str, event: TurnEvent | LeaseEvent, context: CommandContext
+) -> int:
+    """Retries until the record is stored or the deadline has passed. Returns its position.
 
-    async def append(
-        self, name: str, event: TurnEvent | LeaseEvent, context: CommandContext
-    ) -> int:
-        """Retries until the record is stored or the deadline has passed. Returns its position.
-
-        `name` is a turn's loop, or a lease's id.
-        """
-        if context.dry_run:
-            return 0
-        kind, version = ("turn", event.version) if isinstance(event, TurnState) else ("lease", 0)
-        id = f"{kind}.{name}.{_unique_part(event)}"
-        record = context.record(event, self.subjects, id, version, now(), prev=None)
-        stored, stream = encode(record), self.turns.stream
-        # The store's last bytes are kept for ending open turns. Leases do not lapse meanwhile.
-        may_use_reserve = not (is_first(record) or isinstance(event, LeaseRenewed))
-        with self.turns.storage.turn_record(len(stored), may_use_reserve):
-            return await retry(
-                lambda: context.attempt(stream.append(self.subjects.of(record), stored)),
-                (NoAnswer, NotSent),
-                lambda _: context.check_deadline(),
-            )
+    `name` is a turn's loop, or a lease's id.
+    """
+    if context.dry_run:
+        return 0
+    kind, version = ("turn", event.version) if isinstance(event, TurnState) else ("lease", 0)
+    id = f"{kind}.{name}.{_unique_part(event)}"
+    record = context.record(event, turns.subjects, id, version, now(), prev=None)
+    stored, stream = encode(record), turns.stream
+    # The store's last bytes are kept for ending open turns. Leases do not lapse meanwhile.
+    may_use_reserve = not (is_first(record) or isinstance(event, LeaseRenewed))
+    with turns.storage.turn_record(len(stored), may_use_reserve):
+        return await retry(
+            lambda: context.attempt(stream.append(turns.subjects.of(record), stored)),
+            (NoAnswer, NotSent),
+            lambda _: context.check_deadline(),
+        )
 
 
 def _unique_part(event: TurnEvent | LeaseEvent) -> str:

@@ -8,7 +8,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from loopsteer.services.notices.addresses import split_urls
-from loopsteer.services.notices.failures import FOR_EVER, answered
+from loopsteer.services.notices.receiver import FOR_EVER, answered
 from tests.harness.processes import free_port
 from tests.harness.receivers import Inbox
 from tests.harness.waiting import refused, until
