@@ -4,23 +4,66 @@ with steered(loop) as turn:
     turn.client.messages.create(model=turn.model.name, max_tokens=1024, messages=messages)
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from typing import Any
 
-from ..wire.governed import Governed
-from .anthropic_clients import new_client
+import anthropic
+import httpx2
+from anthropic.types import ThreadNotFoundError
+
+from ..wire.governed import Governed, unwrapped
+from ..wire.history import ThreadLost
+from ..wire.vendors import ANTHROPIC
+from .sdk_client import SteeredClient
 from .steering import SteeredBlock
 
 __all__ = ["steered"]
 
 
-class _WithClient(SteeredBlock):
+class ThreadNotFound(ThreadNotFoundError, ThreadLost):
+    """Like the provider's own error, on which its SDK and pydantic-ai send the whole history."""
+
+
+@contextmanager
+def _with_plain_refusals() -> Iterator[None]:
+    """The SDK would report a refusal as a lost connection, which a program might try again."""
+    try:
+        with unwrapped():
+            yield
+    except ThreadLost as lost:
+        details = {"error_code": "thread_not_found"}
+        error = {"type": "not_found_error", "message": str(lost), "details": details}
+        body = {"type": "error", "error": error}
+        response = httpx2.Response(404, json=body, request=httpx2.Request("POST", "/v1/messages"))
+        raise ThreadNotFound(str(lost), response=response, body=body) from None
+
+
+class Anthropic(SteeredClient, anthropic.Anthropic):
+    def request(self, *args: Any, **options: Any) -> Any:
+        with _with_plain_refusals():
+            return super().request(*args, **options)
+
+
+class AsyncAnthropic(SteeredClient, anthropic.AsyncAnthropic):
+    async def request(self, *args: Any, **options: Any) -> Any:
+        with _with_plain_refusals():
+            return await super().request(*args, **options)
+
+
+class steered(SteeredBlock):
     """`turn.client` is an `anthropic.Anthropic`, or under `async with` its async twin."""
 
     speaks = ("anthropic",)
 
-    def new_client(self, block: Governed) -> Any:
-        url = block.provider(block.run.turn).url
-        return new_client(url, blocking=block.event_loop is None, block=block)
+    @staticmethod
+    def new_client(url: str, block: Governed | None, *, blocking: bool) -> Any:
+        # The SDK takes these from the environment, where they are meant for one endpoint alone.
+        names = ANTHROPIC.headers
+        left_out = {name: anthropic.omit for name in names if name.lower() != "x-api-key"}
+        kind = Anthropic if blocking else AsyncAnthropic
+        return kind.of(url, block, blocking=blocking, default_headers=left_out)
 
 
-steered = _WithClient
+shared_client = lru_cache(256)(partial(steered.new_client, block=None))  # for the frameworks

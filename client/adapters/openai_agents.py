@@ -6,7 +6,7 @@ async with steered(loop):
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import replace
@@ -33,6 +33,7 @@ from agents.run import DEFAULT_MAX_TURNS
 from openai.types.shared import Reasoning
 from pydantic_core import to_json
 
+from ..threads import call_on
 from ..turns.budget import ToolNotAllowed
 from ..wire.governed import Governed
 from ..wire.provider import CannotEnforce, Provider, beyond_reach
@@ -40,7 +41,7 @@ from ..wire.vendors import Api
 from .framework_call import FrameworkCall
 from .internals import openai_agents as internals
 from .internals.wrapping import Plain
-from .openai_clients import shared_client
+from .openai import shared_client
 from .steering import SteeredBlock
 
 __all__ = ["steered"]
@@ -49,13 +50,10 @@ _Request = dict[str, Any]
 _PARAMETERS = [*signature(Model.get_response).parameters][1:]  # after `self`
 
 
-class _OnOpenAiApis(SteeredBlock):
+class steered(SteeredBlock):
     """If the fleet has failed over to a model on Anthropic's API, takes the next fallback."""
 
     speaks = ("chat", "responses")
-
-
-steered = _OnOpenAiApis
 
 
 class _PinnedModel(internals.KeyedLikeTurnsModel, Model):
@@ -184,13 +182,9 @@ def _limited(block: Governed, tool: Tool) -> Tool:
     return limited
 
 
-def _cancel(event_loop: asyncio.AbstractEventLoop, result: RunResultStreaming) -> None:
-    if event_loop is asyncio._get_running_loop():
-        if not result.is_complete:
-            result.cancel()
-    elif event_loop.is_running():
-        with suppress(RuntimeError):  # it has closed since
-            event_loop.call_soon_threadsafe(_cancel, event_loop, result)
+def _cancel(result: RunResultStreaming) -> None:
+    if not result.is_complete:
+        result.cancel()
 
 
 @contextmanager
@@ -232,7 +226,7 @@ def run_streamed(block: Governed, plain: Plain, /, *args: Any, **options: Any) -
     with _pinned(block, options) as pinned:
         result = plain(*args, **pinned)
     # The run has a task of its own, which an interrupt would not reach.
-    block.at_end(partial(_cancel, asyncio.get_running_loop(), result))
+    block.at_end(partial(call_on, asyncio.get_running_loop(), partial(_cancel, result)))
     return result
 
 

@@ -32,7 +32,7 @@ from ..wire.credentials import same_endpoint
 from ..wire.governed import Governed, warn_of_own_fallback
 from ..wire.provider import CannotEnforce, Provider, beyond_reach
 from ..wire.vendors import Api
-from . import anthropic_clients, openai_clients
+from . import anthropic, openai
 from .framework_call import FrameworkCall
 from .steering import steered
 
@@ -230,10 +230,10 @@ def _settings(provider: Provider, api: Api, own: dict[str, Any]) -> ModelSetting
 
 def _new_model(api: Api, url: str, name: str, profile: ModelProfile | None = None) -> Model:
     if api == "anthropic":
-        client = anthropic_clients.shared_client(url, blocking=False)
-        anthropic = AnthropicProvider(anthropic_client=client)
-        return AnthropicModel(name, provider=anthropic, profile=profile)
-    provider = OpenAIProvider(openai_client=openai_clients.shared_client(url, blocking=False))
+        client = anthropic.shared_client(url, blocking=False)
+        claude = AnthropicProvider(anthropic_client=client)
+        return AnthropicModel(name, provider=claude, profile=profile)
+    provider = OpenAIProvider(openai_client=openai.shared_client(url, blocking=False))
     if api == "responses":
         return OpenAIResponsesModel(name, provider=provider, profile=profile)
     # The library refuses tools with reasoning for some names, but a gateway may take both.

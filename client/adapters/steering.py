@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -19,7 +19,7 @@ from .entering import inside
 class Steered(PresentTurn):
     """What the block yields."""
 
-    def __init__(self, block: Governed, budget: Any, new_client: Callable[[Governed], Any]) -> None:
+    def __init__(self, block: Governed, budget: Any, new_client: Callable[..., Any]) -> None:
         self.budget = budget  # in a `with` block, one whose methods block
         self._block = block
         self._new_client = new_client
@@ -32,7 +32,8 @@ class Steered(PresentTurn):
     @cached_property
     def client(self) -> Any:
         """Under the `openai` and `anthropic` adapters, that SDK's client, for this block alone."""
-        return self._new_client(self._block)
+        url = self._block.provider(self.turn).url
+        return self._new_client(url, self._block, blocking=self._block.event_loop is None)
 
 
 class SteeredBlock:
@@ -64,7 +65,8 @@ class SteeredBlock:
         self._governed = partial(Governed, reach=reach, tracing=tracing, http_client=http_client)
         self._turn_options: dict[str, Any] = turn_options | {"key_labels": reach.key_label}
 
-    def new_client(self, block: Governed) -> Any:
+    @staticmethod
+    def new_client(url: str, block: Governed | None, *, blocking: bool) -> Any:
         raise AttributeError("client")
 
     async def __aenter__(self) -> Steered:
@@ -95,21 +97,15 @@ class SteeredBlock:
     async def _governing(self, loop: Controller) -> AsyncIterator[Steered]:
         async with loop.run(**self._turn_options) as run:
             block = self._governed(run, event_loop=asyncio.get_running_loop())
-            try:
-                with unwrapped(), inside(block):
-                    yield Steered(block, run.budget, self.new_client)
-            finally:
-                block.end()
+            with closing(block), unwrapped(), inside(block):
+                yield Steered(block, run.budget, self.new_client)
 
     @contextmanager
     def _governing_blocking(self, loop: Blocking[Controller]) -> Iterator[Steered]:
         with loop.run(**self._turn_options) as run:
             block = self._governed(run.__wrapped__, event_loop=None)
-            try:
-                with unwrapped(), inside(block):
-                    yield Steered(block, run.budget, self.new_client)
-            finally:
-                block.end()
+            with closing(block), unwrapped(), inside(block):
+                yield Steered(block, run.budget, self.new_client)
 
 
 steered = SteeredBlock

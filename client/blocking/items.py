@@ -8,9 +8,11 @@ import asyncio
 import queue  # gevent may replace its classes later
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
+from ..threads import call_on
 from . import background
 
 _T = TypeVar("_T")
@@ -36,8 +38,7 @@ async def items_from(
     ready, here = asyncio.Queue[Any](), asyncio.get_running_loop()
 
     def put(item: object) -> None:
-        with suppress(RuntimeError):  # the consumer's event loop has closed
-            here.call_soon_threadsafe(ready.put_nowait, item)
+        call_on(here, partial(ready.put_nowait, item))
 
     with _reading(asyncio.run_coroutine_threadsafe(_read(items, put), event_loop), put) as end:
         while (item := await ready.get()) is not end:

@@ -15,73 +15,62 @@ _WATCH_EVERY = 0.02
 
 
 class CancelScope:
+    """Like `asyncio.timeout`, but for a block that a generator may take from task to task."""
+
     def __init__(self) -> None:
         self.outcome: Ending = "failed"
         # Called at the interrupt itself, since the block may take long to unwind.
         self.on_interrupt: list[Callable[[], None]] = []
         self._interrupted: str | None = None  # the turn's id
-        self._cancellation: _Cancellation | None = None
+        self._is_running = self._began = False
+        self._next_step: asyncio.Handle | None = None
+        self._cancelled: asyncio.Task[Any] | None = None
 
     def interrupt(self, turn: str) -> None:
         self._interrupted = turn
-        if self._cancellation:
-            self._cancellation.request()
+        if self._is_running and self._next_step is None:
+            self._next_step = asyncio.get_running_loop().call_soon(self._begin)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        cancellation = self._cancellation = _Cancellation(self.on_interrupt)
+        self._enter()
         try:
-            if self._interrupted:
-                cancellation.request()
             yield
             self.outcome = "done"
         except BaseException as error:
-            if not cancellation.explains(error):
+            if not self._explains(error):
                 raise
         finally:
-            self._cancellation = None
-            cancellation.withdraw()
-            if cancellation.began:
+            self._is_running, self._generator = False, None
+            if self._next_step:
+                self._next_step.cancel()
+            if self._cancelled:
+                self._cancelled.uncancel()
+            if self._began:
                 self.outcome = "interrupted"
-        if cancellation.began:
+        if self._began:
             raise TurnInterrupted(f"turn {self._interrupted} was interrupted")
 
-
-class _Cancellation:
-    """Like `asyncio.timeout`, but for a block that a generator may take from task to task."""
-
-    def __init__(self, callbacks: list[Callable[[], None]]) -> None:
+    def _enter(self) -> None:
         task = asyncio.current_task()
         assert task is not None
-        self.began = False
-        self._callbacks = callbacks
         self._runner = weakref.ref(task)  # a strong reference would keep the generator alive
-        self._generator = enclosing_generator()
-        self._next_step: asyncio.Handle | None = None
-        self._cancelled: asyncio.Task[Any] | None = None
-        self._earlier_cancels = task.cancelling()
+        self._generator, self._earlier_cancels = enclosing_generator(), task.cancelling()
+        self._is_running = True
+        if self._interrupted:
+            self.interrupt(self._interrupted)
 
-    def request(self) -> None:
-        if self._next_step is None:
-            self._next_step = asyncio.get_running_loop().call_soon(self._begin)
-
-    def explains(self, error: BaseException) -> bool:
+    def _explains(self, error: BaseException) -> bool:
         """Whether the interrupt caused `error`, and not other code that cancelled the task."""
         if isinstance(error, asyncio.CancelledError):
             task = self._cancelled
             return task is not None and task.cancelling() <= self._earlier_cancels + 1
-        return self.began and isinstance(error, Exception)
-
-    def withdraw(self) -> None:
-        if self._next_step:
-            self._next_step.cancel()
-        if self._cancelled:
-            self._cancelled.uncancel()
+        return self._began and isinstance(error, Exception)
 
     def _begin(self) -> None:
-        self.began = True
+        self._began = True
         self._cancel()
-        for callback in self._callbacks:
+        for callback in self.on_interrupt:
             callback()
 
     def _cancel(self) -> None:

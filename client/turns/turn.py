@@ -92,19 +92,24 @@ class Turn:
                 raise ChangeError("turn_ended", f"{message}; call `record` inside its block")
             # Its run goes on in another turn, and must not fail for this.
             log.warning("%s; call `record` before a request's `succeeded`", message)
-        usage = usage and dict(usage)
-        self.note(served_model=served_model, usage=usage, sent_effort=sent_effort, failure=failure)
+        given = {
+            "served_model": served_model,
+            "usage": usage and dict(usage),
+            "sent_effort": sent_effort,
+            "failure": failure,
+        }
+        # What would be refused is refused now, while the caller can act, and not at the end.
+        checked = convert(
+            msgspec.to_builtins(given) | {"turn": self.id, "outcome": "done"}, TurnEnd
+        )
+        self.note(**{name: getattr(checked, name) for name in given})
 
     def note(self, **given: Any) -> None:
         """As `record`, for an adapter, whose cancelled request may outlive the turn."""
-        # What would be refused is refused now, while the caller can act, and not at the end.
         with self._recording:
             before = self._end
-            if failure := given.pop("failure", None):
-                before = replace(
-                    before, failure=convert(msgspec.to_builtins(failure), Failure, "failure")
-                )
-            self._end = convert(_added(*msgspec.to_builtins([before, given])), TurnEnd)
+            added = {name: _added(getattr(before, name), value) for name, value in given.items()}
+            self._end = replace(before, **added)
             if before.served_model and self._end.served_model != before.served_model:
                 served = (*before.served_models, before.served_model, given["served_model"])
                 with suppress(ChangeError):  # past the limit, only the last is added

@@ -34,9 +34,9 @@ class Governed:
         self._at_end: set[Callable[[], object]] = set()
         self._ending = threading.Lock()
         self.provider(self.run.turn)  # what cannot be called is refused before the block begins
-        self.run.on_interrupt(self.end)
+        self.run.on_interrupt(self.close)
         if self.run.interrupted:
-            self.end()
+            self.close()
 
     def provider(self, turn: Turn) -> Provider:
         if turn.model is None:
@@ -74,7 +74,7 @@ class Governed:
         with self._ending:
             self._at_end.discard(stop)
 
-    def end(self) -> None:
+    def close(self) -> None:
         """Refuses every further request and tool call, and stops what is under way."""
         with self._ending:
             self._over = True

@@ -77,7 +77,7 @@ class History:
     def forget_if_blamed(self, error: bytes) -> bool:
         """Whether the provider refused reasoning that was sent, which is then sent no more."""
         if blamed := bool(self._sent and _UNREADABLE.search(error)):
-            origins.disown(self._sent)
+            origins.remember(self._sent, "nobody")
         return blamed
 
     def _require_own_thread(self, id: str | None) -> None:

@@ -7,18 +7,15 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 _CAPACITY = 100_000
-_NOBODY = 0
 
 _origins: OrderedDict[int, int] = OrderedDict()
 
 
 def remember(pieces: Iterable[str], origin: object) -> None:
-    _keep(pieces, hash(origin))
-
-
-def disown(pieces: Iterable[str]) -> None:
-    """A provider has refused them, so they are sent to no model again."""
-    _keep(pieces, _NOBODY)
+    for piece in filter(None, map(str.strip, pieces)):
+        _origins[hash(piece)] = hash(origin)
+    while len(_origins) > _CAPACITY:
+        _origins.popitem(last=False)
 
 
 def is_foreign(piece: object, origin: object) -> bool:
@@ -30,10 +27,3 @@ def is_foreign(piece: object, origin: object) -> bool:
 
 def is_own(piece: str, origin: object) -> bool:
     return _origins.get(hash(piece)) == hash(origin)
-
-
-def _keep(pieces: Iterable[str], origin: int) -> None:
-    for piece in filter(None, map(str.strip, pieces)):
-        _origins[hash(piece)] = origin
-    while len(_origins) > _CAPACITY:
-        _origins.popitem(last=False)

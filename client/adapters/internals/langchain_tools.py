@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +34,9 @@ class ToolRun:
                 "`parallel` slots; await its `ainvoke` instead"
             )
         try:
-            with nullcontext() if is_admitted else self._admit_blocking():
+            if is_admitted:
+                return run()
+            with self.block.admit_blocking(self.name), self._resumable():
                 return run()
         except ToolNotAllowed as refusal:
             return self._refused(refusal)
@@ -53,11 +55,6 @@ class ToolRun:
     def _is_admitted(self) -> bool:
         budget = self.block.run.budget
         return not self.is_new and budget.is_running(self.name) and budget.allows(self.name)
-
-    @contextmanager
-    def _admit_blocking(self) -> Iterator[None]:
-        with self.block.admit_blocking(self.name), self._resumable():
-            yield
 
     @contextmanager
     def _resumable(self) -> Iterator[None]:

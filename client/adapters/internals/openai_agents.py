@@ -1,12 +1,15 @@
 """What we wrap in the OpenAI Agents SDK, and the private parts of it that the adapter uses."""
 
 from copy import copy
+from functools import cache
 from inspect import signature
 from typing import Any
 
 from ...turns.frames import callers
 from ...wire.governed import Governed
 from .wrapping import Plain, Row, adapter, once_imported, wrap_once_imported
+
+_signature = cache(signature)
 
 
 class ChosenTurns(int):
@@ -48,7 +51,7 @@ def _wrap_sdk(agents: object) -> None:
 
 
 def _mark_chosen_turns(_: Governed, plain: Plain, /, *args: Any, **options: Any) -> Any:
-    call = signature(plain).bind(*args, **options)
+    call = _signature(plain).bind(*args, **options)
     if (turns := call.arguments.get("max_turns")) is not None and not _is_default_of_as_tool():
         call.arguments["max_turns"] = ChosenTurns(turns)
     return plain(*call.args, **call.kwargs)
@@ -66,7 +69,7 @@ def _in_adapter(name: str) -> Plain:
 
 def _untraced(block: Governed, plain: Plain, /, *args: Any, **options: Any) -> Any:
     """Disables the traces and spans that a program makes by hand, outside any run."""
-    call = signature(plain).bind(*args, **options)
+    call = _signature(plain).bind(*args, **options)
     if not block.tracing:
         call.arguments["disabled"] = True
     return plain(*call.args, **call.kwargs)

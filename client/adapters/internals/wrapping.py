@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import aclosing
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from importlib import import_module
 from inspect import getattr_static, isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from types import ModuleType
@@ -37,6 +37,7 @@ def wrap_once_imported(rows: tuple[Row, ...]) -> None:
         once_imported(module, partial(_wrap_row, owner, names, ours))
 
 
+@cache
 def adapter(name: str) -> Any:
     """Imports a module of the adapters. Refuses the run if its extra is not installed in full."""
     try:

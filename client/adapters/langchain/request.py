@@ -19,7 +19,7 @@ from ...wire.history import thread_continued
 from ...wire.provider import NO_KEY, CannotEnforce, Provider, beyond_reach
 from ...wire.setting import runs_here, tool_name
 from ...wire.vendors import ANTHROPIC, CLAUDE_WITHOUT_SAMPLING, Api
-from .. import anthropic_clients, openai_clients
+from .. import anthropic, openai
 from ..framework_call import FrameworkCall
 from .options import (
     KNOWN,
@@ -215,8 +215,8 @@ def turns_model(provider: Provider, api: Api, own: BaseChatModel | None) -> Base
 
 @lru_cache(256)
 def _plain_model(api: Api, url: str, name: str, reasons: bool) -> BaseChatModel:
-    clients = anthropic_clients if api == "anthropic" else openai_clients
-    blocking, awaited = (clients.shared_client(url, blocking=each) for each in (True, False))
+    sdk = anthropic if api == "anthropic" else openai
+    blocking, awaited = (sdk.shared_client(url, blocking=each) for each in (True, False))
     options: dict[str, Any] = {"model": name, "api_key": NO_KEY, "base_url": url}
     if api == "anthropic":
         # Told that the model thinks, the library leaves out what does not go with that.
