@@ -1,19 +1,19 @@
 """Retries with random backoff, and reads HTTP's Retry-After."""
 
+import asyncio
 import math
+import random
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from time import time
-from typing import Any, TypeVar
-
-import tenacity
+from typing import TypeVar
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Exception)
 
-# Each pause is random, so that a fleet does not come back all at once.
-_PAUSES = tenacity.wait_random_exponential(0.05, max=0.5)
+# Seconds. Each pause is random, so that a fleet does not come back all at once.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
 
 
 async def retry(
@@ -22,15 +22,15 @@ async def retry(
     give_up: Callable[[E], object] = lambda _: False,
 ) -> T:
     """Calls `attempt` again after each error of the types in `on`, unless `give_up` says so."""
-
-    async def call() -> T:  # tenacity does not await what a lambda returns
-        return await attempt()
-
-    def is_retried(error: Any) -> bool:
-        return isinstance(error, on) and not give_up(error)
-
-    retrying = tenacity.AsyncRetrying(wait=_PAUSES, retry=tenacity.retry_if_exception(is_retried))
-    return await retrying(call)
+    longest = _FIRST_PAUSE
+    while True:
+        try:
+            return await attempt()
+        except on as error:
+            if give_up(error):
+                raise
+        await asyncio.sleep(random.uniform(0, longest))
+        longest = min(2 * longest, _LONGEST_PAUSE)
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

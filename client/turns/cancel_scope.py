@@ -23,6 +23,7 @@ class CancelScope:
         self.on_interrupt: list[Callable[[], None]] = []
         self._interrupted: str | None = None  # the turn's id
         self._is_running = self._began = False
+        self._generator: FrameType | None = None  # that holds the block, if one does
         self._next_step: asyncio.Handle | None = None
         self._cancelled: asyncio.Task[Any] | None = None
 
