@@ -13,8 +13,8 @@ from ..events.loop import Revision
 from ..events.replies import LoopDone
 from ..events.subjects import check_name
 from ..events.value import now
-from .cache import Cache
 from .caller import UNANSWERED, Caller
+from .records.cache import Cache
 from .records.feed import Feed
 from .records.feeds import Feeds
 from .turns.outbox import Outbox

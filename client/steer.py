@@ -23,7 +23,6 @@ from ..events.value import EMPTY
 from ..projections.explanation import Explanation
 from ..transport.endpoint import ConnectionOptions, Endpoint
 from ..transport.link import Link
-from .cache import Cache
 from .caller import Caller
 from .controller import Controller, Options
 from .held_loops import HeldLoops
@@ -31,6 +30,7 @@ from .live_handle import LiveHandle
 from .overrides import Overrides
 from .questions import Questions
 from .records import reading
+from .records.cache import Cache
 from .records.feeds import Feeds
 from .records.reading import Entry
 from .records.watch import follow

@@ -19,8 +19,8 @@ from ...events.queries import GetDefinition, GetHandle, GetVersions
 from ...events.record import UnreadableRecord, decode_record
 from ...events.replies import DefinitionReply, HandleReply, VersionsReply
 from ...events.subjects import check_name
-from ..cache import Cache
 from ..caller import Caller
+from .cache import Cache
 from .cursor import Cursor
 from .feed import Feed, Freshness, contradicts
 from .reading import history

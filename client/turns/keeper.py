@@ -17,8 +17,8 @@ from ...events.turn import Ending
 from ...events.turn_ids import new_turn_id
 from ...events.value import now
 from ...transport.retry import retry
-from ..cache import Cache
 from ..caller import UNANSWERED, Caller
+from ..records.cache import Cache
 from ..records.feed import Feed, contradicts
 from ..records.feeds import Feeds
 from .lease import Lease

@@ -11,8 +11,8 @@ from ...events.commands import Command, TurnCommand, TurnStart
 from ...events.errors import LoopsteerError
 from ...events.replies import Reply
 from ...transport.retry import retry
-from ..cache import Cache
 from ..caller import UNANSWERED, Caller
+from ..records.cache import Cache
 
 log = logging.getLogger("loopsteer")
 

@@ -22,7 +22,7 @@ from loopsteer.client import (
     connect,
 )
 from loopsteer.client.adapters import CannotEnforce
-from loopsteer.client.cache import Cache
+from loopsteer.client.records.cache import Cache
 from tests.harness.frameworks import LangChain
 from tests.harness.processes import clean_environment, free_port
 from tests.harness.steering import FRAMEWORKS, only

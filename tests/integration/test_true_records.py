@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from loopsteer.client.adapters.openai import steered
-from loopsteer.client.cache import Cache
+from loopsteer.client.records.cache import Cache
 from loopsteer.events.commands import Start, TurnEnd
 from loopsteer.events.model import Model, Price
 from loopsteer.events.queries import GetSummary

@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from ..events.commands import COMMANDS, Command
-from ..events.definition import BoundDefinition
-from ..events.errors import ChangeError
-from ..events.loop import Handle, Revision
-from ..events.record import encode
-from ..transport.held_folder import hold_folder, release_folder
-from .records.feed import Feed
+from ...events.commands import COMMANDS, Command
+from ...events.definition import BoundDefinition
+from ...events.errors import ChangeError
+from ...events.loop import Handle, Revision
+from ...events.record import encode
+from ...transport.held_folder import hold_folder, release_folder
+from .feed import Feed
 
 log = logging.getLogger("loopsteer")
 
