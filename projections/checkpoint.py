@@ -11,18 +11,18 @@ Digest = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 
 
 class Segment(Value, frozen=True, kw_only=True):
-    """Some turn records in a row. Retention takes the oldest, so each segment proves itself."""
+    """A run of turn records with a digest of its own, since retention removes earlier runs."""
 
     records: Positive
     digest: Digest  # of its records, each followed by a line feed
-    first: str  # how the hash of its first record begins
+    first: str  # the first hex digits of its first record's hash
     first_at: Instant
     last_at: Instant
 
 
 class TurnsCheckpoint(Value, frozen=True, kw_only=True):
     segments: tuple[Segment, ...]
-    as_of: Instant  # every record from before then is in it
+    as_of: Instant  # the segments cover every record from before this time
     retention: float | None = None  # seconds
 
     @property

@@ -31,7 +31,7 @@ def fold(handle: Handle | None, record: Record[LoopEvent | NewerSetting]) -> Han
 
 
 def handle_of(fixed: Basis | Handle, record: Record[Any]) -> Handle:
-    """The Handle after a record, given anything that holds the loop's fixed parts at that time."""
+    """The Handle after a record. `fixed` gives the definition, catalog and labels of that time."""
     return _handle(record, fixed, fixed.catalog, status_after(record.data))
 
 

@@ -13,6 +13,7 @@ from .history import leaf_differences
 
 
 def definition_changes(*revisions: BoundDefinition) -> list[Difference]:
+    """Compares an old revision with a new one. Modes are matched by name, not by place."""
     before, after = (
         asdict(d) | {"base": d.modes[0], "modes": {m.name: m for m in d.modes[1:]}}
         for d in revisions

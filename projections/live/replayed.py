@@ -112,11 +112,11 @@ class Replayed(Generic[A]):
         return self._packed is not None
 
     def basis_version(self, version: int) -> int:
-        """The start or redefinition that a version of a loop rests on."""
+        """The version of the loop's last start or redefinition, at or before `version`."""
         return self.basis_versions[max(bisect_right(self.basis_versions, version) - 1, 0)]
 
     def explaining(self, version: int) -> list[int]:
-        """The versions whose records tell who set each part of that one."""
+        """The versions whose records tell who set each part of the setting at `version`."""
         found = self.turning_points.explaining(version) if self.turning_points else set()
         found |= {*range(1, min(version, SHORT) + 1), version}
         return sorted(found | {*map(self.basis_version, found)})

@@ -6,6 +6,7 @@ agrees, and so that it can leave out the time in which it was down.
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from itertools import chain
 
 from ...domain.lease import NEVER, Lease, LeaseKey, TurnKey
 from ...domain.turn import Turn
@@ -31,8 +32,7 @@ class TurnBook:
         return sum(len(lease.open) for lease in self.leases())
 
     def leases(self) -> Iterator[Lease]:
-        yield from self.clients.values()
-        yield from self._own.values()
+        return chain(self.clients.values(), self._own.values())
 
     def all_open(self) -> list[Turn]:
         return [self._turns[loop][name] for lease in self.leases() for loop, name in lease.open]

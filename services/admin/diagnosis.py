@@ -7,11 +7,11 @@ from typing import Any
 from ...events.errors import ChangeError
 from ...events.replies import Finding
 from ...events.subjects import Subjects
-from ...transport.link import Link, NoAnswer, NotSent
+from ...transport.link import Link, NotSent
 from ..jetstream.journal_tail import damage_of
 from ..jetstream.leader import quorum_fault, silence_fault
 from ..jetstream.setup import NO_JETSTREAM, is_turns, journal_config, stream_fault, turns_config
-from ..jetstream.stream import NOT_FOUND, TRANSIENT, ApiError, Stream, StreamInfo, code_of
+from ..jetstream.stream import NOT_FOUND, TRANSIENT, Stream, StreamInfo, code_of
 
 _HIDDEN = "this user has no JetStream; use the service's credentials, or start nats-server with -js"
 
@@ -31,11 +31,9 @@ async def _findings(link: Link, wanted: dict[str, Any]) -> list[Finding]:
     stream = Stream(link, name := wanted["name"])
     try:
         info = await stream.info()
-    except (NotSent, ChangeError):
-        return [Finding("streams", "skipped", _HIDDEN)]
-    except (ApiError, NoAnswer) as error:
+    except (*TRANSIENT, ChangeError) as error:
         code = code_of(error)
-        if code in NO_JETSTREAM:
+        if isinstance(error, NotSent | ChangeError) or code in NO_JETSTREAM:
             return [Finding("streams", "skipped", _HIDDEN)]
         new = ". On a new server, `loopsteer serve` creates it" * (code == NOT_FOUND)
         return [Finding(name, "problem", silence_fault(name, error) + new)]

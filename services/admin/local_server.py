@@ -36,7 +36,7 @@ def find_program() -> str:
 
 @asynccontextmanager
 async def local_server(port: int, data: Path) -> AsyncIterator[LocalServer]:
-    """Port 0 is any that is free."""
+    """Runs nats-server for as long as the block lasts. Port 0 is any that is free."""
     program = find_program()
     _check_free(port)
     with _locked(data):
@@ -70,15 +70,12 @@ async def local_server(port: int, data: Path) -> AsyncIterator[LocalServer]:
 
 
 def _check_free(port: int) -> None:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", port))
-        except OSError as error:
-            why = (error.strerror or "").lower()
-            raise CannotServe(
-                f"cannot use port {port} ({why}); stop what has it, or pass --port"
-            ) from None
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        why = os.strerror(error.errno or 0).lower()
+        message = f"cannot use port {port} ({why}); stop what has it, or pass --port"
+        raise CannotServe(message) from None
 
 
 @contextmanager
@@ -103,9 +100,7 @@ def _locked(data: Path) -> Iterator[None]:
 
 def _write_config(program: str, port: int, data: Path) -> str | None:
     """Writes nats.conf. Returns a warning if this version of the server is unsafe."""
-    said = subprocess.run(
-        [program, "--version"], capture_output=True, text=True, check=False
-    ).stdout
+    said = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
     version = tuple(map(int, re.findall(r"\d+", said)[:3]))
     if version < (2, 9):
         raise CannotServe(f"{program} is too old; install nats-server 2.10.23 or newer")

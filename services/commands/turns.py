@@ -87,26 +87,23 @@ class TurnCommands(ViewReader):
         # A resend waits for an attempt that is still running, and then finds the turn ended.
         async with self._ending.setdefault((name, command.turn), asyncio.Lock()):
             await self.turns.tail.caught_up()
-            return await self._end(name, command, context)
-
-    async def _end(self, name: str, command: TurnEnd, context: CommandContext) -> Done:
-        loop = self.journal.replayed.get(f"loop.{name}")
-        if loop is None or command.if_version is not None:
-            loop = await self._fresh(name)
-        if command.outcome == "withdrawn" and not await self.turns.find(name, command.turn):
-            ended = rules.forestall(command.turn, loop.latest.version, loop.digest, now())
-        else:
-            turn, resent = await self._find(loop, command.turn, context)
-            if turn.ended:
-                return Done(changed=resent)
-            model = None
-            with suppress(ChangeError):  # the journal may have lost what it pinned
-                model = (await self._setting_of(loop, turn)).model
-            if model and model.price is None and command.usage:
-                await load_list_prices()
-            ended = turn.end(command, now(), model)
-        await append_turn(self.turns, name, ended, context)
-        return Done(changed=True)
+            loop = self.journal.replayed.get(f"loop.{name}")
+            if loop is None or command.if_version is not None:
+                loop = await self._fresh(name)
+            if command.outcome == "withdrawn" and not await self.turns.find(name, command.turn):
+                ended = rules.forestall(command.turn, loop.latest.version, loop.digest, now())
+            else:
+                turn, resent = await self._find(loop, command.turn, context)
+                if turn.ended:
+                    return Done(changed=resent)
+                model = None
+                with suppress(ChangeError):  # the journal may have lost what it pinned
+                    model = (await self._setting_of(loop, turn)).model
+                if model and model.price is None and command.usage:
+                    await load_list_prices()
+                ended = turn.end(command, now(), model)
+            await append_turn(self.turns, name, ended, context)
+            return Done(changed=True)
 
     async def _bring_up_to_date(
         self, loop: Replayed[Loop], command: TurnStart, context: CommandContext
@@ -170,11 +167,7 @@ class TurnCommands(ViewReader):
             await append_turn(self.turns, loop.latest.subject, again, context)
         await self.journal.tail.caught_up()  # it may have pinned a version that we lack
         pin = turn.latest
-        if (
-            turn.is_open
-            and isinstance(pin, TurnStarted)
-            and await self._was_overtaken(loop, turn, pin)
-        ):
+        if isinstance(pin, TurnStarted) and await self._was_overtaken(loop, turn, pin):
             return await self._pin_again(loop, pin, context)
         past = self.journal.past
         handle = await (
@@ -183,8 +176,8 @@ class TurnCommands(ViewReader):
         return LoopDone(changed=resent or revived, handle=handle)
 
     async def _was_overtaken(self, loop: Replayed[Loop], turn: Turn, pin: TurnStarted) -> bool:
-        """Whether the turn missed an earlier change, because its start died before checking."""
-        if pin.stale or pin.repinned or pin.version >= loop.latest.version:
+        """Whether an open turn missed an earlier change, as its start died before checking."""
+        if not turn.is_open or pin.stale or pin.repinned or pin.version >= loop.latest.version:
             return False
         change = await self.journal.stream.get(loop.positions[pin.version])
         return change.time <= (await self.turns.stream.get(turn.position)).time

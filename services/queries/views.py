@@ -112,7 +112,7 @@ class ViewQueries(ViewReader):
     async def versions(self, _: str, query: queries.GetVersions) -> replies.VersionsReply:
         journal = self.journal
         replayed = {name: loop for name in query.loops if (loop := journal.sound_loop(name))}
-        if journal.sweep_news.causes:
+        if journal.sweep_news.causes:  # with no override or rollout ever, no loop is behind
             may_rest = [loop for loop in replayed.values() if loop.aggregate.basis.idle]
             behind = [loop for loop in may_rest if loop.aggregate.is_behind(journal.fleet)]
             await asyncio.gather(*map(self.follow_ups.sweep_if_behind, behind))
