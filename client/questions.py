@@ -14,7 +14,7 @@ from .records.reading import pages
 
 log = logging.getLogger("loopsteer")
 
-P = TypeVar("P", bound=FilteredPage)
+P = TypeVar("P", bound=FilteredPage[Any])
 
 
 class Scope(TypedDict, total=False):

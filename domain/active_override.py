@@ -10,6 +10,7 @@ from ..events.errors import ChangeError
 from ..events.loop import Revision
 from ..events.override import FAILOVER, CarriedOverride, Terms
 from ..events.selector import matches
+from ..events.value import recast
 from .effective import refusal_of
 from .menu import Menu
 
@@ -22,18 +23,8 @@ class ActiveOverride(NamedTuple):
 
     @classmethod
     def named(cls, name: str, terms: Terms, author: str = "", reason: str | None = None) -> Self:
-        override = CarriedOverride(
-            name=name,
-            set=terms.set,
-            when_model=terms.when_model,
-            or_models=terms.or_models,
-            when_providers=terms.when_providers,
-            when_base_url=terms.when_base_url,
-            handover=terms.handover,
-            author=FAILOVER if terms.evidence else author,  # also if a person has kept it
-            reason=reason,
-        )
-        return cls(terms, override)
+        author = FAILOVER if terms.evidence else author  # also if a person has kept it
+        return cls(terms, recast(terms, CarriedOverride, name=name, author=author, reason=reason))
 
     def selects(self, loop: str, definition: Revision, labels: Mapping[str, str]) -> bool:
         select = self.terms.select

@@ -1,6 +1,6 @@
 """Checks a definition, and binds it: every mode gets its own model, effort, tools and limits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import astuple
 
@@ -9,6 +9,7 @@ from ..events.definition import BoundDefinition, BoundMode, Defined, Definition,
 from ..events.errors import DefinitionError, Kind, listed, quoted
 from ..events.model import EFFORTS, NO_EFFORT, NO_MODEL, Model, Transport
 from ..events.record import encode
+from ..events.value import recast
 from .fallbacks import checked_failover, checked_fallbacks
 from .models import (
     IDENTIFIER_RULE,
@@ -45,18 +46,14 @@ def bind(definition: Definition) -> BoundDefinition:
     transports = _admitted(definition, [*modes.values()])
     for bound in modes.values():
         _check_pair(bound)
-    return BoundDefinition(
-        name=definition.name,
-        system=definition.system,
-        initial_mode=definition.initial_mode,
-        models=definition.models,
+    return recast(
+        definition,
+        BoundDefinition,
         transports=transports,
         transports_listed=definition.transports is not None,
         modes=tuple(modes.values()),
         fallbacks=checked_fallbacks(definition),
         failover=checked_failover(definition.failover),
-        idle=definition.idle,
-        start_offline=definition.start_offline,
     )
 
 
@@ -172,15 +169,11 @@ def _check_initial_mode(definition: Definition) -> None:
 
 
 def _admitted(definition: Definition, modes: Sequence[BoundMode]) -> tuple[Transport, ...]:
-    def others() -> Iterator[tuple[str, str, Model]]:
-        yield from (("mode.model", f"mode {quoted(m.name)}", m.model) for m in modes[1:])
-        yield from (
-            ("models", f"model {quoted(a)}", m) for a, m in sorted(definition.models.items())
-        )
-
+    others = [("mode.model", f"mode {quoted(m.name)}", m.model) for m in modes[1:]]
+    others += [("models", f"model {quoted(a)}", m) for a, m in sorted(definition.models.items())]
     base = modes[0].model.transport
     if definition.transports is None:
-        return tuple(dict.fromkeys([base, *(model.transport for *_, model in others())]))
+        return tuple(dict.fromkeys([base, *(model.transport for *_, model in others)]))
     given = definition.transports or [base]
     admitted = set(given)
     if len(admitted) < len(given):
@@ -189,7 +182,7 @@ def _admitted(definition: Definition, modes: Sequence[BoundMode]) -> tuple[Trans
     if base not in admitted:
         message = "transports must list the model's own provider, api_format and base_url"
         raise DefinitionError("invalid_context_transport", message, field="transports")
-    for field, where, model in others():
+    for field, where, model in others:
         if model.transport not in admitted:
             message = (
                 f"{where} has a provider, api_format and base_url that transports does not list"

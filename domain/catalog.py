@@ -8,8 +8,8 @@ from ..events.catalog import HARNESS_MANAGED, CatalogEntry, CatalogPublished, Mo
 from ..events.errors import RuntimeCatalogError, listed
 from ..events.model import NO_EFFORT
 from ..events.parsing import convert
-from ..events.value import fields_of
-from .catalog_checks import CREDENTIALS, checked, target_alias
+from ..events.value import recast
+from .catalog_checks import CREDENTIALS, alias_at, checked
 from .digests import RuntimeIdentity, catalog_digest
 
 
@@ -20,7 +20,7 @@ class ResolvedRuntime(Runtime, frozen=True, kw_only=True):
     entry: CatalogEntry
 
     def as_tuple(self) -> Runtime:
-        return Runtime(**fields_of(self, Runtime))
+        return recast(self, Runtime)
 
 
 @dataclass(frozen=True, init=False)
@@ -99,7 +99,7 @@ class RuntimeCatalog:
             if entry.selection_kind == HARNESS_MANAGED and not target_alias and effort == NO_EFFORT:
                 return self.runtime(entry, None, effort)
             for option in entry.models:
-                if _answers_to(option, effort, target_alias):
+                if target_alias in (option.alias, alias_at(option, effort)):
                     harness, alias = entry.agent_harness, option.alias
                     return self.resolve(
                         agent, harness=harness, source=source, alias=alias, effort=effort
@@ -111,7 +111,7 @@ class RuntimeCatalog:
     ) -> ResolvedRuntime:
         """The tuple for one of an entry's options; for a harness-managed entry, None."""
         origin = option or entry
-        alias = target_alias(option, effort) if option else ""
+        alias = alias_at(option, effort) if option else ""
         identity = RuntimeIdentity(
             profile=entry.profile,
             catalog_digest=self.digest,
@@ -122,16 +122,13 @@ class RuntimeCatalog:
             target_model=option.target.name if option else "",
             effort=effort,
         )
-        return ResolvedRuntime(
-            agent_type=entry.agent_type,
-            agent_harness=entry.agent_harness,
-            profile=entry.profile,
+        return recast(
+            entry,
+            ResolvedRuntime,
             source=origin.source,
             credential=origin.credential,
-            selection_kind=entry.selection_kind,
             model_alias=option.alias if option else "",
             target_alias=alias,
-            small_model=entry.small_model,
             native_small_model=option.native_small_model if option else "",
             target=option.target if option else None,
             effort=effort,
@@ -173,10 +170,6 @@ class RuntimeCatalog:
         known = sorted({entry.agent_type for entry in self.entries})
         message = f"the catalog has no such agent type; it has {listed(known)}"
         return RuntimeCatalogError("unknown_agent", message, field="agent_type", allowed=known)
-
-
-def _answers_to(option: ModelOption, effort: str, alias: str | None) -> bool:
-    return alias in (option.alias, target_alias(option, effort))
 
 
 def _unknown_model(candidates: list[CatalogEntry]) -> RuntimeCatalogError:

@@ -30,7 +30,8 @@ def checked(entries: Sequence[CatalogEntry]) -> tuple[CatalogEntry, ...]:
     return tuple(sorted(map(_ordered, filled), key=_identity))
 
 
-def target_alias(option: ModelOption, effort: str) -> str:
+def alias_at(option: ModelOption, effort: str) -> str:
+    """The target alias of an option at an effort, such as `fast@high`."""
     bare = option.source == "native" or effort == option.default_effort
     return option.alias if bare else f"{option.alias}@{effort}"
 
@@ -164,10 +165,8 @@ def _default_breaches(entries: Sequence[CatalogEntry]) -> Iterator[tuple[int, Br
         defaults = [index for index in indexes if entries[index].default]
         if len(defaults) != 1:
             why = "must be true in exactly one entry of this agent type"
-            yield (
-                (defaults[1] if defaults else indexes[0]),
-                ("default_harness_count", "default", why),
-            )
+            blamed = defaults[1] if defaults else indexes[0]
+            yield blamed, ("default_harness_count", "default", why)
 
 
 def _claim_breaches(entries: Sequence[CatalogEntry]) -> Iterator[tuple[int, Breach]]:
@@ -190,7 +189,7 @@ def _derived_breaches(entries: Sequence[CatalogEntry]) -> Iterator[tuple[int, Br
         for index, entry in enumerate(entries)
         for option in entry.models
         for effort in option.efforts
-        if (alias := target_alias(option, effort)) != option.alias
+        if (alias := alias_at(option, effort)) != option.alias
     ]
     for index, alias in derived:
         if len(alias.encode()) > 128:

@@ -1,7 +1,6 @@
 """The selection that a loop runs on: its own, with the overrides that it carries laid over it."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from ..events.errors import ChangeError
@@ -33,7 +32,6 @@ def refusal_of(menu: Menu, override: CarriedOverride) -> ChangeError | None:
     return None
 
 
-@lru_cache(maxsize=4096)  # most loops stand alike
 def not_refused(menu: Menu, overrides: tuple[CarriedOverride, ...]) -> tuple[CarriedOverride, ...]:
     return tuple(override for override in overrides if refusal_of(menu, override) is None)
 
@@ -64,10 +62,7 @@ def effective_selection(
     effort = nearest_effort(wanted, menu.efforts(model, alias))
     if effort != wanted and "model" in overridden:
         overridden.setdefault("effort", overridden["model"])
-    selection = Selection(
-        mode=base.mode, model=model.at_effort(effort), effort=effort, model_alias=alias
-    )
-    return Effective(selection, overridden, effort != wanted)
+    return Effective(Selection.of(base.mode, model, alias, effort), overridden, effort != wanted)
 
 
 def replaces(menu: Menu, override: CarriedOverride, model: Model) -> bool:

@@ -122,15 +122,11 @@ def wait_limits(
 
 
 def is_kept(terms: Terms, now: float) -> bool:
-    return _is_ahead(terms.kept_until, now)
+    return terms.kept_until is not None and now < terms.kept_until.timestamp()
 
 
 def is_barred(terms: Terms, now: float) -> bool:
-    return _is_ahead(terms.barred_until, now)
-
-
-def _is_ahead(until: datetime | None, now: float) -> bool:
-    return until is not None and now < until.timestamp()
+    return terms.barred_until is not None and now < terms.barred_until.timestamp()
 
 
 def _trip(plan: Plan, last: Standing | None, seen: Observations, now: float) -> Verdict | None:

@@ -62,10 +62,7 @@ def fallbacks_of(
             if model.served_at not in passed and not _is_moved_off(menu, own, peoples, model):
                 passed.add(model.served_at)
                 effort = nearest_effort(wanted.effort, menu.efforts(model, alias))
-                at = model.at_effort(effort)
-                found.append(
-                    Selection(mode=wanted.mode, model=at, effort=effort, model_alias=alias)
-                )
+                found.append(Selection.of(wanted.mode, model, alias, effort))
     if wanted.model.served_at != effective.model.served_at:
         own_alias = wanted.model_alias or next(_aliases_with_fallbacks(menu, wanted.model), None)
         found += [replace(wanted, model_alias=own_alias)] if own_alias else []

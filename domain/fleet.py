@@ -32,9 +32,9 @@ class Fleet:
         self.defined: dict[str, list[Record[Any]]] = {}  # each definition's records
         self.stood_before: dict[str, Standing] = {}  # by the id of a revision's or a step's record
         self._taken_back: dict[str, Mapping[int, TakenBack]] = {}  # by definition and revision
-        self.can_move: set[object] = set()  # states of loops that a rollout is known to suit
         self._corrupt = corrupt  # by aggregate: those whose latest revision cannot be known
         self._revisions: dict[str, dict[str, list[Any]]] = {"definition": {}, "catalog": {}}
+        # Cached, since building a menu costs more the larger its definition and catalog are.
         self._menus: dict[tuple[Revision, FromCatalog | None], Menu] = {}
         # An index of the overrides, each with its age, by one label that it requires.
         self._by_label: dict[tuple[str, str] | None, list[tuple[int, ActiveOverride]]] | None = None
@@ -42,7 +42,6 @@ class Fleet:
     def fold(self, record: Record[Any]) -> None:
         """Takes in a record of a definition, a catalog, a rollout or an override."""
         name, event = record.subject, record.data
-        self.can_move.clear()
         if isinstance(event, CatalogPublished):
             self.add_revision(name, event)
         elif isinstance(event, Defined | RolloutSet):
@@ -81,7 +80,7 @@ class Fleet:
     def supposing(self, record: Record[Any]) -> "Fleet":
         """The fleet as it would be after an override's or a rollout's record, for a dry run."""
         fleet = copy(self)
-        for changing in ("overrides", "rollouts", "can_move", "stood_before", "_taken_back"):
+        for changing in ("overrides", "rollouts", "stood_before", "_taken_back"):
             setattr(fleet, changing, copy(getattr(self, changing)))
         fleet.fold(record)
         return fleet

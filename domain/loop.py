@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, Self
 
 from eventsourcing.domain import CanMutateAggregate
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ..events import limits
 from ..events import loop as public
@@ -15,14 +14,14 @@ from ..events.definition import DEFAULT_IDLE
 from ..events.errors import ChangeError, RuntimeCatalogError
 from ..events.loop import Basis, FromCatalog, Revision, Selection, Setting, Status, require_running
 from ..events.override import CarriedOverride
-from ..events.value import EMPTY, FrozenDict, fields_of
+from ..events.value import fields_of
 from .aggregate import Aggregate, event, require_version
 from .effective import effective_selection, refusal_of
 from .fallbacks import fallbacks_of
 from .fleet import Fleet
 from .menu import Menu
 from .selection import select
-from .sweep import Step, next_step
+from .sweep import Step, steps
 
 
 class Loop(Aggregate):
@@ -157,12 +156,8 @@ class Loop(Aggregate):
 
     def rollout_refusal(self, fleet: Fleet) -> ChangeError | None:
         """Why the loop cannot take its `next_revision`, or None if it can."""
-        basis = self.basis
         try:
-            state = basis.definition, basis.pin, self.own, self.setting.chosen, self.due(fleet)
-            if (move := (state, self.next_revision(fleet))) not in fleet.can_move:
-                self._rolled_out(fleet)
-                fleet.can_move.add(move)
+            self._rolled_out(fleet)
         except ChangeError as refusal:
             return refusal
         return None
@@ -207,7 +202,7 @@ class Loop(Aggregate):
         carried = self.setting.overrides
         if (fleet.overrides or carried) and self.status == "running":
             with suppress(ChangeError):
-                return next_step(carried, self.due(fleet))
+                return next(steps(carried, self.due(fleet)), None)
         return None
 
     def sweep(self, fleet: Fleet, step: Step) -> None:
@@ -347,20 +342,16 @@ def _basis(
     }
 
 
-@lru_cache(maxsize=4096)  # a fleet is in few states, so a sweep decides each of them once
 def _setting(
     menu: Menu, own: Selection, chosen: tuple[str, ...], overrides: tuple[CarriedOverride, ...]
 ) -> dict[str, Any]:
     effective, overridden, _ = effective_selection(menu, own, overrides)
     return {
-        "mode": effective.mode,
-        "model": effective.model,
-        "effort": effective.effort,
-        "model_alias": effective.model_alias,
+        **asdict(effective),
         "runtime": menu.runtime(effective),
         "own": None if own == effective else own,
         "chosen": chosen,
         "overrides": overrides,
-        "overridden": FrozenDict(overridden) or EMPTY,
+        "overridden": overridden,
         "fallbacks": fallbacks_of(menu, own, overrides, effective),
     }

@@ -1,13 +1,13 @@
 """What a loop may run on: the modes, models and efforts of its definition or catalog entry."""
 
 from collections.abc import Mapping
-from functools import cached_property
 
 from ..events.catalog import Runtime
 from ..events.definition import BoundDefinition
 from ..events.errors import ChangeError, listed, quoted
 from ..events.loop import FromCatalog, Selection
 from ..events.model import EFFORTS, NO_EFFORT, Model
+from ..events.value import recast
 from .catalog import RuntimeCatalog
 from .models import KNOWN_EFFORTS, model_fault
 
@@ -19,10 +19,7 @@ class Menu:
         self.definition = definition
         self.models: Mapping[str, Model] = definition.models
         self.modes: Mapping[str, Selection] = {
-            m.name: Selection(
-                mode=m.name, model=m.model, effort=m.effort, model_alias=m.model_alias
-            )
-            for m in definition.modes
+            m.name: recast(m, Selection, mode=m.name) for m in definition.modes
         }
 
     def mode(self, name: str) -> Selection:
@@ -67,20 +64,14 @@ class Menu:
         if alias is not None:
             return supported
         # A descriptor cannot claim more for a declared model than its declaration does.
-        declared = self._declared.get(model.key, [])
+        known = *self.models.values(), *(mode.model for mode in self.definition.modes)
+        declared = [each.at_effort(NO_EFFORT) for each in known if each.key == model.key]
         if model.at_effort(NO_EFFORT) in declared:
             return supported
         return tuple(e for e in supported if all(e in d.supported_efforts for d in declared))
 
     def runtime(self, selection: Selection) -> Runtime | None:
         return None
-
-    @cached_property
-    def _declared(self) -> dict[tuple[str, str], list[Model]]:
-        by_key: dict[tuple[str, str], list[Model]] = {}
-        for model in (*self.models.values(), *(mode.model for mode in self.definition.modes)):
-            by_key.setdefault(model.key, []).append(model.at_effort(NO_EFFORT))
-        return by_key
 
     def _check_transport(self, model: Model) -> None:
         if model.transport not in self.definition.transports:
@@ -109,11 +100,7 @@ class CatalogMenu(Menu):
         self._options = {o.alias: o for o in self._entry.models if o.source == pinned.source}
         self.models = {alias: option.target for alias, option in self._options.items()}
         model, alias = self.model(pinned.model_alias)
-        model = model.at_effort(pinned.effort)
-        self.modes = {
-            name: Selection(mode=name, model=model, effort=pinned.effort, model_alias=alias)
-            for name in self.modes
-        }
+        self.modes = {name: Selection.of(name, model, alias, pinned.effort) for name in self.modes}
 
     def model(self, wanted: str | Model) -> tuple[Model, str | None]:
         if not isinstance(wanted, str):

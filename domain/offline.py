@@ -6,7 +6,7 @@ from datetime import datetime
 from ..events.definition import BoundDefinition
 from ..events.errors import ChangeError
 from ..events.loop import Handle, Revision
-from ..events.value import EMPTY
+from ..events.value import EMPTY, recast
 from .fallbacks import fallbacks_of
 from .menu import Menu
 
@@ -25,18 +25,16 @@ def offline_handle(
         raise ChangeError("bad_request", message, field="stale.definition")
     menu = Menu(definition)
     own = menu.mode(definition.initial_mode if mode is None else mode)
-    return Handle(
+    return recast(
+        own,
+        Handle,
         id=name,
         version=0,
         status="running",
         definition=revision,
         catalog=None,
         labels=labels,
-        mode=own.mode,
         modes=tuple(menu.modes),
-        model=own.model,
-        model_alias=own.model_alias,
-        effort=own.effort,
         runtime=None,
         overrides=(),
         updated_at=now,

@@ -20,7 +20,7 @@ from ..events.override import (
     Terms,
 )
 from ..events.selector import as_labels
-from ..events.value import fields_of
+from ..events.value import fields_of, recast
 from .active_override import ActiveOverride, RunningLoop, require_loops_kept
 from .aggregate import Aggregate, event
 from .fleet import Fleet
@@ -130,16 +130,14 @@ def terms_of(command: SetOverride, now: datetime) -> Terms:
     if select.selector is not None and (labels := as_labels(select.selector, select.labels)):
         select = replace(select, labels=labels, selector=None)
     models = _each_once(command.when_model, "when_model")
-    return Terms(
+    return recast(
+        command,
+        Terms,
         select=select,
-        set=command.set,
         when_model=models[0] if models else None,
         or_models=models[1:],
         when_providers=_each_once(command.when_provider, "when_provider"),
-        when_base_url=command.when_base_url,
         expires_at=now + timedelta(seconds=lasts) if lasts else command.expires_at,
-        interrupt=command.interrupt,
-        handover=command.handover,
     )
 
 

@@ -9,7 +9,7 @@ from ..events.commands import Define, SetRollout
 from ..events.definition import Defined
 from ..events.errors import ChangeError
 from ..events.rollout import DefinedWithRollout, RolloutSet, Share
-from ..events.value import fields_of
+from ..events.value import recast
 from .aggregate import Aggregate, event
 from .fleet import Fleet
 from .taken_back import require_none_of, rolled_back
@@ -21,9 +21,6 @@ class Rollout(Aggregate):
 
     Begun = event(RolloutSet, Event, creates=True)
     Stepped = event(RolloutSet, Event)
-
-    def __init__(self) -> None:
-        pass
 
     @classmethod
     def begin(cls, fleet: Fleet, name: str, command: SetRollout) -> Self | None:
@@ -39,9 +36,7 @@ def with_first_share(fleet: Fleet, defined: Defined, command: Define) -> Defined
     """A new revision's event, with its first share. During a canary, a share is required."""
     name = defined.definition.name
     if command.percent is not None or command.selector is not None or command.redefine:
-        return DefinedWithRollout(
-            definition=defined.definition, rollout=_share(fleet, name, command)
-        )
+        return recast(defined, DefinedWithRollout, rollout=_share(fleet, name, command))
     if (canary := fleet.rollout(name)) and canary.share.is_partial:
         message = (
             f"{name} has a canary on revision {canary.revision}, so say which loops get the new "
@@ -64,7 +59,7 @@ def _step(fleet: Fleet, name: str, command: SetRollout) -> dict[str, Any] | None
     same = present and (present.revision, present.share.percent, present.share.selector) == terms
     if same and not command.force and not share.all:
         return None
-    return asdict(RolloutSet(revision=revision, **fields_of(share, Share)))
+    return asdict(share) | {"revision": revision}
 
 
 def _require_not_taken_back(fleet: Fleet, name: str, revision: int) -> None:
@@ -97,9 +92,5 @@ def _before(fleet: Fleet, name: str, revision: int) -> int:
 
 def _share(fleet: Fleet, name: str, command: Define | SetRollout) -> Share:
     percent = 100.0 if command.percent is None else command.percent
-    return Share(
-        base=fleet.default_revision(name),
-        percent=percent,
-        selector=command.selector,
-        all=command.redefine,
-    )
+    base = fleet.default_revision(name)
+    return recast(command, Share, base=base, percent=percent, all=command.redefine)

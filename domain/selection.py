@@ -49,7 +49,4 @@ def select(
         )
     if alias is None and model.at_effort(own.effort) == own.model:
         alias = own.model_alias  # spelling out the model that it has is no change
-    selection = Selection(
-        mode=own.mode, model=model.at_effort(effort), effort=effort, model_alias=alias
-    )
-    return selection, tuple(sorted(parts))
+    return Selection.of(own.mode, model, alias, effort), tuple(sorted(parts))

@@ -30,10 +30,6 @@ def steps(carried: Overrides, due: Overrides) -> Iterator[Step]:
     yield from (Step(override, False) for override in carried if override.name not in names)
 
 
-def next_step(carried: Overrides, due: Overrides) -> Step | None:
-    return next(steps(carried, due), None)
-
-
 def has_moved(name: str, then: Overrides, now: Overrides) -> bool:
     """Whether an override has come, gone, changed or been put on top of another meanwhile."""
 

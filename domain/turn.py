@@ -20,7 +20,7 @@ from ..events.turn import (
     TurnStarted,
     TurnState,
 )
-from ..events.value import fields_of
+from ..events.value import fields_of, recast
 from .prices import Tokens, cost_of
 
 
@@ -96,15 +96,12 @@ class Turn(NamedTuple):
         renewed = isinstance(self.latest, TurnRenewed) and not self.latest.lapsed
         ran = renewed or command.served_model or command.usage or command.failure
         no_request = command.no_request and not (command.served_model or command.usage)
-        return TurnEnded(
+        return recast(
+            command,
+            TurnEnded,
             **self._state(),
             outcome="failed" if ran and command.outcome == "withdrawn" else command.outcome,
             ended_at=command.ended_at or now,
-            served_model=command.served_model,
-            served_models=command.served_models,
-            sent_effort=command.sent_effort,
-            usage=command.usage,
-            failure=command.failure,
             model=model.name if model and not no_request else None,
             cost=cost_of(model, tokens) if model and tokens and tokens.any else None,
             reported=command.reported or no_request,  # so it does not count for a model's health
@@ -129,21 +126,16 @@ def id_used(turn: str) -> ChangeError:
 def start(command: TurnStart, handle: Handle, record_hash: str, now: datetime) -> TurnStarted:
     require_running(handle.id, handle.status)
     runs_on = handle.on_fallback(command.fallback)
-    setting = None if handle.version else OfflineSetting(**fields_of(runs_on, OfflineSetting))
-    return TurnStarted(
-        turn=command.turn,
+    setting = None if handle.version else recast(runs_on, OfflineSetting)
+    return recast(
+        command,
+        TurnStarted,
         version=handle.version,
         record_hash=record_hash,
-        lease=command.lease,
         started_at=command.stale.started_at if command.stale else now,
         expires_at=now + timedelta(seconds=command.lease),
         stale=command.stale is not None,
-        trace_id=command.trace_id,
         setting=setting,
-        lease_id=command.lease_id,
-        host=command.host,
-        continues=command.continues,
-        fallback=command.fallback,
     )
 
 
@@ -155,7 +147,7 @@ def pin_again(started: TurnStarted, handle: Handle, record_hash: str) -> TurnSta
 
 
 def withdraw(started: TurnStarted, now: datetime) -> TurnEnded:
-    return TurnEnded(**fields_of(started, TurnState), outcome="withdrawn", ended_at=now)
+    return recast(started, TurnEnded, outcome="withdrawn", ended_at=now)
 
 
 def forestall(turn: str, version: int, record_hash: str, now: datetime) -> TurnEnded:

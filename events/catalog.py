@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from .model import NO_MODEL, Model
-from .value import Value, freeze
+from .value import Value
 
 EXPLICIT = "explicit"
 HARNESS_MANAGED = "harness-managed"
@@ -19,9 +19,6 @@ class ModelOption(Value, frozen=True, kw_only=True):
     default_effort: str = ""
     efforts: Sequence[str] = ()
 
-    def __post_init__(self) -> None:
-        freeze(self, "efforts")
-
 
 class CatalogEntry(Value, frozen=True, kw_only=True):
     agent_type: str = ""
@@ -36,9 +33,6 @@ class CatalogEntry(Value, frozen=True, kw_only=True):
     small_model: str = ""
     needs_small_model: bool = False
     models: Sequence[ModelOption] = ()
-
-    def __post_init__(self) -> None:
-        freeze(self, "models")
 
     def option(self, alias: str) -> ModelOption | None:
         return next((option for option in self.models if option.alias == alias), None)

@@ -155,7 +155,7 @@ class Start(Command, frozen=True, kw_only=True):
         if self.runtime:
             check_name(self.runtime.catalog, "runtime.catalog")
         limits.check_labels(self.labels)
-        freeze(self, "labels")
+        freeze(self)
 
 
 class Restart(Start, frozen=True, kw_only=True):
@@ -264,7 +264,9 @@ class TurnStart(TurnCommand, frozen=True, kw_only=True):
             limits.check_text(field, getattr(self, field), limits.WORD)
         if self.lease_id is not None:
             check_name(self.lease_id, "lease_id")
-        check_lease(self.lease)
+        if not (isinstance(self.lease, int | float) and 0 < self.lease <= limits.LEASE):
+            message = f"a lease is more than 0 and at most {limits.LEASE} seconds"
+            raise ChangeError("bad_request", message, field="lease")
 
 
 class TurnRenew(Command, frozen=True, kw_only=True):
@@ -288,12 +290,6 @@ class TurnRenew(Command, frozen=True, kw_only=True):
         elif self.lease != DEFAULT_LEASE or self.complete_at or self.release:
             message = "lease, complete_at and release go with a lease_id"
             raise ChangeError("bad_request", message, field="lease_id")
-
-
-def check_lease(seconds: object) -> None:
-    if not (isinstance(seconds, int | float) and 0 < seconds <= limits.LEASE):
-        message = f"a lease is more than 0 and at most {limits.LEASE} seconds"
-        raise ChangeError("bad_request", message, field="lease")
 
 
 class TurnEnd(TurnCommand, frozen=True, kw_only=True):

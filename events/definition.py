@@ -18,9 +18,6 @@ class ToolLimits(Value, frozen=True, kw_only=True, omit_defaults=False):
     result_bytes: Integer = 0
 
 
-_INHERITED = ToolLimits()
-
-
 class Failover(Value, frozen=True, kw_only=True):
     """When the whole fleet leaves a failing model, and for how long."""
 
@@ -43,11 +40,8 @@ class Mode(Value, frozen=True, kw_only=True):
     model: str | Model | None = None
     effort: str = ""
     tools: Sequence[str] | None = None  # None inherits; an empty list gives none
-    tool_limits: ToolLimits = _INHERITED
+    tool_limits: ToolLimits = ToolLimits()
     instructions: str = ""
-
-    def __post_init__(self) -> None:
-        freeze(self, "tools")
 
 
 class Definition(Value, frozen=True, kw_only=True):
@@ -57,7 +51,7 @@ class Definition(Value, frozen=True, kw_only=True):
     effort: str = ""
     models: Mapping[str, Model] = EMPTY
     tools: Sequence[str] = ()
-    tool_limits: ToolLimits = _INHERITED
+    tool_limits: ToolLimits = ToolLimits()
     transports: Sequence[Transport] | None = None  # None admits those of the declared models
     modes: Sequence[Mode] = ()
     initial_mode: str = ""
@@ -68,7 +62,7 @@ class Definition(Value, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         check_finite("idle", self.idle)
-        freeze(self, "models", "tools", "transports", "modes", "fallbacks")
+        freeze(self)
         unset(self, "failover", DEFAULT_FAILOVER)
 
 
@@ -115,7 +109,7 @@ class BoundDefinition(Value, frozen=True, kw_only=True):
     start_offline: bool = False
 
     def __post_init__(self) -> None:
-        freeze(self, "models", "fallbacks")
+        freeze(self)
         unset(self, "failover", DEFAULT_FAILOVER)
 
     def mode(self, name: str) -> BoundMode | None:

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, Self, get_args
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, Self, get_args
 
 from msgspec.structs import asdict
 
@@ -55,38 +56,30 @@ class Problem(Value, frozen=True, kw_only=True):
     position: int | None = None
 
 
+@dataclass(eq=False, repr=False)
 class LoopsteerError(Exception):
     """The base of all errors. Its attributes are those of a `Problem`."""
 
-    def __init__(
-        self,
-        kind: Kind,
-        message: str,
-        *,
-        field: str | None = None,
-        cause: str | None = None,
-        index: int | None = None,
-        allowed: Sequence[str] | None = None,
-        version: int | None = None,
-        position: int | None = None,
-    ) -> None:
-        super().__init__(kind, message)
-        self.kind = kind
-        self.message = message
-        self.field = field
-        self.cause = cause
-        self.index = index
-        self.allowed = None if allowed is None else tuple(allowed)
-        self.version = version
-        self.position = position
+    kind: Kind
+    message: str
+    _: KW_ONLY
+    field: str | None = None
+    cause: str | None = None
+    index: int | None = None
+    allowed: Sequence[str] | None = None
+    version: int | None = None
+    position: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__init__(self.kind, self.message)
+        self.allowed = None if self.allowed is None else tuple(self.allowed)
 
     def __str__(self) -> str:
         return self.message
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
-        fields: dict[str, Any] = asdict(problem)
-        return cls(**fields)
+        return cls(**asdict(problem))
 
     @property
     def problem(self) -> Problem:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta
 
 from .turn import Failure
-from .value import EMPTY, Value, freeze
+from .value import EMPTY, Value
 
 WINDOW = 60.0  # seconds for which a request counts
 
@@ -73,6 +73,3 @@ class ModelReport(Value, frozen=True, kw_only=True, omit_defaults=False):
     latency: float | None = None  # the mean seconds to a first token
     slowest: float | None = None
     silent: int = 0
-
-    def __post_init__(self) -> None:
-        freeze(self, "failures")

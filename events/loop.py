@@ -10,7 +10,7 @@ from .catalog import Runtime, RuntimeChoice
 from .errors import ChangeError, listed, quoted
 from .model import Model
 from .override import CarriedOverride
-from .value import EMPTY, Instant, Value, freeze
+from .value import EMPTY, Instant, Value
 
 Status = Literal["running", "stopping", "stopped"]
 
@@ -40,6 +40,11 @@ class Selection(Value, frozen=True, kw_only=True):
     effort: str
     model_alias: str | None = None
 
+    @staticmethod
+    def of(mode: str, model: Model, alias: str | None, effort: str) -> "Selection":
+        """A selection whose model's own sampling holds the same effort."""
+        return Selection(mode=mode, model=model.at_effort(effort), effort=effort, model_alias=alias)
+
 
 class Setting(Selection, frozen=True, kw_only=True):
     """The effective selection after a record, and what it is made of."""
@@ -50,9 +55,6 @@ class Setting(Selection, frozen=True, kw_only=True):
     overrides: tuple[CarriedOverride, ...] = ()  # oldest first
     overridden: Mapping[str, str] = EMPTY  # a part, and the override that decides it
     fallbacks: tuple[Selection, ...] = ()  # where a run may go when the model fails, in order
-
-    def __post_init__(self) -> None:
-        freeze(self, "overridden")
 
     @property
     def failover(self) -> str | None:
@@ -81,9 +83,6 @@ class Basis(Setting, frozen=True, kw_only=True):
     keyed: bool = False
     idle: float | None = None  # seconds with no turn, after which it rests
     came_from: int | None = None  # the revision that it ran before a rollout moved it
-
-    def __post_init__(self) -> None:
-        freeze(self, "overridden", "labels")
 
     @property
     def catalog(self) -> Revision | None:
@@ -142,9 +141,6 @@ class NewerSetting(Setting, frozen=True, kw_only=True):
     idle: float | None = None
     pin: FromCatalog | None = None
 
-    def __post_init__(self) -> None:
-        freeze(self, "overridden", "labels")
-
 
 LoopEvent = (
     Started
@@ -183,9 +179,6 @@ class Handle(Value, frozen=True, kw_only=True):
     idle: float | None = None
     fallbacks: tuple[Selection, ...] = ()
     failover: str | None = None  # the name of the failover that has chosen its model
-
-    def __post_init__(self) -> None:
-        freeze(self, "labels")
 
     def runs_like(self, other: "Handle") -> bool:
         """Whether a turn would get the same setting from either."""

@@ -48,7 +48,7 @@ class Sampling(Value, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         check_finite("temperature", self.temperature)
         check_finite("top_p", self.top_p)
-        freeze(self, "stop")
+        freeze(self)
         unset(self, "effort", NO_EFFORT)
 
 
@@ -88,7 +88,7 @@ class Model(Value, frozen=True, kw_only=True, cache_hash=True):
     price: Price | None = None
 
     def __post_init__(self) -> None:
-        freeze(self, "efforts")
+        freeze(self)
         unset(self, "origin", _CUSTOM)
         unset(self, "caps", _NO_CAPS)
         unset(self, "limits", _NO_LIMITS)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from .errors import Problem
-from .value import EMPTY, Instant, Positive, Value, freeze
+from .value import EMPTY, Instant, Positive, Value
 
 # The actor of automatic overrides. No client can use this name, since it has a colon.
 FAILOVER = "loopsteer:failover"
@@ -25,9 +25,6 @@ class Select(Value, frozen=True, kw_only=True):
     percent: Annotated[float, Meta(ge=0, le=100)] | None = None
     revisions: tuple[Positive, ...] = ()  # of the definition; with none, any
     but: tuple[str, ...] = ()  # loops to leave out
-
-    def __post_init__(self) -> None:
-        freeze(self, "labels")
 
 
 class Parts(Value, frozen=True, kw_only=True):
@@ -49,9 +46,6 @@ class Evidence(Value, frozen=True, kw_only=True, omit_defaults=False):
     window: float  # seconds
     step: ReturnStep = "held"
     relapses: int = 0
-
-    def __post_init__(self) -> None:
-        freeze(self, "kinds")
 
 
 class Terms(Value, frozen=True, kw_only=True):

@@ -15,8 +15,7 @@ LoopStatus = Literal["running", "resting", "stopping", "stopped", "live", "all"]
 
 class Query(Value, frozen=True, kw_only=True):
     what: ClassVar[str]
-    about: ClassVar[str] = "loop"  # or the definition, catalog or override that it names
-    named: ClassVar[bool] = True  # whether its subject ends in a name
+    about: ClassVar[str] = ""  # the kind of thing that its subject names, if it names one
 
 
 class Paged(Query, frozen=True, kw_only=True):
@@ -27,6 +26,7 @@ class GetHandle(Query, frozen=True, kw_only=True):
     """A loop's Handle: now, at a version, or at a time."""
 
     what = "handle"
+    about = "loop"
 
     at_version: int | None = None
     at_time: Instant | None = None
@@ -46,7 +46,6 @@ class ListLoops(Paged, frozen=True, kw_only=True):
     """
 
     what = "loops"
-    named = False
 
     labels: Mapping[str, str] = EMPTY
     selector: str | None = None
@@ -65,7 +64,6 @@ class GetVersions(Query, frozen=True, kw_only=True):
     """The current versions of some loops: a cheap check that no event was missed."""
 
     what = "versions"
-    named = False
 
     loops: tuple[str, ...]
     can_wait: bool = False  # up to half a second, to share the service's work with other checks
@@ -122,6 +120,7 @@ class GetHistory(Paged, frozen=True, kw_only=True):
     """
 
     what = "history"
+    about = "loop"
 
     explaining: Positive | None = None
     after: Count | None = None
@@ -134,7 +133,6 @@ class GetJournal(Paged, frozen=True, kw_only=True):
     """
 
     what = "journal"
-    named = False
 
     after: Count | None = None
     journal_id: str | None = None
@@ -151,6 +149,7 @@ class ListTurns(Paged, frozen=True, kw_only=True):
     """A loop's turns, in the order that they were recorded."""
 
     what = "turns"
+    about = "loop"
 
     open: bool | None = None
     turn: str | None = None
@@ -171,7 +170,6 @@ class ListOverrides(Paged, frozen=True, kw_only=True):
     """All overrides, by name."""
 
     what = "overrides"
-    named = False
 
     after: str | None = None
 
@@ -180,7 +178,6 @@ class ListDefinitions(Paged, frozen=True, kw_only=True):
     """All definitions, by name, each with its rollout."""
 
     what = "definitions"
-    named = False
 
     after: str | None = None
 
@@ -196,8 +193,6 @@ class GetRollout(Paged, frozen=True, kw_only=True):
 
 class Question(Paged, frozen=True, kw_only=True):
     """About the whole fleet. A selector goes by the labels that a loop had at the time."""
-
-    named = False
 
     since: Instant | None = None
     until: Instant | None = None
@@ -252,7 +247,6 @@ class ListModels(Paged, frozen=True, kw_only=True):
     """The health of each definition's models."""
 
     what = "models"
-    named = False
 
     after: Count | None = None
 
@@ -261,14 +255,12 @@ class GetSummary(Query, frozen=True, kw_only=True):
     """How many loops are wanted on each setting, and how many open turns run on it."""
 
     what = "summary"
-    named = False
 
 
 class GetStatus(Query, frozen=True, kw_only=True):
     """What each replica finds wrong. It is answered even when nothing else can be."""
 
     what = "status"
-    named = False
 
 
 QUERIES: dict[str, type[Query]] = {

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from .turn import TurnReport
-from .value import EMPTY, Instant, Value, freeze
+from .value import EMPTY, Instant, Value
 
 GROUPS = ("model", "definition", "revision", "loop", "day", "hour", "minute")  # and `label:KEY`
 
@@ -29,9 +29,6 @@ class LogLine(Value, frozen=True, kw_only=True, omit_defaults=False):
     loops: int = 0  # that were swept because of it
     changes: tuple[Difference, ...] = ()
     diff: str | None = None  # of the prompts, unified
-
-    def __post_init__(self) -> None:
-        freeze(self, "labels")
 
 
 class FleetTurn(TurnReport, frozen=True, kw_only=True, omit_defaults=False):

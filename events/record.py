@@ -14,7 +14,7 @@ from . import lease, limits, loop, override, rollout, turn
 from .catalog import CatalogPublished
 from .definition import Defined
 from .errors import ChangeError, quoted
-from .value import Instant, Value, freeze
+from .value import Instant, Value
 
 Event = (
     loop.LoopEvent
@@ -112,6 +112,7 @@ class UnreadableRecord(ValueError):
 encode = msgspec.json.Encoder().encode
 _decode_envelope = msgspec.json.Decoder(Record[msgspec.Raw]).decode
 _decode_labels = msgspec.json.Decoder(dict[str, str]).decode
+_decode_ids = msgspec.json.Decoder(tuple[str, ...]).decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -146,9 +147,7 @@ def _decode_data(type_name: str, data: msgspec.Raw) -> Any:
         with suppress(KeyError, msgspec.ValidationError):  # decoding it whole gives a better error
             (name, decode, empty), fields = _OWN_FIELDS[type_name], _decode_fields(data)
             own = decode(fields[name])
-            event = replace(_shared(type_name, encode(fields | {name: empty})), **{name: own})
-            freeze(event, name)
-            return event
+            return replace(_shared(type_name, encode(fields | {name: empty})), **{name: own})
     return _shared(type_name, bytes(data))
 
 
@@ -185,7 +184,7 @@ _LABELS = "labels", _labels, msgspec.Raw(b"{}")
 _OWN_FIELDS = {
     TYPES[loop.Started]: _LABELS,
     TYPES[loop.Redefined]: _LABELS,
-    TYPES[loop.Interrupted]: ("turns", msgspec.json.Decoder(list[str]).decode, msgspec.Raw(b"[]")),
+    TYPES[loop.Interrupted]: ("turns", _decode_ids, msgspec.Raw(b"[]")),
 }
 
 

@@ -1,7 +1,7 @@
 """The bodies of replies."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 import msgspec
 
@@ -9,13 +9,14 @@ from .catalog import CatalogEntry, Runtime
 from .definition import BoundDefinition
 from .errors import Problem
 from .health import ModelReport, Place, WaitLimit
-from .loop import Handle
+from .loop import Handle, Revision, Status
 from .override import LapsedTurn, LoopRefusal, Move, OverrideReport
 from .questions import FleetTurn, LogLine, UsageRow
 from .rollout import DefinitionReport
-from .summary import Group
 from .turn import TurnReport
 from .value import EMPTY, Instant, Value
+
+Cursor = TypeVar("Cursor")  # a position or a name
 
 
 class Reply(Value, frozen=True, kw_only=True, omit_defaults=False):
@@ -31,8 +32,8 @@ class Done(Reply, frozen=True, kw_only=True):
     changed: bool
 
 
-class Page(Reply, frozen=True, kw_only=True):
-    next: int | str | None  # the `after` of the following page
+class Page(Reply, Generic[Cursor], frozen=True, kw_only=True):
+    next: Cursor | None  # the `after` of the following page
 
 
 class HandleReply(Reply, frozen=True, kw_only=True):
@@ -91,18 +92,16 @@ class OverrideDone(Done, frozen=True, kw_only=True):
     lapsed: tuple[LapsedTurn, ...] = ()  # after a client's wait
 
 
-class OverridePage(Page, frozen=True, kw_only=True):
+class OverridePage(Page[str], frozen=True, kw_only=True):
     override: OverrideReport
     refusals: tuple[LoopRefusal, ...]
     in_turn: tuple[str, ...]  # the first of the loops that `override.in_turn` counts
     lapsed: tuple[LapsedTurn, ...] = ()  # the first turns of those that `override.lapsed` counts
-    next: str | None
 
 
-class OverridesPage(Page, frozen=True, kw_only=True):
+class OverridesPage(Page[str], frozen=True, kw_only=True):
     overrides: tuple[OverrideReport, ...]
     corrupt: tuple[Problem, ...]  # overrides that cannot be listed
-    next: str | None
 
 
 class OpenTurns(Value, frozen=True, kw_only=True):
@@ -110,16 +109,15 @@ class OpenTurns(Value, frozen=True, kw_only=True):
     oldest_version: int
 
 
-class FilteredPage(Page, frozen=True, kw_only=True):
+class FilteredPage(Page[Cursor], frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()  # about filters that match nothing known, and may be typos
 
 
-class LoopsPage(FilteredPage, frozen=True, kw_only=True):
+class LoopsPage(FilteredPage[str], frozen=True, kw_only=True):
     handles: tuple[Handle, ...]
     open_turns: Mapping[str, OpenTurns]
     resting: tuple[str, ...] = ()
     corrupt: tuple[LoopRefusal, ...]  # loops that cannot be listed
-    next: str | None
 
 
 class VersionsReply(Reply, frozen=True, kw_only=True):
@@ -143,14 +141,12 @@ class JournalEntry(Value, frozen=True, kw_only=True):
     corrupt: bytes | None = None
 
 
-class HistoryPage(Page, frozen=True, kw_only=True):
+class HistoryPage(Page[int], frozen=True, kw_only=True):
     records: tuple[msgspec.Raw, ...]  # a corrupt loop's last item is a JournalEntry
-    next: int | None
 
 
-class JournalPage(Page, frozen=True, kw_only=True):
+class JournalPage(Page[int], frozen=True, kw_only=True):
     entries: tuple[JournalEntry, ...]
-    next: int | None
     head: int
     journal_id: str
     # Only for turn records.
@@ -158,47 +154,49 @@ class JournalPage(Page, frozen=True, kw_only=True):
     retention: float | None = None  # seconds for which records are kept, if not for good
 
 
-class TurnsPage(Page, frozen=True, kw_only=True):
+class TurnsPage(Page[int], frozen=True, kw_only=True):
     turns: tuple[TurnReport, ...]
     # Only when the open turns are asked for: what may be running besides.
     lapsed: tuple[str, ...] = ()  # turns whose lease expired with no word of their end
     awaited: int = 0  # clients that have yet to check in after an outage
-    next: int | None
 
 
 class RolloutDone(Done, frozen=True, kw_only=True):
     definition: DefinitionReport
 
 
-class RolloutPage(Page, frozen=True, kw_only=True):
+class RolloutPage(Page[str], frozen=True, kw_only=True):
     definition: DefinitionReport
     refusals: tuple[LoopRefusal, ...]
-    next: str | None
 
 
-class DefinitionsPage(Page, frozen=True, kw_only=True):
+class DefinitionsPage(Page[str], frozen=True, kw_only=True):
     definitions: tuple[DefinitionReport, ...]
-    next: str | None
 
 
-class LogPage(FilteredPage, frozen=True, kw_only=True):
+class LogPage(FilteredPage[int], frozen=True, kw_only=True):
     lines: tuple[LogLine, ...]
-    next: int | None
 
 
-class FleetTurnsPage(FilteredPage, frozen=True, kw_only=True):
+class FleetTurnsPage(FilteredPage[int], frozen=True, kw_only=True):
     turns: tuple[FleetTurn, ...]
-    next: int | None
 
 
-class UsagePage(FilteredPage, frozen=True, kw_only=True):
+class UsagePage(FilteredPage[int], frozen=True, kw_only=True):
     rows: tuple[UsageRow, ...]
-    next: int | None
 
 
-class ModelsPage(Page, frozen=True, kw_only=True):
+class ModelsPage(Page[int], frozen=True, kw_only=True):
     models: tuple[ModelReport, ...]
-    next: int | None
+
+
+class Group(Value, frozen=True, kw_only=True, omit_defaults=False):
+    definition: Revision
+    mode: str
+    model: str | None  # its alias, or else its name; None when the harness manages it
+    status: Status
+    loops: int  # that are wanted on this setting
+    turns: int  # that are open on it
 
 
 class SummaryReply(Reply, frozen=True, kw_only=True):

@@ -15,11 +15,15 @@ ACTOR = re.compile(r"(?=.{1,128}\Z)[A-Za-z0-9_@+-]+(\.[A-Za-z0-9_@+-]+)*")
 _PREFIX = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
-def check_name(name: str, field: str = "name") -> str:
-    if not NAME.fullmatch(name):
-        message = f"{quoted(name)} is no valid {field}: use 1 to 128 letters, digits, _ and -"
+def _check(text: str, pattern: re.Pattern[str], field: str, rule: str) -> str:
+    if not pattern.fullmatch(text):
+        message = f"{quoted(text)} is no valid {field}: use {rule}"
         raise ChangeError("bad_request", message, field=field)
-    return name
+    return text
+
+
+def check_name(name: str, field: str = "name") -> str:
+    return _check(name, NAME, field, "1 to 128 letters, digits, _ and -")
 
 
 def loop_for(key: str) -> str:
@@ -30,13 +34,8 @@ def loop_for(key: str) -> str:
 
 
 def check_actor(actor: str) -> str:
-    if not ACTOR.fullmatch(actor):
-        message = (
-            f"{quoted(actor)} is no valid actor: "
-            "use 1 to 128 letters, digits, _ - @ + and single dots between them"
-        )
-        raise ChangeError("bad_request", message, field="actor")
-    return actor
+    rule = "1 to 128 letters, digits, _ - @ + and single dots between them"
+    return _check(actor, ACTOR, "actor", rule)
 
 
 @dataclass(frozen=True)
@@ -44,11 +43,7 @@ class Subjects:
     prefix: str = DEFAULT_PREFIX
 
     def __post_init__(self) -> None:
-        if not _PREFIX.fullmatch(self.prefix):
-            message = (
-                f"{quoted(self.prefix)} is no valid prefix: use 1 to 64 letters, digits, _ and -"
-            )
-            raise ChangeError("bad_request", message, field="prefix")
+        _check(self.prefix, _PREFIX, "prefix", "1 to 64 letters, digits, _ and -")
 
     @property
     def journal_stream(self) -> str:

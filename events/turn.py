@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 from msgspec import Meta
 
 from .loop import Revision, Selection
-from .value import Instant, Value, freeze
+from .value import Instant, Value
 
 # "withdrawn" closes a turn that was recorded but never ran.
 Ending = Literal["done", "failed", "interrupted", "withdrawn"]
@@ -67,9 +67,6 @@ class TurnOutcome(TurnState, frozen=True, kw_only=True):
     model: str | None = None  # the name of the one that it ran on
     cost: float | None = None  # in US dollars, at the price of its end; None if that is unknown
     no_request: bool = False  # it asked no model, so it names none
-
-    def __post_init__(self) -> None:
-        freeze(self, "usage")
 
 
 class TurnEnded(TurnOutcome, frozen=True, kw_only=True):

@@ -1,14 +1,16 @@
 """The base of every Struct on the wire, and what keeps one immutable."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Any, NoReturn, TypeVar
+from inspect import get_annotations
+from typing import Annotated, Any, ClassVar, NoReturn, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec.structs import force_setattr
 
 K = TypeVar("K")
 V = TypeVar("V")
+S = TypeVar("S", bound="Value")
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)]
@@ -17,6 +19,17 @@ Instant = Annotated[datetime, msgspec.Meta(tz=True)]
 
 class Value(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Immutable, and written without the fields that hold their default."""
+
+    _collections: ClassVar[tuple[str, ...]] = ()  # the fields typed as a Mapping or a Sequence
+
+    def __init_subclass__(cls) -> None:
+        """Has a Struct's collections frozen. One with its own `__post_init__` calls `freeze`."""
+        super().__init_subclass__()
+        for field, hint in get_annotations(cls).items():
+            if {Mapping, Sequence} & {get_origin(each) for each in (hint, *get_args(hint))}:
+                cls._collections += (field,)
+        if cls._collections and not hasattr(cls, "__post_init__"):
+            cls.__post_init__ = freeze  # type: ignore[attr-defined]
 
 
 class FrozenDict(dict[K, V]):
@@ -40,9 +53,9 @@ class FrozenDict(dict[K, V]):
 EMPTY: Mapping[str, Any] = FrozenDict()
 
 
-def freeze(value: Value, *fields: str) -> None:
-    """Swap the lists and dicts in these fields for immutable copies."""
-    for field in fields:
+def freeze(value: Value) -> None:
+    """Swaps the lists and dicts that a Struct was given for immutable copies."""
+    for field in value._collections:
         held = getattr(value, field)
         if type(held) is list:
             force_setattr(value, field, tuple(held))
@@ -60,6 +73,12 @@ def unset(value: Value, field: str, default: object) -> None:
 def fields_of(source: object, shape: type[Value]) -> dict[str, Any]:
     """The fields that `shape` has, taken from something that has at least those."""
     return {name: getattr(source, name) for name in shape.__struct_fields__}
+
+
+def recast(source: Value, shape: type[S], /, **given: Any) -> S:
+    """Builds a `shape` from the given fields, and any others that `source` has by the same name."""
+    shared = {*shape.__struct_fields__}.intersection(source.__struct_fields__)
+    return shape(**{name: getattr(source, name) for name in shared} | given)
 
 
 def in_utc(value: Value, field: str) -> None:

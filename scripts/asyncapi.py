@@ -66,7 +66,9 @@ def document() -> dict[str, Any]:
     addresses: dict[type, str] = {
         c: f"cmd.{verb}.{{name}}.{{actor}}" for verb, c in commands.COMMANDS.items()
     }
-    addresses |= {q: f"query.{what}{'.{name}' * q.named}" for what, q in queries.QUERIES.items()}
+    addresses |= {
+        q: f"query.{what}{'.{name}' * bool(q.about)}" for what, q in queries.QUERIES.items()
+    }
     for request, address in addresses.items():
         key = "_".join(address.split(".")[:2])
         channels[key] = channel(f"loopsteer.{address}", [request.__name__])

@@ -13,7 +13,7 @@ from ...events.record import Record, UnreadableRecord, decode_record
 from ...events.replies import HistoryPage, JournalEntry, JournalPage, Page
 from ..caller import Caller
 
-P = TypeVar("P", bound=Page)
+P = TypeVar("P", bound=Page[Any])
 
 _PAGE = 5000
 

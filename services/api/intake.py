@@ -145,10 +145,10 @@ class Intake:
 
     async def _query(self, request: _Request) -> Reply:
         body, shape = request.message.data, _known(QUERIES, request.verb, "query")
-        if shape.named != (request.name is not None):
-            why = f"the query {shape.what} takes {'a' if shape.named else 'no'} name in its subject"
+        if bool(shape.about) != (request.name is not None):
+            why = f"the query {shape.what} takes {'a' if shape.about else 'no'} name in its subject"
             raise ChangeError("bad_request", why, field="name")
-        name = check_name(request.message.subject.split(".", 3)[3]) if shape.named else ""
+        name = check_name(request.message.subject.split(".", 3)[3]) if shape.about else ""
         limits.check_size("the body", len(body), limits.REQUEST)
         query = parse(body or b"{}", shape)
         salvaging = (

@@ -3,8 +3,7 @@
 from collections import Counter
 
 from ...events.queries import GetSummary
-from ...events.replies import SummaryReply
-from ...events.summary import Group
+from ...events.replies import Group, SummaryReply
 from ...projections.live.census import GroupKey, group_key, group_of
 from ..jetstream.clock import now
 from ..state.paging import fitting

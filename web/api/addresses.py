@@ -20,7 +20,7 @@ def path_of(request: type[Command | Query]) -> str:
     thing = f"/v1/{request.about}s/{{name}}"
     if issubclass(request, Command):
         return f"{thing}/{request.verb}"
-    if not request.named:
+    if not request.about:
         return f"/v1/{request.what}"
     is_itself = request is GetHandle or request.what == request.about
     return thing if is_itself else f"{thing}/{request.what}"

@@ -80,7 +80,7 @@ def _operation(request: type[Command | Query], schemas: dict[str, Any]) -> dict[
         )
         for name, field in schema["properties"].items()
     ]
-    named = [_NAME] * request.named
+    named = [_NAME] if request.about else []
     return {
         "get": {"operationId": f"query_{request.what}", "parameters": named + parameters} | shared
     }

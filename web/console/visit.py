@@ -26,7 +26,7 @@ from .page import page
 
 Q = TypeVar("Q", bound=Query)
 R = TypeVar("R", bound=Reply)
-P = TypeVar("P", bound=Page)
+P = TypeVar("P", bound=Page[Any])
 
 ROWS = 50
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)

@@ -1,7 +1,7 @@
 """The fleet's log and turns, on screen and as CSV, and the proof that they are whole."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 from starlette.responses import Response, StreamingResponse
@@ -14,7 +14,7 @@ from ....projections import Checkpoint, TurnVerifier, Verifier
 from ....wording import spreadsheet
 from ..visit import Visit, read_form
 
-P = TypeVar("P", bound=replies.Page)
+P = TypeVar("P", bound=replies.Page[Any])
 
 _SCOPE = "since", "until", "selector"
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from ....events import queries, replies
-from ....events.summary import Group
+from ....events.replies import Group
 from ....wording.models import trouble
 from ..visit import Visit
 
