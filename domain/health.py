@@ -4,12 +4,14 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from math import inf
-from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from ..events.health import WINDOW, Stage, WaitKind
 from ..events.model import Model
 from ..events.override import Evidence
 from ..events.turn import PROVIDER_FAULTS
+from ..events.value import Value
 from .blame import Source, Sources, without_a_majority
 from .pace import Pace, Wait
 
@@ -20,7 +22,7 @@ _WAITING_HOLDS, _SILENCE_HOLDS = 3.0, 12.0  # after a client last reported it
 _WELL_WITH, _WELL_AFTER = 3, 1.0  # good requests, and seconds, since a failing model's last fault
 
 
-class Seen(NamedTuple):
+class Seen(Value, frozen=True):
     """Requests with the same outcome. `Requests` in events/health.py explains the fields."""
 
     at: float
@@ -163,7 +165,7 @@ class ModelHealth:
         }
         told_at = min((seen.at for seen in waits), default=now)  # one may have been answered since
         hung = self.pace.hung(waits, told_at)
-        return [seen._replace(at=waits[seen].since, kind="timeout", number=1) for seen in hung]
+        return [replace(seen, at=waits[seen].since, kind="timeout", number=1) for seen in hung]
 
     def is_widespread(self, since: float, hung: Iterable[Seen] = ()) -> bool:
         hung_sources = {seen.source for seen in hung}

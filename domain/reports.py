@@ -3,6 +3,7 @@
 from ..events.health import Requests
 from ..events.loop import Handle
 from ..events.turn import TurnEnded
+from ..events.value import recast
 from .blame import Source
 from .health import Seen
 from .turn import Turn
@@ -25,7 +26,9 @@ def seen_in(
         at = min(at, turn.last.time.timestamp())
     mean = requests.seconds / (requests.count or 1)
     is_late = slow is not None and mean > slow
-    return Seen(
+    return recast(
+        requests,
+        Seen,
         at=at,
         loop=handle.id,
         client=turn.client,
@@ -33,13 +36,7 @@ def seen_in(
         revision=handle.definition.revision,
         kind=requests.failure.kind if requests.failure else "timeout" if is_late else None,
         number=requests.count,
-        stage=requests.stage,
-        streamed=requests.streamed,
         effort=handle.effort,
         sent=at - mean if requests.sent_ago is None else min(told_at - requests.sent_ago, at),
-        seconds=requests.seconds,
-        slowest=requests.slowest,
         waits=requests.waits or ((mean,) if mean else ()),
-        waiting=requests.waiting,
-        silent=requests.silent,
     )

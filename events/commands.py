@@ -121,8 +121,7 @@ class SetRollout(Command, frozen=True, kw_only=True):
 
 def _check_share(percent: float | None, selector: str | None, redefine: bool) -> None:
     limits.check_finite("percent", percent)
-    if selector is not None:
-        requirements(selector)
+    requirements(selector)
     if redefine and (percent not in (None, 100) or selector is not None):
         message = "redefine moves every loop, so it takes no percent and no selector"
         raise ChangeError("bad_request", message, field="redefine")
@@ -355,8 +354,7 @@ class SetOverride(Command, frozen=True, kw_only=True):
         limits.check_finite("expires_in", self.expires_in)
         limits.check_finite("select.percent", self.select.percent)
         limits.check_labels(self.select.labels)
-        if self.select.selector is not None:
-            requirements(self.select.selector)
+        requirements(self.select.selector)
         if self.select.definition is not None:
             check_name(self.select.definition, "select.definition")
 

@@ -33,9 +33,8 @@ class GetHandle(Query, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.at_version is not None and self.at_time is not None:
-            raise ChangeError(
-                "bad_request", "give at_version or at_time, not both", field="at_time"
-            )
+            message = "give at_version or at_time, not both"
+            raise ChangeError("bad_request", message, field="at_time")
 
 
 class ListLoops(Paged, frozen=True, kw_only=True):
@@ -56,8 +55,7 @@ class ListLoops(Paged, frozen=True, kw_only=True):
     after: str | None = None
 
     def __post_init__(self) -> None:
-        if self.selector is not None:
-            requirements(self.selector)
+        requirements(self.selector)
 
 
 class GetVersions(Query, frozen=True, kw_only=True):
@@ -203,8 +201,7 @@ class Question(Paged, frozen=True, kw_only=True):
         times = self.since, self.until
         if all(t and t.tzinfo for t in times) and self.since > self.until:  # type: ignore[operator]
             raise ChangeError("bad_request", "since is later than until", field="since")
-        if self.selector is not None:
-            requirements(self.selector)
+        requirements(self.selector)
 
 
 class GetLog(Question, frozen=True, kw_only=True):

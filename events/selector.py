@@ -30,10 +30,11 @@ class Requirement(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def requirements(selector: str) -> tuple[Requirement, ...]:
+def requirements(selector: str | None) -> tuple[Requirement, ...]:
     """Raises `bad_request` for the first part that is no requirement."""
     limits.check_text("selector", selector, limits.SELECTOR)
-    return tuple(_requirement(part.strip()) for part in _COMMA.split(selector))
+    parts = () if selector is None else _COMMA.split(selector)
+    return tuple(_requirement(part.strip()) for part in parts)
 
 
 def matches(labels: Mapping[str, str], wanted: Mapping[str, str], selector: str | None) -> bool:

@@ -66,9 +66,8 @@ def document() -> dict[str, Any]:
     addresses: dict[type, str] = {
         c: f"cmd.{verb}.{{name}}.{{actor}}" for verb, c in commands.COMMANDS.items()
     }
-    addresses |= {
-        q: f"query.{what}{'.{name}' * bool(q.about)}" for what, q in queries.QUERIES.items()
-    }
+    for what, query in queries.QUERIES.items():
+        addresses[query] = f"query.{what}.{{name}}" if query.about else f"query.{what}"
     for request, address in addresses.items():
         key = "_".join(address.split(".")[:2])
         channels[key] = channel(f"loopsteer.{address}", [request.__name__])

@@ -14,6 +14,7 @@ from loopsteer.events.model import Model, Price
 from loopsteer.events.subjects import Subjects
 from loopsteer.events.turn import Failure
 from loopsteer.events.value import now
+from loopsteer.projections.live.turn_book import fold_turn
 from loopsteer.services.writing.command_context import CommandContext
 from tests.harness.samples import BALANCED, WITH_FALLBACKS
 from tests.harness.waiting import refused
@@ -29,7 +30,7 @@ def at(seconds):
 
 def folded(turn, event):
     context = CommandContext(actor="bot", reason=None, command_id="c", command_hash="h")
-    return rules.fold_turn(turn, 1, context.record(event, Subjects(), "x.a.0", 1, EPOCH, None))
+    return fold_turn(turn, 1, context.record(event, Subjects(), "x.a.0", 1, EPOCH, None))
 
 
 def started(handle=HANDLE, **options):
