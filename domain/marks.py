@@ -72,7 +72,7 @@ def refusal(fleet: Fleet, loop: Loop, name: str) -> ChangeError | None:
     return loop.rollout_refusal(fleet) if is_due else None
 
 
-@lru_cache(maxsize=4096)  # most loops are in the same few states
+@lru_cache(maxsize=4096)  # so that the many loops in one state share one set, which saves memory
 def marks(
     selecting: Overrides,
     due: Overrides,

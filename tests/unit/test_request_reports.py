@@ -13,6 +13,7 @@ from loopsteer.events.health import Requests
 from loopsteer.events.subjects import Subjects
 from loopsteer.events.turn import Failure
 from loopsteer.events.value import now
+from loopsteer.projections.live.turn_book import fold_turn
 from loopsteer.services.writing.command_context import CommandContext
 from tests.harness.samples import ASSISTANT
 from tests.harness.world import World
@@ -23,7 +24,7 @@ NOW = (ENDED_AT + timedelta(seconds=10)).timestamp()
 
 def folded(turn, event):
     context = CommandContext(actor="bot", reason=None, command_id="c", command_hash="h")
-    return rules.fold_turn(turn, 1, context.record(event, Subjects(), "x.a.0", 1, ENDED_AT, None))
+    return fold_turn(turn, 1, context.record(event, Subjects(), "x.a.0", 1, ENDED_AT, None))
 
 
 OPEN = folded(None, rules.start(TurnStart(turn="t", host="pod"), HANDLE, "hash", ENDED_AT))
