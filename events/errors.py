@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, Self, get_args
 
-from msgspec.structs import asdict
-
 from .value import Value, fields_of
 
 # fmt: off
@@ -79,7 +77,7 @@ class LoopsteerError(Exception):
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
-        return cls(**asdict(problem))
+        return cls(**fields_of(problem, Problem))  # a LoopRefusal has a field more
 
     @property
     def problem(self) -> Problem:
