@@ -65,7 +65,7 @@ class Replica:
         )
         self._journal = journal = JournalView(journal_stream, subjects, turns.book.pins)
         health = HealthView(journal, turns)
-        self.condition = Condition(link, journal, turns, ModelReports(health))
+        self.condition = Condition(journal, turns, link, ModelReports(health))
         self._roster = Roster(link, subjects, self.condition)
         writer = Writer(journal, self.metrics)
         follow_ups = FollowUps(journal, turns, writer)
@@ -127,7 +127,7 @@ class Replica:
                 queries.GetStatus: self._roster.status,
             },
         )
-        self._broker = Broker(link, subjects, self._intake.shed, self._intake.accept)
+        self._broker = Broker(link, subjects, self._intake)
         self._add_gauges()
 
     async def run(self, ready: asyncio.Event, stop: asyncio.Event) -> None:

@@ -1,4 +1,4 @@
-"""The FastStream broker, on our own connection and with its optional features off."""
+"""Subscribes to commands and queries, and hands them to the intake."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,34 +7,22 @@ from typing import Any
 
 import nats.errors
 from faststream import AckPolicy
-from faststream.nats import NatsBroker
 from faststream.nats.message import NatsBatchMessage
-from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from ...events import limits
 from ...events.subjects import Subjects
 from ...transport.link import Link
-from ..jetstream.raw import raw_message
+from ..jetstream.linked_broker import LinkedBroker
+from .intake import Intake
 
 _DRAIN = 3.0
 _GROUP = 64
 
-Shed = Callable[[Msg, int], Awaitable[bool]]
 
-
-class Broker(NatsBroker):
-    """Passes requests on undecoded, since FastStream is lenient and sends no reply on error."""
-
-    def __init__(
-        self,
-        link: Link,
-        subjects: Subjects,
-        shed: Shed,
-        accept: Callable[[list[Msg]], Awaitable[None]],
-    ) -> None:
-        super().__init__(logger=None, apply_types=False, serializer=None, decoder=raw_message)
-        self._link = link
+class Broker(LinkedBroker):
+    def __init__(self, link: Link, subjects: Subjects, intake: Intake) -> None:
+        super().__init__(link)
         self._taking, self._switching = False, asyncio.Lock()
         self._subscribed = [
             self.subscriber(
@@ -48,8 +36,8 @@ class Broker(NatsBroker):
             for sort in ("cmd", "query")
         ]
         for each in self._subscribed:
-            each(accept)
-            each.consume = _in_groups(shed, each)  # type: ignore[method-assign, assignment]
+            each(intake.accept)
+            each.consume = _in_groups(intake, each)  # type: ignore[method-assign, assignment]
 
     async def take_requests(self) -> None:
         async with self._switching:
@@ -70,12 +58,8 @@ class Broker(NatsBroker):
                             await subscription.unsubscribe()
                     subscriber.subscription = None
 
-    async def _connect(self) -> Client:
-        self.config.connect(self._link.nats)
-        return self._link.nats
 
-
-def _in_groups(shed: Shed, subscriber: Any) -> Callable[[Msg], Awaitable[None]]:
+def _in_groups(intake: Intake, subscriber: Any) -> Callable[[Msg], Awaitable[None]]:
     """Returns a callback that sheds excess requests, and gives FastStream the rest in batches.
 
     FastStream takes as long over one message, or one batch, as we take to decide a command.
@@ -84,7 +68,7 @@ def _in_groups(shed: Shed, subscriber: Any) -> Callable[[Msg], Awaitable[None]]:
 
     async def gather(message: Msg) -> None:
         nonlocal group
-        if not await shed(message, _queued(subscriber) + len(group)):
+        if not await intake.shed(message, _queued(subscriber) + len(group)):
             group.append(message)
         if len(group) >= _GROUP or (group and not _queued(subscriber)):
             requests, group = group, []

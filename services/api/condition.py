@@ -4,43 +4,39 @@ import logging
 import secrets
 import socket
 from collections.abc import Iterator
+from dataclasses import dataclass
 from time import monotonic
 
 from ...events.errors import JOURNAL_DAMAGED, Problem
 from ...events.replies import Finding, ReplicaStatus
 from ...transport.link import Link
 from ..jetstream.clock import skew
-from ..state.journal_view import JournalView
 from ..state.model_reports import ModelReports
-from ..state.turns_view import TurnsView
-
-log = logging.getLogger("loopsteer")
+from ..state.view_reader import ViewReader
+from ..telemetry.logs import log
 
 _FRESH_WITHIN = 3.0  # seconds
 _SKEW = 2.0
 _LEVELS = {"warning": logging.WARNING, "problem": logging.ERROR}
 
 
-class Condition:
-    def __init__(
-        self, link: Link, journal: JournalView, turns: TurnsView, models: ModelReports
-    ) -> None:
+@dataclass
+class Condition(ViewReader):
+    link: Link
+    models: ModelReports
+
+    def __post_init__(self) -> None:
         self.name = f"{socket.gethostname()}/{secrets.token_hex(2)}"
         self.serving = False  # true once it has caught up, until it is told to stop
-        self.uptime = turns.uptime
-        self._link = link
-        self._journal = journal
-        self._turns = turns
-        self._models = models
-        self._tails = journal.tail, turns.tail
+        self._tails = self.journal.tail, self.turns.tail
         self._logged: set[str] = set()
 
     @property
     def lasting_obstacle(self) -> Problem | None:
         """The problem, if any, that keeps this replica from answering until a person acts."""
-        if damage := self._journal.tail.damage:
+        if damage := self.journal.tail.damage:
             return Problem(kind="unavailable", message=damage, cause=JOURNAL_DAMAGED)
-        if newer := self._journal.newer_type or self._turns.newer_type:
+        if newer := self.journal.tail.newer_type or self.turns.tail.newer_type:
             message = (
                 f"a newer release has written a record of the type {newer}; upgrade this replica"
             )
@@ -50,7 +46,7 @@ class Condition:
     @property
     def obstacle(self) -> Problem | None:
         """The problem, if any, that keeps this replica from answering now."""
-        if trouble := self._journal.tail.leader.trouble:
+        if trouble := self.journal.tail.leader.trouble:
             return Problem(kind="unavailable", message=trouble)
         return self.lasting_obstacle
 
@@ -64,7 +60,7 @@ class Condition:
 
     @property
     def records_turns(self) -> bool:
-        turns = self._turns
+        turns = self.turns
         return self.is_fit and turns.storage.turns_fullness < 1 and not turns.stream.failure
 
     def not_ready(self) -> str | None:
@@ -84,23 +80,23 @@ class Condition:
             name=self.name,
             serving=self.is_fit,
             findings=tuple(self._findings()),
-            up_since=self.uptime.since,
+            up_since=self.turns.uptime.since,
         )
 
     def log_changes(self) -> None:
         """Logs each finding once when it appears, and once when it is resolved."""
-        if not self._link.nats.is_connected:
+        if not self.link.nats.is_connected:
             return  # the link has logged the outage, which causes every other finding
         found = {finding.check: finding for finding in self._findings()}
         for check in found.keys() - self._logged:
-            fields = {"check": check, "detail": found[check].detail}
-            log.log(_LEVELS[found[check].result], found[check].result, extra={"fields": fields})
+            result = found[check].result
+            log.log(_LEVELS[result], result, check=check, detail=found[check].detail)
         for check in self._logged - found.keys():
-            log.info("resolved", extra={"fields": {"check": check}})
+            log.info("resolved", check=check)
         self._logged = {*found}
 
     def _findings(self) -> Iterator[Finding]:
-        if not self._link.nats.is_connected:
+        if not self.link.nats.is_connected:
             yield Finding("connection", "problem", "the connection to NATS is lost")
         for tail in self._tails:
             name = tail.stream.name
@@ -115,9 +111,9 @@ class Condition:
         if obstacle := self.lasting_obstacle:
             check = "journal" if obstacle.cause == JOURNAL_DAMAGED else "release"
             yield Finding(check, "problem", obstacle.message)
-        yield from self._turns.storage.findings()
-        yield from self._models.findings()
-        if corrupt := next(iter(self._journal.corrupt.values()), None):
+        yield from self.turns.storage.findings()
+        yield from self.models.findings()
+        if corrupt := next(iter(self.journal.corrupt.values()), None):
             yield Finding("records", "problem", corrupt.message)
         if abs(off := skew()) > _SKEW:
             detail = (

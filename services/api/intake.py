@@ -1,7 +1,6 @@
 """Validates each request, runs its handler and sends the reply. Sheds load when overloaded."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from itertools import count
@@ -21,11 +20,10 @@ from ...events.subjects import Subjects, check_actor, check_name
 from ...transport.link import Link
 from ..jetstream.stream import StoreFailed
 from ..jetstream.tail import Tail
+from ..telemetry.logs import log
 from ..telemetry.metrics import Metrics
 from ..writing.command_context import CommandContext
 from .condition import Condition
-
-log = logging.getLogger("loopsteer")
 
 T = TypeVar("T")
 
@@ -56,25 +54,18 @@ class _Request:
         return self.verb if self.verb in known else "unknown"
 
 
+@dataclass
 class Intake:
-    def __init__(
-        self,
-        link: Link,
-        subjects: Subjects,
-        tail: Tail,
-        condition: Condition,
-        metrics: Metrics,
-        commands: CommandHandlers,
-        queries: QueryHandlers,
-    ) -> None:
+    link: Link
+    subjects: Subjects
+    tail: Tail
+    condition: Condition
+    metrics: Metrics
+    commands: CommandHandlers
+    queries: QueryHandlers
+
+    def __post_init__(self) -> None:
         self.in_flight: set[asyncio.Task[None]] = set()
-        self._link = link
-        self._subjects = subjects
-        self._tail = tail
-        self._condition = condition
-        self._metrics = metrics
-        self._commands = commands
-        self._queries = queries
         self._bytes = 0
         self._accepted = count(1)
         self._shed, self._shed_logged_at = 0, float("-inf")
@@ -87,19 +78,18 @@ class Intake:
         if not busy or _must_not_be_shed(request := _request_of(message)):
             return False
         self._shed += 1
-        self._metrics.shed(request.sort, request.known_verb)
+        self.metrics.shed(request.sort, request.known_verb)
         if request.began - self._shed_logged_at > 1:
-            fields = {"kind": "overloaded", "requests": self._shed, "verb": request.known_verb}
-            log.info("refused", extra={"fields": fields})
+            log.info("refused", kind="overloaded", requests=self._shed, verb=request.known_verb)
             self._shed, self._shed_logged_at = 0, request.began
-        if self._subjects.may_reply_to(message.reply):
-            await self._link.publish(message.reply, encode(Refused(error=_BUSY)))
+        if self.subjects.may_reply_to(message.reply):
+            await self.link.publish(message.reply, encode(Refused(error=_BUSY)))
         return True
 
     async def accept(self, messages: list[Msg]) -> None:
         for message in messages:
             request = _request_of(message)
-            if message.reply and not self._subjects.may_reply_to(message.reply):
+            if message.reply and not self.subjects.may_reply_to(message.reply):
                 problem = Problem(kind="bad_request", message="the reply subject is not an inbox")
                 self._log_failure(request, problem)
                 continue
@@ -121,7 +111,7 @@ class Intake:
             reply = _failed(request, refusal.problem)
         except TimeoutError:
             message = "the journal did not answer in time; check NATS with `loopsteer doctor`"
-            late = self._condition.obstacle or Problem(kind="unavailable", message=message)
+            late = self.condition.obstacle or Problem(kind="unavailable", message=message)
             reply = _failed(request, late)
         except StoreFailed as failure:
             reply = _failed(request, Problem(kind="unavailable", message=str(failure)))
@@ -141,7 +131,7 @@ class Intake:
         command = parse(message.data, shape)
         request.context = CommandContext.of(command, actor, message.headers)
         self._require_fit()
-        return await self._commands[shape](name, command, request.context)
+        return await self.commands[shape](name, command, request.context)
 
     async def _query(self, request: _Request) -> Reply:
         body, shape = request.message.data, _known(QUERIES, request.verb, "query")
@@ -152,15 +142,15 @@ class Intake:
         limits.check_size("the body", len(body), limits.REQUEST)
         query = parse(body or b"{}", shape)
         salvaging = (
-            isinstance(query, GetJournal) and query.salvage and self._condition.lasting_obstacle
+            isinstance(query, GetJournal) and query.salvage and self.condition.lasting_obstacle
         )
         if not (salvaging or shape is GetStatus):
             self._require_fit()
-            await self._tail.caught_up(isinstance(query, GetVersions) and query.can_wait)
-        return await self._queries[shape](name, query)
+            await self.tail.caught_up(isinstance(query, GetVersions) and query.can_wait)
+        return await self.queries[shape](name, query)
 
     def _require_fit(self) -> None:
-        if obstacle := self._condition.obstacle:
+        if obstacle := self.condition.obstacle:
             raise ChangeError.of(obstacle)
 
     async def _answer(self, request: _Request, reply: Reply) -> None:
@@ -169,35 +159,31 @@ class Intake:
         else:
             changed = getattr(reply, "changed", None)
             outcome = "ok" if changed is None else "applied" if changed else "unchanged"
-            self._count(
-                request, "dry_run" if request.context and request.context.dry_run else outcome
-            )
+            dry_run = request.context and request.context.dry_run
+            self._count(request, "dry_run" if dry_run else outcome)
         if request.message.reply:
             body = encode(reply)
             if len(body) > limits.MESSAGE:
                 too_large = Problem(kind="too_large", message="the reply would not fit one message")
                 body = encode(_failed(request, too_large))
-            await self._link.publish(request.message.reply, body)
+            await self.link.publish(request.message.reply, body)
 
     def _log_failure(self, request: _Request, problem: Problem) -> None:
         self._count(request, problem.kind)
-        fields = {
-            "type": request.sort,
-            "verb": request.verb[:128],
-            "name": request.name and request.name[:128],
-            "actor": request.rest[:128] if request.rest and request.sort == "cmd" else None,
-            "command_id": request.context and request.context.command_id,
-            "kind": problem.kind,
-            "detail": problem.message,
-        }
         log.info(
             "outcome unknown" if problem.kind == "outcome_unknown" else "refused",
-            extra={"fields": fields},
+            type=request.sort,
+            verb=request.verb[:128],
+            name=request.name and request.name[:128],
+            actor=request.rest[:128] if request.rest and request.sort == "cmd" else None,
+            command_id=request.context and request.context.command_id,
+            kind=problem.kind,
+            detail=problem.message,
         )
 
     def _count(self, request: _Request, outcome: str) -> None:
         seconds = monotonic() - request.began
-        self._metrics.answered(request.sort, request.known_verb, outcome, seconds)
+        self.metrics.answered(request.sort, request.known_verb, outcome, seconds)
 
 
 def _request_of(message: Msg) -> _Request:

@@ -61,7 +61,7 @@ class Roster:
 
     async def keep_uptime(self) -> None:
         """Tracks since when the service has been up. Another replica's uptime counts as well."""
-        uptime = self.condition.uptime
+        uptime = self.condition.turns.uptime
         while True:
             # A disconnected replica counts as fit for a few seconds, but hears no renewals.
             if not (self.condition.records_turns and self.link.nats.is_connected):

@@ -136,7 +136,7 @@ class Snapshots(ViewReader):
             "num_replicas": journal.stream.config["num_replicas"],
         }
         stream, info = await open_stream(journal.stream.link, config)
-        if journal.corrupt or journal.newer_type:
+        if journal.corrupt or journal.tail.newer_type:
             return  # a new replica must read the bad record itself
         position, contents = await self._contents()
         packed = msgpack.encode(contents)

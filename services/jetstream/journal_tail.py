@@ -8,8 +8,6 @@ import re
 from contextlib import suppress
 
 from ...events.record import digest
-from ...events.subjects import Subjects
-from .consumer import Sink
 from .setup import CannotServe, update_stream
 from .stream import Stream, StreamInfo
 from .tail import Tail
@@ -23,10 +21,7 @@ _WAY_BACK = (
 
 class JournalTail(Tail):
     is_journal = True
-
-    def __init__(self, stream: Stream, subjects: Subjects, sink: Sink) -> None:
-        super().__init__(stream, subjects.journal(), sink)
-        self.damage: str | None = None
+    damage: str | None = None  # what the journal has lost, if anything
 
     async def _is_whole(self, info: StreamInfo) -> bool:
         if self._checked.is_set() and not (has_hole(info) or is_marked(info)):

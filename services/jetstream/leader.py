@@ -13,6 +13,7 @@ from .stream import NOT_FOUND, PAUSE, TRANSIENT, ApiError, Stream, StreamInfo
 # that has heard from most of them within this many seconds is still the leader.
 LEASE = 2.0
 _RECHECK_AFTER = 0.5  # seconds in which a leader that was paused learns that it is deposed
+_BRING_UP = "bring most NATS nodes up, and check the network between them"
 
 
 class Leader:
@@ -93,9 +94,6 @@ def silence_fault(name: str, error: Exception) -> str:
     return (
         f"the stream {name} has no leader with a quorum ({str(error) or 'no answer'}); {_BRING_UP}"
     )
-
-
-_BRING_UP = "bring most NATS nodes up, and check the network between them"
 
 
 def _unheard(info: StreamInfo) -> list[str]:

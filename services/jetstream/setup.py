@@ -104,9 +104,8 @@ def sized(config: dict[str, Any], max_bytes: int | None) -> dict[str, Any]:
     """Adds the stream's share of `--max-bytes` to its config. A mirror gets the journal's."""
     if max_bytes is None:
         return config
-    return config | {
-        "max_bytes": int(max_bytes * (1 - _JOURNAL_SHARE if is_turns(config) else _JOURNAL_SHARE))
-    }
+    share = 1 - _JOURNAL_SHARE if is_turns(config) else _JOURNAL_SHARE
+    return config | {"max_bytes": int(max_bytes * share)}
 
 
 def mirror_config(subjects: Subjects, replicas: int, across_accounts: bool) -> dict[str, Any]:
@@ -204,8 +203,7 @@ async def update_stream(stream: Stream, info: StreamInfo, **changes: Any) -> Str
 
 
 def _why(error: Exception) -> str:
-    limit = _ACCOUNT_LIMITS.get(error.code) if isinstance(error, ApiError) else None
-    return limit or str(error) or "no answer"
+    return _ACCOUNT_LIMITS.get(code_of(error) or 0) or str(error) or "no answer"
 
 
 async def _resize(stream: Stream, info: StreamInfo, wanted: dict[str, Any]) -> StreamInfo:

@@ -65,8 +65,7 @@ class Storage:
             self._in_flight -= size
 
     def findings(self) -> Iterator[Finding]:
-        if self._journal.failure or self._turns.failure:
-            failure = self._journal.failure or self._turns.failure
+        if failure := self._journal.failure or self._turns.failure:
             yield Finding("store full", "problem", f"{failure}. {self._remedy()}")
         elif self.turns_fullness >= 1:
             yield Finding("store full", "problem", self._turns_text())
@@ -135,12 +134,9 @@ class Storage:
 
     def _turns_fullness(self, more: int) -> float:
         more += self._in_flight
-        own = _own_fullness(self._turns, more)
-        return (
-            own
-            if self._turns.config["max_bytes"] > 0
-            else self._shared_fullness(more) / _TURNS_SHARE
-        )
+        if self._turns.config["max_bytes"] > 0:
+            return _own_fullness(self._turns, more)
+        return self._shared_fullness(more) / _TURNS_SHARE
 
     def _shared_fullness(self, more: int) -> float:
         used = self._journal.bytes + self._turns.bytes + self._others + more
@@ -150,13 +146,12 @@ class Storage:
         return f"the store is too full for turn records, so turns are stale. {self._remedy()}"
 
     def _remedy(self) -> str:
-        limit = (
-            "`serve --max-bytes`"
-            if self._turns.config["max_bytes"] > 0
-            else "the account's max_file"
-            if self._account < self._server * 1.01
-            else "max_file_store of nats-server"
-        )
+        if self._turns.config["max_bytes"] > 0:
+            limit = "`serve --max-bytes`"
+        elif self._account < self._server * 1.01:
+            limit = "the account's max_file"
+        else:
+            limit = "max_file_store of nats-server"
         return f"Raise {limit}, or shorten `serve --turn-retention`"
 
 

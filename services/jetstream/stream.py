@@ -149,12 +149,10 @@ class Stream:
 
     async def get(self, position: int) -> Stored:
         """Returns the message at a position. Retries until it is cancelled."""
-        get = partial(self.call, "STREAM.MSG.GET.{}", {"seq": position}, _Got)
-        try:
-            return (await retry(get, TRANSIENT, lambda e: code_of(e) == _NO_MESSAGE)).message
-        except ApiError:
-            message = f"the leader of {self.name} has no record at position {position}"
-            raise ChangeError("unavailable", message, position=position) from None
+        if stored := await retry(partial(self._find, {"seq": position}), TRANSIENT):
+            return stored
+        message = f"the leader of {self.name} has no record at position {position}"
+        raise ChangeError("unavailable", message, position=position)
 
     async def following(self, subject: str, after: int) -> Stored | None:
         """The subject's first message after a position, as the leader has it."""

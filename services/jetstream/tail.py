@@ -30,8 +30,9 @@ class Tail(ABC):
         self.identity = ""
         self.fresh_at = float("-inf")
         self.refusal: str | None = None  # why NATS gives us no consumer
-        self._halted = False
-        self._subject = subject
+        # The type of a record that only a later release can fold. The view is never fresh again.
+        self.newer_type: str | None = None
+        self.subject = subject
         self._sink = sink
         self._last = 0, b""  # the last message that we know of, and its position
         self._checked = asyncio.Event()  # set while the stream is known to hold that message
@@ -72,10 +73,6 @@ class Tail(ABC):
         """Starts after this message, which a snapshot has covered. Call it before `run`."""
         self.position, self._last = position, (position, stored)
 
-    def halt(self) -> None:
-        """Stops reporting the view as fresh, for good, after a message that it cannot fold."""
-        self._halted = True
-
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._follow())
@@ -99,9 +96,7 @@ class Tail(ABC):
         while True:
             await self._checked.wait()
             try:
-                async with consuming(
-                    self.stream, self._subject, self.position, self._take
-                ) as pulls:
+                async with consuming(self.stream, self.subject, self.position, self._take) as pulls:
                     self.refusal = None
                     while True:
                         behind = self.head > self.position
@@ -123,7 +118,7 @@ class Tail(ABC):
                 self._behind.clear()
                 await self._behind.wait()
             await self._checked.wait()
-            head, found = self.head, await self.stream.following(self._subject, self.position)
+            head, found = self.head, await self.stream.following(self.subject, self.position)
             if found and (found.position == self.position + 1 or not self.is_journal):
                 self._fold(found.position, found.subject, found.data)
             elif head > self.position and not self.is_journal:
@@ -144,7 +139,7 @@ class Tail(ABC):
 
     def _advance(self, position: int) -> None:
         self.position = max(self.position, position)
-        if self._halted:
+        if self.newer_type:
             self._waiting.clear()
         while self._waiting and self._waiting[0][0] <= self.position:
             for ticket in heappop(self._waiting)[2]:
@@ -194,7 +189,7 @@ class Tail(ABC):
         """Whether the stream still has this message. An old copy may have regrown to its length."""
         if self._checked.is_set() or position < max(self.info.state.first_seq, 1):
             return True
-        found = await self.stream.following(self._subject, position - 1)
+        found = await self.stream.following(self.subject, position - 1)
         return found is not None and found.data == stored
 
     def _check_identity(self, info: StreamInfo) -> None:

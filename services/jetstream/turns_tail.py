@@ -1,15 +1,13 @@
 """Tails the turn records, from as far back as an open turn can have one."""
 
-import logging
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
 from ...events import limits
+from ..telemetry.logs import log
 from .consumer import Sink
 from .stream import Stream, StreamInfo
 from .tail import Tail
-
-log = logging.getLogger("loopsteer")
 
 # Every open turn has a record within this time of the stream's last, so a new replica need read no
 # further back. The service sees to that for a turn on its client's lease.
@@ -38,7 +36,7 @@ class TurnsTail(Tail):
 
     async def _lost(self, info: StreamInfo, position: int, stored: bytes) -> None:
         detail = f"{self.stream.name} has lost records that it held, up to position {position}"
-        log.error("turn records lost", extra={"fields": {"detail": detail}})
+        log.error("turn records lost", detail=detail)
         self.position, self._last = 0, (0, b"")
         self._on_begin(0, 0)
 
@@ -46,6 +44,6 @@ class TurnsTail(Tail):
         low, high = max(self.info.state.first_seq - 1, 0), self.head
         while low < high:
             middle = (low + high + 1) // 2
-            found = await self.stream.following(self._subject, middle - 1)
+            found = await self.stream.following(self.subject, middle - 1)
             low, high = (middle, high) if found and found.time < moment else (low, middle - 1)
         return low

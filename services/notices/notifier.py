@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from faststream import AckPolicy
-from faststream.nats import JStream, NatsBroker, PullSub
-from nats.aio.client import Client
+from faststream.nats import JStream, PullSub
 from prometheus_client import CollectorRegistry, Counter
 
 from ...events.errors import LoopsteerError, Unavailable
 from ...events.subjects import Subjects
 from ...transport.link import Link
-from ..jetstream.raw import raw_message
+from ..jetstream.linked_broker import LinkedBroker
 from ..telemetry.logs import log
 from .choice import Choice
 from .consumers import Consumer
@@ -22,21 +21,14 @@ from .receiver import TIMEOUT, Receiver
 _DECLARE_EVERY = 30.0
 
 
-class Notifier(NatsBroker):
-    """A FastStream broker on our own connection, with a subscriber for each receiver."""
+class Notifier(LinkedBroker):
+    """A broker with a subscriber for each receiver."""
 
     def __init__(
         self, link: Link, subjects: Subjects, choice: Choice, receivers: Sequence[Receiver]
     ) -> None:
-        super().__init__(
-            logger=None,
-            apply_types=False,
-            serializer=None,
-            decoder=raw_message,
-            js_options={"prefix": link.jetstream_api},
-            graceful_timeout=TIMEOUT / 2,
-        )
-        self._link = link
+        js_options = {"prefix": link.jetstream_api}
+        super().__init__(link, js_options=js_options, graceful_timeout=TIMEOUT / 2)
         self._problem: str | None = "it is starting"
         self.metrics = CollectorRegistry()
         attempts = Counter(
@@ -86,7 +78,3 @@ class Notifier(NatsBroker):
         for courier in self._couriers:
             await courier.consumer.declare()
         self._problem = None
-
-    async def _connect(self) -> Client:
-        self.config.connect(self._link.nats)
-        return self._link.nats

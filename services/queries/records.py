@@ -55,17 +55,17 @@ class RecordQueries(ViewReader):
         return HistoryPage(records=page, next=versions[len(page) - 1] if more else None)
 
     async def all_records(self, _: str, query: queries.GetJournal) -> JournalPage:
-        return await _page(self.journal.tail, self.journal.subjects.journal(), query)
+        return await _page(self.journal.tail, query)
 
     async def turn_records(self, _: str, query: queries.GetTurnJournal) -> JournalPage:
         time, tail = now(), self.turns.tail
         await tail.caught_up()
-        page = await _page(tail, self.journal.subjects.turns(), query)
+        page = await _page(tail, query)
         retention = tail.info.config["max_age"] / NANOSECONDS
         return replace(page, time=time, retention=retention or None)
 
 
-async def _page(tail: Tail, subject: str, query: queries.GetJournal) -> JournalPage:
+async def _page(tail: Tail, query: queries.GetJournal) -> JournalPage:
     head, after = tail.head if query.salvage else tail.position, query.after or 0
     if query.journal_id not in (None, tail.identity):
         message = "that cursor is from another journal, as after a restore; read this one from 0"
@@ -73,9 +73,9 @@ async def _page(tail: Tail, subject: str, query: queries.GetJournal) -> JournalP
     after, batch = max(after, tail.info.state.first_seq - 1), min(query.limit, BATCH)
     page = PageBuilder[JournalEntry](query.limit)
     if tail.is_journal and not query.salvage:
-        records = read_at(tail.stream, subject, range(after + 1, head + 1), batch)
+        records = read_at(tail.stream, tail.subject, range(after + 1, head + 1), batch)
     else:
-        records = read(tail.stream, subject, after, head, batch)
+        records = read(tail.stream, tail.subject, after, head, batch)
     async with aclosing(records):
         async for stored in records:
             if not page.add(_entry(stored)) or len(page.items) == query.limit:

@@ -27,19 +27,18 @@ class JournalView(Aggregates):
         super().__init__()
         self.stream = stream
         self.subjects = subjects
-        self.tail = JournalTail(stream, subjects, self.fold)
+        self.tail = JournalTail(stream, subjects.journal(), self.fold)
         self.past = Past(stream, is_pinned)
         self.census = Census()
         self.interrupted = Interrupts()
         self.sweep_news = SweepNews()
         self.in_snapshots: list[_Saved] = [self.stops, self.census, self.interrupted]
-        self.newer_type: str | None = None  # of a record that only a later release can fold
         self.before_change: Callable[[str, Replayed[Loop]], None] | None = None  # of a loop
         self._prefix_length = len(subjects.journal(""))
 
     def fold(self, position: int, subject: str, stored: bytes) -> None:
         aggregate = subject[self._prefix_length :]
-        if aggregate in self.corrupt or self.newer_type:
+        if aggregate in self.corrupt or self.tail.newer_type:
             return
         try:
             record = self.next_record(aggregate, stored)
@@ -48,8 +47,7 @@ class JournalView(Aggregates):
             log.error("journal corrupt", position=position, detail=detail)
             return
         if record.is_newer:
-            self.newer_type = record.type
-            self.tail.halt()
+            self.tail.newer_type = record.type
             return
         if record.kind == "loop":
             self._fold_loop(aggregate, position, record, stored)

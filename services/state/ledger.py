@@ -5,7 +5,7 @@ It is a cache in a temporary file, built when the first question comes and kept 
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from functools import partial
@@ -97,18 +97,15 @@ class Ledger:
                 self._thread.submit(lambda db: db and db.close(), self._db)
 
     async def _keep_up(self) -> None:
-        journal, turns = self._journal, self._turns
+        journal, turns = self._journal.tail, self._turns.tail
         while True:
             self._asked.clear()
-            asking, heads = self._asking[:], dict[Tail, int]({turns.tail: turns.tail.position})
-            await journal.tail.caught_up()  # so that it has every version that those turns pin
-            heads[journal.tail] = journal.tail.position
-            if heads[turns.tail] < self._read[turns.tail]:
+            asking, turns_head = self._asking[:], turns.position
+            await journal.caught_up()  # so that it has every version that those turns pin
+            if turns_head < self._read[turns]:
                 raise ChangeError("unavailable", "the turns stream has lost records")
-            await self._take(
-                journal.tail, journal.subjects.journal(), heads[journal.tail], self._of_journal
-            )
-            await self._take(turns.tail, journal.subjects.turns(), heads[turns.tail], self._of_turn)
+            await self._take(journal, journal.position, self._of_journal)
+            await self._take(turns, turns_head, self._of_turn)
             self._wake(asking)
             with suppress(TimeoutError):
                 async with asyncio.timeout(_KEEP_UP):
@@ -120,14 +117,10 @@ class Ledger:
         self._asking = self._asking[len(tickets) :]
 
     async def _take(
-        self,
-        tail: Tail,
-        subject: str,
-        head: int,
-        note: Callable[[int, Record[Any], Rows], Coroutine[Any, Any, None]],
+        self, tail: Tail, head: int, note: Callable[[int, Record[Any], Rows], Awaitable[None]]
     ) -> None:
         rows: Rows = {table: [] for table in _TABLES}
-        async with aclosing(read(tail.stream, subject, self._read[tail], head)) as records:
+        async with aclosing(read(tail.stream, tail.subject, self._read[tail], head)) as records:
             async for stored in records:
                 with suppress(UnreadableRecord):  # `verify` and `doctor` report it
                     await note(stored.position, decode_record(stored.data), rows)

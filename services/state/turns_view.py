@@ -36,7 +36,6 @@ class TurnsView:
         self.recent_use = RecentUse()
         self.tail = TurnsTail(stream, subjects.turns(), self._fold, self._begin)
         self.uptime = Uptime()
-        self.newer_type: str | None = None  # of a record that only a later release can fold
         self.storage = storage
         self.on_end: Callable[[Turn], None] = lambda turn: None
         self.subjects = subjects
@@ -118,8 +117,7 @@ class TurnsView:
         if (record := _readable(Stored(position, subject, data))) is None:
             return
         if record.is_newer:
-            self.newer_type = record.type
-            self.tail.halt()
+            self.tail.newer_type = record.type
         elif record.kind == "lease":
             self.book.add_lease(record)
         elif turn := self.book.add(position, record):
