@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 
 _PANELS = {
-    "Run": "running.dev running.serve web.web running.mirror notify.notify doctor.doctor",
+    "Run": "running.dev running.serve running.web running.mirror notify.notify doctor.doctor",
     "Define": "apply.check apply.apply definitions.definitions definitions.diff "
     "definitions.rollout",
     "Steer": "loops.start loops.set_ loops.label loops.interrupt loops.stop",
     "Steer a fleet": "overrides.override overrides.revert overrides.overrides overrides.failover",
-    "Look": "views.show listing.ls views.watch questions.turns models.models models.probe "
+    "Look": "views.show views.ls views.watch questions.turns models.models models.probe "
     "views.resolve",
     "Ask": "history.history history.explain questions.log questions.usage",
     "Audit": "audit.export audit.checkpoint audit.verify audit.restore",

@@ -122,18 +122,6 @@ def selector_of(parts: list[str] | None) -> str | None:
     return ",".join(parts) if parts else None
 
 
-def handover_of(handover: bool, interrupt: bool) -> bool:
-    if handover and interrupt:
-        raise WrongUsage("give --handover or --interrupt, not both")
-    return handover
-
-
-def mode_of(mode: str | None, base_mode: bool) -> str | None:
-    if base_mode and mode is not None:
-        raise WrongUsage("give --mode or --base-mode, not both")
-    return "" if base_mode else mode
-
-
 def seconds_of(text: str) -> float:
     seconds = 0.0 if text.strip() == "0" else _duration(text.strip().lower())
     if seconds is None:

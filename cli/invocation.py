@@ -24,7 +24,7 @@ from ..events.replies import Refused
 from ..events.subjects import DEFAULT_PREFIX, Subjects, loop_for
 from ..transport.endpoint import ConnectionOptions, Endpoint
 from ..wording.layout import Paragraph
-from .terminal import clear_screen, print_json, say, warn
+from .terminal import clear_screen, print_json, say, warn, warn_of
 
 FAILED, WRONG_USAGE, UNSURE = 1, 2, 3
 
@@ -34,6 +34,7 @@ Action = Callable[..., Coroutine[Any, Any, None]]
 # A refusal that names one of these fields is a mistake in the command line, and exits with 2.
 _FILTERS = "selector", "when_model", "when_provider", "by", "types", "redefine"
 _USAGE_FIELDS = {*_FILTERS, "server", "tls", "actor", "prefix", *ConnectionOptions.__annotations__}
+_EXCLUSIVE = ("handover", "interrupt"), ("mode", "base_mode"), ("turn", "at")
 
 
 def _option(*names: str, help: str, metavar: str | None = None) -> Any:
@@ -86,12 +87,13 @@ class Invocation:
 
     @property
     def endpoint(self) -> Endpoint:
-        return Endpoint.find(**self._endpoint_fields())
+        options = {name: getattr(self, name) for name in ConnectionOptions.__annotations__}
+        return Endpoint.find(self.server, **options)
 
     def connect(self, timeout: float = 15.0) -> AbstractAsyncContextManager[Steer]:
         # If no service runs at all, tell the person soon.
         return connect(
-            **self._endpoint_fields(),
+            self.endpoint,
             actor=self.actor,
             prefix=self.prefix,
             timeout=timeout,
@@ -103,6 +105,12 @@ class Invocation:
         if self.json:
             print_json({"ok": True, **reply})
         self.say(*paragraphs)
+
+    def conclude(self, reply: Mapping[str, object], *paragraphs: Paragraph) -> None:
+        """Answers, and then exits with 1 unless the reply is `ok`."""
+        self.answer(reply, *paragraphs)
+        if not reply["ok"]:
+            raise typer.Exit(FAILED)
 
     def say(self, *paragraphs: Paragraph) -> None:
         """Prints for people, so not with --json."""
@@ -123,18 +131,17 @@ class Invocation:
                     show(shown := latest)
             await asyncio.sleep(0.5 + min(4 * (monotonic() - began), 1.5))  # longer if it is slow
 
-    def _endpoint_fields(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name) for name in ("server", *ConnectionOptions.__annotations__)
-        }
-
 
 class WrongUsage(LoopsteerError):
     def __init__(self, message: str) -> None:
         super().__init__("bad_request", message)
 
 
-def stop_on_signal() -> asyncio.Event:
+def run_as_server(log_level: int) -> asyncio.Event:
+    """Logs as JSON from here on, and returns an event that a signal to stop will set."""
+    from ..services.telemetry.logs import log_as_json
+
+    log_as_json(log_level)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
@@ -169,7 +176,8 @@ _KEY = inspect.Parameter("key", inspect.Parameter.KEYWORD_ONLY, default=None, an
 
 
 class StrictCommand(TyperCommand):
-    """Refuses an empty value, as from an unset shell variable, and an option given twice.
+    """Refuses an empty value, as from an unset shell variable, an option given twice, and
+    two options that exclude each other.
 
     It also turns `--key` into the loop's id, which is a command's first argument.
     """
@@ -189,6 +197,9 @@ class StrictCommand(TyperCommand):
                 refuse(f"{name} is empty; is a variable not set?{hint}")
             if order.count(parameter) > 1 and not parameter.multiple:
                 refuse(f"{name} is given twice; give it once")
+        for one, other in _EXCLUSIVE:
+            if values.get(one) and values.get(other) and not values.get("help"):
+                refuse(f"give --{one} or --{other}, not both".replace("_", "-"))
         if isinstance(key := values.get("key"), str):
             wanted = [p.name for p in self.params if p.param_type_name == "argument"]
             if wanted == ["loop"] and isinstance(values.get("loop"), str):
@@ -200,7 +211,7 @@ class StrictCommand(TyperCommand):
 def _fail(error: LoopsteerError, json: bool) -> NoReturn:
     if json:
         print_json(Refused(error=error.problem))
-    warn(f"{error} [{error.kind}]")
+    warn_of(error)
     if isinstance(error, Unavailable | OutcomeUnknown) and error.cause != JOURNAL_DAMAGED:
         raise typer.Exit(UNSURE)
     misused = error.kind == "bad_request" and error.field in _USAGE_FIELDS

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import msgspec
 from rich.cells import cell_len
 
+from ..events.errors import LoopsteerError, Problem
 from ..wording.layout import Caution, Changes, Diff, Paragraph, Table
 from ..wording.values import plain, safe, sides
 
@@ -31,6 +32,10 @@ def say(*paragraphs: Paragraph) -> None:
 
 def warn(line: str) -> None:
     print(f"loopsteer: {safe(line)}", file=sys.stderr, flush=True)
+
+
+def warn_of(error: LoopsteerError | Problem) -> None:
+    warn(f"{error.message} [{error.kind}]")
 
 
 def print_json(value: object) -> None:

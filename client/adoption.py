@@ -17,7 +17,7 @@ _FIRST_ANSWER = 2.0  # even with no time to wait, there are these seconds to ask
 class NotAdopted(TimeoutError):
     """Committed, not yet adopted: the change stands, but turns from before it may still run."""
 
-    def __init__(self, what: str, still_running: tuple[str, ...]) -> None:
+    def __init__(self, what: str, still_running: tuple[str, ...] = ()) -> None:
         super().__init__(f"committed, not yet adopted: {what}")
         self.still_running = still_running  # turn ids for a loop, loop ids for an override
 

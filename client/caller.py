@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from datetime import timedelta
 from time import monotonic
 from typing import TypeVar
@@ -23,19 +23,21 @@ from ..events.errors import (
     Unavailable,
     error_for,
 )
-from ..events.queries import Query
+from ..events.queries import Paged, Query
 from ..events.record import encode
-from ..events.replies import Reply
+from ..events.replies import FilteredPage, Page, Reply
 from ..events.subjects import DEFAULT_PREFIX, Subjects
 from ..events.value import now
 from ..transport.link import Link, NoAnswer, NoResponders, NotSent
 from ..transport.retry import retry
 
 R = TypeVar("R", bound=Reply)
+P = TypeVar("P", bound=Page)
+T = TypeVar("T")
 
 _FIRST_WAIT, _LATER_WAIT = 2.0, 4.0  # for one attempt's answer
 
-_AT_ONCE = 32
+_AT_ONCE = 32  # commands under way, in `command_each`
 
 UNANSWERED: tuple[type[LoopsteerError], ...] = (Unavailable, OutcomeUnknown)
 
@@ -144,6 +146,23 @@ class Caller:
         except UNANSWERED as error:
             raise _unavailable(error) from None
 
+    async def pages(
+        self, query: Paged, reply: type[P], name: str | None = None
+    ) -> AsyncIterator[P]:
+        yield (page := await self.query(query, reply, name))
+        while page.next is not None:
+            yield (page := await self.query(replace(query, after=page.next), reply, name))
+
+    async def items(
+        self, query: Paged, reply: type[P], of: Callable[[P], Iterable[T]], name: str | None = None
+    ) -> AsyncIterator[T]:
+        """Yields what `of` takes from each page. Logs any warning about the query's filters."""
+        async for page in self.pages(query, reply, name):
+            for warning in page.warnings if isinstance(page, FilteredPage) else ():
+                self.link.log.warning("%s", warning)
+            for item in of(page):
+                yield item
+
     def _attempt_timeout(self, after_silence: bool) -> float:
         return min(_LATER_WAIT if after_silence else _FIRST_WAIT, self.timeout)
 
@@ -178,9 +197,8 @@ class Caller:
         self._outages += self.reachable
         self.reachable = False
         lasting = monotonic() - self.answered_at > _FIRST_WAIT
-        if (
-            lasting and not self._logged and self.link.nats.is_connected
-        ):  # else the link has said it
+        # A lost connection is not logged here, since the link has logged it.
+        if lasting and not self._logged and self.link.nats.is_connected:
             self._logged = True
             self.link.log.warning("out of touch with loopsteer, so Handles may be old: %s", why)
 

@@ -164,7 +164,7 @@ class Controller(LiveHandle):
                     return replace(done, handle=await self._stopped())
         except LoopsteerError as error:
             what = f"{self.id} is at version {done.handle.version}, but then {error}"
-            raise NotAdopted(what, ()) from error
+            raise NotAdopted(what) from error
         return done
 
     async def _stopped(self) -> Handle:
@@ -172,26 +172,23 @@ class Controller(LiveHandle):
         ask = partial(self._caller.query, GetHandle(), HandleReply, self.id)
         reply = await ask_until(ask, lambda r: r.handle.status != "stopping", self._caller.timeout)
         if reply is None or reply.handle.status == "stopping":
-            raise NotAdopted(f"{self.id} is still stopping", ())
+            raise NotAdopted(f"{self.id} is still stopping")
         self._feed.learn(reply.handle)
         return reply.handle
 
     async def _adopted(self, version: int, wait: float) -> tuple[str, ...]:
-        """Returns once no turn that pinned an earlier version is open. Gives the lapsed ones."""
+        """Waits until no turn on an earlier version is open, and returns the lapsed ones."""
         ask = partial(
             self._caller.query, ListTurns(open=True, before_version=version), TurnsPage, self.id
         )
         page = await ask_until(ask, lambda page: not (page.turns or page.awaited), wait)
+        stands = f"{self.id} is at version {version}"
         if page is None:
-            raise NotAdopted(
-                f"{self.id} is at version {version}, and could not be asked about its turns", ()
-            )
+            raise NotAdopted(f"{stands}, and could not be asked about its turns")
         if turns := tuple(turn.turn for turn in page.turns):
-            raise NotAdopted(
-                f"{self.id} is at version {version}, and has {len(turns)} open from before", turns
-            )
+            raise NotAdopted(f"{stands}, and has {len(turns)} open from before", turns)
         if page.awaited:
-            raise NotAdopted(f"{self.id} is at version {version}, and {awaiting(page.awaited)}", ())
+            raise NotAdopted(f"{stands}, and {awaiting(page.awaited)}")
         return page.lapsed
 
     async def _send(

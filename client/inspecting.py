@@ -9,7 +9,8 @@ from ..events.errors import ChangeError
 from ..events.loop import Handle
 from ..events.override import OverrideReport
 from ..events.queries import ListTurns
-from ..events.replies import TurnsPage
+from ..events.record import encode
+from ..events.replies import JournalEntry, TurnsPage
 from ..projections import TurnVerifier, Verifier
 from ..projections.checkpoint import corrupt
 from .records.reading import Entry
@@ -37,6 +38,12 @@ async def active_override(steer: Steer, name: str) -> OverrideReport | None:
             return None
         raise
     return report if report.active else None
+
+
+def stand_in(entry: Entry) -> bytes:
+    """Returns the JSON that keeps a corrupt record's place, in an export or an event stream."""
+    kept = JournalEntry(position=entry.position, aggregate=entry.aggregate, corrupt=entry.stored)
+    return encode(kept)
 
 
 async def verify_journal(entries: AsyncIterable[Entry], verifier: Verifier) -> None:

@@ -27,14 +27,13 @@ from .caller import Caller
 from .controller import Controller, Options
 from .held_loops import HeldLoops
 from .live_handle import LiveHandle
-from .overrides import Overrides
 from .questions import Questions
 from .records import reading
 from .records.cache import Cache
 from .records.feeds import Feeds
 from .records.reading import Entry
 from .records.watch import follow
-from .rollouts import Rollouts
+from .sweeps import RolloutOptions, Sweeps
 from .turns.keeper import TurnKeeper
 from .turns.outbox import UnrecordedTurn
 
@@ -96,9 +95,13 @@ async def connect(
     await asyncio.wait(tasks)
 
 
-class StopOptions(TypedDict, total=False):
-    reason: str | None
-    dry_run: bool
+class LoopFilters(TypedDict, total=False):
+    labels: Mapping[str, str]
+    selector: str | None
+    definition: str | None
+    mode: str | None
+    model: str | None
+    status: queries.LoopStatus | None
 
 
 class Stops(NamedTuple):
@@ -106,7 +109,7 @@ class Stops(NamedTuple):
     failed: dict[str, LoopsteerError]
 
 
-class Steer(Overrides, Rollouts, Questions):
+class Steer(Sweeps, Questions):
     """A call raises ChangeError if refused, and a command OutcomeUnknown if nobody can tell."""
 
     def __init__(self, caller: Caller, feeds: Feeds, turns: TurnKeeper, held: HeldLoops) -> None:
@@ -117,6 +120,7 @@ class Steer(Overrides, Rollouts, Questions):
         self.command = caller.command  # any command or query Struct, for what has no method here
         self.command_each = caller.command_each
         self.query = caller.query
+        self.pages = caller.pages
 
     @property
     def reachable(self) -> bool:
@@ -135,14 +139,7 @@ class Steer(Overrides, Rollouts, Questions):
         return tuple(self._turns.outbox.unrecorded)
 
     async def define(
-        self,
-        definition: Definition | Mapping[str, Any],
-        *,
-        percent: float | None = None,
-        selector: str | None = None,
-        redefine: bool = False,
-        again: bool = False,
-        **options: Unpack[Options],
+        self, definition: Definition | Mapping[str, Any], **options: Unpack[RolloutOptions]
     ) -> replies.DefinitionDone:
         """With a `percent`, a `selector` or `redefine`, a new revision is rolled out at once.
 
@@ -150,14 +147,7 @@ class Steer(Overrides, Rollouts, Questions):
         """
         if isinstance(definition, Mapping):
             definition = convert(dict(definition), Definition, "definition")
-        command = commands.Define(
-            definition=definition,
-            percent=percent,
-            selector=selector,
-            redefine=redefine,
-            again=again,
-            **options,
-        )
+        command = commands.Define(definition=definition, **options)
         return await self.command(definition.name, command, replies.DefinitionDone)
 
     async def publish_catalog(
@@ -220,45 +210,27 @@ class Steer(Overrides, Rollouts, Questions):
         query = queries.GetHandle(at_version=at_version, at_time=at_time)
         return (await self.query(query, replies.HandleReply, loop)).handle
 
-    async def loops(
-        self,
-        *,
-        labels: Mapping[str, str] = EMPTY,
-        selector: str | None = None,
-        definition: str | None = None,
-        mode: str | None = None,
-        model: str | None = None,
-        status: queries.LoopStatus | None = None,
-    ) -> AsyncIterator[Handle]:
+    async def loops(self, **filters: Unpack[LoopFilters]) -> AsyncIterator[Handle]:
         """The Handles that match, by id. At the end, raises `journal_corrupt` if any loop is."""
         corrupt = None
-        query = queries.ListLoops(
-            labels=labels,
-            selector=selector,
-            definition=definition,
-            mode=mode,
-            model=model,
-            status=status,
-        )
-        async for page in self.loop_pages(query):
+        async for page in self.pages(queries.ListLoops(**filters), replies.LoopsPage):
             corrupt = corrupt or page.corrupt
             for handle in page.handles:
                 yield handle
         if corrupt:
             raise ChangeError("journal_corrupt", corrupt[0].message, position=corrupt[0].position)
 
-    async def stop_loops(self, selector: str, **options: Unpack[StopOptions]) -> Stops:
+    async def stop_loops(
+        self, selector: str, *, reason: str | None = None, dry_run: bool = False
+    ) -> Stops:
         """Stops every loop that matches, resting ones too."""
         loops = [
             h.id async for h in self.loops(selector=selector, status="all") if h.status == "running"
         ]
-        if options.get("dry_run"):
+        if dry_run:
             return Stops(loops, {})
-        failed = await self._caller.command_each(dict.fromkeys(loops, commands.Stop(**options)))
+        failed = await self.command_each(dict.fromkeys(loops, commands.Stop(reason=reason)))
         return Stops([loop for loop in loops if loop not in failed], failed)
-
-    def loop_pages(self, query: queries.ListLoops) -> AsyncIterator[replies.LoopsPage]:
-        return reading.pages(self._caller, query, replies.LoopsPage)
 
     async def definition(self, name: str, revision: int | None = None) -> replies.DefinitionReply:
         return await self.query(
@@ -285,13 +257,11 @@ class Steer(Overrides, Rollouts, Questions):
         async for record, _ in reading.history(self._caller, loop, after):
             yield record
 
-    async def turns(
+    def turns(
         self, loop: str, *, open: bool | None = None, turn: str | None = None
     ) -> AsyncIterator[TurnReport]:
         query = queries.ListTurns(open=open, turn=turn)
-        async for page in reading.pages(self._caller, query, replies.TurnsPage, loop):
-            for report in page.turns:
-                yield report
+        return self._caller.items(query, replies.TurnsPage, lambda page: page.turns, loop)
 
     async def explain(self, loop: str, *, at_version: int | None = None) -> Explanation:
         """Which record set each part of what the loop runs on."""

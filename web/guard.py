@@ -1,18 +1,18 @@
 """What every request must pass, and what every response carries."""
 
 import asyncio
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from yarl import URL
 
 from ..events import limits
 from ..events.errors import ChangeError, quoted
 from ..events.model import LOOPBACK
-from ..events.record import encode
-from ..events.replies import Refused
+from .statuses import refusal
 
 _BODY_WITHIN = 30  # seconds
 _HEADERS = {
@@ -43,8 +43,7 @@ class Guard:
 
         app = self._app
         if why := self._why_foreign(Headers(scope=scope)):
-            refused = Refused(error=ChangeError("forbidden", why).problem)
-            app = Response(encode(refused), 403, media_type="application/json")
+            app = refusal(ChangeError("forbidden", why))
         await app(scope, receive, send_guarded)
 
     def _why_foreign(self, headers: Headers) -> str | None:
@@ -55,6 +54,16 @@ class Guard:
         if origin is not None and origin not in (f"http://{host}", self._public):
             return f"a page at {quoted(origin)} may not use this server"
         return None
+
+
+def origin_of(public_url: str) -> str:
+    """Returns the origin as a browser sends it: lower-case ASCII, no default port, no slash."""
+    with suppress(ValueError):
+        url = URL(public_url.strip())
+        if url.scheme in ("http", "https") and url.host and url.path == "/":
+            return str(url.origin())
+    message = f"{quoted(public_url)} is no public URL; write https://host[:port]"
+    raise ChangeError("bad_request", message, field="public_url")
 
 
 async def read_body(request: Request, limit: int) -> bytes:

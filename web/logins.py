@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, Self
+from typing import Any
 
 from cachetools import TTLCache
 from starlette.requests import Request
@@ -14,7 +14,7 @@ from starlette.requests import Request
 from ..client import Steer, connect
 from ..events.errors import ChangeError, Unavailable
 from ..events.subjects import ACTOR
-from .settings import Settings
+from ..transport.endpoint import Endpoint
 from .statuses import NotLoggedIn
 from .throttle import Throttle
 
@@ -42,24 +42,18 @@ class Login:
 
 
 class Logins:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, endpoint: Endpoint, prefix: str, actor: str | None) -> None:
+        """Uses none of the endpoint's credentials. `actor` names those who need no login."""
         self.anyone: Login | None = None  # where NATS checks no passwords
         self.closing = asyncio.Event()
-        self._settings = settings
+        self._endpoint, self._prefix, self._actor = endpoint, prefix, actor
         self._open: dict[Credentials, Login] = {}
         self._opening = asyncio.Lock()  # so that the throttle counts parallel guesses too
         self._throttle = Throttle()
 
-    @classmethod
-    async def at(cls, settings: Settings) -> Self:
+    async def try_anonymous(self) -> None:
         """Finds out whether NATS checks passwords, by connecting without one."""
-        logins = cls(settings)
-        try:
-            logins.anyone = await logins._connect(None)
-        except ChangeError as error:
-            if error.kind != "forbidden":
-                raise
-        return logins
+        self.anyone = await self._connect(None, None)
 
     @property
     def streams(self) -> int:
@@ -95,14 +89,10 @@ class Logins:
             if login := self._held(credentials, address):
                 return login
             await self._make_room(credentials)
-            try:
-                login = await self._connect(credentials)
-            except ChangeError as error:
-                if error.kind != "forbidden":
-                    raise
+            if not (login := await self._connect(credentials.user, credentials.password)):
                 if address:
                     self._throttle.failed(address, credentials.user, credentials.password)
-                raise _refused() from None
+                raise _refused()
             if not login.steer.authenticated:
                 await login.close()
                 message = "NATS no longer checks passwords; restart `loopsteer web`"
@@ -124,17 +114,22 @@ class Logins:
         if len(self._open) >= MOST_LOGINS:
             raise Unavailable("overloaded", f"{MOST_LOGINS} users are busy here; try again shortly")
 
-    async def _connect(self, credentials: Credentials | None) -> Login:
-        settings, stack = self._settings, AsyncExitStack()
-        user, password = (credentials.user, credentials.password) if credentials else (None, None)
+    async def _connect(self, user: str | None, password: str | None) -> Login | None:
+        """Returns None if NATS refuses the login."""
         connecting = connect(
-            settings.endpoint.with_only(user, password),
-            actor=user or settings.actor,
-            prefix=settings.prefix,
+            self._endpoint.with_only(user, password),
+            actor=user or self._actor,
+            prefix=self._prefix,
             timeout=_TIMEOUT,
             no_service_timeout=_NO_SERVICE_TIMEOUT,
         )
-        return Login(await stack.enter_async_context(connecting), stack)
+        try:
+            stack = AsyncExitStack()
+            return Login(await stack.enter_async_context(connecting), stack)
+        except ChangeError as error:
+            if error.kind == "forbidden":
+                return None
+            raise
 
 
 def login_of(request: Request) -> AbstractAsyncContextManager[Login]:

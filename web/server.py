@@ -13,14 +13,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ..events.errors import ChangeError, LoopsteerError
-from .api.routes import api_routes, refusal
+from ..transport.endpoint import Endpoint
+from .api.routes import api_routes
 from .console.page import problem_page
 from .console.routes import console_routes
 from .console.sessions import Sessions
-from .guard import Guard
+from .guard import Guard, origin_of
 from .logins import Logins
-from .settings import Settings
-from .statuses import NoSuchAddress
+from .statuses import NoSuchAddress, refusal
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -35,13 +35,21 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 @asynccontextmanager
-async def serving(settings: Settings, listener: socket.socket) -> AsyncIterator[str]:
+async def serving(
+    listener: socket.socket,
+    endpoint: Endpoint,
+    prefix: str,
+    actor: str | None = None,
+    public_url: str | None = None,
+) -> AsyncIterator[str]:
     """Runs the server until the block ends, and yields its URL."""
     host, port = listener.getsockname()[:2]
-    async with aclosing(await Logins.at(settings)) as logins:
-        if logins.anyone and (settings.public_url or not ip_address(host).is_loopback):
+    public_url = public_url and origin_of(public_url)
+    async with aclosing(Logins(endpoint, prefix, actor)) as logins:
+        await logins.try_anonymous()
+        if logins.anyone and (public_url or not ip_address(host).is_loopback):
             message = (
-                f"NATS at {settings.endpoint.address} checks no passwords, so anyone who reached "
+                f"NATS at {endpoint.address} checks no passwords, so anyone who reached "
                 "the console could steer the fleet; give NATS users, or stay on 127.0.0.1"
             )
             raise ChangeError("cannot_serve", message)
@@ -49,9 +57,10 @@ async def serving(settings: Settings, listener: socket.socket) -> AsyncIterator[
             routes=[*api_routes(), *console_routes()],
             exception_handlers={LoopsteerError: _refuse, HTTPException: _refuse},
         )
-        app.state.settings, app.state.logins, app.state.sessions = settings, logins, Sessions()
+        app.state.logins, app.state.sessions = logins, Sessions()
+        app.state.public_url, app.state.verifying = public_url, asyncio.Lock()
         config = uvicorn.Config(
-            Guard(app, host, settings.public_url),
+            Guard(app, host, public_url),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -64,7 +73,7 @@ async def serving(settings: Settings, listener: socket.socket) -> AsyncIterator[
         server.capture_signals = nullcontext  # type: ignore[method-assign, assignment]
         running = asyncio.create_task(server.serve([listener]))
         try:
-            yield settings.public_url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
+            yield public_url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
             server.should_exit = True
             logins.closing.set()

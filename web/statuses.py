@@ -1,6 +1,10 @@
-"""The HTTP status of each error."""
+"""The HTTP status of each error, and the JSON response that carries it."""
+
+from starlette.responses import Response
 
 from ..events.errors import ChangeError, LoopsteerError
+from ..events.record import encode
+from ..events.replies import Refused
 
 _MISSING = "loop", "definition", "catalog", "version", "turn", "override"
 _BY_KIND = {
@@ -30,3 +34,14 @@ def status_of(error: LoopsteerError) -> int:
     if isinstance(error, NotLoggedIn):
         return 401
     return 404 if isinstance(error, NoSuchAddress) else _BY_KIND.get(error.kind, _OTHER)
+
+
+def refusal(error: LoopsteerError) -> Response:
+    response = json_response(Refused(error=error.problem), status_of(error))
+    if response.status_code == 401:
+        response.headers["WWW-Authenticate"] = 'Basic realm="loopsteer", charset="UTF-8"'
+    return response
+
+
+def json_response(body: object, status: int = 200) -> Response:
+    return Response(encode(body), status, media_type="application/json")

@@ -7,7 +7,7 @@ from ..events.commands import Command
 from ..events.errors import LoopsteerError, counted, listed
 from ..events.loop import Handle, Setting
 from ..events.record import Record
-from ..events.replies import LoopDone, LoopsPage
+from ..events.replies import Done, LoopDone, LoopsPage, OverrideDone, Reply
 from ..projections.history import differences, model_text
 from .layout import Caution, Cell, Changes, Columns, Link, Said, State, Table, table
 from .values import LAPSED, mode_name, some, when
@@ -93,10 +93,23 @@ def change(command: Command, done: LoopDone, before: Handle | None) -> Said:
     if sizes := smaller_window(before, handle):
         risk = "which a long conversation may not fit"
         yield Caution(f"It has a smaller context window ({sizes}), {risk}.")
-    yield from hidden(done)
+    yield from _hidden(done)
 
 
-def hidden(done: LoopDone) -> Said:
+def outcome(done: Reply) -> Said:
+    """Says in one line whether a command took effect, for a screen that has the details."""
+    report = done.override if isinstance(done, OverrideDone) else None
+    if not (isinstance(done, Done) and done.changed):
+        yield Caution("Nothing was changed, since there was nothing to do.")
+    elif report and report.active and report.refused == report.matched and not report.resting:
+        yield Caution("The override is in the journal, but no running loop has taken it.")
+    else:
+        yield "The change is applied, and is in the journal."
+    if isinstance(done, LoopDone):
+        yield from _hidden(done)
+
+
+def _hidden(done: LoopDone) -> Said:
     if done.hidden_by:
         by = f"the override {listed(done.hidden_by)}"
         yield Caution(f"Part of its own selection is hidden by {by}, until that ends.")

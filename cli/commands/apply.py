@@ -1,15 +1,22 @@
 """`apply` and `check`: definitions and catalogs, from files."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ...client import ChangeError, Steer
+from ...client import ChangeError, Handle, Steer
 from ...client.controller import Options
-from ...domain.drift import Applied, Document, drifts, is_held, is_taken_back, loops_behind
+from ...domain.drift import Applied, Behind, Document, drifts, is_held, is_taken_back, loops_behind
+from ...events.catalog import CatalogPublished
+from ...events.commands import Redefine
+from ...events.definition import Defined
 from ...events.errors import LoopsteerError, counted
+from ...events.queries import ListLoops
+from ...events.replies import LoopsPage
 from ...projections.revisions import catalog_changes, definition_changes
 from ...wording import revisions as wording
 from ...wording.loops import failures
@@ -56,8 +63,6 @@ async def apply(
 
     With --percent or -l, only that share of the loops gets each new revision.
     """
-    from .moving import dry_move, move, running_loops
-
     if exit_code and not dry_run:
         raise WrongUsage("--exit-code goes with --dry-run")
     if redefine and (label or percent not in (None, 100)):
@@ -76,7 +81,7 @@ async def apply(
     async with cli.connect() as steer:
         known = {report.name: report async for report in steer.definitions()}
         needs_loops = redefine or not is_partial
-        handles = await running_loops(steer, redefine and not dry_run) if needs_loops else []
+        handles = await _running_loops(steer, redefine and not dry_run) if needs_loops else []
         if not dry_run:  # so that a refusal, as during a canary, comes before anything is sent
             async for _ in send(steer, fleet, reason, True, **share):
                 pass
@@ -95,7 +100,7 @@ async def apply(
         }
         behind = loops_behind(handles, latest)
         if redefine and behind and dry_run:
-            failed = await dry_move(steer, behind, fleet, applied, force)
+            failed = await _dry_move(steer, behind, fleet, applied, force)
         elif redefine and behind:
             stale = {handle.definition.name for handle in handles if behind.get(handle.id)}
             for item in unchanged:
@@ -103,7 +108,7 @@ async def apply(
                     await steer.rollout(
                         item.name, item.revision, redefine=True, reason=reason, force=force
                     )
-            failed = await move(steer, latest, reason, force)
+            failed = await _move(steer, latest, reason, force)
         rolled = new if is_partial and not dry_run else []
         pages = [await steer.await_rollout(name) for name in rolled]
         for name in rolled if not redefine else ():
@@ -112,7 +117,12 @@ async def apply(
     moved = [loop for loop in behind if redefine and loop not in failed]
     missing = sorted(known.keys() - fleet.definitions.keys()) if exit_code else []
     drift = exit_code and bool(missing or any(drifts(a, known.get(a.name)) for a in applied))
-    fields = {"ok": not (failed or drift), "applied": applied, "behind": [*behind], "moved": moved}
+    fields = {
+        "ok": not (failed or drift),
+        "applied": applied,
+        "behind": [*behind],
+        "moved": moved,
+    }
     fields |= {"not_moved": problems_of(failed), "rollouts": rollouts, "missing": missing}
     cli.answer(fields, *wording.rollouts_after_apply(rollouts))
     if is_partial and not new:
@@ -154,3 +164,45 @@ async def send(
         earlier = (await steer.catalog(name, sent.revision - 1)).entries if is_next else entries
         changes = catalog_changes(earlier, entries)
         yield Applied("catalog", name, sent.revision, sent.changed, changes)
+
+
+async def _running_loops(steer: Steer, resting_too: bool = True) -> list[Handle]:
+    """Listing a resting loop updates it, which writes records. So a dry run leaves those out."""
+    pages = steer.pages(ListLoops(status="all" if resting_too else "running"), LoopsPage)
+    return [handle async for page in pages for handle in page.handles if handle.status == "running"]
+
+
+async def _move(
+    steer: Steer, latest: Mapping[Document, int], reason: str | None, force: bool
+) -> dict[str, LoopsteerError]:
+    """Waits for the rollouts, and redefines each loop that they left. Returns those that fail."""
+    for kind, name in latest:
+        if kind == "definition":
+            await steer.await_rollout(name)
+    left = loops_behind(await _running_loops(steer), latest)
+    redefine = partial(Redefine, reason=reason, force=force)
+    return await steer.command_each(
+        {loop: redefine(catalog_only=due is None) for loop, due in left.items()}
+    )
+
+
+async def _dry_move(
+    steer: Steer, behind: Behind, files: FleetFile, applied: Iterable[Applied], force: bool
+) -> dict[str, LoopsteerError]:
+    """Returns the loops that would fail. The service lacks the new revisions, so this runs here."""
+    from ...domain.rehearsal import rehearse
+
+    wanted, records = {f"loop.{loop}" for loop in behind}, []
+    async for entry in steer.journal():
+        kind = entry.aggregate.partition(".")[0]
+        if entry.aggregate in wanted or kind in ("definition", "catalog", "override"):
+            with suppress(ChangeError):  # a corrupt record stops its own aggregate, and no other
+                records.append(entry.record)
+
+    def event(item: Applied) -> Defined | CatalogPublished:
+        if item.kind == "catalog":
+            return files.catalogs[item.name].published
+        return Defined(definition=files.definitions[item.name][1])
+
+    new = [(item.name, event(item)) for item in applied if item.changed]
+    return rehearse(records, new, behind, force)

@@ -7,11 +7,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ...client import ChangeError, Entry
-from ...client.inspecting import verify_journal, verify_turns
+from ...client import ChangeError
+from ...client.inspecting import stand_in, verify_journal, verify_turns
 from ...events.errors import counted
-from ...events.record import encode
-from ...events.replies import JournalEntry
 from ...projections import TurnVerifier, Verifier
 from ...transport.link import Link
 from ...wording import spreadsheet
@@ -19,7 +17,7 @@ from ...wording.proof import proof
 from .. import proving
 from ..arguments import Force, MaxBytes, StreamReplicas, bytes_of
 from ..invocation import FAILED, Invocation, WrongUsage
-from ..terminal import print_json, warn
+from ..terminal import print_json, warn_of
 
 CheckpointFile = Annotated[
     Path | None,
@@ -52,19 +50,11 @@ async def export(
                     sheet.row(entry.position, record) if format == "csv" else entry.stored + b"\n"
                 )
             except ChangeError as error:
-                warn(f"{error} [{error.kind}]")
-                line, is_whole = b"" if format == "csv" else _stand_in(entry), False
+                warn_of(error)
+                line, is_whole = b"" if format == "csv" else stand_in(entry) + b"\n", False
             out.write(line)
     if not is_whole:
         raise typer.Exit(FAILED)
-
-
-def _stand_in(entry: Entry) -> bytes:
-    """Returns the line that keeps a corrupt record's place in an export."""
-    stand_in = JournalEntry(
-        position=entry.position, aggregate=entry.aggregate, corrupt=entry.stored
-    )
-    return encode(stand_in) + b"\n"
 
 
 async def checkpoint(cli: Invocation) -> None:

@@ -14,7 +14,7 @@ from ...wording.layout import Changes, Diff, table
 from ...wording.loops import failures
 from .. import arguments
 from ..arguments import selector_of
-from ..invocation import FAILED, Invocation
+from ..invocation import Invocation
 
 Name = Annotated[str, typer.Argument(help="The definition's name.", show_default=False)]
 Revision = Annotated[int, typer.Argument(min=1, help="A revision.", show_default=False)]
@@ -85,15 +85,13 @@ async def rollout(
             if not sending.dry_run and (page := await steer.await_rollout(name)):
                 report, refusals = page.definition, [r async for r in steer.rollout_refusals(name)]
         except LoopsteerError as error:
-            raise NotAdopted(f"the service will go on by itself, but for now {error}", ()) from None
+            raise NotAdopted(f"the service will go on by itself, but for now {error}") from None
     failed = bool(report.rollout and report.rollout.refused)
-    cli.answer(
+    cli.conclude(
         asdict(done) | {"ok": not failed, "definition": report, "refusals": refusals},
         revisions.rollout_verdict(report, done.changed, sending.dry_run),
         *failures("move", {refusal.loop: ChangeError.of(refusal) for refusal in refusals}),
     )
-    if failed:
-        raise typer.Exit(FAILED)
 
 
 async def _side_by_side(steer: Steer, report: DefinitionReport) -> list[UsageRow]:

@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 
-import typer
 from msgspec.structs import replace
 
 from ...client import ChangeError, Steer
@@ -14,7 +13,7 @@ from ...events.replies import Finding, StatusReply
 from ...projections import VerificationError, Verifier
 from ...transport.link import Link
 from ...wording.layout import Table
-from ..invocation import FAILED, Invocation
+from ..invocation import Invocation
 from ..proving import entries
 
 # Timeouts in seconds. They are short, since people run `doctor` during an outage.
@@ -27,9 +26,7 @@ async def doctor(cli: Invocation) -> None:
     checks = [*directly, *through_the_service]
     healthy = all(check.result != "problem" for check in checks)
     rows = [(check.result, check.check, check.detail) for check in checks]
-    cli.answer({"ok": healthy, "checks": checks}, Table((), rows))
-    if not healthy:
-        raise typer.Exit(FAILED)
+    cli.conclude({"ok": healthy, "checks": checks}, Table((), rows))
 
 
 async def _nats(cli: Invocation) -> list[Finding]:

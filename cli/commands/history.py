@@ -66,8 +66,6 @@ async def explain(
     at: At = None,
 ) -> None:
     """Show each part of a loop's setting, and the record that set it."""
-    if turn is not None and at is not None:
-        raise WrongUsage("give --turn or --at, not both")
     query = moment_of(at)
     async with cli.connect() as steer:
         report = None

@@ -14,7 +14,7 @@ from ...events.replies import LoopDone
 from ...projections.history import differences
 from ...wording import loops as wording
 from .. import arguments
-from ..arguments import handover_of, labels_of, mode_of, selector_of, wait_of
+from ..arguments import labels_of, selector_of, wait_of
 from ..invocation import Invocation, Key, WrongUsage, exit_for, problems_of
 
 
@@ -53,7 +53,7 @@ async def start(
         definition=definition,
         revision=revision,
         labels=labels_of(label),
-        mode=mode_of(mode, base_mode),
+        mode="" if base_mode else mode,
         runtime=runtime,
         keyed=key is not None,
         **vars(sending),
@@ -77,18 +77,13 @@ async def set_(
     handover: arguments.Handover = False,
 ) -> None:
     """Change a loop's mode, model and effort: all that you give, or none of it."""
-    given = {"mode": mode_of(mode, base_mode), "model": model, "effort": effort}
+    given = {"mode": "" if base_mode else mode, "model": model, "effort": effort}
     changes = [
         convert({part: value}, WireItem) for part, value in given.items() if value is not None
     ]
     if not changes:
         raise WrongUsage("give --mode, --base-mode, --model or --effort")
-    command = Change(
-        changes=changes,
-        handover=handover_of(handover, interrupt),
-        if_version=if_version,
-        **vars(sending),
-    )
+    command = Change(changes=changes, handover=handover, if_version=if_version, **vars(sending))
     await _carry_out(cli, loop, command, wait, interrupt)
 
 
@@ -142,8 +137,8 @@ async def stop(
         if if_version is not None or sending.command_id or wait:
             raise WrongUsage("--if-version, --command-id and --wait are for one loop")
         await _stop_all(cli, selector_of(label) or "", sending.reason, sending.dry_run)
-        return
-    await _carry_out(cli, loop, Stop(if_version=if_version, **vars(sending)), wait)
+    else:
+        await _carry_out(cli, loop, Stop(if_version=if_version, **vars(sending)), wait)
 
 
 async def _stop_all(cli: Invocation, selector: str, reason: str | None, dry_run: bool) -> None:

@@ -9,7 +9,7 @@ import typer
 from ...client import ChangeError, Failure, Model
 from ...events.health import ModelReport
 from ...wording.models import Probed, health, probes
-from ..invocation import FAILED, Invocation
+from ..invocation import Invocation
 
 
 async def models(
@@ -56,7 +56,4 @@ async def probe(
         return Probed(alias, *model.served_at, failure is None, failure, refusal, took)
 
     probed = await asyncio.gather(*(try_one(*each) for each in reversed(each_once.values())))
-    ok = all(each.ok for each in probed)
-    cli.answer({"ok": ok, "models": probed}, probes(probed))
-    if not ok:
-        raise typer.Exit(FAILED)
+    cli.conclude({"ok": all(each.ok for each in probed), "models": probed}, probes(probed))

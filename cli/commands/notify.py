@@ -12,7 +12,7 @@ from ...transport.environment import variable
 from ...transport.link import Link
 from ...web.racing import first_to_end
 from ..arguments import HealthHost, HealthPort
-from ..invocation import Invocation, WrongUsage, stop_on_signal
+from ..invocation import Invocation, WrongUsage, run_as_server
 
 
 async def notify(
@@ -41,7 +41,6 @@ async def notify(
     from ...services.notices.addresses import receivers_at
     from ...services.notices.choice import DEFAULT_TYPES, Choice
     from ...services.notices.notifier import Notifier
-    from ...services.telemetry.logs import log_as_json
 
     try:
         choice = Choice(types or DEFAULT_TYPES)
@@ -50,8 +49,7 @@ async def notify(
         raise WrongUsage(str(refusal)) from None
     # The HTTP libraries read these themselves, and would keep a stray space or CR.
     os.environ.update({n: variable(n) for n in os.environ if n.lower().endswith("_proxy")})
-    log_as_json(logging.INFO)
-    stop = stop_on_signal()
+    stop = run_as_server(logging.INFO)
     async with AsyncExitStack() as stack:
         link = await stack.enter_async_context(Link.open(cli.endpoint, cli.actor or "notifier"))
         notifier = Notifier(link, cli.subjects, choice, receivers)

@@ -16,8 +16,8 @@ from ...events.replies import OverrideDone, OverridePage
 from ...wording import overrides as wording
 from ...wording.values import awaiting
 from .. import arguments
-from ..arguments import handover_of, mode_of, seconds_of, selector_of, wait_of
-from ..invocation import FAILED, Invocation, StrictCommand, WrongUsage, as_command
+from ..arguments import seconds_of, selector_of, wait_of
+from ..invocation import Invocation, StrictCommand, WrongUsage, as_command
 from ..terminal import progress
 
 Name = Annotated[
@@ -64,7 +64,7 @@ async def override(
 
     With nothing but --percent or --for, change only that in an active override.
     """
-    mode = mode_of(mode, base_mode)
+    mode = "" if base_mode else mode
     selects, sets = all or label or definition, (mode, model, effort) != (None,) * 3
     amends = not (selects or sets) and (percent is not None or duration is not None)
     if not (selects or amends):
@@ -85,7 +85,7 @@ async def override(
         when_provider=when_provider or None,
         expires_in=expires_in,
         interrupt=interrupt,
-        handover=handover_of(handover, interrupt),
+        handover=handover,
         force=force,
     )
     await _carry_out(cli, send, name, wait, sending)
@@ -180,8 +180,7 @@ async def _carry_out(
             in_turn = page.in_turn
     report, fields = done.override, asdict(done) | {"changes": changes, "in_turn": in_turn}
     if report.selects_nothing or (report.active and report.refused):
-        cli.answer(fields | {"ok": False, "error": _why(report, done.refusals)})
-        raise typer.Exit(FAILED)
+        cli.conclude(fields | {"ok": False, "error": _why(report, done.refusals)})
     cli.answer(fields)
     if seconds is not None and not dry_run and not report.settled:
         waiting = f"{counted(report.in_turn, 'loop')} still in a turn from before"
@@ -203,5 +202,5 @@ async def _follow(steer: Steer, name: str, carried: int, wait: float | None) -> 
             assert page is not None
             refusals = [refusal async for refusal in steer.override_refusals(name)]
         except LoopsteerError as error:
-            raise NotAdopted(f"the service will go on by itself, but for now {error}", ()) from None
+            raise NotAdopted(f"the service will go on by itself, but for now {error}") from None
     return replace(page, refusals=tuple(refusals))

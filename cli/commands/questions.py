@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Literal, TypeVar
 
@@ -28,11 +29,27 @@ Outcome = Literal["done", "failed", "interrupted", "withdrawn", "abandoned", "op
 _IN_A_TABLE = 100
 
 
+@dataclass(kw_only=True)
+class Asking:
+    """The options of every question about the fleet."""
+
+    since: arguments.Since = None
+    until: arguments.Until = None
+    label: arguments.Selector = None
+    format: Format = "table"
+
+    def scope(self, limit: int | None) -> Scope:
+        return {
+            "since": None if self.since is None else instant_of(self.since),
+            "until": None if self.until is None else instant_of(self.until),
+            "selector": selector_of(self.label),
+            "limit": limit + 1 if limit else 10_000,
+        }
+
+
 async def log(
     cli: Invocation,
-    since: arguments.Since = None,
-    until: arguments.Until = None,
-    label: arguments.Selector = None,
+    asking: Asking,
     by: Annotated[
         list[str] | None, typer.Option(metavar="ACTOR", help="Only this actor's.")
     ] = None,
@@ -40,79 +57,63 @@ async def log(
         list[str] | None, typer.Option(help="Only this type, as in mode_changed or override.")
     ] = None,
     limit: Limit = None,
-    format: Format = "table",
 ) -> None:
     """Show who changed what across the fleet, newest first. An override or rollout is one line."""
-    limit = _limit(cli, format, limit)
+    limit = _limit(cli, asking.format, limit)
     async with cli.connect() as steer:
-        lines = steer.log(by=by or (), types=type or (), **_scope(since, until, label, limit))
-        await _show(cli, format, "lines", lines, limit, spreadsheet.LOG, history.log)
+        lines = steer.log(by=by or (), types=type or (), **asking.scope(limit))
+        await _show(cli, asking.format, "lines", lines, limit, spreadsheet.LOG, history.log)
 
 
 async def turns(
     cli: Invocation,
+    asking: Asking,
     loop: Annotated[str | None, typer.Argument(help="Default: every loop.")] = None,
     open: Annotated[bool, typer.Option("--open", help="Only those that are running.")] = False,
-    since: arguments.Since = None,
-    until: arguments.Until = None,
-    label: arguments.Selector = None,
     model: Annotated[str | None, typer.Option(help="Only on this alias or model name.")] = None,
     outcome: Annotated[Outcome | None, typer.Option(help="Only those that ended so.")] = None,
     limit: Limit = None,
-    format: Format = "table",
 ) -> None:
     """List a loop's turns, and the version that each pinned; or the fleet's, newest first."""
     if open and outcome not in (None, "open"):
         raise WrongUsage("give --open or --outcome, not both")
     async with cli.connect() as steer:
-        if loop and format == "table" and not any((since, until, label, model, outcome, limit)):
+        if loop and asking == Asking() and not (model or outcome or limit):
             reports = [report async for report in steer.turns(loop, open=open or None)]
             reports.sort(key=lambda report: report.started_at)  # stale turns are recorded late
             cli.answer({"turns": reports}, table(wording.LOOP_TURNS, reports))
             return
-        limit = _limit(cli, format, limit)
-        scope = _scope(since, until, label, limit)
+        limit = _limit(cli, asking.format, limit)
+        scope = asking.scope(limit)
         found = steer.fleet_turns(
             loop=loop, model=model, outcome="open" if open else outcome, **scope
         )
-        await _show(cli, format, "turns", found, limit, spreadsheet.TURNS, wording.fleet_turns)
+        await _show(
+            cli, asking.format, "turns", found, limit, spreadsheet.TURNS, wording.fleet_turns
+        )
 
 
 async def usage(
     cli: Invocation,
+    asking: Asking,
     by: Annotated[
         list[str] | None,
         typer.Option(
             help="label:KEY, model, definition, revision, loop, day or hour. Can be repeated."
         ),
     ] = None,
-    since: arguments.Since = None,
-    until: arguments.Until = None,
-    label: arguments.Selector = None,
     definition: arguments.OfDefinition = None,
-    format: Format = "table",
 ) -> None:
     """Sum up turns, tokens and cost. Days are in UTC."""
     groups = [*dict.fromkeys(by or ())]
     async with cli.connect() as steer:
-        rows = steer.usage(by=groups, definition=definition, **_scope(since, until, label, None))
+        rows = steer.usage(by=groups, definition=definition, **asking.scope(None))
         columns = (*groups, *spreadsheet.USAGE)
-        await _show(cli, format, "rows", rows, None, columns, partial(wording.usage, groups))
+        await _show(cli, asking.format, "rows", rows, None, columns, partial(wording.usage, groups))
 
 
 def _limit(cli: Invocation, format: str, given: int | None) -> int | None:
     return given or (_IN_A_TABLE if format == "table" and not cli.json else None)
-
-
-def _scope(
-    since: str | None, until: str | None, label: list[str] | None, limit: int | None
-) -> Scope:
-    return {
-        "since": None if since is None else instant_of(since),
-        "until": None if until is None else instant_of(until),
-        "selector": selector_of(label),
-        "limit": limit + 1 if limit else 10_000,
-    }
 
 
 async def _show(

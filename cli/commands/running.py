@@ -1,4 +1,4 @@
-"""The commands that run the service."""
+"""The commands that run the service and the console."""
 
 import asyncio
 import gc
@@ -22,26 +22,20 @@ from ...transport.endpoint import DEFAULT_SERVER, VARIABLES, Endpoint
 from ...transport.link import Link
 from ...transport.nats_context import selected_context
 from ...web.racing import first_to_end
-from ..arguments import (
-    HealthHost,
-    HealthPort,
-    MaxBytes,
-    StreamReplicas,
-    bytes_of,
-    port_option,
-    seconds_of,
-)
+from .. import arguments
+from ..arguments import bytes_of, port_option, seconds_of
 from ..fleet_file import load
-from ..invocation import Invocation, WrongUsage, stop_on_signal
+from ..invocation import Invocation, WrongUsage, run_as_server
 from ..terminal import warn
 from .apply import send
-from .web import PORT, serving_web
 
 if TYPE_CHECKING:
     from ...services.replica import Settings
 
 SAMPLE = Path(__file__).parents[1] / "sample.toml"
 _DATA = Path(".loopsteer")
+PORT = 8800
+_CREDENTIALS = "user", "password", "token", "creds", "nkey", "tls_cert", "tls_key"
 _SAMPLE_LOOPS = {
     "billing-7": {"env": "prod", "team": "billing"},
     "billing-8": {"env": "prod", "team": "billing"},
@@ -67,13 +61,13 @@ async def dev(
     """Run NATS, the service and the console on this machine, with sample loops on first use."""
     from ...services.admin.local_server import local_server
     from ...services.replica import Settings
-    from ...services.telemetry.logs import log_as_json
+    from ...web.server import serving
 
-    log_as_json(logging.WARNING)
     for variable in VARIABLES.values():  # these describe some other NATS server
         os.environ.pop(variable, None)
-    subjects, stop = cli.subjects, stop_on_signal()
+    subjects, stop = cli.subjects, run_as_server(logging.WARNING)
     async with local_server(port, data) as server:
+        endpoint = Endpoint(server=server.url)
         if server.warning:
             warn(server.warning)
 
@@ -82,38 +76,34 @@ async def dev(
                 async with connect(server.url, actor="dev", prefix=cli.prefix) as steer:
                     await _add_samples(steer)
             with _console_socket(web_port) as listener:
-                async with serving_web(cli, Endpoint(server=server.url), listener) as console:
+                async with serving(listener, endpoint, cli.prefix, cli.actor) as console:
                     _print_welcome(cli, server.url, console, data, samples)
                     await server.process.wait()
             raise Unavailable("unavailable", f"nats-server has stopped; see {data / 'nats.log'}")
 
-        settings = Settings(
-            endpoint=Endpoint(server=server.url), subjects=subjects, accept_old_server=True
-        )
+        settings = Settings(endpoint=endpoint, subjects=subjects, accept_old_server=True)
         await _serve(settings, stop, welcome)
 
 
 async def serve(
     cli: Invocation,
-    stream_replicas: StreamReplicas = 1,
-    max_bytes: MaxBytes = None,
+    stream_replicas: arguments.StreamReplicas = 1,
+    max_bytes: arguments.MaxBytes = None,
     turn_retention: Annotated[
         str | None,
         typer.Option(metavar="90d|forever", help="Default: as it is; at first, forever."),
     ] = None,
-    http_port: HealthPort = None,
-    http_host: HealthHost = "127.0.0.1",
+    http_port: arguments.HealthPort = None,
+    http_host: arguments.HealthHost = "127.0.0.1",
 ) -> None:
     """Run one replica of the service, against an existing NATS."""
     from ...services.replica import Settings
-    from ...services.telemetry.logs import log_as_json
 
     retention = None
     if turn_retention is not None:
         retention = 0 if turn_retention == "forever" else seconds_of(turn_retention)
         if turn_retention != "forever" and retention < limits.LEASE:
             raise WrongUsage("--turn-retention is at least 1h, the longest lease, or forever")
-    log_as_json(logging.INFO)
     gc.set_threshold(50_000, 20, 100)  # a large fleet is many objects, and few cycles
     settings = Settings(
         endpoint=cli.endpoint,
@@ -123,13 +113,33 @@ async def serve(
         max_bytes=bytes_of(max_bytes),
         http=(http_host, http_port) if http_port else None,
     )
-    await _serve(settings, stop_on_signal(), asyncio.Event().wait)
+    await _serve(settings, run_as_server(logging.INFO), asyncio.Event().wait)
+
+
+async def web(
+    cli: Invocation,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, port_option(help="0 is any.")] = PORT,
+    public_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="Where people reach it, as through a proxy.")
+    ] = None,
+) -> None:
+    """Serve the HTTP API and the console. People and programs log in as NATS users."""
+    from ...web.server import listen, serving
+
+    if given := next((name for name in _CREDENTIALS if getattr(cli, name)), None):
+        raise WrongUsage(f"web has no login of its own; leave --{given.replace('_', '-')} out")
+    stop = run_as_server(logging.WARNING)
+    with listen(host, port) as listener:
+        async with serving(listener, cli.endpoint, cli.prefix, cli.actor, public_url) as url:
+            cli.answer({"url": url}, f"The console is ready at {url}. Ctrl-C stops it.")
+            await stop.wait()
 
 
 async def mirror(
     cli: Invocation,
-    stream_replicas: StreamReplicas = 1,
-    max_bytes: MaxBytes = None,
+    stream_replicas: arguments.StreamReplicas = 1,
+    max_bytes: arguments.MaxBytes = None,
     own_account: Annotated[
         bool,
         typer.Option("--own-account", help="This user is in the mirror's account, as in deploy/."),

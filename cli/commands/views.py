@@ -1,13 +1,16 @@
 """The commands that only look."""
 
 import json
+from functools import partial
 from typing import Annotated
 
 import typer
+from msgspec.structs import asdict
 
-from ...client import ChangeError, Entry
+from ...client import ChangeError, Entry, Steer
 from ...client.inspecting import open_turns
-from ...events.replies import HandleReply
+from ...events.queries import ListLoops, LoopStatus
+from ...events.replies import HandleReply, LoopsPage
 from ...events.subjects import check_name
 from ...events.value import now
 from ...projections.history import flattened
@@ -15,9 +18,9 @@ from ...wording import loops as wording
 from ...wording.layout import Table
 from ...wording.values import when
 from .. import arguments
-from ..arguments import moment_of
-from ..invocation import Invocation, show_warnings
-from ..terminal import print_json, say, warn
+from ..arguments import moment_of, selector_of
+from ..invocation import FAILED, Invocation, show_warnings
+from ..terminal import print_json, say, warn, warn_of
 
 
 async def show(cli: Invocation, loop: arguments.Loop, at: arguments.At = None) -> None:
@@ -39,6 +42,42 @@ async def show(cli: Invocation, loop: arguments.Loop, at: arguments.At = None) -
         wording.details(reply.handle),
         *wording.activity(reply.handle, running, lapsed, reply.resting),
     )
+
+
+async def ls(
+    cli: Invocation,
+    label: arguments.Selector = None,
+    definition: arguments.OfDefinition = None,
+    mode: Annotated[str | None, typer.Option(help="Only loops in this mode.")] = None,
+    base_mode: arguments.BaseMode = False,
+    model: Annotated[
+        str | None, typer.Option(help="Only loops on this alias or model name.")
+    ] = None,
+    status: Annotated[
+        LoopStatus | None,
+        typer.Option(help="Only these. Default: live, which neither rest nor have stopped."),
+    ] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep the list current.")] = False,
+) -> None:
+    """List loops: what each should run on, and whether its open turns do."""
+    query = ListLoops(
+        selector=selector_of(label),
+        definition=definition,
+        mode="" if base_mode else mode,
+        model=model,
+        status=status or (None if cli.json else "live"),
+    )
+    async with cli.connect() as steer:
+        listing = await _listing(steer, query)
+        _print_listing(cli, listing)
+        for warning in listing.warnings:
+            warn(warning)
+        if watch:
+            await cli.keep_current(
+                listing, partial(_listing, steer, query), partial(_print_listing, cli)
+            )
+    if listing.corrupt:
+        raise typer.Exit(FAILED)
 
 
 async def watch(
@@ -87,6 +126,24 @@ async def resolve(
     cli.answer({"runtime": runtime}, Table((), rows))
 
 
+def _print_listing(cli: Invocation, listing: LoopsPage) -> None:
+    cli.answer(asdict(listing) | {"ok": not listing.corrupt}, wording.listing(listing))
+    for loop in listing.corrupt:
+        warn_of(loop)
+
+
+async def _listing(steer: Steer, query: ListLoops) -> LoopsPage:
+    pages = [page async for page in steer.pages(query, LoopsPage)]
+    return LoopsPage(
+        handles=tuple(handle for page in pages for handle in page.handles),
+        open_turns={loop: turns for page in pages for loop, turns in page.open_turns.items()},
+        resting=tuple(loop for page in pages for loop in page.resting),
+        corrupt=tuple(loop for page in pages for loop in page.corrupt),
+        warnings=pages[0].warnings,
+        next=None,
+    )
+
+
 def _print_entry(as_json: bool, entry: Entry) -> None:
     place = {"position": entry.position, "journal_id": entry.journal_id}
     try:
@@ -94,6 +151,6 @@ def _print_entry(as_json: bool, entry: Entry) -> None:
     except ChangeError as error:
         if as_json:
             print_json({**place, "corrupt": entry.stored})
-        warn(f"{error} [{error.kind}]")
+        warn_of(error)
     else:
         print_json({**place, "record": json.loads(entry.stored)}) if as_json else say(line)

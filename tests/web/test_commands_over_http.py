@@ -13,7 +13,6 @@ from loopsteer.transport.endpoint import Endpoint
 from loopsteer.transport.link import Link
 from loopsteer.web.api.addresses import path_of
 from loopsteer.web.server import listen, serving
-from loopsteer.web.settings import Settings
 from tests.integration.test_commands import *  # noqa: F403
 from tests.web.conftest import PASSWORD, http_client
 
@@ -28,9 +27,9 @@ def parameters(body):
 
 @pytest.fixture(autouse=True)
 async def over_http(site, monkeypatch):
-    settings = Settings(endpoint=Endpoint(server=site.url), prefix=site.prefix)
+    web = serving(listen("127.0.0.1", 0), Endpoint(server=site.url), site.prefix)
     async with AsyncExitStack() as stack:
-        url = await stack.enter_async_context(serving(settings, listen("127.0.0.1", 0)))
+        url = await stack.enter_async_context(web)
         http = await stack.enter_async_context(http_client(url))
         openapi, sent = (await http.get("/openapi.json")).json(), []
 

@@ -9,10 +9,11 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...client import Entry, Steer
+from ...client.inspecting import stand_in
 from ...events.errors import ChangeError, LoopsteerError, Unavailable
 from ...events.queries import GetJournal
 from ...events.record import encode
-from ...events.replies import JournalEntry, JournalPage, Refused
+from ...events.replies import JournalPage, Refused
 from ..logins import Logins, login_of
 from ..racing import first_to_end
 
@@ -73,8 +74,5 @@ def _event(entry: Entry) -> ServerSentEvent:
     try:
         _ = entry.record
     except ChangeError:
-        lost = JournalEntry(
-            position=entry.position, aggregate=entry.aggregate, corrupt=entry.stored
-        )
-        return ServerSentEvent(encode(lost).decode(), event="corrupt", id=cursor)
+        return ServerSentEvent(stand_in(entry).decode(), event="corrupt", id=cursor)
     return ServerSentEvent(entry.stored.decode(), id=cursor)

@@ -9,15 +9,13 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ...events.commands import COMMANDS, Command
-from ...events.errors import ChangeError, LoopsteerError
+from ...events.errors import ChangeError
 from ...events.operations import reply_to
 from ...events.parsing import parse
 from ...events.queries import QUERIES, Query
-from ...events.record import encode
-from ...events.replies import Refused
 from ..guard import read_body
 from ..logins import login_of
-from ..statuses import status_of
+from ..statuses import json_response
 from .addresses import path_of, query_from
 from .events import events
 from .openapi import document
@@ -28,15 +26,8 @@ def api_routes() -> list[Route]:
         *(Route(path_of(c), partial(_command, c), methods=["POST"]) for c in COMMANDS.values()),
         *(Route(path_of(q), partial(_query, q)) for q in QUERIES.values()),
         Route("/v1/events", events),
-        Route("/openapi.json", lambda _: _json(document())),
+        Route("/openapi.json", lambda _: json_response(document())),
     ]
-
-
-def refusal(error: LoopsteerError) -> Response:
-    response = _json(Refused(error=error.problem), status_of(error))
-    if response.status_code == 401:
-        response.headers["WWW-Authenticate"] = 'Basic realm="loopsteer", charset="UTF-8"'
-    return response
 
 
 async def _command(shape: type[Command], request: Request) -> Response:
@@ -50,15 +41,11 @@ async def _command(shape: type[Command], request: Request) -> Response:
             raise ChangeError("bad_request", message, field="command_id")
         command = replace(command, command_id=key)
         name = request.path_params["name"]
-        return _json(await login.steer.command(name, command, reply_to(command)))
+        return json_response(await login.steer.command(name, command, reply_to(command)))
 
 
 async def _query(shape: type[Query], request: Request) -> Response:
     async with login_of(request) as login:
         query = query_from(request.query_params.multi_items(), shape)
         name = request.path_params.get("name")
-        return _json(await login.steer.query(query, reply_to(query), name))
-
-
-def _json(body: object, status: int = 200) -> Response:
-    return Response(encode(body), status, media_type="application/json")
+        return json_response(await login.steer.query(query, reply_to(query), name))

@@ -42,7 +42,7 @@ class Sessions:
 
 def with_cookie(request: Request, response: Response) -> Response:
     if _token(request) != request.cookies.get(_COOKIE):
-        secure = (request.app.state.settings.public_url or "").startswith("https:")
+        secure = (request.app.state.public_url or "").startswith("https:")
         response.set_cookie(_COOKIE, _token(request), httponly=True, samesite="lax", secure=secure)
     return response
 

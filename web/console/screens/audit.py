@@ -42,23 +42,20 @@ async def verify(visit: Visit) -> Response:
     text = (await read_form(visit.request, limits.MESSAGE)).get("checkpoint", "").strip()
     with at_place("the checkpoint"):
         checkpoint = parse(text.encode(), Checkpoint) if text else None
-    state = visit.request.app.state
-    if getattr(state, "verifying", False):
+    if (verifying := visit.request.app.state.verifying).locked():
         raise Unavailable("overloaded", "another verification is under way; try again shortly")
-    state.verifying = True
     try:
-        of_turns = TurnVerifier(checkpoint.turns if checkpoint else None)
-        await verify_turns(visit.login.steer.journal(turns=True), of_turns)
-        verifier = Verifier(checkpoint, pins=of_turns.pins)
-        await verify_journal(visit.login.steer.journal(), verifier)
+        async with verifying:
+            of_turns = TurnVerifier(checkpoint.turns if checkpoint else None)
+            await verify_turns(visit.login.steer.journal(turns=True), of_turns)
+            verifier = Verifier(checkpoint, pins=of_turns.pins)
+            await verify_journal(visit.login.steer.journal(), verifier)
         verifier.finish()
-        return visit.page("verify", proof=(verifier, of_turns), error=None)
     except LoopsteerError as error:
         if error.kind != "journal_corrupt":
             raise
         return visit.page("verify", 422, proof=None, error=error)
-    finally:
-        state.verifying = False
+    return visit.page("verify", proof=(verifier, of_turns), error=None)
 
 
 def _log_query(visit: Visit) -> queries.GetLog:
@@ -77,15 +74,13 @@ async def _csv(
     columns: Sequence[str],
 ) -> Response:
     """Streams every page. If one fails, the download breaks off, and never looks complete."""
-    steer, query = visit.login.steer, replace(query, limit=1000)
+    pages = visit.login.steer.pages(replace(query, limit=1000), reply)
 
-    async def chunks(page: P) -> AsyncIterator[bytes]:
+    async def chunks(page: P | None) -> AsyncIterator[bytes]:
         yield spreadsheet.header(columns)
-        while True:
+        while page:
             yield b"".join(spreadsheet.row(columns, item) for item in items(page))
-            if page.next is None:
-                return
-            page = await steer.query(replace(query, after=page.next), reply)
+            page = await anext(pages, None)
 
     saved_as = {"Content-Disposition": f'attachment; filename="loopsteer-{query.what}.csv"'}
-    return StreamingResponse(chunks(await steer.query(query, reply)), 200, saved_as, "text/csv")
+    return StreamingResponse(chunks(await anext(pages)), 200, saved_as, "text/csv")

@@ -1,4 +1,4 @@
-"""The client's commands and queries for overrides."""
+"""The client's overrides and rollouts: one command, which the service then takes to each loop."""
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -8,27 +8,33 @@ from typing import Unpack
 
 from msgspec.structs import replace
 
-from ..events.commands import (
-    BARRED_FOR,
-    KEPT_FOR,
-    Command,
-    EndFailover,
-    KeepFailover,
-    Revert,
-    SetOverride,
-)
+from ..events import commands
 from ..events.errors import ChangeError, LoopsteerError
 from ..events.override import LoopRefusal, OverrideReport, Parts, Select
-from ..events.queries import GetOverride, ListOverrides
-from ..events.replies import OverrideDone, OverridePage, OverridesPage
+from ..events.queries import GetOverride, GetRollout, ListDefinitions, ListOverrides
+from ..events.replies import (
+    DefinitionsPage,
+    OverrideDone,
+    OverridePage,
+    OverridesPage,
+    RolloutDone,
+    RolloutPage,
+)
+from ..events.rollout import DefinitionReport
 from ..events.value import EMPTY
 from .adoption import NotAdopted, ask_until, check_wait
 from .caller import Caller
 from .controller import Options
-from .records.reading import pages
 
 
-class Overrides:
+class RolloutOptions(Options, total=False):
+    percent: float | None
+    selector: str | None
+    redefine: bool
+    again: bool
+
+
+class Sweeps:
     _caller: Caller
 
     async def override(
@@ -56,7 +62,7 @@ class Overrides:
 
         With `wait`, returns once every loop that can has adopted it, or raises NotAdopted.
         """
-        command = SetOverride(
+        command = commands.SetOverride(
             select=Select(
                 all=all, labels=labels, selector=selector, definition=definition, percent=percent
             ),
@@ -75,29 +81,29 @@ class Overrides:
         self, name: str, *, wait: float | None = None, **options: Unpack[Options]
     ) -> OverrideDone:
         """Leaves every loop as it would have been without the override."""
-        return await self._send(name, Revert(**options), wait)
+        return await self._send(name, commands.Revert(**options), wait)
 
     async def keep_failover(
         self,
         name: str,
         *,
-        expires_in: float = KEPT_FOR,
+        expires_in: float = commands.KEPT_FOR,
         wait: float | None = None,
         **options: Unpack[Options],
     ) -> OverrideDone:
         """Keeps the fleet on the fallback: no return is tried for that many seconds."""
-        return await self._send(name, KeepFailover(expires_in=expires_in, **options), wait)
+        return await self._send(name, commands.KeepFailover(expires_in=expires_in, **options), wait)
 
     async def end_failover(
         self,
         name: str,
         *,
-        expires_in: float = BARRED_FOR,
+        expires_in: float = commands.BARRED_FOR,
         wait: float | None = None,
         **options: Unpack[Options],
     ) -> OverrideDone:
         """Sends the fleet back now. This failover is not set again for that many seconds."""
-        return await self._send(name, EndFailover(expires_in=expires_in, **options), wait)
+        return await self._send(name, commands.EndFailover(expires_in=expires_in, **options), wait)
 
     async def override_status(self, name: str) -> OverridePage:
         return await self._caller.query(GetOverride(), OverridePage, name)
@@ -108,27 +114,25 @@ class Overrides:
         wait: float = inf,
         done: Callable[[OverrideReport], bool] = lambda r: r.settled,
     ) -> OverridePage | None:
-        """Its status once no loop is left to move and no old turn is open, or after `wait`."""
+        """Returns the status once all loops have moved and no old turn is open, or after `wait`."""
         return await ask_until(
             lambda: self.override_status(name), lambda page: done(page.override), wait
         )
 
-    async def override_refusals(self, name: str) -> AsyncIterator[LoopRefusal]:
-        async for page in pages(self._caller, GetOverride(), OverridePage, name):
-            for refusal in page.refusals:
-                yield refusal
+    def override_refusals(self, name: str) -> AsyncIterator[LoopRefusal]:
+        return self._caller.items(GetOverride(), OverridePage, lambda page: page.refusals, name)
 
     async def overrides(self) -> AsyncIterator[OverrideReport]:
-        """By name. At the end, raises `journal_corrupt` if any override is."""
+        """Yields the overrides by name. At the end, raises `journal_corrupt` if any override is."""
         corrupt = None
-        async for page in pages(self._caller, ListOverrides(), OverridesPage):
+        async for page in self._caller.pages(ListOverrides(), OverridesPage):
             corrupt = corrupt or page.corrupt
             for report in page.overrides:
                 yield report
         if corrupt:
             raise ChangeError.of(corrupt[0])
 
-    async def _send(self, name: str, command: Command, wait: float | None) -> OverrideDone:
+    async def _send(self, name: str, command: commands.Command, wait: float | None) -> OverrideDone:
         check_wait(wait)
         done = await self._caller.command(name, command, OverrideDone)
         if wait is None or command.dry_run:
@@ -142,6 +146,48 @@ class Overrides:
             f"{name} has not reached every loop and turn", page.in_turn if page else ()
         )
 
+    async def rollout(
+        self,
+        definition: str,
+        revision: int | None = None,
+        *,
+        wait: float | None = None,
+        **options: Unpack[RolloutOptions],
+    ) -> RolloutDone:
+        """Widens a rollout, finishes it, or goes back to any revision. The service moves the loops.
+
+        A revision that was taken back is refused as `rolled_back`, unless you say `again`.
+        With `wait`, returns once it has moved every loop that it can, or raises NotAdopted.
+        """
+        check_wait(wait)
+        command = commands.SetRollout(revision=revision, **options)
+        done = await self._caller.command(definition, command, RolloutDone)
+        if wait is None or command.dry_run:
+            return done
+        page = None
+        with suppress(LoopsteerError):  # the command is committed, so report NotAdopted instead
+            page = await self.await_rollout(definition, wait)
+        if page and _has_settled(page):
+            return replace(done, definition=page.definition)
+        raise NotAdopted(f"the rollout of {definition} has not reached every loop")
+
+    async def rollout_status(self, definition: str) -> RolloutPage:
+        return await self._caller.query(GetRollout(), RolloutPage, definition)
+
+    async def await_rollout(self, definition: str, wait: float = inf) -> RolloutPage | None:
+        """Returns the status once no loop is left to move, or after `wait`."""
+        return await ask_until(lambda: self.rollout_status(definition), _has_settled, wait)
+
+    def rollout_refusals(self, name: str) -> AsyncIterator[LoopRefusal]:
+        return self._caller.items(GetRollout(), RolloutPage, lambda page: page.refusals, name)
+
+    def definitions(self) -> AsyncIterator[DefinitionReport]:
+        return self._caller.items(ListDefinitions(), DefinitionsPage, lambda page: page.definitions)
+
 
 def _one_or_more(given: str | Sequence[str] | None) -> str | tuple[str, ...] | None:
     return given if isinstance(given, str | None) else tuple(given)
+
+
+def _has_settled(page: RolloutPage) -> bool:
+    return page.definition.rollout is None or not page.definition.rollout.moving
