@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from ..client.sweeps import RolloutOptions
 from ..events import limits
 from ..events.errors import quoted
 from ..events.queries import GetHandle
@@ -15,7 +16,7 @@ from ..events.selector import requirements
 from ..events.value import now
 from .invocation import WrongUsage
 
-Loop = Annotated[str, typer.Argument(help="The loop's id.", show_default=False)]
+Loop = Annotated[str, "The loop's id."]
 Labels = Annotated[
     list[str] | None, typer.Option("--label", "-l", metavar="KEY=VALUE", help="Can be repeated.")
 ]
@@ -33,32 +34,24 @@ Selector = Annotated[
 Percent = Annotated[float | None, typer.Option(min=0, max=100, help="A stable share of the loops.")]
 Since = Annotated[str | None, typer.Option(metavar="TIME", help="As in 2h, or 2026-12-31.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this instant.")]
-OfDefinition = Annotated[str | None, typer.Option(help="Only loops of this definition.")]
-Handover = Annotated[
-    bool,
-    typer.Option("--handover", help="Switch open runs over at their next model request."),
-]
-Interrupt = Annotated[bool, typer.Option("--interrupt", help="Cancel turns on the old setting.")]
+OfDefinition = Annotated[str | None, "Only loops of this definition."]
+Handover = Annotated[bool, "Switch open runs over at their next model request."]
+Interrupt = Annotated[bool, "Cancel turns on the old setting."]
 _from_catalog = partial(typer.Option, rich_help_panel="From a catalog")
 Catalog = Annotated[str | None, _from_catalog(help="Take the model from this catalog.")]
 Harness = Annotated[str | None, _from_catalog(help="Default: the agent's default entry's.")]
 Source = Annotated[str | None, _from_catalog(help="gateway or native.")]
 Alias = Annotated[str | None, _from_catalog("--model", "--alias", help="An alias of the entry.")]
 Effort = Annotated[str | None, _from_catalog(help="Default: the model's default.")]
-BaseMode = Annotated[bool, typer.Option("--base-mode", help="The base mode, in place of --mode.")]
-Force = Annotated[bool, typer.Option("--force", help="Go on past a safety refusal.")]
-Again = Annotated[bool, typer.Option("--again", help="Roll out a revision that was rolled back.")]
+BaseMode = Annotated[bool, "The base mode, in place of --mode."]
+Force = Annotated[bool, "Go on past a safety refusal."]
 At = Annotated[
     str | None, typer.Option(metavar="TIME|VERSION", help="As it was: 7, 2h, '2026-12-31 14:05'.")
 ]
-Reason = Annotated[str | None, typer.Option(help="Why; it goes into the record.")]
+Reason = Annotated[str | None, "Why; it goes into the record."]
 IfVersion = Annotated[int | None, typer.Option(min=0, help="Refuse unless it is at this version.")]
-DryRun = Annotated[
-    bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")
-]
-CommandId = Annotated[
-    str | None, typer.Option(help="To resend a command whose outcome was unknown.")
-]
+DryRun = Annotated[bool, "Show what would happen, and change nothing."]
+CommandId = Annotated[str | None, "To resend a command whose outcome was unknown."]
 Wait = Annotated[
     str | None,
     typer.Option(metavar="60s", help="Wait this long until no turn runs on the old setting."),
@@ -76,7 +69,7 @@ port_option = partial(typer.Option, min=0, max=65535)
 HealthPort = Annotated[
     int | None, port_option(min=1, help="Serve /healthz, /readyz and /metrics here.")
 ]
-HealthHost = Annotated[str, typer.Option(help="The address for --http-port.")]
+HealthHost = Annotated[str, "The address for --http-port."]
 
 
 @dataclass(kw_only=True)
@@ -86,6 +79,20 @@ class Sending:
     reason: Reason = None
     dry_run: DryRun = False
     command_id: CommandId = None
+
+
+@dataclass(kw_only=True)
+class Share:
+    """The options that say which loops get a revision."""
+
+    percent: Percent = None
+    label: Selector = None
+    again: Annotated[bool, "Roll out a revision that was rolled back."] = False
+    force: Force = False
+
+    def options(self, redefine: bool) -> RolloutOptions:
+        whom = RolloutOptions(percent=self.percent, selector=selector_of(self.label))
+        return whom | {"redefine": redefine, "again": self.again, "force": self.force}
 
 
 _UNITS = {

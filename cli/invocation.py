@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, fields, is_dataclass
 from time import monotonic
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import Annotated, Any, NoReturn, TypeVar, get_args
 
 import typer
 import uvloop
@@ -45,7 +45,7 @@ def _option(*names: str, help: str, metavar: str | None = None) -> Any:
 
 @dataclass(kw_only=True, repr=False)
 class Invocation:
-    json: Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")] = False
+    json: Annotated[bool, "Print JSON, for programs."] = False
     server: Annotated[
         str | None,
         _option(help="Default: NATS_URL, else the context's, else localhost.", metavar="URL"),
@@ -117,12 +117,14 @@ class Invocation:
         if not self.json:
             say(*paragraphs)
 
-    async def keep_current(
-        self, shown: T, fetch: Callable[[], Awaitable[T]], show: Callable[[T], None]
-    ) -> None:
-        """For --watch: fetches again and again, and shows each answer that differs."""
-        show_warnings()
-        while True:
+    async def show_current(
+        self, fetch: Callable[[], Awaitable[T]], show: Callable[[T], None], watch: bool
+    ) -> T:
+        """Shows an answer and returns it. With `watch`, goes on to show each later one instead."""
+        show(shown := await fetch())
+        if watch:
+            show_warnings()
+        while watch:
             began = monotonic()
             with suppress(Unavailable):
                 if (latest := await fetch()) != shown:
@@ -130,6 +132,7 @@ class Invocation:
                         clear_screen()
                     show(shown := latest)
             await asyncio.sleep(0.5 + min(4 * (monotonic() - began), 1.5))  # longer if it is slow
+        return shown
 
 
 class WrongUsage(LoopsteerError):
@@ -176,8 +179,7 @@ _KEY = inspect.Parameter("key", inspect.Parameter.KEYWORD_ONLY, default=None, an
 
 
 class StrictCommand(TyperCommand):
-    """Refuses an empty value, as from an unset shell variable, an option given twice, and
-    two options that exclude each other.
+    """Refuses an empty value, as from an unset shell variable, and repeated or clashing options.
 
     It also turns `--key` into the loop's id, which is a command's first argument.
     """
@@ -218,10 +220,23 @@ def _fail(error: LoopsteerError, json: bool) -> NoReturn:
     raise typer.Exit(WRONG_USAGE if misused or isinstance(error, WrongUsage) else FAILED)
 
 
+def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
+    """Reads `Annotated[T, "help"]` as an option, or as an argument if there is no default."""
+    shape, said = get_args(parameter.annotation)
+    if isinstance(said, str) and parameter.default is parameter.empty:
+        said = typer.Argument(help=said, show_default=False)
+    elif isinstance(said, str):
+        # A flag that is given its name gets no `--no-` twin.
+        flag = [f"--{parameter.name.replace('_', '-')}"] if shape is bool else []
+        said = typer.Option(*flag, help=said)
+    return parameter.replace(annotation=Annotated[shape, said])
+
+
 def as_command(action: Action) -> Callable[..., None]:
     """Makes `async def action(cli: Invocation, ...)` a Typer command.
 
     A parameter that is a dataclass, such as `cli`, stands for an option for each of its fields.
+    A parameter is marked as in Typer, or with only its help: `Annotated[bool, "Do it."]`.
     An action whose first argument is `loop` gets the option `--key`, and need not declare it.
     """
     declared = inspect.signature(action).parameters
@@ -233,6 +248,7 @@ def as_command(action: Action) -> Callable[..., None]:
         options.append(_KEY)
     for group in reversed(groups.values()):
         options += inspect.signature(group).parameters.values()
+    options = [*map(_for_typer, options)]
 
     def command(**given: Any) -> None:
         for name, group in groups.items():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
+from rich import get_console
 from rich.cells import cell_len
 
 from ..events.errors import LoopsteerError, Problem
@@ -44,9 +45,7 @@ def print_json(value: object) -> None:
 
 def clear_screen() -> None:
     if sys.stdout.isatty():
-        from rich.console import Console
-
-        Console().clear()
+        get_console().clear()
 
 
 def _print(lines: Iterable[str]) -> None:
@@ -69,9 +68,7 @@ def _print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     if not (header and sys.stdout.isatty()):
         _print(_aligned([header, *rows] if header else rows))
         return
-    from rich.console import Console
-
-    console = Console()
+    console = get_console()
     for fit in range(len(header), 0, -1):
         title, *lines = _aligned(row[:fit] for row in (header, *rows))
         if max(map(cell_len, (title, *lines))) <= console.width:

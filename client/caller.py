@@ -5,7 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from datetime import timedelta
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import msgspec
@@ -32,7 +32,7 @@ from ..transport.link import Link, NoAnswer, NoResponders, NotSent
 from ..transport.retry import retry
 
 R = TypeVar("R", bound=Reply)
-P = TypeVar("P", bound=Page)
+P = TypeVar("P", bound=Page[Any])
 T = TypeVar("T")
 
 _FIRST_WAIT, _LATER_WAIT = 2.0, 4.0  # for one attempt's answer

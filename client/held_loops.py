@@ -7,9 +7,8 @@ from functools import partial
 from time import monotonic
 
 from ..events.commands import Start
-from ..events.definition import DEFAULT_IDLE, BoundDefinition
+from ..events.definition import DEFAULT_IDLE
 from ..events.errors import LoopsteerError
-from ..events.loop import Revision
 from ..events.replies import LoopDone
 from ..events.subjects import check_name
 from ..events.value import now
@@ -115,7 +114,7 @@ class HeldLoops:
         if feed is None or not fits(feed):
             return None
         revision = feed.handle.definition
-        known = self._definition(revision.name, revision.revision)
+        known = self._feeds.latest_definition(revision.name, revision.revision)
         return known and partial(self._feeds.resume, feed, *known)
 
     def _offline(self, loop: str, command: Start) -> Callable[[], Feed] | None:
@@ -123,7 +122,7 @@ class HeldLoops:
 
         That is not the default, since a loop that we have never seen may be in a stricter mode.
         """
-        known = self._definition(command.definition, command.revision)
+        known = self._feeds.latest_definition(command.definition, command.revision)
         seen = self._feeds.get(loop) or (self._cache and self._cache.feed(loop))
         if seen or command.runtime or known is None or not known[1].start_offline:
             return None
@@ -151,9 +150,3 @@ class HeldLoops:
             except LoopsteerError:  # it could not be started, as its next turn will hear
                 feed.starting = None
                 self._feeds.lose(feed)
-
-    def _definition(
-        self, name: str, revision: int | None
-    ) -> tuple[Revision, BoundDefinition] | None:
-        cached = self._cache.definition(name, revision) if self._cache else None
-        return cached or self._feeds.latest_definition(name, revision)

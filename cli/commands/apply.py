@@ -4,12 +4,11 @@ from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Annotated
 
 from ...client import ChangeError, Handle, Steer
 from ...client.controller import Options
+from ...client.sweeps import RolloutOptions
 from ...domain.drift import Applied, Behind, Document, drifts, is_held, is_taken_back, loops_behind
 from ...events.catalog import CatalogPublished
 from ...events.commands import Redefine
@@ -20,16 +19,11 @@ from ...events.replies import LoopsPage
 from ...projections.revisions import catalog_changes, definition_changes
 from ...wording import revisions as wording
 from ...wording.loops import failures
-from ..arguments import Again, DryRun, Force, Percent, Reason, Selector, selector_of
+from ..arguments import DryRun, Reason, Share
 from ..fleet_file import FleetFile, load
 from ..invocation import Invocation, WrongUsage, exit_for, problems_of
 
-Files = Annotated[
-    list[Path],
-    typer.Argument(
-        help="TOML with models, definitions and catalogs, or folders of it.", show_default=False
-    ),
-]
+Files = Annotated[list[Path], "TOML with models, definitions and catalogs, or folders of it."]
 
 
 async def check(cli: Invocation, files: Files) -> None:
@@ -42,21 +36,13 @@ async def check(cli: Invocation, files: Files) -> None:
 
 async def apply(
     cli: Invocation,
+    share: Share,
     files: Files,
     dry_run: DryRun = False,
     exit_code: Annotated[
-        bool,
-        typer.Option(
-            "--exit-code", help="With --dry-run, exit 1 if the service differs from the files."
-        ),
+        bool, "With --dry-run, exit 1 if the service differs from the files."
     ] = False,
-    percent: Percent = None,
-    label: Selector = None,
-    redefine: Annotated[
-        bool, typer.Option("--redefine", help="Move every running loop to these revisions.")
-    ] = False,
-    again: Again = False,
-    force: Force = False,
+    redefine: Annotated[bool, "Move every running loop to these revisions."] = False,
     reason: Reason = None,
 ) -> None:
     """Check whole files, then send what differs. It is safe to run again.
@@ -65,29 +51,24 @@ async def apply(
     """
     if exit_code and not dry_run:
         raise WrongUsage("--exit-code goes with --dry-run")
-    if redefine and (label or percent not in (None, 100)):
+    if redefine and (share.label or share.percent not in (None, 100)):
         raise WrongUsage("--redefine moves every loop; leave it out for --percent or -l")
-    selector = selector_of(label)
-    fleet, is_partial = load(*files), bool(selector) or percent is not None
-    share: dict[str, Any] = {
-        "percent": percent,
-        "selector": selector,
-        "again": again,
-        "force": force,
-    }
+    is_partial, force = bool(share.label) or share.percent is not None, share.force
     # --exit-code asks about all loops, or a running canary would hide the drift.
-    share["redefine"] = redefine or (exit_code and not is_partial)
+    options = share.options(redefine or (exit_code and not is_partial))
+    options |= {"reason": reason, "dry_run": dry_run}
+    fleet = load(*files)
     applied, failed = list[Applied](), dict[str, LoopsteerError]()
     async with cli.connect() as steer:
         known = {report.name: report async for report in steer.definitions()}
         needs_loops = redefine or not is_partial
         handles = await _running_loops(steer, redefine and not dry_run) if needs_loops else []
         if not dry_run:  # so that a refusal, as during a canary, comes before anything is sent
-            async for _ in send(steer, fleet, reason, True, **share):
+            async for _ in send(steer, fleet, options | {"dry_run": True}):
                 pass
         taken_back = [name for name, report in known.items() if is_taken_back(report)]
         compared = taken_back if exit_code else []
-        async for item in send(steer, fleet, reason, dry_run, compared, **share):
+        async for item in send(steer, fleet, options, compared):
             applied.append(item)
             cli.say(*wording.applied(item, dry_run))
         definitions = [item for item in applied if item.kind == "definition"]
@@ -128,8 +109,8 @@ async def apply(
     if is_partial and not new:
         cli.say("No revision is new, so no share was set; `loopsteer rollout` changes a share.")
     elif is_partial and dry_run:
-        whom = f"{100 if percent is None else percent:g}% of {selector or 'all'}"
-        cli.say(f"Each new revision would go to {whom}.")
+        percent = 100 if share.percent is None else share.percent
+        cli.say(f"Each new revision would go to {percent:g}% of {options['selector'] or 'all'}.")
     cli.say(*(f"definition {name} is in the journal, but in none of the files" for name in missing))
     if redefine:
         cli.say(f"{'Would move' if dry_run else 'Moved'} {counted(len(moved), 'loop')}.")
@@ -142,24 +123,19 @@ async def apply(
 
 
 async def send(
-    steer: Steer,
-    fleet: FleetFile,
-    reason: str | None,
-    dry_run: bool,
-    compared: Collection[str] = (),
-    **share: Any,
+    steer: Steer, fleet: FleetFile, options: RolloutOptions, compared: Collection[str] = ()
 ) -> AsyncIterator[Applied]:
     """Sends each definition and catalog. Those in `compared` get a diff even if unchanged."""
-    options: Options = {"reason": reason, "dry_run": dry_run}
+    for_catalogs = Options(reason=options.get("reason"), dry_run=options.get("dry_run", False))
     for name, (definition, bound) in fleet.definitions.items():
-        done = await steer.define(definition, **options, **share)
+        done = await steer.define(definition, **options)
         changes = []
         if done.base and (done.changed or name in compared):
             before = (await steer.definition(name, done.base)).definition
             changes = definition_changes(before, bound)
         yield Applied("definition", name, done.revision, done.changed, changes, done.base)
     for name, catalog in fleet.catalogs.items():
-        sent = await steer.publish_catalog(name, entries := catalog.entries, **options)
+        sent = await steer.publish_catalog(name, entries := catalog.entries, **for_catalogs)
         is_next = sent.changed and sent.revision > 1
         earlier = (await steer.catalog(name, sent.revision - 1)).entries if is_next else entries
         changes = catalog_changes(earlier, entries)

@@ -30,13 +30,11 @@ TurnsFile = Annotated[
 
 async def export(
     cli: Invocation,
-    turns: Annotated[bool, typer.Option("--turns", help="The turn records instead.")] = False,
+    turns: Annotated[bool, "The turn records instead."] = False,
     format: Annotated[
-        Literal["jsonl", "csv"], typer.Option(help="csv is a flat change log for a spreadsheet.")
+        Literal["jsonl", "csv"], "csv is a flat change log for a spreadsheet."
     ] = "jsonl",
-    salvage: Annotated[
-        bool, typer.Option("--salvage", help="Write what is left of a journal that lost records.")
-    ] = False,
+    salvage: Annotated[bool, "Write what is left of a journal that lost records."] = False,
 ) -> None:
     """Write every record's stored bytes to standard output, one a line, in journal order."""
     out, sheet, is_whole = sys.stdout.buffer, spreadsheet.Export(turns), True
@@ -100,7 +98,7 @@ async def verify(
 
 async def restore(
     cli: Invocation,
-    file: Annotated[Path, typer.Argument(help="An export.", show_default=False)],
+    file: Annotated[Path, "An export."],
     turns: TurnsFile = None,
     checkpoint: CheckpointFile = None,
     force: Force = False,

@@ -13,10 +13,9 @@ from ...wording import revisions, turns
 from ...wording.layout import Changes, Diff, table
 from ...wording.loops import failures
 from .. import arguments
-from ..arguments import selector_of
 from ..invocation import Invocation
 
-Name = Annotated[str, typer.Argument(help="The definition's name.", show_default=False)]
+Name = Annotated[str, "The definition's name."]
 Revision = Annotated[int, typer.Argument(min=1, help="A revision.", show_default=False)]
 
 
@@ -53,33 +52,19 @@ async def diff(cli: Invocation, name: Name, a: Revision, b: Revision) -> None:
 async def rollout(
     cli: Invocation,
     sending: arguments.Sending,
+    share: arguments.Share,
     name: Name,
     revision: Annotated[
         int | None, typer.Option(min=1, help="Default: its rollout's, else the latest.")
     ] = None,
-    percent: arguments.Percent = None,
-    label: arguments.Selector = None,
-    redefine: Annotated[
-        bool, typer.Option("--redefine", help="Also move loops that were given their revision.")
-    ] = False,
-    again: arguments.Again = False,
-    force: arguments.Force = False,
+    redefine: Annotated[bool, "Also move loops that were given their revision."] = False,
 ) -> None:
     """Move a definition's loops, or a share of them, to a revision: wider, all, or back."""
-    if revision is None and percent is None and not (label or redefine or again):
+    if revision is None and share.percent is None and not (share.label or redefine or share.again):
         await definitions(cli, name)  # a bare `rollout` must not finish a canary
         return
     async with cli.connect() as steer:
-        done = await steer.rollout(
-            name,
-            revision,
-            percent=percent,
-            selector=selector_of(label),
-            redefine=redefine,
-            again=again,
-            force=force,
-            **vars(sending),
-        )
+        done = await steer.rollout(name, revision, **share.options(redefine), **vars(sending))
         report, refusals = done.definition, []
         try:
             if not sending.dry_run and (page := await steer.await_rollout(name)):

@@ -28,9 +28,7 @@ async def history(
     by: Annotated[
         list[str] | None, typer.Option(metavar="ACTOR", help="Only this actor's records.")
     ] = None,
-    type: Annotated[
-        list[str] | None, typer.Option(help="Only this type, as in mode_changed.")
-    ] = None,
+    type: Annotated[list[str] | None, "Only this type, as in mode_changed."] = None,
     since: Since = None,
     until: Until = None,
 ) -> None:
@@ -75,20 +73,15 @@ async def explain(
                 message = f"{loop} has no turn {quoted(turn)}; `loopsteer turns {loop}` lists them"
                 raise ChangeError("unknown_turn", message, field="turn")
         run = await _run_of(steer, loop, report) if report else []
+        fields: dict[str, object] = {"handle": None, "turn": report, "run": run, "causes": {}}
         if report and report.setting:
             definition = report.setting.definition
             bound = (await steer.definition(definition.name, definition.revision)).definition
-            said = wording.offline_turn(loop, report.setting, bound, run)
-            cli.answer({"handle": None, "turn": report, "run": run, "causes": {}}, *said)
+            cli.answer(fields, *wording.offline_turn(loop, report.setting, bound, run))
             return
         then = report or (await steer.query(query, HandleReply, loop)).handle
         explanation = await steer.explain(loop, at_version=then.version)
-    fields = {
-        "handle": explanation.handle,
-        "turn": report,
-        "run": run,
-        "causes": explanation.causes,
-    }
+    fields |= {"handle": explanation.handle, "causes": explanation.causes}
     cli.answer(fields, *wording.explanation(explanation, run, query.at_time))
 
 

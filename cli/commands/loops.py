@@ -28,11 +28,9 @@ async def start(
     revision: Annotated[
         int | None, typer.Option(min=1, help="Default: what its rollout gives, else the latest.")
     ] = None,
-    mode: Annotated[str | None, typer.Option(help="Default: the initial mode.")] = None,
+    mode: Annotated[str | None, "Default: the initial mode."] = None,
     base_mode: arguments.BaseMode = False,
-    restart: Annotated[
-        bool, typer.Option("--restart", help="Begin a stopped loop afresh.")
-    ] = False,
+    restart: Annotated[bool, "Begin a stopped loop afresh."] = False,
     catalog: arguments.Catalog = None,
     harness: arguments.Harness = None,
     source: arguments.Source = None,
@@ -65,12 +63,10 @@ async def set_(
     cli: Invocation,
     sending: arguments.Sending,
     loop: arguments.Loop,
-    mode: Annotated[str | None, typer.Option(help="Takes the mode's model and effort too.")] = None,
+    mode: Annotated[str | None, "Takes the mode's model and effort too."] = None,
     base_mode: arguments.BaseMode = False,
     model: Annotated[str | None, typer.Option(metavar="ALIAS", help="Keeps the effort.")] = None,
-    effort: Annotated[
-        str | None, typer.Option(help="none, minimal, low, medium, high, xhigh or max.")
-    ] = None,
+    effort: Annotated[str | None, "none, minimal, low, medium, high, xhigh or max."] = None,
     if_version: arguments.IfVersion = None,
     wait: arguments.Wait = None,
     interrupt: arguments.Interrupt = False,
@@ -101,10 +97,7 @@ async def label(
     cli: Invocation,
     sending: arguments.Sending,
     loop: arguments.Loop,
-    labels: Annotated[
-        list[str],
-        typer.Argument(help="key=value sets one, and key- removes one.", show_default=False),
-    ],
+    labels: Annotated[list[str], "key=value sets one, and key- removes one."],
     if_version: arguments.IfVersion = None,
     force: arguments.Force = False,
 ) -> None:

@@ -4,8 +4,6 @@ import asyncio
 from time import monotonic
 from typing import Annotated
 
-import typer
-
 from ...client import ChangeError, Failure, Model
 from ...events.health import ModelReport
 from ...wording.models import Probed, health, probes
@@ -14,7 +12,7 @@ from ..invocation import Invocation
 
 async def models(
     cli: Invocation,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep the list current.")] = False,
+    watch: Annotated[bool, "Keep the list current."] = False,
 ) -> None:
     """Show each model's state, and its requests, failures and latency in the last minute."""
 
@@ -25,14 +23,12 @@ async def models(
         cli.answer({"models": reports}, *health(reports))
 
     async with cli.connect() as steer:
-        show(shown := await fetch())
-        if watch:
-            await cli.keep_current(shown, fetch, show)
+        await cli.show_current(fetch, show, watch)
 
 
 async def probe(
     cli: Invocation,
-    definition: Annotated[str, typer.Argument(help="Its latest revision.", show_default=False)],
+    definition: Annotated[str, "Its latest revision."],
 ) -> None:
     """Send one tiny request to each of a definition's models, with this machine's keys."""
     try:

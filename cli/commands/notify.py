@@ -2,7 +2,7 @@
 
 import logging
 import os
-from contextlib import AsyncExitStack
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -50,11 +50,8 @@ async def notify(
     # The HTTP libraries read these themselves, and would keep a stray space or CR.
     os.environ.update({n: variable(n) for n in os.environ if n.lower().endswith("_proxy")})
     stop = run_as_server(logging.INFO)
-    async with AsyncExitStack() as stack:
-        link = await stack.enter_async_context(Link.open(cli.endpoint, cli.actor or "notifier"))
+    async with Link.open(cli.endpoint, cli.actor or "notifier") as link:
         notifier = Notifier(link, cli.subjects, choice, receivers)
-        if http_port:
-            await stack.enter_async_context(
-                serving_health(http_host, http_port, notifier.not_ready, notifier.metrics)
-            )
-        await first_to_end(notifier.run(), stop.wait())
+        checks = notifier.not_ready, notifier.metrics
+        async with serving_health(http_host, http_port, *checks) if http_port else nullcontext():
+            await first_to_end(notifier.run(), stop.wait())

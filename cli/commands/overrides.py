@@ -20,19 +20,15 @@ from ..arguments import seconds_of, selector_of, wait_of
 from ..invocation import Invocation, StrictCommand, WrongUsage, as_command
 from ..terminal import progress
 
-Name = Annotated[
-    str, typer.Argument(help="The override's name, such as inc-4312.", show_default=False)
-]
-FailoverName = Annotated[
-    str, typer.Argument(help="The failover's name, from `models`.", show_default=False)
-]
+Name = Annotated[str, "The override's name, such as inc-4312."]
+FailoverName = Annotated[str, "The failover's name, from `models`."]
 
 
 async def override(
     cli: Invocation,
     sending: arguments.Sending,
     name: Name,
-    all: Annotated[bool, typer.Option("--all", help="Every running loop.")] = False,
+    all: Annotated[bool, "Every running loop."] = False,
     label: arguments.Selector = None,
     definition: arguments.OfDefinition = None,
     percent: arguments.Percent = None,
@@ -44,14 +40,12 @@ async def override(
         list[str] | None,
         typer.Option(metavar="NAME", help="Replace only this provider's models. Can be repeated."),
     ] = None,
-    mode: Annotated[str | None, typer.Option(help="The mode to lay over them.")] = None,
+    mode: Annotated[str | None, "The mode to lay over them."] = None,
     base_mode: arguments.BaseMode = False,
     model: Annotated[
         str | None, typer.Option(metavar="ALIAS", help="The model to lay over them.")
     ] = None,
-    effort: Annotated[
-        str | None, typer.Option(help="The effort, or the nearest supported.")
-    ] = None,
+    effort: Annotated[str | None, "The effort, or the nearest supported."] = None,
     duration: Annotated[
         str | None, typer.Option("--for", metavar="2h", help="Then it expires.")
     ] = None,

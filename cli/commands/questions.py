@@ -19,7 +19,7 @@ from ..terminal import warn
 
 T = TypeVar("T")
 
-Format = Annotated[Literal["table", "csv"], typer.Option(help="csv is for a spreadsheet.")]
+Format = Annotated[Literal["table", "csv"], "csv is for a spreadsheet."]
 Limit = Annotated[
     int | None,
     typer.Option(min=1, help="Only the newest so many. Default: 100 in a table, else all."),
@@ -53,9 +53,7 @@ async def log(
     by: Annotated[
         list[str] | None, typer.Option(metavar="ACTOR", help="Only this actor's.")
     ] = None,
-    type: Annotated[
-        list[str] | None, typer.Option(help="Only this type, as in mode_changed or override.")
-    ] = None,
+    type: Annotated[list[str] | None, "Only this type, as in mode_changed or override."] = None,
     limit: Limit = None,
 ) -> None:
     """Show who changed what across the fleet, newest first. An override or rollout is one line."""
@@ -69,9 +67,9 @@ async def turns(
     cli: Invocation,
     asking: Asking,
     loop: Annotated[str | None, typer.Argument(help="Default: every loop.")] = None,
-    open: Annotated[bool, typer.Option("--open", help="Only those that are running.")] = False,
-    model: Annotated[str | None, typer.Option(help="Only on this alias or model name.")] = None,
-    outcome: Annotated[Outcome | None, typer.Option(help="Only those that ended so.")] = None,
+    open: Annotated[bool, "Only those that are running."] = False,
+    model: Annotated[str | None, "Only on this alias or model name."] = None,
+    outcome: Annotated[Outcome | None, "Only those that ended so."] = None,
     limit: Limit = None,
 ) -> None:
     """List a loop's turns, and the version that each pinned; or the fleet's, newest first."""
@@ -98,9 +96,7 @@ async def usage(
     asking: Asking,
     by: Annotated[
         list[str] | None,
-        typer.Option(
-            help="label:KEY, model, definition, revision, loop, day or hour. Can be repeated."
-        ),
+        "label:KEY, model, definition, revision, loop, day or hour. Can be repeated.",
     ] = None,
     definition: arguments.OfDefinition = None,
 ) -> None:

@@ -7,10 +7,9 @@ import os
 import shlex
 import socket
 import sys
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -28,9 +27,6 @@ from ..fleet_file import load
 from ..invocation import Invocation, WrongUsage, run_as_server
 from ..terminal import warn
 from .apply import send
-
-if TYPE_CHECKING:
-    from ...services.replica import Settings
 
 SAMPLE = Path(__file__).parents[1] / "sample.toml"
 _DATA = Path(".loopsteer")
@@ -59,19 +55,20 @@ async def dev(
     ] = None,
 ) -> None:
     """Run NATS, the service and the console on this machine, with sample loops on first use."""
+    from ...services import replica
     from ...services.admin.local_server import local_server
-    from ...services.replica import Settings
     from ...web.server import serving
 
     for variable in VARIABLES.values():  # these describe some other NATS server
         os.environ.pop(variable, None)
-    subjects, stop = cli.subjects, run_as_server(logging.WARNING)
+    subjects, ready, stop = cli.subjects, asyncio.Event(), run_as_server(logging.WARNING)
     async with local_server(port, data) as server:
         endpoint = Endpoint(server=server.url)
         if server.warning:
             warn(server.warning)
 
         async def welcome() -> None:
+            await ready.wait()
             if samples:
                 async with connect(server.url, actor="dev", prefix=cli.prefix) as steer:
                     await _add_samples(steer)
@@ -81,8 +78,8 @@ async def dev(
                     await server.process.wait()
             raise Unavailable("unavailable", f"nats-server has stopped; see {data / 'nats.log'}")
 
-        settings = Settings(endpoint=endpoint, subjects=subjects, accept_old_server=True)
-        await _serve(settings, stop, welcome)
+        settings = replica.Settings(endpoint=endpoint, subjects=subjects, accept_old_server=True)
+        await first_to_end(replica.serve(settings, ready, stop), welcome())
 
 
 async def serve(
@@ -97,7 +94,7 @@ async def serve(
     http_host: arguments.HealthHost = "127.0.0.1",
 ) -> None:
     """Run one replica of the service, against an existing NATS."""
-    from ...services.replica import Settings
+    from ...services import replica
 
     retention = None
     if turn_retention is not None:
@@ -105,7 +102,7 @@ async def serve(
         if turn_retention != "forever" and retention < limits.LEASE:
             raise WrongUsage("--turn-retention is at least 1h, the longest lease, or forever")
     gc.set_threshold(50_000, 20, 100)  # a large fleet is many objects, and few cycles
-    settings = Settings(
+    settings = replica.Settings(
         endpoint=cli.endpoint,
         subjects=cli.subjects,
         stream_replicas=stream_replicas,
@@ -113,12 +110,12 @@ async def serve(
         max_bytes=bytes_of(max_bytes),
         http=(http_host, http_port) if http_port else None,
     )
-    await _serve(settings, run_as_server(logging.INFO), asyncio.Event().wait)
+    await replica.serve(settings, asyncio.Event(), run_as_server(logging.INFO))
 
 
 async def web(
     cli: Invocation,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[str, "The address to listen on."] = "127.0.0.1",
     port: Annotated[int, port_option(help="0 is any.")] = PORT,
     public_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Where people reach it, as through a proxy.")
@@ -140,10 +137,7 @@ async def mirror(
     cli: Invocation,
     stream_replicas: arguments.StreamReplicas = 1,
     max_bytes: arguments.MaxBytes = None,
-    own_account: Annotated[
-        bool,
-        typer.Option("--own-account", help="This user is in the mirror's account, as in deploy/."),
-    ] = False,
+    own_account: Annotated[bool, "This user is in the mirror's account, as in deploy/."] = False,
 ) -> None:
     """Create the journal's read-only mirror, for other services' durable consumers."""
     from ...services.jetstream.setup import mirror_config, open_stream, sized
@@ -152,21 +146,6 @@ async def mirror(
         config = mirror_config(cli.subjects, stream_replicas, own_account)
         stream, _ = await open_stream(link, sized(config, bytes_of(max_bytes)))
     cli.answer({"stream": stream.name}, f"{stream.name} mirrors {cli.subjects.journal_stream}.")
-
-
-async def _serve(
-    settings: "Settings", stop: asyncio.Event, once_ready: Callable[[], Awaitable[object]]
-) -> None:
-    """Runs the service, and `once_ready` when it is up, until either of them ends."""
-    from ...services.replica import serve
-
-    ready = asyncio.Event()
-
-    async def beside() -> None:
-        await ready.wait()
-        await once_ready()
-
-    await first_to_end(serve(settings, ready, stop), beside())
 
 
 def _console_socket(port: int | None) -> socket.socket:
@@ -180,7 +159,7 @@ def _console_socket(port: int | None) -> socket.socket:
 
 async def _add_samples(steer: Steer) -> None:
     if (await steer.query(GetJournal(limit=1), JournalPage)).head == 0:
-        async for _ in send(steer, load(SAMPLE), "sample", dry_run=False):
+        async for _ in send(steer, load(SAMPLE), {"reason": "sample"}):
             pass
         for loop, labels in _SAMPLE_LOOPS.items():
             await steer.start(loop, definition="assistant", labels=labels, reason="sample")

@@ -48,16 +48,13 @@ async def ls(
     cli: Invocation,
     label: arguments.Selector = None,
     definition: arguments.OfDefinition = None,
-    mode: Annotated[str | None, typer.Option(help="Only loops in this mode.")] = None,
+    mode: Annotated[str | None, "Only loops in this mode."] = None,
     base_mode: arguments.BaseMode = False,
-    model: Annotated[
-        str | None, typer.Option(help="Only loops on this alias or model name.")
-    ] = None,
+    model: Annotated[str | None, "Only loops on this alias or model name."] = None,
     status: Annotated[
-        LoopStatus | None,
-        typer.Option(help="Only these. Default: live, which neither rest nor have stopped."),
+        LoopStatus | None, "Only these. Default: live, which neither rest nor have stopped."
     ] = None,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep the list current.")] = False,
+    watch: Annotated[bool, "Keep the list current."] = False,
 ) -> None:
     """List loops: what each should run on, and whether its open turns do."""
     query = ListLoops(
@@ -68,14 +65,8 @@ async def ls(
         status=status or (None if cli.json else "live"),
     )
     async with cli.connect() as steer:
-        listing = await _listing(steer, query)
-        _print_listing(cli, listing)
-        for warning in listing.warnings:
-            warn(warning)
-        if watch:
-            await cli.keep_current(
-                listing, partial(_listing, steer, query), partial(_print_listing, cli)
-            )
+        fetch = partial(_listing, steer, query)
+        listing = await cli.show_current(fetch, partial(_print_listing, cli), watch)
     if listing.corrupt:
         raise typer.Exit(FAILED)
 
@@ -87,9 +78,7 @@ async def watch(
         int | None,
         typer.Option(min=0, metavar="POSITION", help="Replay from here; 0 is the start."),
     ] = None,
-    journal_id: Annotated[
-        str | None, typer.Option(help="Refuse if the position is from another journal.")
-    ] = None,
+    journal_id: Annotated[str | None, "Refuse if the position is from another journal."] = None,
 ) -> None:
     """Print records as they are journalled, once and in order, through any outage."""
     only = None if loop is None else f"loop.{check_name(loop)}"
@@ -103,14 +92,12 @@ async def watch(
 async def resolve(
     cli: Invocation,
     catalog: Annotated[str, typer.Argument(show_default=False)],
-    agent: Annotated[str, typer.Argument(help="The agent type.", show_default=False)],
+    agent: Annotated[str, "The agent type."],
     harness: arguments.Harness = None,
     source: arguments.Source = None,
     model: arguments.Alias = None,
     effort: arguments.Effort = None,
-    target_alias: Annotated[
-        str | None, typer.Option(help="Resolve backwards from this, as in fast@high.")
-    ] = None,
+    target_alias: Annotated[str | None, "Resolve backwards from this, as in fast@high."] = None,
 ) -> None:
     """Show the runtime that a catalog gives an agent."""
     async with cli.connect() as steer:
@@ -130,6 +117,8 @@ def _print_listing(cli: Invocation, listing: LoopsPage) -> None:
     cli.answer(asdict(listing) | {"ok": not listing.corrupt}, wording.listing(listing))
     for loop in listing.corrupt:
         warn_of(loop)
+    for warning in listing.warnings:
+        warn(warning)
 
 
 async def _listing(steer: Steer, query: ListLoops) -> LoopsPage:

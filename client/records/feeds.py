@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
-from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import nats.errors
@@ -31,15 +30,6 @@ log = logging.getLogger("loopsteer")
 _CHECKED_AT_ONCE = 400  # loop ids that always fit one request
 # An account limits subscriptions. Past this many loops, one for all records takes their place.
 _SUBSCRIPTIONS, _ALL = 32, ">"
-
-
-class _Held(NamedTuple):
-    """A feed's state before a query. Events may change the feed before the answer comes."""
-
-    feed: Feed
-    newest: int
-    folded: int
-    digest: str
 
 
 class Feeds:
@@ -106,6 +96,9 @@ class Feeds:
     def latest_definition(
         self, name: str, revision: int | None
     ) -> tuple[Revision, BoundDefinition] | None:
+        """Returns a revision that is known without asking the service, by default the latest."""
+        if self._cache and (cached := self._cache.definition(name, revision)):
+            return cached
         known = [r for r in self._definitions if r.name == name and revision in (None, r.revision)]
         latest = max(known, key=lambda r: r.revision, default=None)
         return (latest, self._definitions[latest]) if latest else None
@@ -212,8 +205,8 @@ class Feeds:
 
     async def _check(self, loops: list[str], can_wait: bool = False) -> VersionsReply:
         asked_at, feeds = monotonic(), filter(None, map(self._feeds.get, loops))
-        held = {
-            f.handle.id: _Held(f, f.handle.version, f.folded.version, f.digest)
+        held = {  # as they are now, since events may change a feed before the answer comes
+            f.handle.id: (f, f.handle.version, f.folded.version, f.digest)
             for f in feeds
             if not f.starting
         }

@@ -2,18 +2,16 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from ...events.errors import ChangeError
-from ...events.queries import GetHistory, GetJournal, Paged
+from ...events.queries import GetHistory, GetJournal
 from ...events.record import Record, UnreadableRecord, decode_record
-from ...events.replies import HistoryPage, JournalEntry, JournalPage, Page
+from ...events.replies import HistoryPage, JournalEntry, JournalPage
 from ..caller import Caller
-
-P = TypeVar("P", bound=Page[Any])
 
 _PAGE = 5000
 
@@ -37,17 +35,6 @@ class Entry:
                 f"the record of {self.aggregate} at position {self.position} is corrupt: {error}"
             )
             raise ChangeError("journal_corrupt", message, position=self.position) from None
-
-
-async def pages(
-    caller: Caller, query: Paged, reply: type[P], name: str | None = None
-) -> AsyncIterator[P]:
-    while True:
-        page = await caller.query(query, reply, name)
-        yield page
-        if page.next is None:
-            return
-        query = replace(query, after=page.next)
 
 
 async def journal_page(caller: Caller, query: GetJournal) -> tuple[list[Entry], JournalPage]:
@@ -77,19 +64,12 @@ async def history(
     caller: Caller, loop: str, after: int, explaining: int | None = None
 ) -> AsyncGenerator[tuple[Record[Any], bytes], None]:
     """A loop's records after a version, each with its stored bytes."""
-    async for page in pages(
-        caller, GetHistory(after=after, limit=_PAGE, explaining=explaining), HistoryPage, loop
-    ):
-        for item in page.records:
-            stored = bytes(item)
-            try:
-                record = decode_record(stored)
-            except UnreadableRecord:
-                raise _corrupt(loop, item) from None
-            yield record, stored
-
-
-def _corrupt(loop: str, item: msgspec.Raw) -> ChangeError:
-    position = msgspec.json.decode(item, type=JournalEntry).position
-    message = f"the history of {loop} ends in a corrupt record at position {position}"
-    return ChangeError("journal_corrupt", message, position=position)
+    query = GetHistory(after=after, limit=_PAGE, explaining=explaining)
+    async for item in caller.items(query, HistoryPage, lambda page: page.records, loop):
+        try:
+            record = decode_record(stored := bytes(item))
+        except UnreadableRecord:
+            position = msgspec.json.decode(item, type=JournalEntry).position
+            message = f"the history of {loop} ends in a corrupt record at position {position}"
+            raise ChangeError("journal_corrupt", message, position=position) from None
+        yield record, stored
