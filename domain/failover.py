@@ -116,8 +116,11 @@ def wait_limits(
     short at first, and a model that thinks for minutes still comes back in the end.
     """
     limits = dict[WaitKind | None, float](health.pace.limits(now).items())
-    if failover and failover.evidence:
-        limits[None] = SHORTEST_HANG * 2 ** min(failover.evidence.relapses, 16)
+    if failover and (evidence := failover.evidence):
+        if evidence.relapses > 1 and "timeout" in evidence.kinds:
+            # The model may only have become slower, and no fleet leaves one for a shorter wait.
+            limits = {kind: max(limit, SHORTEST_HANG) for kind, limit in limits.items()}
+        limits[None] = SHORTEST_HANG * 2 ** min(evidence.relapses, 16)
     return limits
 
 
