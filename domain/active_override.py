@@ -51,9 +51,8 @@ def require_loops_kept(
 
     Selecting fewer loops is allowed.
     """
-    if new.carried.effect == old.carried.effect and replace(
-        new.terms.select, percent=None
-    ) == replace(old.terms.select, percent=None):
+    was_for, is_for = (replace(each.terms.select, percent=None) for each in (old, new))
+    if new.carried.effect == old.carried.effect and is_for == was_for:
         return
     in_force, any_can, why = False, False, "they select no running loop"
     for loop, revision, labels, menu in loops:

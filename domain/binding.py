@@ -200,9 +200,8 @@ def _check_pair(mode: BoundMode) -> None:
     supported = mode.model.supported_efforts
     if mode.effort not in supported:
         name = mode.model_alias or quoted(mode.model.name)
-        where, field = (
-            (f"mode {quoted(mode.name)}: ", "mode.effort") if mode.name else ("", "effort")
-        )
+        where = f"mode {quoted(mode.name)}: " if mode.name else ""
+        field = "mode.effort" if mode.name else "effort"
         message = f"{where}{name} supports the efforts {listed(supported)}, not {mode.effort}"
         message += ", which is what leaving `effort` out means" * (mode.effort == NO_EFFORT)
         raise DefinitionError("invalid_effort", message, field=field, allowed=supported)

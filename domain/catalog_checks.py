@@ -24,9 +24,8 @@ def checked(entries: Sequence[CatalogEntry]) -> tuple[CatalogEntry, ...]:
     """The entries filled in and in stored order, or RuntimeCatalogError with the entry's index."""
     filled = [_filled(entry) for entry in entries]
     for index, (kind, field, why) in _breaches(filled):
-        raise RuntimeCatalogError(
-            kind, f"entry {index + 1}: {field} {why}", field=field, index=index
-        )
+        message = f"entry {index + 1}: {field} {why}"
+        raise RuntimeCatalogError(kind, message, field=field, index=index)
     return tuple(sorted(map(_ordered, filled), key=_identity))
 
 

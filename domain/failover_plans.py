@@ -28,9 +28,8 @@ def plans(revisions: Sequence[BoundDefinition]) -> list[Plan]:
             models = {each: definition.models[each] for each in (alias, *chain)}
             what = repr([definition.name, [(each, m.served_at) for each, m in models.items()]])
             words = "".join(c if c.isascii() and c.isalnum() else "-" for c in alias[:32])
-            name = (
-                f"failover-{definition.name[:64]}-{words}-{sha256(what.encode()).hexdigest()[:6]}"
-            )
+            digest = sha256(what.encode()).hexdigest()[:6]
+            name = f"failover-{definition.name[:64]}-{words}-{digest}"
             earlier = found[name].revisions if name in found else ()
             model = models.pop(alias)
             found[name] = Plan(

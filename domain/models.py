@@ -11,7 +11,7 @@ from ..events.model import EFFORTS, LOOPBACK, Model
 KNOWN_EFFORTS = f"the efforts are {listed(EFFORTS)}"
 IDENTIFIER_RULE = "1 to 128 bytes with no /, \\, :, control character or whitespace"
 
-_AUTHORITY = re.compile(r"(\[[^\[\]]+\]|[^\[\]%<>^`{|}\"]+)(:[0-9]*)?")
+_AUTHORITY = re.compile(r"(\[[^\[\]@ ]+\]|[^\[\]@ %<>^`{|}\"]+)(:[0-9]*)?")
 
 
 class Fault(NamedTuple):
@@ -66,11 +66,7 @@ def is_endpoint(url: str, plain_http: bool = False) -> bool:
         host, _ = parts.hostname, parts.port
     except ValueError:
         return False
-    if (
-        not host
-        or any(mark in parts.netloc for mark in "@ ")
-        or not _AUTHORITY.fullmatch(parts.netloc)
-    ):
+    if not host or not _AUTHORITY.fullmatch(parts.netloc):
         return False
     return parts.scheme == "https" or (parts.scheme == "http" and (plain_http or host in LOOPBACK))
 

@@ -143,9 +143,8 @@ def terms_of(command: SetOverride, now: datetime) -> Terms:
 
 def is_amendment(terms: Terms) -> bool:
     """Whether they hold a percent or an expiry, and nothing else."""
-    only = Terms(
-        select=Select(percent=terms.select.percent), set=Parts(), expires_at=terms.expires_at
-    )
+    select = Select(percent=terms.select.percent)
+    only = Terms(select=select, set=Parts(), expires_at=terms.expires_at)
     return asdict(terms) == asdict(only) and only != Terms(select=Select(), set=Parts())
 
 
@@ -165,18 +164,16 @@ def is_due(terms: Terms, now: datetime) -> bool:
 
 
 def _check(terms: Terms, now: datetime) -> None:
-    if not (
-        terms.select.all or terms.select.labels or terms.select.selector or terms.select.definition
-    ):
+    select = terms.select
+    if not (select.all or select.labels or select.selector or select.definition):
         message = "select needs labels, a selector or a definition; the whole fleet takes all"
         raise ChangeError("bad_request", message, field="select")
     if all(part is None for part in astuple(terms.set)):
         message = "set needs a mode, a model or an effort"
         raise ChangeError("bad_request", message, field="set", allowed=Parts.__struct_fields__)
-    if terms.select.revisions and not terms.select.definition:
-        raise ChangeError(
-            "bad_request", "revisions need their definition", field="select.revisions"
-        )
+    if select.revisions and not select.definition:
+        message = "revisions need their definition"
+        raise ChangeError("bad_request", message, field="select.revisions")
     conditions = {
         "when_model": terms.when_model,
         "when_provider": terms.when_providers or None,

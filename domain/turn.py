@@ -65,8 +65,7 @@ class Turn(NamedTuple):
         return self if self.ended else self._replace(lapsed=True)
 
     def report(self, expires_at: datetime) -> TurnReport:
-        outcome: dict[str, Any] = {"outcome": "abandoned" if self.lapsed else None}
-        fields = self._state() | outcome
+        fields = self._state(outcome="abandoned" if self.lapsed else None)
         if isinstance(ended := self.latest, TurnEnded):
             fields = fields_of(ended, TurnOutcome)
             fields.update(outcome=ended.outcome, ended_at=ended.ended_at)

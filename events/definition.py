@@ -63,7 +63,7 @@ class Definition(Value, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         check_finite("idle", self.idle)
         freeze(self)
-        unset(self, "failover", DEFAULT_FAILOVER)
+        unset(self, failover=DEFAULT_FAILOVER)
 
 
 class _Globbed(tuple[str, ...]):
@@ -110,7 +110,7 @@ class BoundDefinition(Value, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         freeze(self)
-        unset(self, "failover", DEFAULT_FAILOVER)
+        unset(self, failover=DEFAULT_FAILOVER)
 
     def mode(self, name: str) -> BoundMode | None:
         return next((mode for mode in self.modes if mode.name == name), None)

@@ -49,7 +49,7 @@ class Sampling(Value, frozen=True, kw_only=True):
         check_finite("temperature", self.temperature)
         check_finite("top_p", self.top_p)
         freeze(self)
-        unset(self, "effort", NO_EFFORT)
+        unset(self, effort=NO_EFFORT)
 
 
 class Price(Value, frozen=True, kw_only=True):
@@ -89,10 +89,7 @@ class Model(Value, frozen=True, kw_only=True, cache_hash=True):
 
     def __post_init__(self) -> None:
         freeze(self)
-        unset(self, "origin", _CUSTOM)
-        unset(self, "caps", _NO_CAPS)
-        unset(self, "limits", _NO_LIMITS)
-        unset(self, "sampling", _NO_SAMPLING)
+        unset(self, origin=_CUSTOM, caps=_NO_CAPS, limits=_NO_LIMITS, sampling=_NO_SAMPLING)
 
     @property
     def key(self) -> tuple[str, str]:

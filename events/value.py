@@ -63,11 +63,12 @@ def freeze(value: Value) -> None:
             force_setattr(value, field, FrozenDict(held) if held else EMPTY)
 
 
-def unset(value: Value, field: str, default: object) -> None:
-    """Sets an empty or default-valued field to the default object, so that msgspec omits it."""
-    held = getattr(value, field)
-    if held is not default and held in (default, ""):
-        force_setattr(value, field, default)
+def unset(value: Value, **defaults: object) -> None:
+    """Sets empty or default-valued fields to their default objects, so that msgspec omits them."""
+    for field, default in defaults.items():
+        held = getattr(value, field)
+        if held is not default and held in (default, ""):
+            force_setattr(value, field, default)
 
 
 def fields_of(source: object, shape: type[Value]) -> dict[str, Any]:
