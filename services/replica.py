@@ -69,18 +69,15 @@ class Replica:
         self._roster = Roster(link, subjects, self.condition)
         writer = Writer(journal, self.metrics)
         follow_ups = FollowUps(journal, turns, writer)
-        self._failovers, self._reports = Failovers(health, writer), Reports(link, subjects, health)
+        failovers, self._reports = Failovers(health, writer), Reports(link, subjects, health)
         self.metrics.registry.register(ModelMetrics(ModelReports(health).with_totals))
         progress = OverrideProgress(journal, turns)
-        self._sweeper = Sweeper(journal, turns, progress, writer, follow_ups)
-        self._timers = Timers(journal, turns, writer, follow_ups)
         self._snapshots = Snapshots(journal, turns)
-        self._leases = LeaseKeeper(journal, turns)
         on_loops = LoopCommands(journal, turns, writer, follow_ups)
-        on_turns = TurnCommands(journal, turns, follow_ups, self._failovers)
+        on_turns = TurnCommands(journal, turns, follow_ups, failovers)
         on_fleet = FleetCommands(journal, turns, writer, progress)
-        self._ledger = Ledger(journal, turns)
-        questions = Questions(journal, turns, self._ledger)
+        ledger = Ledger(journal, turns)
+        questions = Questions(journal, turns, ledger)
         views = ViewQueries(journal, turns, progress, follow_ups, health)
         records = RecordQueries(journal, turns)
         self._intake = Intake(
@@ -128,6 +125,16 @@ class Replica:
             },
         )
         self._broker = Broker(link, subjects, self._intake)
+        self._background = (
+            Sweeper(journal, turns, progress, writer, follow_ups).run,
+            Timers(journal, turns, writer, follow_ups).run,
+            LeaseKeeper(journal, turns).run,
+            failovers.run,
+            ledger.run,
+            self._snapshots.run,
+            self._roster.keep_uptime,
+            turns.storage.run,
+        )
         self._add_gauges()
 
     async def run(self, ready: asyncio.Event, stop: asyncio.Event) -> None:
@@ -168,16 +175,7 @@ class Replica:
         self.condition.serving = True
         log.info("ready", position=self._journal.tail.position)
         ready.set()
-        await asyncio.gather(
-            self._sweeper.run(),
-            self._timers.run(),
-            self._leases.run(),
-            self._failovers.run(),
-            self._ledger.run(),
-            self._snapshots.run(),
-            self._roster.keep_uptime(),
-            self._turns.storage.run(),
-        )
+        await asyncio.gather(*(run() for run in self._background))
 
     async def _guard(self) -> None:
         await self._link.closed.wait()

@@ -96,11 +96,11 @@ class LoopCommands(ViewReader):
         self, lock: AggregateLock, loop: Replayed[Loop], command: Interrupt, context: CommandContext
     ) -> Record[Any] | None:
         await self.turns.tail.caught_up()
-        follow_ups, name = self.follow_ups, loop.latest.subject
-        turns = (
-            await follow_ups.outdated(loop) if command.outdated else follow_ups.interruptible(name)
-        )
-        return await follow_ups.interrupt(lock, context, turns, command.outdated)
+        if command.outdated:
+            turns = await self.follow_ups.outdated(loop)
+        else:
+            turns = self.follow_ups.interruptible(loop.latest.subject)
+        return await self.follow_ups.interrupt(lock, context, turns, command.outdated)
 
     async def _stop(
         self, lock: AggregateLock, replayed: Replayed[Loop], command: Stop, context: CommandContext
