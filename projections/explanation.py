@@ -7,7 +7,7 @@ from ..events.loop import Handle, Selection, Setting, Started
 from ..events.model import NO_EFFORT
 from ..events.override import CarriedOverride
 from ..events.record import Record
-from ..events.value import Instant, Value, fields_of
+from ..events.value import Instant, Value, recast
 from .handle import fold
 
 
@@ -42,7 +42,7 @@ class Explanation:
         """`definition` is the revision that the loop is on after the record."""
         event: Setting = record.data
         self.handle = self._previous = fold(self._previous, record)
-        decision = Decision(**fields_of(record, Decision))
+        decision = recast(record, Decision)
         if isinstance(event, Started):
             self.causes, self._own = {}, {}
         for part, (own_value, value, override) in standing(event, definition).items():
