@@ -42,8 +42,11 @@ def next_try(tries: Sequence[Try], models: Sequence[Place]) -> NextTry | None:
     """
     last = tries[-1]
     by_model = {model: [it for it in tries if it.model == model] for model in models}
-    if not last.may_go_elsewhere:
-        return _retry(by_model.get(last.model, []))
+    refusals = (it for it in tries if it is last or it.retry_after is None)
+    if refused := next((it for it in refusals if not it.may_go_elsewhere), None):
+        # The prompt goes to no new model, but the first may only have asked us to wait.
+        was_limited = tries[0].failure.kind == "rate_limit" and refused.failure.kind == "request"
+        return _retry(by_model.get(tries[0].model if was_limited else refused.model, []))
     is_blip = last.failure.kind in _BLIPS and not last.retry_after
     if is_blip and last.model in models[:1] and len(by_model[last.model]) == 1:
         return NextTry(last.model, last.ended + _QUICK_PAUSE)

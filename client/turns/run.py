@@ -152,7 +152,7 @@ class Run(PresentTurn):
             return _done(None)
         self._reporter.failed(request, failure)
         this = Try(turn.place, failure, monotonic(), retry_after, turn.stands_in)
-        is_final = not this.may_go_elsewhere and retry_after is None
+        is_final = not (this.may_go_elsewhere or request.tries) and retry_after is None
         if is_final or request.answered_at is not None or self._over:
             return _done(None)
         return self._schedule(self._try_again((*request.tries, this)))

@@ -423,8 +423,9 @@ async def test_end_sends_the_fleet_back_and_the_model_is_still_said_to_fail(worl
     await world.site.cli(*words, name, "--actor", "bo", check=True)
     before = (await world.report()).requests
     await until(lambda: all(loop.model_alias == "main" for loop in loops))
-    assert {await ask(loop) for loop in loops * 2} == {"spare"}
-    await world.has_judged(before + 8)
+    async with working(*asking(loops)) as (_, runs):  # a client stops avoiding it within a second
+        await world.has_judged(before + 16)
+    assert {result for _, result in runs} == {"spare"}
     report = await world.report()
     assert (report.state, [r.actor for r in await world.moves()][1:]) == ("failing", ["bo"])
     assert "bo ended its failover" in report.detail

@@ -79,3 +79,11 @@ def test_a_run_goes_on_past_what_a_fallback_lacks_but_not_past_its_refusal(kind,
 def test_a_model_that_the_run_may_no_longer_use_is_not_tried_again(kind, then):
     following = next_try([Try("own", Failure(kind), 0, 0)], ["other"])
     assert (following and following.model) == then
+
+
+def test_a_model_that_asked_for_a_wait_is_tried_again_when_its_fallback_refuses_the_request():
+    models, limited = ["own", "backup", "last"], Try("own", Failure("rate_limit"), 100, 3)
+    tries = [limited, Try("backup", Failure("request"), 100, None, True)]
+    assert next_try(tries, models) == ("own", 103)
+    assert next_try([*tries, limited._replace(ended=103)], models) == ("own", 106)
+    assert next_try([limited, tries[1]._replace(failure=Failure("content_policy"))], models) is None
