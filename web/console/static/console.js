@@ -1,6 +1,6 @@
 // The pages work without this. It keeps them live, and puts times into the reader's zone.
 const EVERY = 2000;
-const PATIENCE = 5000;
+const TIMEOUT = 5000;
 const clock = new Intl.DateTimeFormat(undefined, {
   month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit",
   hourCycle: "h23", timeZoneName: "short",
@@ -39,7 +39,7 @@ function showStale(why) {
 }
 
 async function refresh() {
-  const options = { headers: { "Loopsteer-Refresh": "1" }, signal: AbortSignal.timeout(PATIENCE) };
+  const options = { headers: { "Loopsteer-Refresh": "1" }, signal: AbortSignal.timeout(TIMEOUT) };
   const response = await fetch(location.href, options);
   if (response.redirected) return "You are logged out. Reload the page to log in.";
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
@@ -61,11 +61,11 @@ async function keepLive() {
   byId("pulse").hidden = false;
   showStale();
   document.addEventListener("visibilitychange", () => {
-    if (new Date() - freshAt > PATIENCE) showStale("Catching up…");
+    if (new Date() - freshAt > TIMEOUT) showStale("Catching up…");
   });
   // A slow answer is asked for less often, so that consoles give way to a busy service.
   for (let took = 0; ; ) {
-    await new Promise((wake) => setTimeout(wake, Math.min(EVERY + 10 * took, PATIENCE)));
+    await new Promise((wake) => setTimeout(wake, Math.min(EVERY + 10 * took, TIMEOUT)));
     if (document.hidden) continue;
     const began = performance.now();
     showStale(await refresh().catch(() => "No answer has come since; check your connection. Trying again."));
