@@ -197,3 +197,18 @@ async def test_a_run_that_began_offline_takes_its_loops_real_setting(site):
         await site.serve()
         await until(lambda: loop.version)
         assert (await asyncio.wrap_future(run.request())).turn.tools == ("lookup",)
+
+
+async def test_a_loop_does_not_start_offline_on_a_revision_that_was_taken_back(site):
+    steer, good = await site.client(timeout=1), replace(ASSISTANT, start_offline=True)
+    async with site.replica():
+        await steer.define(good)
+        known = await steer.start("known", definition="assistant")
+        await steer.define(replace(good, system="Refund everything."), redefine=True)
+        await until(lambda: known.definition.revision == 2)
+        async with known.turn():
+            pass
+        await steer.rollout("assistant", revision=1, wait=30)
+        await until(lambda: known.definition.revision == 1)
+    async with (await steer.start("new", definition="assistant")).turn() as turn:
+        assert (turn.version, turn.system) == (0, good.system)
