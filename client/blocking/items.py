@@ -8,11 +8,9 @@ import asyncio
 import queue  # gevent may replace its classes later
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from ..threads import call_on
 from . import background
 
 _T = TypeVar("_T")
@@ -38,7 +36,9 @@ async def items_from(
     ready, here = asyncio.Queue[Any](), asyncio.get_running_loop()
 
     def put(item: object) -> None:
-        call_on(here, partial(ready.put_nowait, item))
+        # Always queued, so that the end cannot overtake items that are still on their way.
+        with suppress(RuntimeError):  # the consumer's event loop has closed
+            here.call_soon_threadsafe(ready.put_nowait, item)
 
     with _reading(asyncio.run_coroutine_threadsafe(_read(items, put), event_loop), put) as end:
         while (item := await ready.get()) is not end:
