@@ -1,6 +1,7 @@
 """Answers the queries for records, which go out as their stored bytes."""
 
 import asyncio
+import time
 from contextlib import aclosing
 
 from msgspec import Raw
@@ -20,6 +21,7 @@ from ..state.paging import PageBuilder, fitting
 from ..state.view_reader import ViewReader
 
 _CORRUPT_SHOWN = 720 * limits.KIB  # as much as fits a page in base64
+_READING = 1.0  # seconds. A busy replica sends a short page before its client stops waiting.
 
 
 class RecordQueries(ViewReader):
@@ -58,11 +60,11 @@ class RecordQueries(ViewReader):
         return await _page(self.journal.tail, query)
 
     async def turn_records(self, _: str, query: queries.GetTurnJournal) -> JournalPage:
-        time, tail = now(), self.turns.tail
+        asked_at, tail = now(), self.turns.tail
         await tail.caught_up()
         page = await _page(tail, query)
         retention = tail.info.config["max_age"] / NANOSECONDS
-        return replace(page, time=time, retention=retention or None)
+        return replace(page, time=asked_at, retention=retention or None)
 
 
 async def _page(tail: Tail, query: queries.GetJournal) -> JournalPage:
@@ -76,14 +78,17 @@ async def _page(tail: Tail, query: queries.GetJournal) -> JournalPage:
         records = read_at(tail.stream, tail.subject, range(after + 1, head + 1), batch)
     else:
         records = read(tail.stream, tail.subject, after, head, batch)
+    stopped_early, stop_at = False, 0.0
     async with aclosing(records):
         async for stored in records:
-            if not page.add(_entry(stored)) or len(page.items) == query.limit:
+            stop_at = stop_at or time.monotonic() + _READING
+            is_full = not page.add(_entry(stored)) or len(page.items) == query.limit
+            if stopped_early := is_full or time.monotonic() > stop_at:
                 break
     last = page.items[-1].position if page.items else after
     return JournalPage(
         entries=tuple(page.items),
-        next=last if last < head and (page.more or len(page.items) == query.limit) else None,
+        next=last if last < head and stopped_early else None,
         head=head,
         journal_id=tail.identity,
     )
