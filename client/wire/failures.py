@@ -16,7 +16,10 @@ _CAUSES: dict[FailureKind, re.Pattern[str]] = {
     ),
     "context_length": re.compile(
         r"context_length_exceeded|exceed_context_size_error|request_too_large|prompt is too long"
-        r"|this (model|endpoint)'s maximum context length|the input token count.*exceeds"
+        r"|this (model|endpoint)'s maximum (context|prompt) length|the input token count.*exceeds"
+        r"|prompt contains \d+ tokens.{0,200}too large|input length and `max_tokens` exceed"
+        r"|(litellm\.)?contextwindowexceedederror|please reduce the length of the messages"
+        r"|your input exceeds the context window"
     ),
     "quota": re.compile(
         r"insufficient_quota|billing_(hard_limit_reached|not_active|error)|\w+_spend_limit_reached"
