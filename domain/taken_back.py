@@ -32,6 +32,10 @@ def brought_in(new: BoundDefinition, old: BoundDefinition) -> frozenset[Part]:
         before = old.mode(mode.name)
         where = mode.name if before else None
         found |= {*_parts(mode, where)} - {*_parts(before or old.modes[0], where)}
+    if new.initial_mode != old.initial_mode:
+        now, before = new.mode(new.initial_mode), old.mode(old.initial_mode)
+        assert now and before
+        found |= {*_parts(now, "(initial)")} - {*_parts(before, "(initial)")}
     for alias in new.models.keys() & old.models.keys():  # a loop may have chosen any of them
         if (model := new.models[alias].served_at) != old.models[alias].served_at:
             found.add(Part("model", ("alias", alias), model))

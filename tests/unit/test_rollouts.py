@@ -190,6 +190,14 @@ def test_one_part_is_enough_however_it_is_written(world, disguised):
         world.apply(disguised)
 
 
+def test_a_first_mode_that_was_taken_back_is_refused_in_a_later_change(world):
+    world.apply(bad := replace(ASSISTANT, initial_mode="review"), percent=50)
+    world.rollout(1)
+    with refused("rolled_back"):
+        world.apply(repriced(bad))
+    assert world.apply(repriced(ASSISTANT), percent=50)
+
+
 def test_a_mended_revision_may_keep_what_does_not_steer_and_a_new_mode_what_it_inherits(world):
     def drafting(instructions):
         modes = [*ASSISTANT.modes, Mode(name="draft", instructions=instructions)]
