@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from math import exp, inf
+from operator import attrgetter
 from typing import NamedTuple
 
 from ..events.health import WINDOW
+from .pace import SEVERAL
 
 _FADES_IN = 20.0  # seconds
 
@@ -62,21 +64,30 @@ class Sources:
         return {s for s, r in self._records.items() if r.is_failing and r.faulted_at > since}
 
     def are_mostly_failing(
-        self, since: float, hung: Collection[Source], waiting_hosts: Callable[[], set[str]]
+        self,
+        since: float,
+        hung: Collection[Source],
+        waiting_hosts: Callable[[], set[str]],
+        *,
+        is_lasting: bool,
     ) -> bool:
         """Whether more than half of the hosts are failing, and more than half of the keys.
 
-        A host that has a turn open on the model, and has reported nothing yet, counts as answered.
+        A host that has a turn open on the model, and no faults, counts as answered. So does an idle
+        host or key, unless several fail and the trouble `is_lasting`, with no answer to anyone.
         """
         failing = self.failing(since) | {*hung}
         known = failing | {s for s, record in self._records.items() if not record.is_failing}
-        hosts = _by_majority((source.host, source in failing) for source in known)
-        keys = _by_majority((source.key, source in failing) for source in known)
-        return (
-            _most(keys.values())
-            and _most(hosts.values())
-            and _most((dict.fromkeys(waiting_hosts(), False) | hosts).values())
-        )
+
+        def most_fail(name_of: Callable[[Source], str], answered: Callable[[], set[str]]) -> bool:
+            votes = _by_majority((name_of(source), source in failing) for source in known)
+            if is_lasting:
+                failed = dict.fromkeys(map(name_of, failing), True)
+                votes = failed if len(failed) >= SEVERAL else votes | failed
+            twice = 2 * sum(votes.values())
+            return twice > len(votes) and twice > len(votes.keys() | answered())
+
+        return most_fail(attrgetter("key"), set) and most_fail(attrgetter("host"), waiting_hosts)
 
 
 def without_a_majority(faults_by_loop: Counter[str]) -> int:
@@ -90,7 +101,3 @@ def _by_majority(votes: Iterable[tuple[str, bool]]) -> dict[str, bool]:
     for name, vote in votes:
         margins[name] += 1 if vote else -1
     return {name: margin > 0 for name, margin in margins.items()}
-
-
-def _most(votes: Collection[bool]) -> bool:
-    return 2 * sum(votes) > len(votes)

@@ -22,7 +22,7 @@ class Choices:
         self.key_label: KeyLabels = key_labels or (lambda _: "")
         self._watchdog = watchdog
         self._failed_at: dict[Place, float] = {}  # the models that have failed this run
-        self._hung_in: dict[Place, str] = {}  # those that it has given up on, and in which turn
+        self._hung_in: dict[Place, tuple[str, float]] = {}  # in which turn, after how long a wait
 
     def of(self, handle: Handle, now: float) -> list[Choice]:
         """The run's models, best first. A failing one stays in; one with no key is left out."""
@@ -45,15 +45,18 @@ class Choices:
         place, key = place_of(runs_on, runs_on.model), self.key_label(runs_on)
         if key is None:
             return stands_in
-        return self._hung_in.get(place) == turn or self._watchdog.avoids(place, key, now)
+        hung_in, _ = self._hung_in.get(place, (None, 0))
+        return hung_in == turn or self._watchdog.avoids(place, key, now)
 
-    def gives_up(self, turn: str, place: Place, handle: Handle, now: float) -> bool:
-        """Whether to drop an overdue request: only if there is another model, and only once.
+    def gives_up(self, turn: str, place: Place, handle: Handle, now: float, waited: float) -> bool:
+        """Whether to drop an overdue request, which it does only if there is another model.
 
-        A run that comes back to a model that hung has been failed by all the others.
+        A run that comes back to a model that hung waits twice as long, since it may be only slow.
         """
+        earlier, waited_then = self._hung_in.get(place, (turn, 0))
         may_move = handle.status == "running" and len(self.of(handle, now)) > 1
-        if gives_up := may_move and self._hung_in.setdefault(place, turn) == turn:
+        if gives_up := may_move and (earlier == turn or waited >= 2 * waited_then):
+            self._hung_in[place] = turn, max(waited, waited_then)
             self.note_failure(place, now)
         return gives_up
 

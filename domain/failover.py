@@ -55,13 +55,14 @@ def decide(plan: Plan, standing: Standing | None, seen: Observations, now: float
     terms, health = standing.terms, seen.health(plan.model)
     if (evidence := terms.evidence) is None:
         return None  # a person has given it terms of their own
-    target, present = _target(plan, seen, now), plan.fallbacks.get(terms.set.model or "")
+    target, present = target_of(plan, seen, now), plan.fallbacks.get(terms.set.model or "")
     if evidence.step != "held" and (fresh := _relapse(plan, standing, health, now)):
         relapse = replace(fresh, relapses=evidence.relapses + 1)
         return _verdict(plan, target or terms.set.model, relapse)
     if present is None or seen.is_failing(present):
         if target:
-            return _amended(plan, replace(terms, set=Parts(model=target)), now)
+            moved = _amended(plan, replace(terms, set=Parts(model=target)), now)
+            return moved._replace(reason=f"{terms.set.model} failed too. {moved.reason}")
         answers = not health.failing and health.last_answer_at > max(standing.at, now - WINDOW)
         if answers and not is_kept(terms, now):
             return Verdict(None, f"{terms.set.model} is failing, and {_named(plan)} answers again")
@@ -137,7 +138,7 @@ def _trip(plan: Plan, last: Standing | None, seen: Observations, now: float) -> 
         return None
     health, since = seen.health(plan.model), last.at if last else -inf
     evidence = health.evidence(now, since, plan.settings.after)
-    if evidence is None or (target := _target(plan, seen, now)) is None:
+    if evidence is None or (target := target_of(plan, seen, now)) is None:
         return None
     faults = health.faults(since) + health.hung(now, since)
     if not any(fault.revision in plan.revisions for fault in faults):
@@ -181,7 +182,7 @@ def _step_time(plan: Plan) -> float:
     return min(max(plan.settings.hold, _LEAST_STEP), _MOST_STEP)
 
 
-def _target(plan: Plan, seen: Observations, now: float) -> str | None:
+def target_of(plan: Plan, seen: Observations, now: float) -> str | None:
     """The first fallback that is not failing, and whose last request was no fault."""
     for alias, model in plan.fallbacks.items():
         if not (seen.is_failing(model) or seen.health(model).faults_in_a_row(now - WINDOW)):

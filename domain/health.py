@@ -1,7 +1,7 @@
 """The health of one definition's model, from the requests made to it. Times are in seconds."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import inf
 
@@ -13,7 +13,7 @@ from ..events.override import Evidence
 from ..events.turn import PROVIDER_FAULTS
 from ..events.value import Value
 from .blame import Source, Sources, without_a_majority
-from .pace import Pace, Wait
+from .pace import SHORTEST_HANG, Pace, Wait
 
 _SLICE = 0.25  # good requests are counted by these, so that their number costs no memory
 _FAULTS_KEPT = 2000
@@ -167,9 +167,13 @@ class ModelHealth:
         hung = self.pace.hung(waits, told_at)
         return [replace(seen, at=waits[seen].since, kind="timeout", number=1) for seen in hung]
 
-    def is_widespread(self, since: float, hung: Iterable[Seen] = ()) -> bool:
-        hung_sources = {seen.source for seen in hung}
-        return self.sources.are_mostly_failing(since, hung_sources, self._waiting_hosts)
+    def is_widespread(self, since: float, hung: Sequence[Seen] = ()) -> bool:
+        began = min((it.at for it in [*self.faults_in_a_row(since), *hung]), default=inf)
+        slowest = self.sums(self.last_seen_at - WINDOW).slowest if began < inf else 0
+        is_lasting = self.last_seen_at - began >= max(SHORTEST_HANG, 2 * slowest)
+        return self.sources.are_mostly_failing(
+            since, {it.source for it in hung}, self._waiting_hosts, is_lasting=is_lasting
+        )
 
     def evidence(self, now: float, since: float, after: int) -> Evidence | None:
         """Evidence of failure, if any: a hang, `after` faults in a row, or half of requests."""
@@ -180,7 +184,8 @@ class ModelHealth:
         in_a_row, faults = self.faults_in_a_row(since), self.faults(since)
         good = max(self.sums(since).good, 0) if faults else 0
         if hung or without_a_majority(_by(in_a_row, "loop")) >= after:
-            found = evidence_of(in_a_row + hung, 0, now)
+            told = {it.loop for it in hung}  # a client that drops such a request tells of it twice
+            found = evidence_of(hung + [it for it in in_a_row if it.loop not in told], 0, now)
         elif good and without_a_majority(_by(faults, "loop")) >= _half_with(good):
             found = evidence_of(faults, good, now)
         else:

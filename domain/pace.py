@@ -10,7 +10,7 @@ from ..events.health import WaitKind
 _T = TypeVar("_T")
 
 SHORTEST_HANG = 10.0  # any shorter silence is a hiccup
-_SEVERAL = 3  # overdue requests that make a hang, and answers that make a history
+SEVERAL = 3  # overdue requests that make a hang, and answers that make a history
 _HISTORY = 200
 # A wait is overdue at a multiple of the usual one. A young history has not met the model's slowest
 # answers yet, because those are still on their way, so it gets the larger multiple.
@@ -55,12 +55,12 @@ class Pace:
         return {
             kind: _usual(kind, waits) * self._multiple(kind, now)
             for kind, waits in self._waits.items()
-            if len(waits) >= _SEVERAL
+            if len(waits) >= SEVERAL
         }
 
     def hung(self, waiting: Mapping[_T, Wait], now: float) -> list[_T]:
         """The requests that show a hang: several that are overdue, and that none has overtaken."""
-        if len(waiting) < _SEVERAL:
+        if len(waiting) < SEVERAL:
             return []
         limits = self.limits(now)
         overdue = {
@@ -70,7 +70,7 @@ class Pace:
             and not self.is_overtaken(wait)
         }
         chance = prod(self._share_as_slow(wait, now) for wait in overdue.values())
-        return [*overdue] if len(overdue) >= _SEVERAL and chance < _BY_CHANCE else []
+        return [*overdue] if len(overdue) >= SEVERAL and chance < _BY_CHANCE else []
 
     def _share_as_slow(self, wait: Wait, now: float) -> float:
         """The share of recent answers that took nearly as long as this request has waited."""

@@ -30,6 +30,11 @@ def health(reports: Sequence[ModelReport]) -> Said:
 
 
 def trouble(report: ModelReport) -> Cell:
+    what = problem_of(report)
+    return what and [Link("definition", report.definition), f": {what}"]
+
+
+def problem_of(report: ModelReport) -> str | None:
     """Says what is wrong with a model, or returns None.
 
     A model's state is `well` until there is cause for a failover, which a bad key never gives. So
@@ -37,15 +42,13 @@ def trouble(report: ModelReport) -> Cell:
     """
     failed, model = sum(report.failures.values()), _named(report)
     if report.detail:
-        what = report.detail
-    elif failed and 2 * failed >= report.requests:
+        return report.detail
+    if failed and 2 * failed >= report.requests:
         counts = f"{failed:,} of {report.requests:,} in the last minute"
-        what = f"Requests to {model} have failed: {counts} ({faults_text(report.failures)})."
-    elif report.silent and failed >= report.requests:
-        what = f"{model} is silent: no answer has come to {counted(report.silent, 'request')}."
-    else:
-        return None
-    return [Link("definition", report.definition), f": {what}"]
+        return f"Requests to {model} have failed: {counts} ({faults_text(report.failures)})."
+    if report.silent and failed >= report.requests:
+        return f"{model} is silent: no answer has come to {counted(report.silent, 'request')}."
+    return None
 
 
 def probes(probed: Iterable[Probed]) -> Table:

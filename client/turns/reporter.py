@@ -171,14 +171,15 @@ class Reporter:
             waiting = {request: wait for request in self._under_way if (wait := request.wait())}
             doubtful = self.watchdog.doubtful({r.sent: wait for r, wait in waiting.items()}, moment)
             overdue = {*self.watchdog.overdue(doubtful, moment)}
+        told = {request: wait for request, wait in waiting.items() if request.sent in doubtful}
+        items = [*_sample(told, moment), *self._silences(waiting, moment)]
         for request, wait in waiting.items():
             slow = request.turn.failover.slow
             if request.sent in overdue:
                 request.overdue()
             elif slow and not wait.kind.between_tokens and moment - wait.since > slow:
                 self.late(request)
-        told = {request: wait for request, wait in waiting.items() if request.sent in doubtful}
-        return [*_sample(told, moment), *self._silences(waiting, moment)]
+        return items
 
     def _silences(self, waiting: dict[Request, Wait], moment: float) -> list[Requests]:
         if moment - self._silence_at < _SILENCE_EVERY:

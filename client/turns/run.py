@@ -158,8 +158,9 @@ class Run(PresentTurn):
         return self._schedule(self._try_again((*request.tries, this)))
 
     def request_overdue(self, request: Request) -> None:
-        turn = request.turn
-        if not self._choices.gives_up(turn.id, turn.place, self.feed.handle, monotonic()):
+        turn, now = request.turn, monotonic()
+        waited = now - (request.waiting_since or now)
+        if not self._choices.gives_up(turn.id, turn.place, self.feed.handle, now, waited):
             return
         if request.answered_at is None:
             turn.note(failure=TIMEOUT)

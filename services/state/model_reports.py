@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from ...domain.failover import evidence_text, is_barred, is_kept, kept_reason, time_text
+from ...domain.failover import evidence_text, is_barred, is_kept, kept_reason, target_of, time_text
 from ...domain.failover_plans import Plan
 from ...domain.health import ModelHealth, Sums
 from ...events.health import WINDOW, ModelReport, Place
 from ...events.override import Terms
 from ...events.replies import Finding
+from ...wording.models import problem_of
 from ..jetstream.clock import now
 from .health_view import HealthView
 
@@ -30,11 +31,12 @@ class ModelReports:
             yield self._report(place, health), health.total
 
     def findings(self) -> Iterator[Finding]:
-        for place in self.view.failing:
-            report = self._report(place, self.view.models[place])
-            if report.detail:
-                check = f"model {report.alias or report.name[:64]} of {report.definition}"
-                yield Finding(check, "warning", report.detail)
+        for place, health in self.view.models.items():
+            if place in self.view.failing or health.silent(now().timestamp()):
+                report = self._report(place, health)
+                if detail := problem_of(report):
+                    check = f"model {report.alias or report.name[:64]} of {report.definition}"
+                    yield Finding(check, "warning", detail)
 
     def _report(self, place: Place, health: ModelHealth) -> ModelReport:
         moment, model = now().timestamp(), health.model
@@ -56,7 +58,7 @@ class ModelReports:
             if terms := self.view.active_terms(plan):
                 return self._under_failover(report, plan, terms)
         if health.failing:
-            what = f"{health.alias or model.name[:64]} is failing, and no loop was moved"
+            what = f"{health.alias or model.name[:64]} is failing, and has no failover"
             detail = f"{what}: {self._why_not(plans)}. {evidence_text(health.failing)}"
             return replace(report, state="failing", detail=detail)
         return report
@@ -92,7 +94,7 @@ class ModelReports:
             if last and last.terms.barred_until and is_barred(last.terms, now().timestamp()):
                 actor = self.view.journal.override(plan.name).latest.actor
                 return f"{actor} ended its failover until {time_text(last.terms.barred_until)}"
-        seen = self.view.of(plans[0].definition)
-        if all(seen.is_failing(other) for plan in plans for other in plan.fallbacks.values()):
+        seen, moment = self.view.of(plans[0].definition), now().timestamp()
+        if not any(target_of(plan, seen, moment) for plan in plans):
             return "every fallback is failing too"
         return "a person has taken its override over, or these loops' revisions have no fallbacks"

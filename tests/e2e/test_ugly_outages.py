@@ -452,3 +452,14 @@ async def test_under_a_persons_override_no_trial_is_claimed(world, when_model):
     async with working(*asking(loops)) as (_, runs):
         await until(lambda: len(runs) >= 40)  # which outlasts the hold
     assert (len(await world.moves()), (await world.report()).state) == (records, "held")
+
+
+async def test_three_agents_with_many_customers_keys_leave_a_provider_that_hangs(world):
+    await world.define("spare")
+    keys = ({f"{world.url}/main": f"made-up-{n}"} for n in count())
+    jobs = [lambda loop=loop: ask(loop, next(keys)) for loop in await world.loops(3)]
+    async with working(*jobs) as (_, runs):
+        await until(lambda: len(runs) >= 24)
+        world.on["main"] = HANGS
+        [record] = await until(world.moves, 20)
+    assert (record.data.evidence.faults, record.data.evidence.window >= 10) == (3, True)

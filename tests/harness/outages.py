@@ -206,7 +206,8 @@ class Fleet:
                 moved = handle.failover and handle.model != pinned.model
                 if moved and place != place_of(handle, handle.model):  # a handover
                     return "dropped"
-                if sent in self._overdue and choices.gives_up(sent.at, place, handle, self.now):
+                give_up = sent.at, place, handle, self.now, self.now - sent.at
+                if sent in self._overdue and choices.gives_up(*give_up):
                     self.dropped += 1
                     watchdog.note_fault(sent, "timeout", self.now)
                     self._tell(sent, host, kind="timeout")

@@ -187,14 +187,15 @@ def test_a_model_with_no_key_is_passed_over_unless_a_person_chose_it(watchdog):
 
 @pytest.mark.parametrize("stuck", [{"fallbacks": ()}, {"status": "stopping"}])
 def test_a_run_drops_an_overdue_request_only_if_it_has_another_model_to_go_to(choices, stuck):
-    assert not choices.gives_up("t", OWN, replace(HANDLE, **stuck), NOW)
-    assert choices.gives_up("t", OWN, replace(HANDLE, fallbacks=HANDLE.fallbacks[:1]), NOW)
+    assert not choices.gives_up("t", OWN, replace(HANDLE, **stuck), NOW, 10)
+    assert choices.gives_up("t", OWN, replace(HANDLE, fallbacks=HANDLE.fallbacks[:1]), NOW, 10)
     assert (choices.is_unfit("t", HANDLE, False, NOW), order(choices)[-1]) == (True, OWN)
 
 
 def test_a_run_that_comes_back_to_a_model_that_hung_waits_for_it(choices):
-    assert choices.gives_up("first", OWN, HANDLE, NOW)
-    assert not choices.gives_up("again", OWN, HANDLE, NOW)
+    assert choices.gives_up("first", OWN, HANDLE, NOW, 10)
+    assert not choices.gives_up("again", OWN, HANDLE, NOW, 19)
+    assert choices.gives_up("later", OWN, HANDLE, NOW, 20)
     assert not choices.is_unfit("again", HANDLE, False, NOW)
     choices.note_success(OWN)
-    assert choices.gives_up("again", OWN, HANDLE, NOW)
+    assert choices.gives_up("again", OWN, HANDLE, NOW, 10)

@@ -261,3 +261,18 @@ def test_only_revisions_that_declare_the_fallback_are_in_its_plan():
         ((2, 5), ["backup", "fast"]),
         ((4,), ["fast"]),
     ]
+
+
+@SEEDS
+@pytest.mark.parametrize("how", ["server", HANGS])
+def test_hosts_that_have_gone_do_not_keep_the_fleet_on_a_dead_model(seed, how):
+    fleet = Fleet(seed, agents=40, hosts=40).run(10)
+    fleet.is_busy = lambda loop: int(loop[1:]) < 4
+    assert fleet.run(20, down("balanced", how=how)).steps == ["held"]
+
+
+@SEEDS
+def test_one_bad_host_moves_nothing_while_the_others_are_idle(seed):
+    fleet = Fleet(seed).run(10)
+    fleet.is_busy = lambda loop: int(loop[1:]) % 4 == 0
+    assert fleet.run(40, down("balanced")).steps == []
