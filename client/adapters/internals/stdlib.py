@@ -43,6 +43,10 @@ def event_loops_wrapped() -> AbstractContextManager[None]:
                 before = vars(kind).get(name)
                 wrap(kind, name, _schedule if name in _SCHEDULERS else _create_task)
                 undo.callback(_unwrap, kind, name, vars(kind)[name], before)
+        # From Python 3.12, LangGraph calls this factory itself, and so passes the event loop by.
+        if eager := vars(asyncio).get("eager_task_factory"):
+            vars(asyncio)["eager_task_factory"] = ours = _carrying(eager)
+            undo.callback(_unwrap, asyncio, "eager_task_factory", ours, eager)
 
     return _while_used("every event loop", set_up)
 
@@ -52,16 +56,18 @@ def task_factory_set(event_loop: asyncio.AbstractEventLoop) -> AbstractContextMa
 
     def set_up(undo: ExitStack) -> None:
         before = event_loop.get_task_factory()
-        ours: Any = FunctionWrapper(  # a proxy, since anyio inspects the program's factory
-            before or (lambda loop, coro, **options: asyncio.Task(coro, loop=loop, **options)),
-            lambda plain, _, args, options: _create_task(plain, *args, **options),
-        )
+        ours = _carrying(before or (lambda loop, coro, **how: asyncio.Task(coro, loop=loop, **how)))
         event_loop.set_task_factory(ours)
         undo.callback(
             lambda: event_loop.get_task_factory() is ours and event_loop.set_task_factory(before)
         )
 
     return _while_used(event_loop, set_up)
+
+
+def _carrying(factory: Plain) -> Any:
+    """The task factory, for tasks that stay in their block. A proxy, since anyio inspects it."""
+    return FunctionWrapper(factory, lambda plain, _, args, how: _create_task(plain, *args, **how))
 
 
 @contextmanager
@@ -81,7 +87,7 @@ def _while_used(key: object, set_up: Callable[[ExitStack], None]) -> Iterator[No
                 _undo.pop(key).close()
 
 
-def _unwrap(kind: type, name: str, ours: Plain, before: Plain | None) -> None:
+def _unwrap(kind: object, name: str, ours: Plain, before: Plain | None) -> None:
     if vars(kind).get(name) is not ours:
         return  # another library has wrapped it since, and would lose its wrapper
     if before:
