@@ -29,7 +29,7 @@ from loopsteer.client.adapters import pydantic_ai as pydantic_adapter
 from loopsteer.client.adapters.langchain import SteeredModel, Steering
 from loopsteer.events.turn_ids import new_turn_id
 
-RUNS, WARM_UP, ROUNDS = 50, 5, 21  # short rounds, so that a noisy second falls on both sides
+RUNS, WARM_UP, ROUNDS = 50, 5, 11  # short rounds, so that a noisy second falls on both sides
 MANNERS = {"one at a time": 1, "ten at once": 10}
 WORDS = 100  # in a stream, one to an event
 SYSTEM, GO = "Be brief.", [{"role": "user", "content": "go"}]
