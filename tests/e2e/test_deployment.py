@@ -143,7 +143,13 @@ async def test_no_role_can_touch_a_record_or_fool_a_live_handle(cluster, raw, ro
     api = "$JS.mirror.API.CONSUMER.{}.LOOPSTEER_MIRROR.auditor"
     before = await stored(raw)
     await auditor.request(api.format("CREATE"), json.dumps(consumer).encode(), 20)
-    ack = (await auditor.request(api.format("MSG.NEXT"), b"", 20, old_style=True)).reply
+
+    async def first_ack():
+        # The cluster learns of the mirror's new consumer a moment after the reply.
+        with suppress(nats.errors.NoRespondersError):
+            return (await auditor.request(api.format("MSG.NEXT"), b"", 20, old_style=True)).reply
+
+    ack = await until(first_ack)
 
     async with cluster.connect("auditor") as steer:
         live = await steer.handle("billing-7")
