@@ -1,5 +1,6 @@
 """Replies whose status does not tell whose fault they are, as a steered SDK meets them."""
 
+import asyncio
 import json
 
 import anthropic
@@ -11,6 +12,7 @@ from loopsteer.client.adapters import anthropic as anthropic_adapter
 from loopsteer.client.adapters import openai as openai_adapter
 from loopsteer.client.wire.probe import probe
 from tests.harness.llm import MockLlm, _http
+from tests.harness.processes import Service
 from tests.harness.waiting import collect, until
 
 pytest_plugins = ["tests.harness.steering"]
@@ -43,6 +45,13 @@ def as_event(event):
 async def llm():
     async with Misleading() as llm:
         yield llm
+
+
+@pytest.fixture
+async def steer(site, spawn, tmp_path):
+    """A client of a service that runs in a process of its own."""
+    await asyncio.to_thread(spawn, Service(tmp_path, site.url, "--prefix", site.prefix))
+    return await site.client()
 
 
 def error(status, **fields):
