@@ -1,6 +1,7 @@
 """What the frameworks' differential tests share: a list of features, a tool and a schema."""
 
 import re
+from functools import partial
 
 import pydantic
 import pytest
@@ -73,3 +74,18 @@ async def replaying_llm():
 
         llm.edit = edit
         yield llm
+
+
+async def compare(steered, agent_on, llm, loop, script, program, *models):
+    """Runs a program unsteered on the first model, and then in a block on each of them."""
+
+    async def run(model):
+        llm.script = [*script]
+        return without_chance(await program(agent_on(model)))
+
+    async def in_block(model):
+        async with steered(loop):
+            return await run(model)
+
+    for model in models:
+        await llm.compare(partial(run, models[0]), partial(in_block, model), expected=fitted)

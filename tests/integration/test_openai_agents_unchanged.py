@@ -8,7 +8,7 @@ from agents import Agent, ModelSettings, Runner, function_tool
 
 from loopsteer.client.adapters.openai_agents import steered
 from tests.harness import features
-from tests.harness.features import Features, Verdict, lookup, without_chance
+from tests.harness.features import Features, Verdict, lookup
 from tests.harness.frameworks import OpenAiAgents, client_of_first, plain_agents_model
 from tests.harness.llm import Refusal
 
@@ -127,19 +127,9 @@ async def options_of_the_model(agent):
     return told(await Runner.run(agent(tools=[LOOKUP]), "go"))
 
 
-async def compare(llm, loop, script, program, *models):
-    async def run(model):
-        llm.script = [*script]
-        return without_chance(await program(partial(Agent, name="clerk", model=model)))
-
-    async def in_block(model):
-        async with steered(loop):
-            return await run(model)
-
-    for model in models:
-        await llm.compare(
-            partial(run, models[0]), partial(in_block, model), expected=features.fitted
-        )
+compare = partial(
+    features.compare, steered, lambda model: partial(Agent, name="clerk", model=model)
+)
 
 
 @feature.each

@@ -10,7 +10,7 @@ from pydantic_ai.messages import ModelMessagesTypeAdapter
 
 from loopsteer.client.adapters.pydantic_ai import steered
 from tests.harness import features
-from tests.harness.features import Features, Verdict, lookup, without_chance
+from tests.harness.features import Features, Verdict, lookup
 from tests.harness.frameworks import MODEL_NAMES, plain_pydantic_model
 
 pytest_plugins = ["tests.harness.steering"]
@@ -144,19 +144,7 @@ async def nested_agent(agent):
     return told(await agent(tools=[lookup]).run("go"))
 
 
-async def compare(llm, loop, script, program, *models):
-    async def run(model):
-        llm.script = [*script]
-        return without_chance(await program(partial(Agent, model)))
-
-    async def in_block(model):
-        async with steered(loop):
-            return await run(model)
-
-    for model in models:
-        await llm.compare(
-            partial(run, models[0]), partial(in_block, model), expected=features.fitted
-        )
+compare = partial(features.compare, steered, lambda model: partial(Agent, model))
 
 
 @feature.each
