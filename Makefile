@@ -8,6 +8,8 @@ CLIENT_TESTS = $(sort $(shell grep -l tests.harness.steering tests/integration/t
 	$(addprefix tests/integration/test_,blocking.py runs.py turns.py turn_in_generator.py) \
 	$(addprefix tests/unit/test_,background.py tool_budget.py) tests/e2e/test_blocking_programs.py)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# The tests start hundreds of processes, each of which would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: dev example asyncapi test test-js test-pythons test-real check chaos bench nats constraints
 

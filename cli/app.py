@@ -1,5 +1,6 @@
 """The commands, in the order that `--help` lists them."""
 
+import gc
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -43,6 +44,7 @@ def _import_nats_without_aiohttp() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000, 20, 100)  # imports and large fleets make many objects, and few cycles
     _import_nats_without_aiohttp()
     from .invocation import StrictCommand, as_command
 

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import secrets
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -30,6 +31,10 @@ def pytest_addoption(parser):
     parser.addoption(
         "--docker", action="store_true", help="take the shared NATS from testcontainers"
     )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all the frameworks and SDKs
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,6 @@
 """The commands that run the service and the console."""
 
 import asyncio
-import gc
 import logging
 import os
 import shlex
@@ -101,7 +100,6 @@ async def serve(
         retention = 0 if turn_retention == "forever" else seconds_of(turn_retention)
         if turn_retention != "forever" and retention < limits.LEASE:
             raise WrongUsage("--turn-retention is at least 1h, the longest lease, or forever")
-    gc.set_threshold(50_000, 20, 100)  # a large fleet is many objects, and few cycles
     settings = replica.Settings(
         endpoint=cli.endpoint,
         subjects=cli.subjects,

@@ -21,9 +21,18 @@ def run(*command, **options):
     return done.stdout
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """Holds only what loopsteer's own requirements have brought."""
+    folder = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", folder)
+    return folder
+
+
 @pytest.mark.timeout(400)
+@pytest.mark.xdist_group("install")
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_dev_and_set_work_in_a_clean_venv(spawn, tmp_path, source):
+def test_dev_and_set_work_in_a_clean_venv(spawn, tmp_path, venv, source):
     copy = shutil.copytree(
         ROOT,
         tmp_path / "copy",
@@ -40,11 +49,11 @@ def test_dev_and_set_work_in_a_clean_venv(spawn, tmp_path, source):
         ):
             run("git", *git, cwd=copy)
         package = f"git+{copy.as_uri()}"
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    run(tmp_path / "venv/bin/pip", "install", "-c", ROOT / "constraints.txt", package)
+    run(venv / "bin/pip", "uninstall", "--yes", "loopsteer")
+    run(venv / "bin/pip", "install", "-c", ROOT / "constraints.txt", package)
     shutil.rmtree(copy)
 
-    program, port = tmp_path / "venv/bin/loopsteer", free_port()
+    program, port = venv / "bin/loopsteer", free_port()
     env = {
         "PATH": f"{Path(find_program()).parent}{os.pathsep}{os.defpath}",
         "NATS_URL": f"nats://127.0.0.1:{port}",
