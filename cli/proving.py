@@ -6,7 +6,7 @@ import zlib
 from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 import msgspec
@@ -47,10 +47,11 @@ async def entries(
     """Yields the journal's records, or the turns', and shows a progress bar."""
     first = (GetTurnJournal if turns else GetJournal)(limit=1, salvage=salvage)
     head = (await steer.query(first, JournalPage)).head
+    taken = count()
     with progress(doing + " turns" * turns) as advance:
         async for entry in steer.journal(turns=turns, salvage=salvage):
             yield entry
-            if entry.position % 512 == 0:
+            if next(taken) % 512 == 0:
                 advance(entry.position, head)
 
 
@@ -75,9 +76,9 @@ def verify_turns_file(file: Path, checkpoint: Checkpoint | None, force: bool) ->
     return verifier
 
 
-def records_of(file: Path, count: int) -> Iterator[bytes]:
-    """Yields the `count` records that were verified, even if the file has grown since."""
-    return islice((stored for _, stored in export_lines(_lines(file))), count)
+def records_of(file: Path, total: int) -> Iterator[bytes]:
+    """Yields the `total` records that were verified, even if the file has grown since."""
+    return islice((stored for _, stored in export_lines(_lines(file))), total)
 
 
 def read_checkpoint(file: Path | None) -> Checkpoint | None:

@@ -95,6 +95,11 @@ class Record(Value, Generic[E_co], frozen=True, kw_only=True):
         return f"{self.kind}.{self.subject}"
 
     @property
+    def filed(self) -> str:
+        """The end of its subject in a stream. A turn's records are filed under their loop."""
+        return self.subject if self.kind == "turn" else self.aggregate
+
+    @property
     def action(self) -> str:
         """The type's own word, such as `mode_changed`."""
         return self.type.split(".")[2]

@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import Any
 
 from .errors import ChangeError, quoted
-from .record import Record
+from .record import TURN_KINDS, Record
 
 DEFAULT_PREFIX = "loopsteer"
 
@@ -93,9 +93,7 @@ class Subjects:
 
     def of(self, record: Record[Any]) -> str:
         """Where a record is stored."""
-        if record.kind == "turn":
-            return self.turns(record.subject)
-        return (self.turns if record.kind == "lease" else self.journal)(record.aggregate)
+        return (self.turns if record.kind in TURN_KINDS else self.journal)(record.filed)
 
     def may_reply_to(self, subject: str) -> bool:
         """True for an inbox. A reply sent elsewhere could be stored, or taken for a command."""

@@ -49,7 +49,7 @@ class TurnVerifier:
         unit: str = "position",
         expecting: int | None = None,
     ) -> None:
-        """To make a checkpoint, say how many records it is `expecting` at most."""
+        """To make a checkpoint, say how many places it is `expecting` the records to span."""
         self.checkpoint = checkpoint
         self.pins: Pins = {}
         self.records = 0
@@ -60,6 +60,7 @@ class TurnVerifier:
         self._unit = unit
         self._size = None if expecting is None else expecting // MOST_SEGMENTS + 1
         self._segmenter = Segmenter()
+        self._cut_at = 0  # the place at which the next segment begins
         self._due = [*reversed(checkpoint.segments)] if checkpoint else []
         self._firsts = {segment.first for segment in self._due}
         self._in_step = False  # true once a record has begun one of the checkpoint's segments
@@ -78,9 +79,10 @@ class TurnVerifier:
         if self.checkpoint:
             self._compare(self.checkpoint, record.time, stored, where, place)
         elif self._size:
+            if place >= self._cut_at:
+                self.segments += [self._segmenter.cut()] if self._segmenter.records else []
+                self._cut_at = place + self._size
             self._segmenter.add(stored, record.time)
-            if self._segmenter.records == self._size:
-                self.segments.append(self._segmenter.cut())
         return record
 
     def finish(self) -> None:

@@ -134,6 +134,7 @@ class Replica:
             self._snapshots.run,
             self._roster.keep_uptime,
             turns.storage.run,
+            turns.records.directory.run,
         )
         self._add_gauges()
 

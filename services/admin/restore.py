@@ -24,6 +24,7 @@ from ..jetstream.setup import (
     update_stream,
 )
 from ..jetstream.stream import IN_ORDER, ApiReply, Conflict, StoreFailed, Stream, StreamInfo
+from ..jetstream.turn_records import TurnRecords
 
 _AT_ONCE = 256
 
@@ -61,7 +62,7 @@ async def _not_yet_held(
     stream: Stream, info: StreamInfo, subjects: Subjects, records: Iterator[bytes]
 ) -> Iterator[bytes]:
     """Returns the export's records after the stream's last. The earliest may have expired."""
-    async for stored in read(stream, subjects.turns(), 0, info.state.last_seq):
+    async for stored in TurnRecords(stream, subjects).read(0, info.state.last_seq):
         if stored.data not in records:
             raise CannotServe(
                 f"the stream {stream.name} holds a record that the turns' export lacks, "

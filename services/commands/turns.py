@@ -42,8 +42,9 @@ class TurnCommands(ViewReader):
         sees the other. Any change after our second read finds this turn open.
         """
         loop, past = await self._fresh(name), self.journal.past
+        seen = self.turns.tail.position
         if known := await self.turns.find(name, command.turn):
-            return await self._started_before(loop, known, command, context)
+            return await self._started_before(loop, known, command, context, seen)
         context.check_deadline()
         if (stale := command.stale) and (revision := stale.definition):
             _, definition = self.journal.fleet.definition(revision.name, revision.revision)
@@ -56,12 +57,12 @@ class TurnCommands(ViewReader):
         require_running(name, handle.status)
         require_version(name, loop.latest.version, command.if_version)
         started = rules.start(command, handle, pin, now())
-        await append_turn(self.turns, name, started, context)
+        await append_turn(self.turns, name, started, context, seen)
         if stale is None:
             await self.journal.tail.caught_up()
             await self.follow_ups.sweep_if_behind(self.journal.loop(name))
             if loop.latest.version != handle.version:
-                return await self._pin_again(loop, started, context)
+                return await self._pin_again(loop, started, context, seen)
         return LoopDone(changed=True, handle=handle)
 
     async def renew(
@@ -87,7 +88,7 @@ class TurnCommands(ViewReader):
         # A resend waits for an attempt that is still running, and then finds the turn ended.
         async with self._ending.setdefault((name, command.turn), asyncio.Lock()):
             await self.turns.tail.caught_up()
-            loop = self.journal.replayed.get(f"loop.{name}")
+            loop, seen = self.journal.replayed.get(f"loop.{name}"), self.turns.tail.position
             if loop is None or command.if_version is not None:
                 loop = await self._fresh(name)
             if command.outcome == "withdrawn" and not await self.turns.find(name, command.turn):
@@ -102,7 +103,7 @@ class TurnCommands(ViewReader):
                 if model and model.price is None and command.usage:
                     await load_list_prices()
                 ended = turn.end(command, now(), model)
-            await append_turn(self.turns, name, ended, context)
+            await append_turn(self.turns, name, ended, context, seen)
             return Done(changed=True)
 
     async def _bring_up_to_date(
@@ -158,7 +159,12 @@ class TurnCommands(ViewReader):
         return turn, False
 
     async def _started_before(
-        self, loop: Replayed[Loop], turn: Turn, command: TurnStart, context: CommandContext
+        self,
+        loop: Replayed[Loop],
+        turn: Turn,
+        command: TurnStart,
+        context: CommandContext,
+        seen: int,
     ) -> LoopDone:
         turn.require_same_start(command, resent := context.is_resend_of(turn.first))
         turn.require_actor(context.actor)
@@ -168,7 +174,7 @@ class TurnCommands(ViewReader):
         await self.journal.tail.caught_up()  # it may have pinned a version that we lack
         pin = turn.latest
         if isinstance(pin, TurnStarted) and await self._was_overtaken(loop, turn, pin):
-            return await self._pin_again(loop, pin, context)
+            return await self._pin_again(loop, pin, context, seen)
         past = self.journal.past
         handle = await (
             past.pinned_by(loop, pin) if pin.setting else past.handle_at(loop, pin.version)
@@ -180,17 +186,17 @@ class TurnCommands(ViewReader):
         if not turn.is_open or pin.stale or pin.repinned or pin.version >= loop.latest.version:
             return False
         change = await self.journal.stream.get(loop.positions[pin.version])
-        return change.time <= (await self.turns.stream.get(turn.position)).time
+        return change.time <= (await self.turns.records.get(turn.position)).time
 
     async def _pin_again(
-        self, loop: Replayed[Loop], started: TurnStarted, context: CommandContext
+        self, loop: Replayed[Loop], started: TurnStarted, context: CommandContext, seen: int
     ) -> LoopDone:
         handle, context.deadline = loop.handle, None
         try:
             again = rules.pin_again(started, handle, loop.digest)
         except ChangeError:
-            await append_turn(self.turns, handle.id, rules.withdraw(started, now()), context)
+            await append_turn(self.turns, handle.id, rules.withdraw(started, now()), context, seen)
             context.in_doubt = False
             raise
-        await append_turn(self.turns, handle.id, again, context)
+        await append_turn(self.turns, handle.id, again, context, seen)
         return LoopDone(changed=True, handle=handle)

@@ -26,6 +26,7 @@ _FEW = 64
 _IDLE = 10 * NANOSECONDS  # after which NATS removes a consumer that we left behind
 
 Sink = Callable[[int, str, bytes], None]  # position, subject, data
+_Receiver = Callable[[int, str, bytes, bytes], None]  # the same, and the headers
 
 
 class _Created(ApiReply):
@@ -33,7 +34,7 @@ class _Created(ApiReply):
 
 
 class Consumer:
-    def __init__(self, stream: Stream, sink: Sink) -> None:
+    def __init__(self, stream: Stream, sink: _Receiver) -> None:
         self.name = f"loopsteer-{secrets.token_hex(8)}"
         self.inbox = stream.link.new_inbox()
         self.largest_pull = BATCH
@@ -80,7 +81,7 @@ class Consumer:
             self._batch.set_exception(NoAnswer())
             return
         try:
-            self._sink(int(position), subject.decode(errors="replace"), data)
+            self._sink(int(position), subject.decode(errors="replace"), data, headers)
         except Exception as error:
             self._batch.set_exception(error)  # nats-py would swallow it, and go on past the record
             return
@@ -91,7 +92,7 @@ class Consumer:
 
 @asynccontextmanager
 async def consuming(
-    stream: Stream, subject: str, after: int, sink: Sink
+    stream: Stream, subject: str, after: int, sink: _Receiver
 ) -> AsyncIterator[Consumer]:
     """Creates a consumer of `subject` that begins after a position, and deletes it afterwards."""
     consumer, connection = Consumer(stream, sink), stream.link.nats

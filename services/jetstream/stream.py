@@ -72,6 +72,7 @@ class Stored(msgspec.Struct):
     position: int = msgspec.field(default=0, name="seq")
     subject: str = ""
     data: bytes = b""
+    headers: bytes = msgspec.field(default=b"", name="hdrs")
     time: datetime = datetime.min
 
 

@@ -126,7 +126,7 @@ class Tail(ABC):
             else:
                 await asyncio.sleep(PAUSE)
 
-    def _take(self, position: int, subject: str, data: bytes) -> None:
+    def _take(self, position: int, subject: str, data: bytes, headers: bytes) -> None:
         if position > self.position + 1:
             raise NoAnswer  # the consumer's node may have lost what lies between
         self._fold(position, subject, data)

@@ -103,7 +103,7 @@ class Questions(ViewReader):
     async def fleet_turns(self, _: str, query: queries.ListFleetTurns) -> replies.FleetTurnsPage:
         await self.ledger.caught_up()
         where, limit = _Where(query), min(query.limit, _MOST_READ)
-        where.add("position >= {}", self.turns.tail.info.state.first_seq)
+        where.add("position >= {}", self.turns.first_position)
         where.add("began < {}", query.after)
         where.add("loop = {}", query.loop)
         where.add("{} IN (model, alias)", query.model)
@@ -134,7 +134,7 @@ class Questions(ViewReader):
     async def usage(self, _: str, query: queries.GetUsage) -> replies.UsagePage:
         await self.ledger.caught_up()
         where, limit, by = _Where(query), min(query.limit, _MOST_ROWS), [*dict.fromkeys(query.by)]
-        where.add("position >= {}", self.turns.tail.info.state.first_seq)
+        where.add("position >= {}", self.turns.first_position)
         where.add("definition = {}", query.definition)
         labels = [
             f", labels[{where.given(g[6:])}] AS label{n}"
@@ -166,7 +166,7 @@ class Questions(ViewReader):
         )
 
     async def _turn(self, position: int) -> FleetTurn:
-        record, book = decode_record((await self.turns.stream.get(position)).data), self.turns.book
+        record, book = decode_record((await self.turns.records.get(position)).data), self.turns.book
         turn = Turn(position, record, record)
         if not turn.ended:
             key = record.subject, record.data.turn

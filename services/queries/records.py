@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from msgspec import Raw
@@ -13,10 +14,10 @@ from ...events.errors import ChangeError
 from ...events.record import UnreadableRecord, decode_record, encode
 from ...events.replies import HistoryPage, JournalEntry, JournalPage
 from ...projections.live.replayed import Replayed
+from ..jetstream.bundles import BUNDLE, MOST_RECORDS, last_position
 from ..jetstream.clock import now
 from ..jetstream.consumer import BATCH, read, read_at
 from ..jetstream.stream import NANOSECONDS, Stored
-from ..jetstream.tail import Tail
 from ..state.paging import PageBuilder, fitting
 from ..state.view_reader import ViewReader
 
@@ -57,27 +58,34 @@ class RecordQueries(ViewReader):
         return HistoryPage(records=page, next=versions[len(page) - 1] if more else None)
 
     async def all_records(self, _: str, query: queries.GetJournal) -> JournalPage:
-        return await _page(self.journal.tail, query)
+        tail, batch = self.journal.tail, min(query.limit, BATCH)
+        head = tail.head if query.salvage else tail.position
+        after = max(query.after or 0, tail.info.state.first_seq - 1)
+        if query.salvage:
+            records = read(tail.stream, tail.subject, after, head, batch)
+        else:
+            records = read_at(tail.stream, tail.subject, range(after + 1, head + 1), batch)
+        return await _page(query, records, head, tail.identity)
 
     async def turn_records(self, _: str, query: queries.GetTurnJournal) -> JournalPage:
         asked_at, tail = now(), self.turns.tail
         await tail.caught_up()
-        page = await _page(tail, query)
+        head = tail.head if query.salvage else tail.position
+        after = max(query.after or 0, self.turns.first_position - 1)
+        records = self.turns.records.read(after, head, min(query.limit, BATCH))
+        # The id names the numbering too, so that a cursor that counted messages is refused.
+        page = await _page(query, records, last_position(head), f"{tail.identity}-{MOST_RECORDS}")
         retention = tail.info.config["max_age"] / NANOSECONDS
         return replace(page, time=asked_at, retention=retention or None)
 
 
-async def _page(tail: Tail, query: queries.GetJournal) -> JournalPage:
-    head, after = tail.head if query.salvage else tail.position, query.after or 0
-    if query.journal_id not in (None, tail.identity):
+async def _page(
+    query: queries.GetJournal, records: AsyncGenerator[Stored, None], head: int, identity: str
+) -> JournalPage:
+    if query.journal_id not in (None, identity):
         message = "that cursor is from another journal, as after a restore; read this one from 0"
         raise ChangeError("journal_replaced", message, field="journal_id")
-    after, batch = max(after, tail.info.state.first_seq - 1), min(query.limit, BATCH)
     page = PageBuilder[JournalEntry](query.limit)
-    if tail.is_journal and not query.salvage:
-        records = read_at(tail.stream, tail.subject, range(after + 1, head + 1), batch)
-    else:
-        records = read(tail.stream, tail.subject, after, head, batch)
     stopped_early, stop_at = False, 0.0
     async with aclosing(records):
         async for stored in records:
@@ -85,21 +93,22 @@ async def _page(tail: Tail, query: queries.GetJournal) -> JournalPage:
             is_full = not page.add(_entry(stored)) or len(page.items) == query.limit
             if stopped_early := is_full or time.monotonic() > stop_at:
                 break
-    last = page.items[-1].position if page.items else after
+    last = page.items[-1].position if page.items else query.after or 0
     return JournalPage(
         entries=tuple(page.items),
         next=last if last < head and stopped_early else None,
         head=head,
-        journal_id=tail.identity,
+        journal_id=identity,
     )
 
 
 def _entry(stored: Stored) -> JournalEntry:
     aggregate = stored.subject.split(".", 2)[2][:300]
     try:
-        decode_record(stored.data)
+        record = decode_record(stored.data)
     except UnreadableRecord:
         return JournalEntry(
             position=stored.position, aggregate=aggregate, corrupt=stored.data[:_CORRUPT_SHOWN]
         )
+    aggregate = record.filed if aggregate == BUNDLE else aggregate
     return JournalEntry(position=stored.position, aggregate=aggregate, record=Raw(stored.data))

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
@@ -19,6 +20,7 @@ from ...events.loop import Basis
 from ...events.record import Record, UnreadableRecord, decode_record, encode
 from ...events.turn import TurnEnded, TurnStarted
 from ...transport.held_folder import hold_folder, release_folder, remove_orphans
+from ..jetstream.bundles import unpack
 from ..jetstream.consumer import read
 from ..jetstream.tail import Tail
 from ..telemetry.logs import log
@@ -120,15 +122,17 @@ class Ledger:
         self, tail: Tail, head: int, note: Callable[[int, Record[Any], Rows], Awaitable[None]]
     ) -> None:
         rows: Rows = {table: [] for table in _TABLES}
+        taken = count(1)
         async with aclosing(read(tail.stream, tail.subject, self._read[tail], head)) as records:
-            async for stored in records:
-                with suppress(UnreadableRecord):  # `verify` and `doctor` report it
-                    await note(stored.position, decode_record(stored.data), rows)
-                if stored.position % _SLICE == 0:
-                    await asyncio.sleep(0)
-                if stored.position - self._read[tail] >= _BATCH:
+            async for message in records:
+                for stored in [message] if tail.is_journal else unpack(message):
+                    with suppress(UnreadableRecord):  # `verify` and `doctor` report it
+                        await note(stored.position, decode_record(stored.data), rows)
+                    if next(taken) % _SLICE == 0:
+                        await asyncio.sleep(0)
+                if sum(map(len, rows.values())) >= _BATCH:
                     await self._on_thread(lambda: self._insert(rows))
-                    self._read[tail] = stored.position
+                    self._read[tail] = message.position
         await self._on_thread(lambda: self._insert(rows))
         self._read[tail] = head
 

@@ -3,27 +3,31 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
+from time import monotonic
 from typing import Any
 
 from ...domain.turn import Turn, id_used
 from ...events.errors import INDEXING, ChangeError
-from ...events.record import TURN_KINDS, Record, UnreadableRecord, decode_record
+from ...events.record import Record
 from ...events.subjects import Subjects
 from ...events.turn import TurnEnded, TurnEvent, TurnStarted
 from ...events.turn_ids import made_at
 from ...projections.live.recent_use import RecentUse
 from ...projections.live.resting import Resting
 from ...projections.live.turn_book import TurnBook, fold_turn
+from ..jetstream.bundler import Bundler
+from ..jetstream.bundles import BUNDLE, filed_under, last_position, sequence_of, unpack
 from ..jetstream.clock import now
-from ..jetstream.consumer import read
 from ..jetstream.storage import Storage
 from ..jetstream.stream import Stored, Stream
+from ..jetstream.turn_records import TurnRecords, decoded
 from ..jetstream.turns_tail import TurnsTail
 from ..telemetry.logs import log
 from .uptime import Uptime
 
 # How many more records a full page reads, to find the late end of an abandoned turn.
 _LATE_END_WITHIN = 50_000
+_PAGE_SECONDS = 1.0  # after which a page takes no more turns. It looks for ends twice as long.
 _CLOCKS_DIFFER = 600  # seconds by which the time in a turn's id may be off
 _INDEX_WAIT = 1.5
 
@@ -31,6 +35,8 @@ _INDEX_WAIT = 1.5
 class TurnsView:
     def __init__(self, stream: Stream, subjects: Subjects, storage: Storage) -> None:
         self.stream = stream
+        self.bundler = Bundler(stream, subjects)
+        self.records = TurnRecords(stream, subjects)
         self.book = TurnBook()
         self.resting = Resting(self.book)
         self.recent_use = RecentUse()
@@ -46,6 +52,11 @@ class TurnsView:
         """How many clients may run turns from an outage that they have not yet reported."""
         return self.book.awaited(now(), self.uptime.since)
 
+    @property
+    def first_position(self) -> int:
+        """No record before this position is left, since retention has taken them."""
+        return last_position(max(self.tail.info.state.first_seq - 1, 0)) + 1
+
     async def find(self, loop: str, name: str) -> Turn | None:
         """The turn, however old. Reads the stream if the book no longer holds it."""
         if turn := self.book.find(loop, name):
@@ -53,11 +64,11 @@ class TurnsView:
         while not self._is_indexed(loop, name):
             await self._index(loop)
         used = self.book.index.positions(loop, name)
-        kept = [position for position in used if position >= self.tail.info.state.first_seq]
+        kept = [position for position in used if position >= self.first_position]
         if used and not kept:
             raise id_used(name)
         for position in kept[:2] + kept[2:][-2:]:  # what lies between are renewals
-            turn = fold_turn(turn, position, _decoded(await self.stream.get(position)))
+            turn = fold_turn(turn, position, decoded(await self.records.get(position)))
         return turn and (self.book.find(loop, name) or turn.abandoned())
 
     async def page(self, loop: str, after: int, limit: int) -> tuple[list[Turn], bool]:
@@ -66,20 +77,20 @@ class TurnsView:
         unended: set[str] = set()
         # Before we read, since a turn may end meanwhile.
         held = {turn.latest.turn: turn for turn in self.book.unended(loop)}
-        more, records_left = False, _LATE_END_WITHIN
-        records = read(self.stream, self.subjects.turns(loop), after, self.tail.position)
-        async with aclosing(records):
+        more, records_left, began = False, _LATE_END_WITHIN, monotonic()
+        async with aclosing(self.records.of(loop, after, self.tail.position)) as records:
             async for stored in records:
-                record = _decoded(stored)
+                record, seconds = decoded(stored), monotonic() - began
                 name = record.data.turn
                 # On the first page, any record begins a turn: retention may have taken its start.
                 begins = name not in turns and (is_first(record) or not after)
-                more = more or (begins and len(turns) == limit)
+                is_full = len(turns) == limit or (bool(turns) and seconds > _PAGE_SECONDS)
+                more = more or (begins and is_full)
                 if name in turns or (begins and not more):
                     turns[name] = fold_turn(turns.get(name), stored.position, record)
                     (unended.discard if turns[name].ended or name in held else unended.add)(name)
                 records_left -= more
-                if more and not (unended and records_left):
+                if more and not (unended and records_left and seconds < 2 * _PAGE_SECONDS):
                     break
         return [
             held[name]._replace(position=turn.position) if name in held else turn.abandoned()
@@ -88,7 +99,7 @@ class TurnsView:
 
     def _is_indexed(self, loop: str, name: str) -> bool:
         index = self.book.index
-        if index.complete_after < max(self.tail.info.state.first_seq, 1) or loop in index.filled:
+        if index.complete_after < self.first_position or loop in index.filled:
             return True
         made, latest = made_at(name), now().timestamp() + _CLOCKS_DIFFER
         return made is not None and index.complete_since + _CLOCKS_DIFFER < made < latest
@@ -107,15 +118,21 @@ class TurnsView:
     async def _fill(self, loop: str) -> None:
         index = self.book.index
         until, filled = index.complete_after, index.filled
-        async for stored in read(self.stream, self.subjects.turns(loop), 0, until):
+        async for stored in self.records.of(loop, 0, sequence_of(until)):
             if (record := _readable(stored)) and not record.is_newer:
                 ends = isinstance(record.data, TurnEnded)
                 index.fill(loop, record.data.turn, stored.position, ends)
         filled.add(loop)  # harmless if the index was reset meanwhile: it has a new set
 
-    def _fold(self, position: int, subject: str, data: bytes) -> None:
-        if (record := _readable(Stored(position, subject, data))) is None:
-            return
+    def _fold(self, sequence: int, subject: str, data: bytes) -> None:
+        is_bundle = filed_under(subject) == BUNDLE
+        for stored in unpack(Stored(sequence, subject, data)):
+            if record := _readable(stored):
+                self._add(stored.position, record)
+                if is_bundle:
+                    self.records.directory.add(record.filed, stored.position)
+
+    def _add(self, position: int, record: Record[Any]) -> None:
         if record.is_newer:
             self.tail.newer_type = record.type
         elif record.kind == "lease":
@@ -126,9 +143,10 @@ class TurnsView:
             if turn.ended:
                 self.on_end(turn)
 
-    def _begin(self, position: int, time: float) -> None:
-        self.book.index.begin(position, time)
-        self.resting.read_since = time if position else 0.0
+    def _begin(self, sequence: int, time: float) -> None:
+        self.book.index.begin(last_position(sequence), time)
+        self.records.directory.begin(sequence)
+        self.resting.read_since = time if sequence else 0.0
 
 
 def is_first(record: Record[TurnEvent]) -> bool:
@@ -137,20 +155,7 @@ def is_first(record: Record[TurnEvent]) -> bool:
 
 def _readable(stored: Stored) -> Record[Any] | None:
     try:
-        return _decoded(stored)
+        return decoded(stored)
     except ChangeError as error:
         log.error("turn record corrupt", position=stored.position, detail=error.message)
         return None
-
-
-def _decoded(stored: Stored) -> Record[Any]:
-    try:
-        record = decode_record(stored.data)
-        name = record.aggregate if record.kind == "lease" else record.subject
-        filed = record.kind in TURN_KINDS and stored.subject.split(".", 2)[2] == name
-        if not (filed or record.is_newer):
-            raise UnreadableRecord("it is no turn of this loop")
-    except UnreadableRecord as error:
-        message = f"the turn record at position {stored.position} cannot be read: {error}"
-        raise ChangeError("journal_corrupt", message[:500], position=stored.position) from None
-    return record

@@ -1,11 +1,11 @@
-"""Appends turn and lease records. Their fold ignores a repeat, so they need no compare-and-swap."""
+"""Appends turn and lease records. Readers ignore a repeat, so they need no compare-and-swap."""
 
 import os
 from hashlib import sha256
 
-from ...events.lease import LeaseEvent, LeaseRenewed
-from ...events.record import encode
-from ...events.turn import TurnEnded, TurnEvent, TurnStarted, TurnState
+from ...events.lease import LeaseRenewed
+from ...events.record import TYPES, Event, encode
+from ...events.turn import TurnEnded, TurnStarted, TurnState
 from ...transport.link import NoAnswer, NotSent
 from ...transport.retry import retry
 from ..jetstream.clock import now
@@ -14,31 +14,33 @@ from .command_context import CommandContext
 
 
 async def append_turn(
-    turns: TurnsView, name: str, event: TurnEvent | LeaseEvent, context: CommandContext
+    turns: TurnsView, name: str, event: Event, context: CommandContext, seen: int | None = None
 ) -> int:
-    """Retries until the record is stored or the deadline has passed. Returns its position.
+    """Retries until the record is stored or the deadline has passed. Returns its sequence.
 
-    `name` is a turn's loop, or a lease's id.
+    `name` is a turn's loop, or a lease's id. `seen` is where the turns' tail stood when the caller
+    found that the record is not stored yet. By default that is where it stands now.
     """
     if context.dry_run:
         return 0
-    kind, version = ("turn", event.version) if isinstance(event, TurnState) else ("lease", 0)
-    id = f"{kind}.{name}.{_unique_part(event)}"
+    version = event.version if isinstance(event, TurnState) else 0
+    id = f"{TYPES[type(event)].split('.')[1]}.{name}.{_unique_part(event)}"
     record = context.record(event, turns.subjects, id, version, now(), prev=None)
-    stored, stream = encode(record), turns.stream
+    subject, stored = turns.subjects.of(record), encode(record)
+    seen = turns.tail.position if seen is None else seen
     # The store's last bytes are kept for ending open turns. Leases do not lapse meanwhile.
     may_use_reserve = not (is_first(record) or isinstance(event, LeaseRenewed))
     with turns.storage.turn_record(len(stored), may_use_reserve):
         return await retry(
-            lambda: context.attempt(stream.append(turns.subjects.of(record), stored)),
+            lambda: context.attempt(turns.bundler.append(subject, stored, seen)),
             (NoAnswer, NotSent),
             lambda _: context.check_deadline(),
         )
 
 
-def _unique_part(event: TurnEvent | LeaseEvent) -> str:
-    """Returns the end of a record's id. A start or an end that is stored twice gets the same id."""
+def _unique_part(event: Event) -> str:
+    """Returns the end of a record's id, which is the same for each try at a start or an end."""
     if not isinstance(event, TurnStarted | TurnEnded):
         return os.urandom(12).hex()
-    what = isinstance(event, TurnEnded), event.turn, event.version, event.started_at.timestamp()
+    what = event.turn, "end" if isinstance(event, TurnEnded) else event.version
     return sha256(encode(what)).hexdigest()[:24]
