@@ -1,12 +1,14 @@
 """The events of a loop, and the Handle that they fold into."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from operator import attrgetter
-from typing import Literal, assert_never
+from typing import Any, Literal, assert_never
 
 from msgspec.structs import replace
 
 from .catalog import Runtime, RuntimeChoice
+from .diversion import Diversion
 from .errors import ChangeError, listed, quoted
 from .model import Model
 from .override import CarriedOverride
@@ -46,6 +48,13 @@ class Selection(Value, frozen=True, kw_only=True):
         return Selection(mode=mode, model=model.at_effort(effort), effort=effort, model_alias=alias)
 
 
+class Detour(Selection, frozen=True, kw_only=True):
+    """What a loop runs on when a failover sends it to one of its fallbacks."""
+
+    runtime: Runtime | None = None
+    fallbacks: tuple[Selection, ...] = ()  # of that model, besides the loop's
+
+
 class Setting(Selection, frozen=True, kw_only=True):
     """The effective selection after a record, and what it is made of."""
 
@@ -55,14 +64,21 @@ class Setting(Selection, frozen=True, kw_only=True):
     overrides: tuple[CarriedOverride, ...] = ()  # oldest first
     overridden: Mapping[str, str] = EMPTY  # a part, and the override that decides it
     fallbacks: tuple[Selection, ...] = ()  # where a run may go when the model fails, in order
+    # By alias, only where a failover to that model means more than to take it from `fallbacks`.
+    detours: Mapping[str, Detour] = EMPTY
 
     @property
     def failover(self) -> str | None:
-        """The name of the failover that has chosen the model, if one has."""
+        """The name of the failover that has chosen the model, in a record from before 0.3.0."""
+        chosen_by = self.model_override
+        return chosen_by.name if chosen_by and chosen_by.is_automatic else None
+
+    @property
+    def model_override(self) -> CarriedOverride | None:
+        """The override that names the model. One that only sets a mode does not."""
         name = self.overridden.get("model")
-        return name and next(
-            (name for o in self.overrides if o.name == name and o.is_automatic), None
-        )
+        named = (o for o in self.overrides if o.name == name and o.set.model is not None)
+        return next((o for o in named if o.set.model == self.model_alias), None) if name else None
 
     @property
     def selection(self) -> Selection:
@@ -159,7 +175,7 @@ _what_runs = attrgetter("definition", "mode", "model", "effort", "runtime")
 
 
 class Handle(Value, frozen=True, kw_only=True):
-    """What a loop runs on, at one version."""
+    """What a loop runs on: its setting at one version, and any failover that diverts it."""
 
     id: str
     version: int
@@ -179,6 +195,10 @@ class Handle(Value, frozen=True, kw_only=True):
     idle: float | None = None
     fallbacks: tuple[Selection, ...] = ()
     failover: str | None = None  # the name of the failover that has chosen its model
+    diverted_by: Diversion | None = None
+    # What a failover needs to know of a loop that has fallbacks:
+    detours: Mapping[str, Detour] = EMPTY
+    model_override: str | None = None  # a person's override that has chosen the model, and wins
 
     def runs_like(self, other: "Handle") -> bool:
         """Whether a turn would get the same setting from either."""
@@ -186,14 +206,50 @@ class Handle(Value, frozen=True, kw_only=True):
 
     def on_fallback(self, alias: str | None) -> "Handle":
         """Returns this Handle on one of its fallbacks. Raises `invalid_model` for any other."""
-        if alias is None:
+        if alias is None or alias == self.model_alias:
             return self
-        for it in self.fallbacks:
-            if it.model_alias == alias:
-                return replace(self, model=it.model, model_alias=alias, effort=it.effort)
-        allowed = [it.model_alias or "" for it in self.fallbacks]
+        if alias in (allowed := [it.model_alias or "" for it in self.fallbacks]):
+            return self.on_listed(alias)
         message = f"{self.id} cannot fall back to {quoted(alias)}; it may to {listed(allowed)}"
         raise ChangeError("invalid_model", message, field="fallback", allowed=allowed)
+
+    def on_listed(self, alias: str) -> "Handle":
+        """Returns this Handle on a model that its record lists anywhere, or else as it is."""
+        return self._on(found) if (found := self._listed(alias)) else self
+
+    def diverted(self, by: Diversion) -> "Handle":
+        """Returns this Handle on the diversion's model, with its own as the last fallback."""
+        to = self._listed(by.model)
+        if model := by.unlisted:
+            to = Selection.of(self.mode, model, by.model, model.sampling.effort)
+        if to is None:
+            return self
+        alias = self.model_alias or by.instead_of
+        own = Selection(mode=self.mode, model=self.model, effort=self.effort, model_alias=alias)
+        further = to.fallbacks if isinstance(to, Detour) else ()
+        failover = by.name if by.kind == "override" else None
+        return self._on(
+            to,
+            fallbacks=tuple(
+                [it for it in (*self.fallbacks, *further, own) if it.model_alias != by.model]
+            ),
+            overrides=(failover, *self.overrides) if failover else self.overrides,
+            failover=failover,
+            diverted_by=by,
+        )
+
+    def _listed(self, alias: str) -> Selection | None:
+        known: Iterable[Selection] = self.fallbacks
+        if detours := self.detours.values():
+            known = chain(detours, known, *(detour.fallbacks for detour in detours))
+        return next((it for it in known if it.model_alias == alias), None)
+
+    def _on(self, it: Selection, **more: Any) -> "Handle":
+        runtime = it.runtime if isinstance(it, Detour) else self.runtime
+        alias = it.model_alias
+        return replace(
+            self, model=it.model, model_alias=alias, effort=it.effort, runtime=runtime, **more
+        )
 
 
 def hands_over(event: Setting) -> bool:

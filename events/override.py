@@ -90,6 +90,7 @@ class CarriedOverride(Value, frozen=True, kw_only=True, cache_hash=True):
 
     @property
     def is_automatic(self) -> bool:
+        """True of a failover, which loops carried until 0.3.0."""
         return self.author == FAILOVER
 
     @property
@@ -101,6 +102,10 @@ class CarriedOverride(Value, frozen=True, kw_only=True, cache_hash=True):
 
 class OverrideSet(Terms, frozen=True, kw_only=True):
     pass
+
+
+class FailoverSet(OverrideSet, frozen=True, kw_only=True):
+    """A failover. It diverts turns, and no loop gets a record of it."""
 
 
 class OverrideReverted(Terms, frozen=True, kw_only=True):

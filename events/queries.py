@@ -23,7 +23,7 @@ class Paged(Query, frozen=True, kw_only=True):
 
 
 class GetHandle(Query, frozen=True, kw_only=True):
-    """A loop's Handle: now, at a version, or at a time."""
+    """A loop's Handle: now, at a time, or at a version, which no failover diverts."""
 
     what = "handle"
     about = "loop"
@@ -161,6 +161,7 @@ class GetOverride(Paged, frozen=True, kw_only=True):
     what = "override"
     about = "override"
 
+    at_version: Positive | None = None  # gives the terms of that record, with no counts
     after: str | None = None
 
 

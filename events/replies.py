@@ -7,6 +7,7 @@ import msgspec
 
 from .catalog import CatalogEntry, Runtime
 from .definition import BoundDefinition
+from .diversion import NO_FAILOVERS, Failovers
 from .errors import Problem
 from .health import ModelReport, Place, WaitLimit
 from .loop import Handle, Revision, Status
@@ -41,6 +42,8 @@ class HandleReply(Reply, frozen=True, kw_only=True):
     record_hash: str  # of that version's record: the `prev` of the next
     journal_id: str = ""
     resting: bool = False  # whether the loop rests now, whichever version was asked for
+    undiverted: Handle | None = None  # what the loop's record says, if `handle` is diverted
+    failovers: Failovers = NO_FAILOVERS  # in force now
 
 
 class LoopDone(Done, frozen=True, kw_only=True):
@@ -130,6 +133,7 @@ class VersionsReply(Reply, frozen=True, kw_only=True):
     up_since: Instant | None = None  # a client checks in with a later `complete_at`
     failing: tuple[Place, ...] = ()  # the models that a run should fall back to last
     wait_limits: tuple[WaitLimit, ...] = ()  # for the failing models
+    failovers: Failovers = NO_FAILOVERS
 
 
 class JournalEntry(Value, frozen=True, kw_only=True):

@@ -39,6 +39,7 @@ def _handle(
     record: Record[Any], fixed: Basis | Handle, catalog: Revision | None, status: Status
 ) -> Handle:
     event = record.data
+    chosen_by = event.model_override if event.overrides and event.fallbacks else None
     return Handle(
         id=record.subject,
         version=record.version,
@@ -57,5 +58,7 @@ def _handle(
         updated_by=record.actor,
         idle=fixed.idle,
         fallbacks=event.fallbacks,
-        failover=event.failover,
+        failover=event.failover if event.overrides else None,
+        detours=event.detours,
+        model_override=chosen_by.name if chosen_by and not chosen_by.is_automatic else None,
     )

@@ -7,12 +7,15 @@ from contextlib import suppress
 from typing import Any
 
 from ...domain.active_override import RunningLoop
+from ...domain.diversion import diverted
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
 from ...domain.override import Override
 from ...events.errors import ChangeError
+from ...events.loop import Handle
 from ...events.record import Record, UnreadableRecord, decode_record
 from ..verification import break_in_chain
+from .failovers import FailoverHistory
 from .replayed import Replayed
 from .stops import Stops
 
@@ -22,6 +25,7 @@ class Aggregates:
         self.replayed: dict[str, Replayed[Any]] = {}  # by aggregate, such as "loop.billing-7"
         self.corrupt: dict[str, ChangeError] = {}  # by aggregate
         self.fleet = Fleet(self.corrupt)
+        self.failovers = FailoverHistory()
         self.stops = Stops()
         self._names: dict[str, list[str]] = {"loop": [], "override": []}
         self._sorted: dict[str, int] = {}  # how many names of each kind the last sort had
@@ -52,6 +56,8 @@ class Aggregates:
             self._pack_if_stopped(replayed)
         else:
             self.fleet.fold(record)
+            if record.kind == "override":
+                self.failovers.add(position, record, replayed.digest, self.fleet)
         return replayed
 
     def mark_corrupt(self, aggregate: str, position: int, why: str) -> ChangeError:
@@ -76,6 +82,10 @@ class Aggregates:
         if (replayed := self.find(f"loop.{name}")) is None:
             raise ChangeError("unknown_loop", f"there is no loop {name}; start it first")
         return replayed
+
+    def current(self, loop: Replayed[Loop]) -> Handle:
+        """A loop's latest Handle, diverted by the failovers in force."""
+        return diverted(loop.handle, self.failovers.now)
 
     def override(self, name: str) -> Replayed[Override]:
         if (replayed := self.find(f"override.{name}")) is None:

@@ -8,6 +8,7 @@ from typing import Any, assert_never, cast
 
 from msgspec.structs import replace
 
+from ...domain.diversion import diverted
 from ...domain.loop import Loop
 from ...events.commands import (
     Change,
@@ -134,4 +135,6 @@ class LoopCommands(ViewReader):
         hidden_by = tuple(dict.fromkeys(setting.overridden.values())) if setting.own else ()
         loop = self.journal.replayed.get(record.aggregate)
         handle = await self.journal.past.handle_after(loop, record)
+        handle = diverted(handle, self.journal.failovers.now)
+        hidden_by += (handle.diverted_by.name,) if handle.diverted_by else ()
         return LoopDone(changed=changed, handle=handle, hidden_by=hidden_by)

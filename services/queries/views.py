@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from msgspec.structs import asdict
 
-from ...domain.loop import Loop
+from ...domain.diversion import diverted
 from ...domain.marks import Mark
 from ...domain.sweep import rollout_name
 from ...domain.turn import Turn
@@ -51,8 +51,12 @@ class ViewQueries(ViewReader):
         if query.at_time is not None:
             version = await journal.past.version_at(replayed, query.at_time)
         handle = await journal.past.handle_at(replayed, version)
+        failovers = journal.failovers.at(query.at_time) if query.at_time else journal.failovers.now
+        shown = diverted(handle, failovers) if query.at_version is None else handle
         return replies.HandleReply(
-            handle=handle,
+            handle=shown,
+            undiverted=handle if shown.diverted_by else None,
+            failovers=journal.failovers.now,
             record_hash=await journal.past.digest_at(replayed, version),
             journal_id=journal.tail.identity,
             resting=self.turns.resting.rests(replayed, now()),
@@ -81,10 +85,9 @@ class ViewQueries(ViewReader):
                 if not _has_status("resting" if rests else replayed.aggregate.status, query):
                     continue
                 swept += rests and await self.follow_ups.sweep_if_behind(replayed)
-                if not _matches(replayed.aggregate, query):
+                if not _matches(item := self.journal.current(replayed), query):
                     last = name
                     continue
-                item = replayed.handle
             else:
                 item = refusal_by(name, self.journal.corrupt[f"loop.{name}"])
             turns = self.turns.book.open(name)
@@ -126,6 +129,7 @@ class ViewQueries(ViewReader):
             time=now(),
             failing=self.health.failing,
             wait_limits=self.health.wait_limits,
+            failovers=journal.failovers.now,
         )
 
     async def definition(self, name: str, query: queries.GetDefinition) -> replies.DefinitionReply:
@@ -227,12 +231,11 @@ class ViewQueries(ViewReader):
         )
 
 
-def _matches(loop: Loop, query: queries.ListLoops) -> bool:
-    setting = loop.setting
+def _matches(handle: Handle, query: queries.ListLoops) -> bool:
     return (
-        query.definition in (None, loop.basis.definition.name)
-        and query.mode in (None, setting.mode)
-        and query.model in (None, setting.model_alias, setting.model and setting.model.name)
+        query.definition in (None, handle.definition.name)
+        and query.mode in (None, handle.mode)
+        and query.model in (None, handle.model_alias, handle.model and handle.model.name)
     )
 
 
