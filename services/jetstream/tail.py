@@ -16,6 +16,7 @@ from .stream import PAUSE, TRANSIENT, ApiError, Stream, StreamInfo
 
 _POLL = 0.5
 _MOST_WAITING = 64
+_LONGEST_REST = 0.02
 _LOST_AFTER = 2.0  # seconds; for less than that, a new leader may only be applying its log
 
 
@@ -160,8 +161,12 @@ class Tail(ABC):
             await self._asked.wait()
             self._asked.clear()
             tickets, self._asking = self._asking, []
+            asked_at = monotonic()
             if await self._ask():
                 self._release_at(self.head, tickets)
+                if len(tickets) > 1 and self.info.config["num_replicas"] > 1:
+                    # A question is costly for a busy cluster, so let more requests share the next.
+                    await asyncio.sleep(min(2 * (monotonic() - asked_at), _LONGEST_REST))
             else:
                 self._asking[:0] = [ticket for ticket in tickets if not ticket.done()]
                 self._recheck()
