@@ -5,7 +5,17 @@ from collections.abc import AsyncIterator
 
 import uvloop
 
-from benchmarks import commands, console, fleet, incidents, interfaces, outage, questions, scale
+from benchmarks import (
+    commands,
+    console,
+    fleet,
+    incidents,
+    interfaces,
+    outage,
+    questions,
+    scale,
+    turns,
+)
 from benchmarks.measure import Row
 
 
@@ -25,6 +35,8 @@ BENCHMARKS = {
             commands.flood,
             commands.two_replicas,
             incidents.override,
+            turns.turns_on_one_node,
+            turns.turns_on_three_nodes,
         ),
         *(
             scale.journal_size,

@@ -12,11 +12,11 @@ from resource import RUSAGE_CHILDREN, getrusage
 from time import perf_counter
 from timeit import timeit
 
-import aetcd
 import nats
 from nats.aio.msg import Msg
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.etcd import start_etcd
 from benchmarks.measure import (
     Latency,
     Operation,
@@ -33,7 +33,7 @@ from benchmarks.rig import Rig, new_rig
 from loopsteer.events.commands import Start
 from loopsteer.events.replies import Done
 from tests.harness.cluster import Cluster
-from tests.harness.processes import NEWEST_NATS, ROOT, Process, free_port
+from tests.harness.processes import NEWEST_NATS, ROOT, free_port
 from tests.harness.samples import ASSISTANT
 
 LOOPS, MANY, FEW, FLOOD = 1000, 12_000, 1500, 60_000
@@ -260,27 +260,7 @@ def _appends(ports: tuple[int, int]) -> dict[str, float]:
 
 
 async def _etcd(rig: Rig, size: int, nodes: int = 1) -> Operation:
-    ports = {f"etcd{number}": free_port() for number in range(nodes)}
-    peers = {name: f"http://127.0.0.1:{free_port()}" for name in ports}
-    members = []
-    for name, port in ports.items():
-        command = ["etcd", "--name", name, "--data-dir", rig.folder / name]
-        for option in ("--listen-client-urls", "--advertise-client-urls"):
-            command += [option, f"http://127.0.0.1:{port}"]
-        for option in ("--listen-peer-urls", "--initial-advertise-peer-urls"):
-            command += [option, peers[name]]
-        command += ["--initial-cluster", ",".join(map("=".join, peers.items()))]
-        members.append(
-            Process(command, rig.folder / f"{name}.log", "ready to serve client requests")
-        )
-    rig.start_together(members)
-    port = next(
-        ports[name]
-        for name, member in zip(ports, members, strict=True)
-        if "became leader" in member.output
-    )
-    client = aetcd.Client("127.0.0.1", port, options={"grpc.enable_http_proxy": 0})
-    await rig.enter(client)
+    client = await start_etcd(rig, nodes)
 
     async def change(loop: int) -> None:
         key = b"l%d" % loop
