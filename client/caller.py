@@ -133,12 +133,15 @@ class Caller:
         body = _body(command, command.size_limit)
         return await self._ask(subject, body, command.verb, reply, wait, _trace_context())
 
-    async def query(self, query: Query, reply: type[R], name: str | None = None) -> R:
+    async def query(
+        self, query: Query, reply: type[R], name: str | None = None, held: float = 0.0
+    ) -> R:
+        """`held` is how long the service may keep the answer back on purpose."""
         subject, body = self.subjects.query(query.what, name), _body(query, limits.REQUEST)
         began = monotonic()
 
         async def attempt() -> R:
-            wait = self._attempt_timeout(monotonic() - began >= _FIRST_WAIT)
+            wait = held + self._attempt_timeout(monotonic() - began >= _FIRST_WAIT)
             return await self._ask(subject, body, query.what, reply, wait)
 
         try:

@@ -26,6 +26,7 @@ REPLIES: dict[type[Command | Query], type[Reply]] = {
     queries.GetHandle: replies.HandleReply,
     queries.ListLoops: replies.LoopsPage,
     queries.GetVersions: replies.VersionsReply,
+    queries.GetNews: replies.NewsReply,
     queries.GetDefinition: replies.DefinitionReply,
     queries.GetCatalog: replies.CatalogReply,
     queries.Resolve: replies.RuntimeReply,

@@ -67,6 +67,25 @@ class GetVersions(Query, frozen=True, kw_only=True):
     can_wait: bool = False  # up to half a second, to share the service's work with other checks
 
 
+class GetNews(GetVersions, frozen=True, kw_only=True):
+    """The records after a position, of the loops that a follower has named in `loops` so far.
+
+    `number` counts the follower's questions, and `answered` is the last whose answer it took, or 0
+    to begin again. With `can_wait`, the answer comes with the first record, or within a second.
+    """
+
+    what = "news"
+
+    follower: str
+    number: Positive
+    answered: Count = 0
+    after: Count = 0
+    leave: tuple[str, ...] = ()  # loops to follow no longer
+
+    def __post_init__(self) -> None:
+        limits.check_text("follower", self.follower, limits.WORD)
+
+
 class GetDefinition(Query, frozen=True, kw_only=True):
     """A revision of a definition, bound; by default the latest."""
 
@@ -267,6 +286,6 @@ QUERIES: dict[str, type[Query]] = {
         *(GetHandle, ListLoops, GetVersions, GetDefinition, GetCatalog, Resolve, ResolveTarget),
         *(GetHistory, GetJournal, GetTurnJournal, ListTurns, GetOverride, ListOverrides),
         *(ListDefinitions, GetRollout, GetLog, ListFleetTurns, GetUsage, ListModels, GetStatus),
-        GetSummary,
+        *(GetSummary, GetNews),
     )
 }

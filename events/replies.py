@@ -1,6 +1,6 @@
 """The bodies of replies."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Generic, Literal, TypeVar
 
 import msgspec
@@ -123,6 +123,11 @@ class LoopsPage(FilteredPage[str], frozen=True, kw_only=True):
     corrupt: tuple[LoopRefusal, ...]  # loops that cannot be listed
 
 
+# The kinds of record that can change what `VersionsReply` says of the whole fleet. Every client
+# gets it again at once after such a record.
+FLEET_WIDE = ("override",)
+
+
 class VersionsReply(Reply, frozen=True, kw_only=True):
     versions: Mapping[str, int]  # an unknown or corrupt loop is left out
     record_hashes: Mapping[str, str] = EMPTY  # how the hash of each version's record begins
@@ -134,6 +139,14 @@ class VersionsReply(Reply, frozen=True, kw_only=True):
     failing: tuple[Place, ...] = ()  # the models that a run should fall back to last
     wait_limits: tuple[WaitLimit, ...] = ()  # for the failing models
     failovers: Failovers = NO_FAILOVERS
+
+
+class NewsReply(VersionsReply, frozen=True, kw_only=True):
+    following: bool = True  # if False, ignore the rest, and begin again by naming every loop
+    records: Mapping[str, Sequence[msgspec.Raw]] = EMPTY  # by loop, as they are stored
+    changed: tuple[str, ...] = ()  # loops to name again, since their records are not here
+    until: int = 0  # the next question's `after`. It is short of `head` if more records wait.
+    fresh_after: float = 0.0  # `head` is no older than this many seconds after the question came
 
 
 class JournalEntry(Value, frozen=True, kw_only=True):

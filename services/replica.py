@@ -26,6 +26,7 @@ from .jetstream.clock import now, skew
 from .jetstream.setup import CannotServe, prepare, server_fault
 from .jetstream.storage import Storage
 from .jetstream.stream import Stream
+from .queries.news import NewsQuery
 from .queries.questions import Questions
 from .queries.records import RecordQueries
 from .queries.summary import SummaryQuery
@@ -104,6 +105,7 @@ class Replica:
                 queries.GetHandle: views.handle,
                 queries.ListLoops: views.loops,
                 queries.GetVersions: views.versions,
+                queries.GetNews: NewsQuery(journal, turns, views).news,
                 queries.GetDefinition: views.definition,
                 queries.GetCatalog: views.catalog,
                 queries.Resolve: views.resolve,
@@ -158,6 +160,7 @@ class Replica:
                     if self._link.nats.is_connected:
                         await self._broker.leave_requests()
                     while self._intake.in_flight:
+                        self._journal.followers.wake_all()
                         await asyncio.wait(self._intake.in_flight)
             for task in tasks:
                 task.cancel()

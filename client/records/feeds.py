@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import monotonic
 from weakref import WeakValueDictionary
@@ -16,20 +16,22 @@ from ...events.errors import LoopsteerError
 from ...events.loop import Revision
 from ...events.queries import GetDefinition, GetHandle, GetVersions
 from ...events.record import UnreadableRecord, decode_record
-from ...events.replies import DefinitionReply, HandleReply, VersionsReply
+from ...events.replies import FLEET_WIDE, DefinitionReply, HandleReply, VersionsReply
 from ...events.subjects import check_name
 from ..caller import Caller
 from .cache import Cache
-from .cursor import Cursor
-from .feed import Feed, Freshness, contradicts
+from .feed import Feed, contradicts
+from .following import Following
 from .reading import history
 from .watch import HEAD_CHECK, position_of
 
 log = logging.getLogger("loopsteer")
 
-_CHECKED_AT_ONCE = 400  # loop ids that always fit one request
-# An account limits subscriptions. Past this many loops, one for all records takes their place.
-_SUBSCRIPTIONS, _ALL = 32, ">"
+# An account limits subscriptions. Past this many loops, the `news` query takes their place.
+_SUBSCRIBED_LOOPS = 28
+_FLEET_WIDE = {f"{kind}.*" for kind in FLEET_WIDE}
+
+_Held = dict[str, tuple[Feed, int, int, str]]  # with its version, the one folded, and its digest
 
 
 class Feeds:
@@ -41,16 +43,14 @@ class Feeds:
         self._cache = cache
         self._unsubscribed: set[str] = set()  # loops to subscribe to once we are connected
         self._feeds: WeakValueDictionary[str, Feed] = WeakValueDictionary()
-        self._subscriptions: dict[str, Subscription] = {}
+        self._subscriptions: dict[str, Subscription] = {}  # by aggregate
         self._subscribing = asyncio.Lock()
         self._definitions: dict[Revision, BoundDefinition] = {}  # immutable within one journal
         self._journal_id = ""
         self._opening: Counter[str] = Counter()
         self._behind = asyncio.Event()
-        self._cursor = Cursor()
-        self._sweep_began = False
-        self._freshness = Freshness()
-        self._to_check: set[str] = set()  # loops that the cursor cannot vouch for
+        self._status_at = 0, 0  # the gaps and the head, as of the latest status
+        self._following: Following | None = None  # set while we hold many loops
 
     async def open(self, loop: str) -> Feed:
         """Fetches a loop's Handle and returns its feed, which is a new one if the old is lost."""
@@ -69,10 +69,10 @@ class Feeds:
         feed = self._feeds.get(loop)
         if feed is None or feed.lost:
             feed = self._feeds[loop] = Feed(reply.handle, reply.record_hash, asked_at)
-            self._to_check.add(loop)
+            self._added(feed)
         elif feed.starting:
             feed.become(reply.handle, reply.record_hash)
-            self._to_check.add(loop)
+            self._added(feed)
         feed.confirm(reply.handle, asked_at)
         return feed
 
@@ -87,7 +87,7 @@ class Feeds:
         loop = feed.handle.id
         self._definitions.setdefault(revision, definition)
         self._unsubscribed.add(loop)
-        self._to_check.add(loop)
+        self._check_later(feed)
         return self._feeds.setdefault(loop, feed)
 
     def known_definition(self, revision: Revision) -> BoundDefinition | None:
@@ -106,7 +106,7 @@ class Feeds:
     def lose(self, feed: Feed) -> None:
         if not feed.lost:
             self._definitions.clear()
-            self._to_check.add(feed.handle.id)
+            self._check_later(feed)
             feed.lose()
 
     async def definition(self, revision: Revision) -> BoundDefinition:
@@ -118,104 +118,120 @@ class Feeds:
                 self._cache.save_definition(revision, reply.definition)
         return self._definitions[revision]
 
+    async def refresh(self) -> None:
+        """Gives the listeners a status that is no older than this call."""
+        self._take_status(await self._caller.query(GetVersions(loops=()), VersionsReply))
+
     async def run(self) -> None:
         """Checks every second, and after any gap, that no record was missed."""
-        began = monotonic()
         while not self._caller.link.closed.is_set():
+            began = monotonic()
+            while self._unsubscribed and self._caller.link.nats.is_connected:
+                await self._subscribe(self._unsubscribed.pop())
+            if not (self._feeds or self._opening):
+                self._following = None
+            await self._unsubscribe_unused()
+            self._behind.clear()
+            with suppress(LoopsteerError):
+                if self._following:
+                    await self._hear_news(self._following)
+                    continue
+                if self._journal_id or self._feeds:
+                    await self._check_all()
             with suppress(TimeoutError):
                 async with asyncio.timeout(HEAD_CHECK - min(monotonic() - began, HEAD_CHECK / 2)):
                     await self._behind.wait()
-            began, routine = monotonic(), not (self._behind.is_set() or self._to_check)
-            self._behind.clear()
-            while self._unsubscribed and self._caller.link.nats.is_connected:
-                await self._subscribe(self._unsubscribed.pop())
-            held = self._feeds or self._opening
-            await self._unsubscribe(
-                {
-                    name
-                    for name in self._subscriptions
-                    if not (held if name == _ALL else name in self._feeds or name in self._opening)
-                }
-            )
-            with suppress(LoopsteerError):
-                if _ALL in self._subscriptions:
-                    await self._check_many(routine and self._caller.reachable)
-                elif self._journal_id or self._feeds:
-                    self._to_check.clear()
-                    await self._check([*self._feeds])
 
-    async def _check_many(self, can_wait: bool) -> None:
-        """Confirms all loops with one small query, or each by name if an event was missed."""
-        asked_at, status = monotonic(), await self._check([], can_wait)
-        where = status.journal_id, self._caller.gaps, self._subscriptions.get(_ALL)
-        if (confirmed_at := self._cursor.confirm(status, asked_at, where)) is None:
-            for loop, feed in [*self._feeds.items()]:
-                self._check_later(loop, feed)
-            self._cursor.restart(status.head, where)
-        else:
-            self._freshness.confirmed_at = max(self._freshness.confirmed_at, confirmed_at)
-        if self._sweep_began:  # the sweep skips a resting loop until someone asks for it
-            self._sweep_began = False
-            for loop, feed in [*self._feeds.items()]:
-                if feed.handle.idle:
-                    self._check_later(loop, feed)
-        self._to_check = {loop for loop in self._to_check if loop in self._feeds}
-        loops = [*self._to_check]
-        for start in range(0, len(loops), _CHECKED_AT_ONCE):
-            await self._check(loops[start : start + _CHECKED_AT_ONCE])
+    async def _check_all(self) -> None:
+        asked_at, held = monotonic(), self._as_held(self._feeds)
+        reply = await self._caller.query(GetVersions(loops=tuple(held)), VersionsReply)
+        await self._compare(held, reply, asked_at)
 
-    def _check_later(self, loop: str, feed: Feed) -> None:
+    async def _hear_news(self, following: Following) -> None:
+        """Waits for the records of our loops. One small answer confirms all that have none."""
+        asked_at, question = monotonic(), following.question(self._feeds)
+        held = self._as_held(question.loops)
+        if (reply := await following.ask(question)) is None:
+            return
+        if not following.goes_on(question, reply):
+            for feed in self.all():
+                self._check_later(feed)
+            return
+        for loop, records in reply.records.items():
+            for stored in records:
+                self._on_record(loop, bytes(stored), may_repeat=True)
+        for feed in filter(None, map(self._feeds.get, reply.changed)):
+            self._check_later(feed)
+        if reply.until == reply.head:
+            shared = following.freshness
+            shared.confirmed_at = max(shared.confirmed_at, asked_at + reply.fresh_after)
+        await self._compare(held, reply, asked_at)
+
+    def _added(self, feed: Feed) -> None:
+        self._check_later(feed)
+        if len(self._feeds) == 1:
+            self._behind.set()  # to learn what holds for the whole fleet
+
+    def _check_later(self, feed: Feed) -> None:
         feed.share(None)
-        self._to_check.add(loop)
+        if self._following:
+            self._following.name(feed.handle.id)
 
     def _confirm(self, feed: Feed, asked_at: float) -> None:
         feed.lost = feed.suspect = False
         feed.confirm(feed.folded, asked_at)
-        if _ALL in self._subscriptions and feed.heard_of <= feed.folded.version:
-            feed.share(self._freshness)
-            self._to_check.discard(feed.handle.id)
+        following = self._following
+        if following and feed.heard_of <= feed.folded.version and following.confirm(feed.handle.id):
+            feed.share(following.freshness)
 
     async def _subscribe(self, loop: str) -> None:
         async with self._subscribing:
-            if loop in self._subscriptions or _ALL in self._subscriptions:
+            if f"loop.{loop}" in self._subscriptions or self._following:
                 return
             if not self._caller.link.nats.is_connected:
                 self._unsubscribed.add(loop)
-                return
-            replaced = (
-                {*self._subscriptions} if len(self._subscriptions) >= _SUBSCRIPTIONS else set()
-            )
-            name = _ALL if replaced else loop
-            with suppress(nats.errors.Error):  # closed, which the query will explain
-                self._subscriptions[name] = await self._caller.link.nats.listen(
-                    self._caller.subjects.events(_ALL if replaced else f"loop.{name}"),
-                    self._on_event,
-                )
-            await self._unsubscribe(replaced)
+            elif len(self._subscriptions) >= _SUBSCRIBED_LOOPS + len(_FLEET_WIDE):
+                self._following = Following(self._caller)
+                for feed in self.all():
+                    self._check_later(feed)
+                self._behind.set()
+            else:
+                with suppress(nats.errors.Error):  # closed, which the query will explain
+                    for name in {*_FLEET_WIDE, f"loop.{loop}"}.difference(self._subscriptions):
+                        self._subscriptions[name] = await self._caller.link.nats.listen(
+                            self._caller.subjects.events(name), self._on_event
+                        )
 
-    async def _unsubscribe(self, loops: set[str]) -> None:
-        for subscription in [self._subscriptions.pop(loop) for loop in loops]:
+    async def _unsubscribe_unused(self) -> None:
+        loops = [] if self._following else [*self._feeds, *self._opening]
+        used = {*_FLEET_WIDE, *(f"loop.{loop}" for loop in loops)} if loops else set()
+        for subscription in [self._subscriptions.pop(it) for it in {*self._subscriptions} - used]:
             with suppress(nats.errors.Error):
                 await subscription.unsubscribe()
 
     def _note_journal(self, journal_id: str) -> None:
         if journal_id != self._journal_id:
             self._definitions.clear()
-            self._journal_id = journal_id
+            self._journal_id, self._status_at = journal_id, (0, 0)
 
-    async def _check(self, loops: list[str], can_wait: bool = False) -> VersionsReply:
-        asked_at, feeds = monotonic(), filter(None, map(self._feeds.get, loops))
-        held = {  # as they are now, since events may change a feed before the answer comes
-            f.handle.id: (f, f.handle.version, f.folded.version, f.digest)
-            for f in feeds
-            if not f.starting
+    def _take_status(self, status: VersionsReply) -> None:
+        """Tells the listeners, unless the answer was overtaken by a later one."""
+        self._note_journal(status.journal_id)
+        if (at := (self._caller.gaps, status.head)) >= self._status_at:
+            self._status_at = at
+            for listener in self.on_status:
+                listener(status)
+
+    def _as_held(self, loops: Iterable[str]) -> _Held:
+        """The feeds as they are now, since a record may change one before an answer comes."""
+        return {
+            feed.handle.id: (feed, feed.handle.version, feed.folded.version, feed.digest)
+            for feed in filter(None, map(self._feeds.get, loops))
+            if not feed.starting
         }
-        reply = await self._caller.query(
-            GetVersions(loops=tuple(held), can_wait=can_wait), VersionsReply
-        )
-        self._note_journal(reply.journal_id)
-        for listener in self.on_status:
-            listener(reply)
+
+    async def _compare(self, held: _Held, reply: VersionsReply, asked_at: float) -> None:
+        self._take_status(reply)
         behind = []
         for loop, (feed, newest, folded, digest) in held.items():
             version = reply.versions.get(loop, 0)
@@ -230,7 +246,6 @@ class Feeds:
             else:
                 self._confirm(feed, asked_at)
         await asyncio.gather(*behind)
-        return reply
 
     async def _catch_up(self, feed: Feed, asked_at: float) -> None:
         try:
@@ -246,13 +261,14 @@ class Feeds:
         return self._confirm(feed, asked_at)
 
     def _on_event(self, subject: bytes, _: bytes, headers: bytes, data: bytes) -> None:
-        if (position := position_of(headers)) is None:
-            return None
-        self._cursor.saw(position)
-        _prefix, _events, kind, loop = subject.decode(errors="replace").split(".", 3)
-        if kind != "loop":
-            self._sweep_began |= kind in ("override", "rollout", "definition")
-            return None
+        if position_of(headers) is not None:
+            _prefix, _events, kind, name = subject.decode(errors="replace").split(".", 3)
+            if kind == "loop":
+                self._on_record(name, data)
+            else:
+                self._behind.set()  # the status tells what a fleet-wide record has changed
+
+    def _on_record(self, loop: str, data: bytes, may_repeat: bool = False) -> None:
         if (feed := self._feeds.get(loop)) is None:
             if loop in self._opening:
                 self._behind.set()  # it may be newer than the Handle that `open` is waiting for
@@ -263,7 +279,9 @@ class Feeds:
             record = decode_record(data)
         except UnreadableRecord:
             feed.suspect = True
-            return self._check_later(loop, feed)  # the loop may be corrupt, so ask the service
+            return self._check_later(feed)  # the loop may be corrupt, so ask the service
+        if may_repeat and record.version <= feed.folded.version:
+            return None
         # `take` checks the hash chain. For a record that does not fit, we ask the service.
         is_next = record.id == f"loop.{loop}.{feed.folded.version + 1}"
         if is_next:
@@ -272,7 +290,7 @@ class Feeds:
         behind = record.version > feed.folded.version
         feed.suspect = feed.suspect or behind or not is_next
         if feed.suspect or feed.handle.definition not in self._definitions:
-            self._check_later(loop, feed)
+            self._check_later(feed)
         if behind:
             self._behind.set()
         return None

@@ -11,6 +11,7 @@ from faststream.nats.message import NatsBatchMessage
 from nats.aio.msg import Msg
 
 from ...events import limits
+from ...events.queries import GetNews
 from ...events.subjects import Subjects
 from ...transport.link import Link
 from ..jetstream.linked_broker import LinkedBroker
@@ -24,20 +25,23 @@ class Broker(LinkedBroker):
     def __init__(self, link: Link, subjects: Subjects, intake: Intake) -> None:
         super().__init__(link)
         self._taking, self._switching = False, asyncio.Lock()
+        # One replica takes each request, but all take `news`, so that its answer outlives any one.
+        news, prefix = subjects.query(GetNews.what), subjects.prefix
+        queues = {f"{prefix}.cmd.>": prefix, f"{prefix}.query.>": prefix, news: ""}
         self._subscribed = [
             self.subscriber(
-                f"{subjects.prefix}.{sort}.>",
-                queue=subjects.prefix,
+                subject,
+                queue=queue,
                 parser=_batch,
                 no_reply=True,
                 ack_policy=AckPolicy.MANUAL,
                 pending_bytes_limit=64 * limits.MESSAGE,
             )
-            for sort in ("cmd", "query")
+            for subject, queue in queues.items()
         ]
-        for each in self._subscribed:
+        for each, queue in zip(self._subscribed, queues.values(), strict=True):
             each(intake.accept)
-            each.consume = _in_groups(intake, each)  # type: ignore[method-assign, assignment]
+            each.consume = _in_groups(intake, each, news if queue else None)  # type: ignore[method-assign, assignment]
 
     async def take_requests(self) -> None:
         async with self._switching:
@@ -59,7 +63,9 @@ class Broker(LinkedBroker):
                     subscriber.subscription = None
 
 
-def _in_groups(intake: Intake, subscriber: Any) -> Callable[[Msg], Awaitable[None]]:
+def _in_groups(
+    intake: Intake, subscriber: Any, ignored: str | None
+) -> Callable[[Msg], Awaitable[None]]:
     """Returns a callback that sheds excess requests, and gives FastStream the rest in batches.
 
     FastStream takes as long over one message, or one batch, as we take to decide a command.
@@ -68,7 +74,8 @@ def _in_groups(intake: Intake, subscriber: Any) -> Callable[[Msg], Awaitable[Non
 
     async def gather(message: Msg) -> None:
         nonlocal group
-        if not await intake.shed(message, _queued(subscriber) + len(group)):
+        queued = _queued(subscriber) + len(group)
+        if message.subject != ignored and not await intake.shed(message, queued):
             group.append(message)
         if len(group) >= _GROUP or (group and not _queued(subscriber)):
             requests, group = group, []

@@ -13,7 +13,7 @@ from ...events import limits
 from ...events.commands import COMMANDS, Command, Report, TurnEnd, TurnRenew, TurnStart
 from ...events.errors import ChangeError, Problem, quoted
 from ...events.parsing import parse
-from ...events.queries import QUERIES, GetJournal, GetStatus, GetVersions, Query
+from ...events.queries import QUERIES, GetJournal, GetNews, GetStatus, GetVersions, Query
 from ...events.record import encode
 from ...events.replies import Refused, Reply
 from ...events.subjects import Subjects, check_actor, check_name
@@ -146,7 +146,8 @@ class Intake:
         )
         if not (salvaging or shape is GetStatus):
             self._require_fit()
-            await self.tail.caught_up(isinstance(query, GetVersions) and query.can_wait)
+            if shape is not GetNews:  # it waits for the view by itself
+                await self.tail.caught_up(isinstance(query, GetVersions) and query.can_wait)
         return await self.queries[shape](name, query)
 
     def _require_fit(self) -> None:
@@ -192,10 +193,10 @@ def _request_of(message: Msg) -> _Request:
 
 
 def _must_not_be_shed(request: _Request) -> bool:
-    """True if dropping it would let a lease expire, a turn go unrecorded or failover come late."""
+    """True if dropping it would let a lease expire, a turn go unrecorded or news come late."""
     if request.verb == TurnStart.verb:
         return b'"lease_id"' in request.message.data or b'"stale"' in request.message.data
-    return request.verb in (TurnRenew.verb, TurnEnd.verb, Report.verb)
+    return request.verb in (TurnRenew.verb, TurnEnd.verb, Report.verb, GetNews.what)
 
 
 def _known(shapes: Mapping[str, T], verb: str, what: str) -> T:

@@ -15,6 +15,7 @@ from ...projections.live.sweep_news import SweepNews
 from ..jetstream.journal_tail import JournalTail
 from ..jetstream.stream import Stream
 from ..telemetry.logs import log
+from .followers import Followers
 from .past import Past
 
 _Saved = Stops | Census | Interrupts
@@ -32,6 +33,7 @@ class JournalView(Aggregates):
         self.census = Census()
         self.interrupted = Interrupts()
         self.sweep_news = SweepNews()
+        self.followers = Followers()
         self.in_snapshots: list[_Saved] = [self.stops, self.census, self.interrupted]
         self.before_change: Callable[[str, Replayed[Loop]], None] | None = None  # of a loop
         self._prefix_length = len(subjects.journal(""))
@@ -45,6 +47,7 @@ class JournalView(Aggregates):
         except UnreadableRecord as error:
             detail = self.mark_corrupt(aggregate, position, str(error)).message
             log.error("journal corrupt", position=position, detail=detail)
+            self.followers.add(position, aggregate, None)
             return
         if record.is_newer:
             self.tail.newer_type = record.type
@@ -54,6 +57,7 @@ class JournalView(Aggregates):
         else:
             self.add(aggregate, position, record, stored)
         self.sweep_news.add(record)
+        self.followers.add(position, aggregate, stored)
 
     def _fold_loop(self, aggregate: str, position: int, record: Record[Any], stored: bytes) -> None:
         if loop := self.replayed.get(aggregate):

@@ -238,21 +238,6 @@ async def test_a_new_replica_finds_a_turn_that_is_older_than_it_reads(site, monk
     assert await outcomes(steer) == [(None, False)]
 
 
-async def test_freshness_is_one_small_question_and_a_missed_event_is_still_found(site, steer):
-    async with Proxy(site.url) as proxy, site.connect(proxy.url) as agent:
-        loops = [await agent.start(f"l{n}", definition="assistant") for n in range(50)]
-        asked = []
-        proxy.edit = lambda message: (
-            asked.extend([message] * (b"query.versions" in message)),
-            message,
-        )[1]
-        await until(lambda: len(asked) > 2 and all(b'"loops":[]' in m for m in asked[-2:]))
-        assert max(loop.age for loop in loops) <= loops[0].age + 0.01
-        proxy.drop = lambda line: b".events." in line
-        await (await steer.controller("l7")).set_mode("review")
-        await until(lambda: loops[7].mode == "review")
-
-
 async def test_restore_brings_turns_back(site, new_site, steer, loop, tmp_path):
     async with loop.turn() as turn:
         turn.record(usage={"tokens": 3})

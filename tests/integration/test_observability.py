@@ -112,6 +112,7 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
         "cmd.stop.b.ana": {},
         "cmd.restart.b.ana": {"definition": "assistant"},
         "query.versions": {"loops": ["a"]},
+        "query.news": {"follower": "f", "number": 1, "loops": ["a"]},
         "query.resolve.c": {"agent": "worker"},
         "query.resolve_target.c": {"agent": "worker", "effort": "low", "target_alias": "big@low"},
     }

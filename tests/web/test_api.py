@@ -62,6 +62,7 @@ async def test_every_query_answers_as_the_openapi_document_says(steer, loop, htt
     names = {"loops": "a", "definitions": "assistant", "catalogs": "c", "overrides": "o"}
     given = {
         "versions": "loops=a&loops=b",
+        "news": "loops=a&follower=f&number=1",
         "resolve": "agent=worker",
         "resolve_target": "agent=worker&effort=medium&target_alias=big",
         "usage": "by=model&by=label:env",
