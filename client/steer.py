@@ -84,7 +84,8 @@ async def connect(
         feeds = Feeds(caller, kept)
         turns = TurnKeeper(caller, feeds, max_stale, partial(calling, quiet=True), kept, host)
         held = HeldLoops(caller, feeds, turns.outbox, kept)
-        tasks = [asyncio.create_task(part.run()) for part in (feeds, held, turns.reporter)]
+        parts = feeds, held, turns.reporter, turns.spending
+        tasks = [asyncio.create_task(part.run()) for part in parts]
         try:
             yield Steer(caller, feeds, turns, held)
         finally:

@@ -13,7 +13,8 @@ from msgspec.structs import asdict, replace
 from ..events.definition import BoundDefinition
 from ..events.errors import listed, quoted
 from ..events.model import API_FORMATS, NO_EFFORT, Model
-from .prices import Tokens, cost_of
+from .prices import cost_of
+from .tokens import Tokens
 
 # Dollars for a million tokens. No model is this cheap, and none costs as much for one token.
 _LEAST_PRICE, _LEAST_CACHE_PRICE = 0.001, 0.0001

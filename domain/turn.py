@@ -1,5 +1,6 @@
 """A turn, and the event that each command on it leads to."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from ..events.errors import ChangeError, quoted
 from ..events.loop import Handle, require_running
 from ..events.model import Model
 from ..events.record import Record
+from ..events.spend import RequestUsage, Spend
 from ..events.turn import (
     OfflineSetting,
     TurnEnded,
@@ -21,7 +23,8 @@ from ..events.turn import (
     TurnState,
 )
 from ..events.value import fields_of, recast
-from .prices import Tokens, cost_of
+from .prices import charge_for
+from .spend import as_usage, newer, plus, priced, rest_of, thinned
 
 
 class Turn(NamedTuple):
@@ -30,6 +33,7 @@ class Turn(NamedTuple):
     last: Record[TurnEvent]
     lapsed: bool = False
     revived: bool = False  # after a lapse, in which adoption may have been reported without it
+    spent: Spend | None = None  # its latest running total
 
     @property
     def latest(self) -> TurnEvent:
@@ -69,6 +73,10 @@ class Turn(NamedTuple):
         if isinstance(ended := self.latest, TurnEnded):
             fields = fields_of(ended, TurnOutcome)
             fields.update(outcome=ended.outcome, ended_at=ended.ended_at)
+        elif self.spent:
+            fields.update(cost=self.spent.known_cost, usage=as_usage(self.spent))
+        if self.spent:
+            fields.update(estimated=self.spent.estimated, unpriced=self.spent.unpriced)
         fields.update(stale=self.latest.stale or self.revived, expires_at=expires_at)
         return TurnReport(**fields, actor=self.first.actor)
 
@@ -84,17 +92,28 @@ class Turn(NamedTuple):
 
     def renewed(self, now: datetime, **changes: Any) -> TurnRenewed:
         until = now + timedelta(seconds=self.latest.lease)
-        return TurnRenewed(**self._state(expires_at=until, **changes))
+        return TurnRenewed(**self._state(expires_at=until, **changes), spent=self.spent)
 
     def lapse(self) -> TurnRenewed:
-        return TurnRenewed(**fields_of(self.latest, TurnState), lapsed=True)
+        return TurnRenewed(**fields_of(self.latest, TurnState), lapsed=True, spent=self.spent)
+
+    def new_totals(
+        self,
+        totals: Iterable[Spend],
+        requests: Iterable[RequestUsage],
+        model: Model | None,
+        now: datetime,
+    ) -> tuple[Spend, ...]:
+        """The running totals that an agent's own, or its requests, add to what is recorded."""
+        found = newer(self.spent, [*totals, *priced(self.spent, requests, model, now)])
+        return tuple(self._in_time(total, now) for total in thinned(found))
 
     def end(self, command: TurnEnd, now: datetime, model: Model | None = None) -> TurnEnded:
         """The event that ends the turn. `model` is the one that the turn ran on."""
-        tokens = command.usage and Tokens.of(command.usage)
+        spend = self._last_totals(command, model, now)
         renewed = isinstance(self.latest, TurnRenewed) and not self.latest.lapsed
-        ran = renewed or command.served_model or command.usage or command.failure
-        no_request = command.no_request and not (command.served_model or command.usage)
+        ran = renewed or spend or command.failure
+        no_request = command.no_request and not spend
         return recast(
             command,
             TurnEnded,
@@ -102,10 +121,31 @@ class Turn(NamedTuple):
             outcome="failed" if ran and command.outcome == "withdrawn" else command.outcome,
             ended_at=command.ended_at or now,
             model=model.name if model and not no_request else None,
-            cost=cost_of(model, tokens) if model and tokens and tokens.any else None,
+            usage=command.usage or (as_usage(spend[-1]) if spend and not command.spend else None),
+            cost=spend[-1].known_cost if spend else None,
+            spend=spend,
             reported=command.reported or no_request,  # so it does not count for a model's health
             no_request=no_request,
         )
+
+    def _last_totals(
+        self, command: TurnEnd, model: Model | None, now: datetime
+    ) -> tuple[Spend, ...]:
+        """An agent may tell of no single request, but only of what the whole turn used."""
+        usage, served, counted = command.usage, command.served_model, self.spent
+        if command.spend or command.requests:
+            if totals := self.new_totals(command.spend, command.requests, model, now):
+                return totals
+        elif counted and (rest := rest_of(usage, counted)):
+            return (plus(counted, charge_for(model, rest, now, served, estimated=True)),)
+        elif not counted and (usage or served):
+            return (charge_for(model, usage, self.latest.started_at, served),)
+        return (counted,) if counted else ()
+
+    def _in_time(self, total: Spend, now: datetime) -> Spend:
+        """An agent's clock may be wrong, but its request was made within its turn."""
+        at = max(min(total.at, now), self.latest.started_at)
+        return total if at is total.at else replace(total, at=at)
 
     def _state(self, **changes: Any) -> dict[str, Any]:
         state = fields_of(self.latest, TurnState)

@@ -16,6 +16,7 @@ from .override import Parts, Select
 from .record import encode
 from .rollout import Percent
 from .selector import requirements
+from .spend import RequestUsage, Spend, TurnSpend
 from .subjects import check_name
 from .turn import Ending, Failure
 from .value import EMPTY, Count, Instant, Positive, Value, freeze, in_utc
@@ -295,13 +296,16 @@ class TurnEnd(TurnCommand, frozen=True, kw_only=True):
     """Record how a turn ended."""
 
     verb = "turn_end"
+    size_limit = 2 * limits.REQUEST
 
     outcome: Ending
     served_model: str | None = None
     served_models: tuple[str, ...] = ()
     failure: Failure | None = None
     sent_effort: str | None = None  # as the provider got it; "unset" if it got none
-    usage: Mapping[str, Any] | None = None
+    usage: Mapping[str, Any] | None = None  # of the whole turn
+    requests: tuple[RequestUsage, ...] = ()  # for the service to price, each by itself
+    spend: tuple[Spend, ...] = ()  # or else running totals, from an agent that prices its own
     ended_at: Instant | None = None
     reported: bool = False  # if false, the model's health counts the turn as one request
     no_request: bool = False  # the agent is sure that it asked no model
@@ -312,19 +316,22 @@ class TurnEnd(TurnCommand, frozen=True, kw_only=True):
         limits.check_text("served_models", "".join(self.served_models), limits.REASON)
         limits.check_size("served_models", len(self.served_models), limits.BATCH, "items")
         limits.check_text("sent_effort", self.sent_effort, limits.WORD)
+        limits.check_size("spend", len(self.spend), limits.TOTALS, "items")
         if self.usage:
             limits.check_size("usage", len(encode(self.usage)), limits.USAGE)
 
 
 class Report(Command, frozen=True, kw_only=True):
-    """Tell how requests to models have gone, for the fleet's health. It makes no record."""
+    """Tell how requests have gone, for the fleet's health, and what open turns have spent."""
 
     verb = "report"
 
-    requests: Sequence[Requests]
+    requests: Sequence[Requests] = ()
+    turns: Sequence[TurnSpend] = ()  # only these make a record
 
     def _check(self) -> None:
         limits.check_size("requests", len(self.requests), limits.REPORT, "items")
+        limits.check_size("turns", len(self.turns), limits.REPORT, "items")
 
 
 class SetOverride(Command, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """The events of a client's lease, which holds all of that client's turns open."""
 
+from .spend import TurnSpent
 from .value import Instant, Value
 
 
@@ -15,4 +16,10 @@ class LeaseEnded(Value, frozen=True, kw_only=True):
     lapsed_at: Instant | None = None  # the `expires_at` that passed
 
 
-LeaseEvent = LeaseRenewed | LeaseEnded
+class LeaseSpent(Value, frozen=True, kw_only=True):
+    """What some of a client's open turns have spent so far. One record serves many turns."""
+
+    turns: tuple[TurnSpent, ...]
+
+
+LeaseEvent = LeaseRenewed | LeaseEnded | LeaseSpent

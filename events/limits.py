@@ -22,6 +22,7 @@ BATCH = 64
 LABELS = 32
 GROUPS = 8  # that `usage` groups by
 REPORT = 128  # items
+TOTALS = 64  # of one turn's spend, in one command
 FALLBACKS = 8  # of one model
 NESTING = 8  # of free-form JSON, such as a turn's usage
 DURATION = 100 * 365 * 86400  # seconds

@@ -58,6 +58,8 @@ class Price(Value, frozen=True, kw_only=True):
     input: Dollars
     output: Dollars
     cached_input: Dollars | None = None  # None: as much as other input
+    cache_write: Dollars | None = None  # None: a quarter more than other input
+    cache_write_1h: Dollars | None = None  # None: twice as much as other input
 
     def __post_init__(self) -> None:
         for field in self.__struct_fields__:

@@ -37,6 +37,8 @@ class FleetTurn(TurnReport, frozen=True, kw_only=True, omit_defaults=False):
 
 
 class UsageRow(Value, frozen=True, kw_only=True, omit_defaults=False):
+    """A turn counts once it has ended, at its start. A request counts when it was made."""
+
     group: Mapping[str, str | None]
     turns: int
     failures: int
@@ -44,5 +46,11 @@ class UsageRow(Value, frozen=True, kw_only=True, omit_defaults=False):
     input_tokens: int  # the cached ones included
     cached_input_tokens: int
     output_tokens: int
-    cost: float | None  # in US dollars, of the turns that have a price; None if none has
-    unpriced: int  # turns that used tokens at an unknown price
+    cost: float | None  # in US dollars, as far as it is known; None if none of it is
+    unpriced: int  # turns with a request whose cost is not known
+    estimated: int = 0  # turns with a request whose cost is a guess
+    requests: int = 0
+    cost_per_turn: float | None = None  # the mean over the turns that have a cost
+    p50_seconds: float | None = None  # half of the turns took no longer
+    p95_seconds: float | None = None
+    p99_seconds: float | None = None

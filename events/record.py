@@ -49,6 +49,7 @@ TYPES: dict[type[Event], str] = {
     turn.TurnEnded: "loopsteer.turn.ended.v1",
     lease.LeaseRenewed: "loopsteer.lease.renewed.v1",
     lease.LeaseEnded: "loopsteer.lease.ended.v1",
+    lease.LeaseSpent: "loopsteer.lease.spent.v1",
 }
 TURN_KINDS = "turn", "lease"  # whose records are in the turns stream, with no chain
 # Types that earlier releases wrote, and that are only read. Each lacks some optional fields.

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 from msgspec import Meta
 
 from .loop import Revision, Selection
+from .spend import Spend
 from .value import Instant, Value
 
 # "withdrawn" closes a turn that was recorded but never ran.
@@ -56,6 +57,7 @@ class TurnStarted(TurnState, frozen=True, kw_only=True):
 
 class TurnRenewed(TurnState, frozen=True, kw_only=True):
     lapsed: bool = False  # true if the lease expired, and was not renewed
+    spent: Spend | None = None  # its running total, for a reader that has missed the reports
 
 
 class TurnOutcome(TurnState, frozen=True, kw_only=True):
@@ -65,7 +67,7 @@ class TurnOutcome(TurnState, frozen=True, kw_only=True):
     usage: Mapping[str, Any] | None = None
     failure: Failure | None = None
     model: str | None = None  # the name of the one that it ran on
-    cost: float | None = None  # in US dollars, at the price of its end; None if that is unknown
+    cost: float | None = None  # in US dollars, the sum over its requests; None if that is unknown
     no_request: bool = False  # it asked no model, so it names none
 
 
@@ -73,6 +75,7 @@ class TurnEnded(TurnOutcome, frozen=True, kw_only=True):
     outcome: Ending
     ended_at: Instant
     reported: bool = False
+    spend: tuple[Spend, ...] = ()  # running totals that no report held. The last is the whole
 
 
 TurnEvent = TurnStarted | TurnRenewed | TurnEnded
@@ -82,3 +85,5 @@ class TurnReport(TurnOutcome, frozen=True, kw_only=True, omit_defaults=False):
     actor: str
     outcome: Ending | Literal["abandoned"] | None  # None while it is open
     ended_at: Instant | None = None
+    estimated: int = 0  # requests whose cost is a guess
+    unpriced: int = 0  # requests whose cost is not known

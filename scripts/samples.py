@@ -64,6 +64,7 @@ async def roll_out_and_fail_over(steer: Steer) -> None:
     await chat.label({"team": "chat"})
     async with chat.turn() as turn:
         turn.record(usage={"input_tokens": 900, "cached_input_tokens": 400, "output_tokens": 50})
+        await asyncio.sleep(3.5)  # so that its spend is reported while it is open
     for loop in (chat, await steer.controller("billing-7")):
         async with loop.turn() as turn:
             turn.record(failure=Failure("server", 503))

@@ -29,7 +29,8 @@ TURN_RECORDS = (
 )
 TURNS = (
     *("loop", "turn", "started_at", "ended_at", "version", "actor", "labels", "model"),
-    *("served_model", "outcome", "failure", "stale", "continues", "fallback", "usage", "cost"),
+    *("served_model", "outcome", "failure", "stale", "continues", "fallback"),
+    *("estimated", "unpriced", "usage", "cost"),
 )
 USAGE = UsageRow.__struct_fields__[1:]  # these follow a column for each group
 

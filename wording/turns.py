@@ -1,6 +1,6 @@
 """Words turns, and what they used."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ..events.errors import counted
 from ..events.questions import FleetTurn, UsageRow
@@ -35,9 +35,19 @@ def _length(turn: TurnReport) -> Cell:
     return seconds((turn.ended_at - turn.started_at).total_seconds()) if turn.ended_at else None
 
 
-def _spend(row: UsageRow) -> str:
-    is_partial = bool(row.unpriced) and row.cost is not None
-    return dollars(row.cost) + f" and {counted(row.unpriced, 'turn')} unpriced" * is_partial
+def _cost(cost: float | None, estimated: int, unpriced: int, unit: str) -> str:
+    about = "about " * bool(estimated and cost is not None)
+    rest = f" and {counted(unpriced, unit)} unpriced" * bool(unpriced and cost is not None)
+    return about + dollars(cost) + rest
+
+
+def _turn_cost(turn: TurnReport) -> str | None:
+    has_spent = turn.cost is not None or turn.unpriced or turn.usage
+    return _cost(turn.cost, turn.estimated, turn.unpriced, "request") if has_spent else None
+
+
+def _if_any(words: Callable[[float], str], value: float | None) -> str | None:
+    return None if value is None else words(value)
 
 
 LOOP_TURNS: Columns[TurnReport] = {
@@ -56,18 +66,22 @@ _FLEET_TURNS: Columns[FleetTurn] = {
     "Model": lambda turn: _NO_REQUEST if turn.no_request else turn.model,
     "Outcome": outcome,
     "Length": _length,
-    "Cost": lambda turn: dollars(turn.cost) if turn.cost is not None or turn.usage else None,
+    "Cost": _turn_cost,
     "Run": place_in_run,
     "Labels": lambda turn: turn.labels,
 }
 _USAGE: Columns[UsageRow] = {
     "Turns": lambda row: row.turns,
     "Failed": lambda row: row.failures,
-    "Latency": lambda row: seconds(row.seconds),
+    "Latency": lambda row: seconds(row.seconds) if row.turns else None,
+    "p50": lambda row: _if_any(seconds, row.p50_seconds),
+    "p95": lambda row: _if_any(seconds, row.p95_seconds),
+    "p99": lambda row: _if_any(seconds, row.p99_seconds),
     "Input": lambda row: row.input_tokens,
     "Cached": lambda row: row.cached_input_tokens,
     "Output": lambda row: row.output_tokens,
-    "Cost": _spend,
+    "Per turn": lambda row: _if_any(dollars, row.cost_per_turn),
+    "Cost": lambda row: _cost(row.cost, row.estimated, row.unpriced, "turn"),
 }
 
 

@@ -24,6 +24,7 @@ from ..records.feeds import Feeds
 from .lease import Lease
 from .outbox import CAPACITY, Outbox
 from .reporter import Reporter
+from .spending import Spending
 from .turn import Turn
 
 _START_WAIT = 6.0  # longer than the service takes to give up
@@ -45,6 +46,7 @@ class TurnKeeper:
         self.host = host
         self.outbox = Outbox(caller, cache)
         self.reporter = Reporter(caller)
+        self.spending = Spending(caller, self.outbox)
         self.lease = Lease(caller, self.outbox, connect_again)
         self.feeds = feeds
         self.max_stale = max_stale
@@ -70,12 +72,15 @@ class TurnKeeper:
             self._withdraw(handle.id, start)
             raise
         turn = Turn(start, handle, definition, after.budget if after else None)
+        self.spending.watch(turn)
         self.lease.add(turn, start, now())
         return turn
 
     def end(self, turn: Turn, outcome: Ending) -> asyncio.Task[None]:
         self.lease.remove(turn)
-        return self.outbox.send(turn.handle.id, turn.ending(outcome))
+        end = turn.ending(outcome)
+        self.spending.forget(turn)
+        return self.outbox.send(turn.handle.id, end)
 
     async def close(self, timeout: float) -> None:
         if self.outbox.flowing:

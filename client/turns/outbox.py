@@ -48,6 +48,9 @@ class Outbox:
         caller = self._caller
         return caller.reachable and caller.link.nats.is_connected and not self._store_is_full
 
+    def holds(self, loop: str, turn: str) -> bool:
+        return (loop, turn) in self._sending
+
     def refused(self, refusal: LoopsteerError) -> None:
         """Notes that the store has no room for turn records."""
         if not self._store_is_full:

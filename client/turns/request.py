@@ -11,6 +11,7 @@ from ...domain.retries import Try
 from ...domain.watchdog import Sent
 from ...events.health import WaitKind
 from ...events.turn import Failure
+from ...events.value import now
 from .turn import Turn
 
 
@@ -38,6 +39,7 @@ class Request:
         self.tries = tries  # the earlier ones, which failed
         self.streamed = False
         self.began = monotonic()
+        self.made_at = turn.asked_at = now()
         self.sent = Sent(turn.place, key, turn.handle.id, turn.failover, self.began)
         self.answered_at: float | None = None
         self.waiting_since: float | None = self.began  # for a token. None while nobody reads it

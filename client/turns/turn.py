@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from operator import attrgetter
 from typing import Any, Generic, TypeVar, cast
 
@@ -11,15 +12,19 @@ import msgspec
 from msgspec.structs import replace
 
 from ...domain.choices import place_of
+from ...domain.prices import charge_for
+from ...domain.tokens import Usage
 from ...events.commands import TurnEnd, TurnStart
 from ...events.definition import BoundDefinition, ToolLimits
 from ...events.errors import ChangeError
 from ...events.loop import Handle
 from ...events.model import Model
 from ...events.parsing import convert
+from ...events.spend import Spend
 from ...events.turn import Ending, Failure
 from ...events.value import now
 from .budget import ToolBudget
+from .meter import Meter
 
 log = logging.getLogger("loopsteer")
 
@@ -68,7 +73,11 @@ class Turn:
         self.stands_in = bool(start.fallback or handle.failover)  # its model, for the loop's own
         self.budget = budget or ToolBudget(handle.mode, self.tools, mode.tool_limits)
         self._end = TurnEnd(turn=self.id, outcome="done")
-        self._ended = False
+        self.meter = Meter()
+        self.on_charge: Callable[[Turn, Spend], None] = lambda turn, charge: None
+        self.asked_at: datetime | None = None  # when its run's latest request was made
+        self.ended = False
+        self._answered = False
         self._recording = threading.Lock()
 
     def __repr__(self) -> str:
@@ -84,9 +93,10 @@ class Turn:
     ) -> None:
         """Notes what happened at the provider, for the turn's end. Numbers in `usage` add up.
 
+        Give the `usage` of each request by itself, since that is how it is priced.
         With a `failure`, the turn ends as failed. Raises `turn_ended` once the block is over.
         """
-        if self._ended:
+        if self.ended:
             message = f"turn {self.id} has ended, so this is not recorded"
             if self.budget.closed:
                 raise ChangeError("turn_ended", f"{message}; call `record` inside its block")
@@ -103,6 +113,17 @@ class Turn:
             msgspec.to_builtins(given) | {"turn": self.id, "outcome": "done"}, TurnEnd
         )
         self.note(**{name: getattr(checked, name) for name in given})
+        if checked.usage:
+            self.charge(checked.usage, self.asked_at or now(), self._end.served_model)
+
+    def charge(
+        self, usage: Usage | None, at: datetime, served_model: str | None, estimated: bool = False
+    ) -> Spend:
+        """Prices a request that was made at that time, and adds it to the turn's spend."""
+        charge = charge_for(self.model, usage, at, served_model, estimated)
+        self.meter.add(charge)
+        self.on_charge(self, charge)
+        return charge
 
     def note(self, **given: Any) -> None:
         """As `record`, for an adapter, whose cancelled request may outlive the turn."""
@@ -116,7 +137,9 @@ class Turn:
                     self._end = replace(self._end, served_models=(*dict.fromkeys(served),))
 
     def ending(self, outcome: Ending) -> TurnEnd:
-        self._ended = True
+        if self._answered and not self.meter.total:  # so it is unpriced, and does not look free
+            self.charge(None, self.asked_at or now(), self._end.served_model)
+        self.ended = True
         if outcome == "done" and self._end.failure and (self.fails_quietly or not self.reported):
             outcome = "failed"
         failure = (self._end.failure or Failure("agent")) if outcome == "failed" else None
@@ -127,6 +150,7 @@ class Turn:
             end,
             outcome=outcome,
             ended_at=now(),
+            spend=self.meter.last_totals(),
             failure=failure,
             reported=self.reported or no_request,  # so it says nothing of its model's health
             no_request=no_request,
@@ -134,6 +158,7 @@ class Turn:
 
     def recovered(self) -> None:
         """A request has worked, so an earlier one's failure is not why the turn may fail."""
+        self._answered = True
         if self._end.failure:
             with self._recording:
                 self._end, self.fails_quietly = replace(self._end, failure=None), False

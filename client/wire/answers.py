@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from ...domain.estimates import length_of
+from ...domain.prices import TERMS
 from ...events.turn import Failure
 from . import failures
 from .vendors import Api
@@ -21,6 +23,7 @@ _CALLS_FOR_THE_CALLER = (
     *_NAMED_CALLS,
     *("shell_call", "local_shell_call", "apply_patch_call", "computer_call", "tool_search_call"),
 )
+_ANTHROPIC_OUTPUT = "text", "thinking", "partial_json", "input"
 _BROKE_OFF = ("error", "insufficient_system_resource")  # finish reasons of Mistral and DeepSeek
 
 
@@ -42,7 +45,9 @@ class Answer(ABC):
         self.calls: list[ToolCall] = []
         self.thought = ""
         self.seals: list[str] = []  # reasoning and ids that mean something to this model alone
-        self._usage: Json = {}
+        self.usage: Json = {}  # as the provider told it, with the terms on which it served
+        self.usage_is_final = False
+        self.length = 0  # of its output so far, from which to estimate tokens that are not told
         self._is_answer = False  # it has content, or a normal reason for having none
 
     def take_response(self, status: int, content: bytes) -> Failure | None:
@@ -84,29 +89,22 @@ class Answer(ABC):
     def _take_event(self, event: Json) -> bool:
         """True if the event holds a token, or ends an item or the answer."""
 
-    @abstractmethod
-    def _tokens(self) -> dict[str, Any]: ...
-
     @property
     def named_calls(self) -> int:
         return len([call for call in self.calls if call.name]) if self.calls else 0
-
-    @property
-    def tokens(self) -> dict[str, int]:
-        """`input_tokens` includes the cached ones, and `output_tokens` the reasoning."""
-        return {name: n for name, n in self._tokens().items() if n and isinstance(n, int)}
 
     def _take_envelope(self, said: Json) -> None:
         if isinstance(model := said.get("model"), str) and model:
             self.served_model = model[:256]
         if usage := said.get("usage"):
-            self._usage |= {name: value for name, value in usage.items() if value is not None}
+            self.usage |= {name: value for name, value in usage.items() if value is not None}
+            self.usage_is_final = True
+        for term in TERMS:
+            if said.get(term):
+                self.usage[term] = said[term]
         is_error = said.get("error") or "error" in (said.get("type"), said.get("object"))
         if not self.failure and (is_error or said.get("status") == "failed"):
             self.failure = failures.of_error_in_success(said)
-
-    def _detail(self, details: str, name: str) -> Any:
-        return (self._usage.get(details) or {}).get(name)
 
 
 class _Chat(Answer):
@@ -118,11 +116,14 @@ class _Chat(Answer):
     def _take_whole(self, said: Json) -> None:
         self._take_event(said)
         self._is_answer &= any(choice.get("message") for choice in said.get("choices") or ())
+        self.usage_is_final = bool(said.get("usage"))
 
     def _take_event(self, event: Json) -> bool:
         self._take_envelope(event)
         has_output = sum(map(self._take_choice, event.get("choices") or ())) > 0
         self._is_answer |= has_output
+        if has_output and not self.finished:  # some servers tell their count so far in each chunk
+            self.usage_is_final = False
         return has_output
 
     def _take_choice(self, choice: Json) -> bool:
@@ -130,6 +131,8 @@ class _Chat(Answer):
         part = choice.get("delta") or choice.get("message") or {}
         if isinstance(text := part.get("reasoning_content") or part.get("reasoning"), str):
             self.thought += text
+            self.length += length_of(text)
+        self.length += length_of(part.get("content") or part.get("refusal"))
         self.seals += sealed_details(part)
         for call in part.get("tool_calls") or ():
             self._take_call((choice.get("index"), call.get("index")), call)
@@ -144,7 +147,9 @@ class _Chat(Answer):
 
     def _take_call(self, place: object, part: Json) -> None:
         call, id = self._by_place.get(place), part.get("id")
-        name = (part.get("function") or part.get("custom") or {}).get("name")
+        function = part.get("function") or part.get("custom") or {}
+        name = function.get("name")
+        self.length += length_of(function.get("arguments") or function.get("input"))
         # Some servers give every call the same index, or none.
         if call is None or (name and call.name and (name != call.name or id != call.id)):
             self.calls.append(call := ToolCall())
@@ -153,16 +158,6 @@ class _Chat(Answer):
         if extra := part.get("extra_content"):
             call.extra_content = extra
             self.seals.append(signature_in(extra))
-
-    def _tokens(self) -> dict[str, Any]:
-        cached = self._detail("prompt_tokens_details", "cached_tokens")
-        return {
-            "input_tokens": self._usage.get("prompt_tokens"),
-            "output_tokens": self._usage.get("completion_tokens"),
-            "cached_input_tokens": cached or self._usage.get("prompt_cache_hit_tokens"),
-            "cache_write_tokens": self._detail("prompt_tokens_details", "cache_write_tokens"),
-            "reasoning_tokens": self._detail("completion_tokens_details", "reasoning_tokens"),
-        }
 
 
 class _Responses(Answer):
@@ -177,6 +172,8 @@ class _Responses(Answer):
         for item in (output := response.get("output")) or ():
             self._take_item(item)
         has_stopped = response.get("status") in ("completed", "incomplete")
+        if not self.usage_is_final:
+            self.length = max(self.length, length_of(output))
         self._is_answer |= bool(output) or (output == [] and has_stopped)
 
     def _take_event(self, event: Json) -> bool:
@@ -189,6 +186,7 @@ class _Responses(Answer):
         if kind == "response.failed":
             self.failure = self.failure or _NO_ANSWER
         self.ended = kind in ("response.completed", "response.incomplete")
+        self.length += length_of(event.get("delta"))
         has_output = bool(event.get("delta")) or kind.endswith(".done")
         self._is_answer |= has_output
         return has_output or self.ended
@@ -200,15 +198,6 @@ class _Responses(Answer):
             call = ToolCall(item.get("call_id", ""), item.get("name", unnamed))
             if call not in self.calls:
                 self.calls.append(call)
-
-    def _tokens(self) -> dict[str, Any]:
-        return {
-            "input_tokens": self._usage.get("input_tokens"),
-            "output_tokens": self._usage.get("output_tokens"),
-            "cached_input_tokens": self._detail("input_tokens_details", "cached_tokens"),
-            "cache_write_tokens": self._detail("input_tokens_details", "cache_write_tokens"),
-            "reasoning_tokens": self._detail("output_tokens_details", "reasoning_tokens"),
-        }
 
 
 class _Anthropic(Answer):
@@ -224,6 +213,7 @@ class _Anthropic(Answer):
         self._take_envelope(event)
         if kind == "message_start":
             self._take_whole(event.get("message") or {})
+            self.usage_is_final = False  # its output is counted only in `message_delta`
         self._take_block(event.get("content_block") or delta)
         self.ended = kind == "message_stop"
         has_output = kind == "content_block_stop" or any(v for k, v in delta.items() if k != "type")
@@ -232,20 +222,10 @@ class _Anthropic(Answer):
 
     def _take_block(self, block: Json) -> None:
         self.seals += filter(None, [block.get("signature") or block.get("data")])
+        self.length += length_of([block.get(name) for name in _ANTHROPIC_OUTPUT])
         if block.get("type") == "tool_use":
             name = block.get("toolset_name") or block.get("name", "")
             self.calls.append(ToolCall(block.get("id", ""), name))
-
-    def _tokens(self) -> dict[str, Any]:
-        names = "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"
-        fresh, read, written = (self._usage.get(name, 0) for name in names)
-        return {
-            "input_tokens": fresh + read + written,
-            "output_tokens": self._usage.get("output_tokens"),
-            "cached_input_tokens": read,
-            "cache_write_tokens": written,
-            "reasoning_tokens": self._detail("output_tokens_details", "thinking_tokens"),
-        }
 
 
 def parsed(data: bytes) -> Any:

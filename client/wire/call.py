@@ -126,15 +126,14 @@ class Call:
             history = History(provider, turn, self.block.answers)
             self._shape(api, body, history)
             hides_usage = setting.ask_for_usage(provider, api, body)
-            path, require_open = connections.PATHS[api], self.block.require_open
-            outgoing = connections.addressed(provider, path, body, given, require_open)
+            outgoing = connections.addressed(provider, connections.PATHS[api], body, given)
         except Exception:
             request.failed(Failure(kind="agent"))
             raise
         turn.note(sent_effort=provider.effort or "unset")
         count_tools = partial(self._count_tools, answer)
         learn = partial(_learn, history, answer, provider, _conversation_in(body))
-        exchange = Exchange(self.block, request, answer, count_tools, learn, hides_usage)
+        exchange = Exchange(self.block, request, body, answer, count_tools, learn, hides_usage)
         self._round_begun, self._calls_seen = False, 0
         await exchange.open(outgoing, through)
         return exchange, history

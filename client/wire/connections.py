@@ -41,15 +41,11 @@ _url = lru_cache(1024)(httpx2.URL)
 
 
 def addressed(
-    provider: Provider,
-    path: str,
-    body: Json | None,
-    given: httpx2.Request,
-    on_connected: Callable[[], None] = lambda: None,
+    provider: Provider, path: str, body: Json | None, given: httpx2.Request
 ) -> httpx2.Request:
     """The request to send: the caller's own headers, query and timeouts, with the provider's key.
 
-    If `on_connected` raises, the provider gets no request.
+    If its extension `on_connected` is set to a function that raises, the provider gets no request.
     """
     name, key = provider.key_header
     headers = {name: key} | {name.lower(): v for name, v in provider.environment_headers.items()}
@@ -62,9 +58,9 @@ def addressed(
     return httpx2.Request(
         given.method,
         _url(provider.url_for(path) + (f"?{query}" if query else "")),
-        headers=headers,
+        headers=httpx2.Headers(headers, encoding="utf-8"),
         content=b"" if body is None else serialized(body),
-        extensions={"timeout": timeouts | {"connect": connect}, "on_connected": on_connected},
+        extensions={"timeout": timeouts | {"connect": connect}, "on_connected": lambda: None},
     )
 
 

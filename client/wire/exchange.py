@@ -1,6 +1,7 @@
 """One request to one provider, from sending it to its last byte."""
 
 import asyncio
+import threading
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import suppress
@@ -16,7 +17,8 @@ from ..threads import call_on
 from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
 from ..turns.request import Request
 from . import connections
-from .answers import MALFORMED, Answer, parsed
+from .answers import MALFORMED, Answer, Json, parsed
+from .billing import bill
 from .connections import CONNECT_TIMEOUT, NETWORK_ERRORS, HttpClient
 from .events import data_of, events_of
 from .governed import Governed
@@ -35,7 +37,8 @@ class Exchange:
 
     _block: Governed
     _request: Request
-    _answer: Answer
+    _body: Json
+    answer: Answer
     _on_progress: Callable[[], None]  # sees the answer before the caller, and raises to withhold it
     _on_success: Callable[[], None]
     _hides_usage: bool  # since the caller did not ask for the stream's last event, which tells it
@@ -50,7 +53,8 @@ class Exchange:
         self._arrived: deque[bytes] = deque()  # and not yet looked at
         self._unread: deque[bytes] = deque()
         self._silence = 0.0  # seconds for which we have waited since the last token
-        self._delivered = self._settled = self._own_connect_timeout = False
+        self._billed = threading.Lock()  # taken once, and never released
+        self._sent = self._delivered = self._settled = self._own_connect_timeout = False
 
     @property
     def is_stream(self) -> bool:
@@ -90,12 +94,11 @@ class Exchange:
             raise
         if self.failure:
             self._settled = True  # by the caller, who decides what comes next
+            self._bill()
             self._close()
 
     async def deliver(self) -> None:
         self._delivered = True
-        usage = {"requests": 1} | ({} if self.is_stream else self._answer.tokens)
-        self._request.turn.note(served_model=self._answer.served_model, usage=usage)
         if not self.is_stream:
             self._settle(None)
             self._close()
@@ -108,9 +111,9 @@ class Exchange:
                 yield self._unread.popleft()
                 continue
             try:
-                calls = self._answer.named_calls
+                calls = self.answer.named_calls
                 await self._read_on()
-                if self._answer.named_calls > calls:
+                if self.answer.named_calls > calls:
                     yield None
                 await self._check()
             except BaseException:
@@ -128,11 +131,11 @@ class Exchange:
 
     def _close(self) -> None:
         self._block.no_longer_at_end(self._on_end)
-        if self._delivered and self._answer.finished:
+        if self._delivered and self.answer.finished:
             self._settle(None)
         elif not self._settled:
             self._settled = True
-            self._record_stream()
+            self._bill()
             self._request.abandoned()
         if self.response and not self.response.is_closed:  # else its connection is back in the pool
             _closing.add(closing := asyncio.create_task(self.response.aclose()))
@@ -140,17 +143,18 @@ class Exchange:
 
     async def _open(self, outgoing: httpx2.Request, through: HttpClient | None) -> None:
         self._own_connect_timeout = outgoing.extensions["timeout"]["connect"] < CONNECT_TIMEOUT
+        outgoing.extensions["on_connected"] = self._on_connected
         response = self.response = await connections.send(outgoing, through)
         kind = response.headers.get("content-type", "").lower()
         if response.status_code == 200 and kind.startswith("text/event-stream"):
             self._events = events_of(response.aiter_bytes())
-            while not (self._answer.begun or self._answer.ended or self.failure):
+            while not (self.answer.begun or self.answer.ended or self.failure):
                 if not self._arrived:
                     await self._receive()
                 self._take_event()
         else:
             self.content = await response.aread()
-            self.failure = self._answer.take_response(response.status_code, self.content)
+            self.failure = self.answer.take_response(response.status_code, self.content)
 
     async def _receive(self) -> None:
         """Waits for more events. If `_arrived` is still empty then, the stream is at its end."""
@@ -167,7 +171,7 @@ class Exchange:
             request.waiting_since, self._silence = None, monotonic() - since
 
     def _take_event(self) -> None:
-        answer, event = self._answer, self._arrived.popleft() if self._arrived else None
+        answer, event = self.answer, self._arrived.popleft() if self._arrived else None
         if event is None and not answer.finished:
             raise httpx2.ReadError("the stream ended before the answer did")
         if event is None or (data := data_of(event)) == b"[DONE]":
@@ -187,7 +191,7 @@ class Exchange:
 
     async def _read_on(self) -> None:
         try:
-            if not self._answer.ended:
+            if not self.answer.ended:
                 if not self._arrived:
                     await self._receive_in_time()
                 self._take_event()
@@ -196,11 +200,11 @@ class Exchange:
             raise
         except NETWORK_ERRORS as error:
             self._block.require_open()  # its end closes the connection
-            if self._answer.finished:
-                self._answer.ended = True
+            if self.answer.finished:
+                self.answer.ended = True
             else:
                 self._fail(error)
-        if self.failure or self._answer.ended:
+        if self.failure or self.answer.ended:
             self._settle(self.failure)
             await self._read_last_bytes()
             self._close()
@@ -226,7 +230,7 @@ class Exchange:
         if self._settled:
             return
         self._settled = True
-        self._record_stream()
+        self._bill()
         if failure:
             self._request.turn.fails_quietly = not failure.is_providers and not self.error
             self._request.failed(failure)
@@ -234,11 +238,14 @@ class Exchange:
             self._on_success()
             self._request.succeeded()
 
-    def _record_stream(self) -> None:
-        """A stream tells its tokens at its end, and on some servers its model too."""
-        if self._delivered and self.is_stream:
-            answer = self._answer
-            self._request.turn.note(served_model=answer.served_model, usage=answer.tokens)
+    def _bill(self) -> None:
+        """Safe from any thread. A provider also bills a request that we gave up on."""
+        if self.response is None:
+            is_free = not self._sent or self.failure == Failure("connection")
+        else:
+            is_free = not self.response.is_success
+        if not is_free and self._billed.acquire(blocking=False):
+            bill(self._request, self._body, self.answer, self._delivered)
 
     def _fail(self, error: Exception) -> None:
         """Our own timeout is the one for tokens. Those for bytes are the caller's."""
@@ -250,11 +257,16 @@ class Exchange:
             is_callers = isinstance(error, httpx2.TimeoutException)
             self.error, self.failure = error, Failure("agent" if is_callers else "connection")
 
+    def _on_connected(self) -> None:
+        self._block.require_open()
+        self._sent = True
+
     def _on_handover(self) -> None:
         if not self._delivered:  # it may have come from another thread, just too late
             self._waiting.cut()
 
     def _on_end(self) -> None:
+        self._bill()  # now, since its turn may have ended by the time that it is closed
         self._waiting.cut()
         if self._delivered:  # nobody may be reading it
             self.close()

@@ -3,7 +3,7 @@
 from datetime import datetime
 from math import exp
 
-from ...domain.prices import Tokens
+from ...domain.tokens import Tokens
 from ...events.record import Record
 from ...events.turn import TurnEnded, TurnEvent
 

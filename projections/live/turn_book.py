@@ -4,16 +4,18 @@ A lease does not lapse by the clock alone. The service records that it has, so t
 agrees, and so that it can leave out the time in which it was down.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from itertools import chain
 
 from ...domain.lease import NEVER, Lease, LeaseKey, TurnKey
+from ...domain.spend import increases, newer, totals_of
 from ...domain.turn import Turn
 from ...events import limits
-from ...events.lease import LeaseEnded, LeaseEvent
+from ...events.lease import LeaseEnded, LeaseEvent, LeaseSpent
 from ...events.record import Record
-from ...events.turn import TurnEvent, TurnRenewed, TurnStarted
+from ...events.spend import Spend, TurnSpent
+from ...events.turn import TurnEnded, TurnEvent, TurnRenewed, TurnStarted
 from .turn_index import TurnIndex
 
 UNHEARD_FOR = timedelta(seconds=limits.LEASE)  # a lapsed turn may still run, so answers name it
@@ -23,6 +25,7 @@ class TurnBook:
     def __init__(self) -> None:
         self.changed: set[str] = set()  # loops whose turns changed since progress was last counted
         self.index = TurnIndex()
+        self.on_spend: list[Callable[[Turn, Spend], None]] = []  # each hears of each increase once
         self.clients: dict[LeaseKey, Lease] = {}
         self._own: dict[LeaseKey, Lease] = {}  # the leases of single turns
         self._turns: dict[str, dict[str, Turn]] = {}  # by loop and id
@@ -71,12 +74,17 @@ class TurnBook:
         if not turn.ended:
             self._put(key, turn)
         self.changed.add(loop)
+        if isinstance(record.data, TurnEnded) and turn.spent:
+            self._count(turn, before and before.spent, totals_of(record.data))
         return turn
 
     def add_lease(self, record: Record[LeaseEvent]) -> None:
         key, event = (record.actor, record.subject), record.data
         lease = self.clients.get(key)
-        if not isinstance(event, LeaseEnded):
+        if isinstance(event, LeaseSpent):
+            for spent in event.turns:
+                self._add_spend(spent)
+        elif not isinstance(event, LeaseEnded):
             lease = self.clients.setdefault(key, Lease(record.subject, record, NEVER))
             lease.extend(record, event.lease)
             lease.complete_at = max(lease.complete_at, event.complete_at or NEVER)
@@ -101,6 +109,16 @@ class TurnBook:
         for loop, name in silent:
             self._remove((loop, name), self._turns[loop][name])
             self.changed.add(loop)
+
+    def _add_spend(self, spent: TurnSpent) -> None:
+        if (turn := self.find(spent.loop, spent.turn)) and (new := newer(turn.spent, spent.spend)):
+            self._turns[spent.loop][spent.turn] = turn._replace(spent=new[-1])
+            self._count(turn, turn.spent, new)
+
+    def _count(self, turn: Turn, counted: Spend | None, totals: Iterable[Spend]) -> None:
+        for increase in increases(counted, totals):
+            for listener in self.on_spend:
+                listener(turn, increase)
 
     def _leases_of(self, turn: Turn) -> tuple[dict[LeaseKey, Lease], LeaseKey]:
         if (id := turn.latest.lease_id) is None:
@@ -138,11 +156,19 @@ def fold_turn(turn: Turn | None, position: int, record: Record[TurnEvent]) -> Tu
     event = record.data
     lapsed = isinstance(event, TurnRenewed) and event.lapsed
     if turn is None:
-        return Turn(position, record, record, lapsed)
+        return Turn(position, record, record, lapsed, spent=_spent(None, event))
     repeated_start = isinstance(event, TurnStarted) and event.version <= turn.latest.version
     overtaken_lapse = lapsed and event.expires_at != turn.latest.expires_at
     if repeated_start or overtaken_lapse or turn.ended:
         return turn
-    return Turn(
-        turn.position, turn.first, record, lapsed, turn.revived or (turn.lapsed and not lapsed)
+    revived = turn.revived or (turn.lapsed and not lapsed)
+    return Turn(turn.position, turn.first, record, lapsed, revived, _spent(turn.spent, event))
+
+
+def _spent(before: Spend | None, event: TurnEvent) -> Spend | None:
+    if isinstance(event, TurnEnded):
+        return totals[-1] if (totals := totals_of(event)) else before
+    restated = (
+        newer(before, [event.spent]) if isinstance(event, TurnRenewed) and event.spent else ()
     )
+    return restated[0] if restated else before

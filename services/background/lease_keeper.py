@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import count, islice
 from typing import Any
 
-from ...domain.lease import TurnKey, has_passed
+from ...domain.lease import Lease, TurnKey, has_passed
 from ...events.commands import TurnRenew
 from ...events.errors import ChangeError
 from ...events.lease import LeaseEnded
@@ -64,9 +64,12 @@ class LeaseKeeper(ViewReader):
             await link.request(
                 subjects.command(_PROBE.verb, "-", "loopsteer"), encode(_PROBE), _QUEUE_WAIT
             )
-            due = self._overdue(moment, stuck)
-            while await self._write(due):
-                pass
+            lapsing = [
+                lease for lease in self.turns.book.clients.values() if lease.expires_at <= moment
+            ]
+            for due in self._overdue(moment, stuck), self._last_totals(lapsing):
+                while await self._write(due):
+                    pass
 
     def _overdue(self, moment: datetime, stuck: list[TurnKey]) -> Iterator[Due]:
         """The lapses to record. Each is checked as it is taken, since renewals keep coming."""
@@ -81,6 +84,12 @@ class LeaseKeeper(ViewReader):
             turn = book.find(loop, name)
             if turn and turn.is_open and has_passed(turn.latest.lease, uptime.since, moment):
                 yield loop, turn.last, turn.lapse()
+
+    def _last_totals(self, leases: list[Lease]) -> Iterator[Due]:
+        """Gives each abandoned turn's spend a record of its loop, where `turns` will find it."""
+        for key in [key for lease in leases for key in lease.lapsed]:
+            if (turn := self.turns.book.find(*key)) and turn.lapsed and turn.spent:
+                yield turn.last.subject, turn.last, turn.lapse()
 
     async def _restate(self) -> None:
         """Writes a fresh record for each old open turn, since a new replica reads no old ones."""

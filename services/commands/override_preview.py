@@ -12,7 +12,8 @@ from ...domain.effective import effective_selection
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
 from ...domain.marks import Mark, Marks
-from ...domain.prices import Tokens, cost_of
+from ...domain.prices import cost_of
+from ...domain.tokens import Tokens
 from ...events.errors import ChangeError
 from ...events.loop import Selection
 from ...events.model import Model

@@ -1,24 +1,33 @@
-"""Takes clients' reports of their requests, and passes them on to every replica."""
+"""Takes clients' reports. How requests went is passed on to every replica, and spend is stored."""
 
 import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
 from nats.aio.msg import Msg
 
+from ...domain.turn import Turn
 from ...events.commands import Report
 from ...events.errors import ChangeError
 from ...events.health import Requests
+from ...events.lease import LeaseSpent
+from ...events.model import Model
 from ...events.record import encode
 from ...events.replies import Done
+from ...events.spend import TurnSpend, TurnSpent
 from ...events.subjects import Subjects
 from ...transport.link import Link
 from ..jetstream.clock import now
 from ..state.health_view import HealthView, ModelRequests
+from ..state.list_prices import load_list_prices
 from ..writing.command_context import CommandContext
+from ..writing.turn_writer import append_turn
 
 _decode = msgspec.json.Decoder(ModelRequests).decode_lines
+_NO_LEASE = "-"  # the subject for turns that have leases of their own
 
 
 @dataclass
@@ -40,19 +49,41 @@ class Reports:
         lines = [encode(requests) for requests in found if requests]
         if lines and not context.dry_run:
             await self.link.publish(self.subjects.health, b"\n".join(lines))
-        return Done(changed=bool(lines))
+        return Done(changed=await self._store(command.turns, context) or bool(lines))
+
+    async def _store(self, reported: Sequence[TurnSpend], context: CommandContext) -> bool:
+        """Appends the totals that are new, in one record for each lease. False if none is."""
+        by_lease = defaultdict[str, list[TurnSpent]](list)
+        for each in reported:
+            turn = await self._senders_turn(each.loop, each.turn, context.actor)
+            if turn is None or turn.ended:
+                continue
+            model = await self._model_of(turn) if each.requests else None
+            if totals := turn.new_totals(each.spend, each.requests, model, now()):
+                spent = TurnSpent(loop=each.loop, turn=each.turn, spend=totals)
+                by_lease[turn.latest.lease_id or _NO_LEASE].append(spent)
+        for lease, turns in by_lease.items():
+            await append_turn(self.health.turns, lease, LeaseSpent(turns=tuple(turns)), context)
+        return bool(by_lease)
+
+    async def _model_of(self, turn: Turn) -> Model | None:
+        journal = self.health.journal
+        await asyncio.gather(journal.tail.caught_up(), load_list_prices())
+        return (await journal.past.pinned_by(journal.loop(turn.last.subject), turn.latest)).model
 
     async def _verified(
         self, requests: Requests, moment: float, actor: str
     ) -> ModelRequests | None:
         """Returns the requests with their model, or None if the turn is not the sender's."""
-        turn = None
-        if self.health.journal.sound_loop(requests.loop):
+        turn = await self._senders_turn(requests.loop, requests.turn, actor)
+        return await self.health.placed(turn, requests, moment) if turn else None
+
+    async def _senders_turn(self, loop: str, id: str, actor: str) -> Turn | None:
+        turn = self.health.turns.book.find(loop, id)
+        if turn is None and self.health.journal.sound_loop(loop):
             with suppress(ChangeError):
-                turn = await self.health.turns.find(requests.loop, requests.turn)
-        if turn is None or turn.first.actor != actor:
-            return None
-        return await self.health.placed(turn, requests, moment)
+                turn = await self.health.turns.find(loop, id)
+        return turn if turn and turn.first.actor == actor else None
 
     async def _on_passed_on(self, message: Msg) -> None:
         with suppress(msgspec.DecodeError):

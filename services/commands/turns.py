@@ -100,7 +100,8 @@ class TurnCommands(ViewReader):
                 model = None
                 with suppress(ChangeError):  # the journal may have lost what it pinned
                     model = (await self._setting_of(loop, turn)).model
-                if model and model.price is None and command.usage:
+                is_priced_here = command.requests or command.usage or command.served_model
+                if model and model.price is None and is_priced_here and not command.spend:
                     await load_list_prices()
                 ended = turn.end(command, now(), model)
             await append_turn(self.turns, name, ended, context, seen)

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 from msgspec.structs import asdict
 
-from ...domain.turn import Turn
 from ...events import queries, replies
 from ...events.questions import FleetTurn, UsageRow
 from ...events.record import decode_record, types_named
 from ...events.selector import requirements
 from ...events.value import EMPTY
+from ...projections.live.turn_book import fold_turn
 from ..state.ledger import Ledger
 from ..state.paging import fitting
 from ..state.view_reader import ViewReader
@@ -145,13 +145,18 @@ class Questions(ViewReader):
         numbers = ", ".join(map(str, range(1, len(by) + 1)))
         found = await self.ledger.rows(
             f"""SELECT {"".join(f"{group}, " for group in groups)}
-                count(*), count(*) FILTER (outcome = 'failed'), avg(seconds),
-                sum(input), sum(cached), sum(output), fsum(cost),
-                count(*) FILTER (cost IS NULL AND input + output > 0)
-            FROM ends LEFT JOIN (
+                count(outcome), count(*) FILTER (outcome = 'failed'), avg(seconds),
+                quantile_cont(seconds, [0.5, 0.95, 0.99]), favg(turn_cost),
+                sum(requests), sum(input), sum(cached), sum(output), fsum(cost),
+                count(DISTINCT turn) FILTER (is_estimated),
+                count(DISTINCT turn) FILTER (is_unpriced)
+            FROM (
+                SELECT * FROM ends WHERE outcome != 'withdrawn'
+                UNION ALL BY NAME SELECT * FROM spend
+            ) LEFT JOIN (
                 SELECT basis, definition, revision {"".join(labels)} FROM bases
             ) USING (basis)
-            WHERE {where} AND outcome != 'withdrawn'
+            WHERE {where}
             {f"GROUP BY {numbers} ORDER BY {numbers}" if by else "HAVING count(*) > 0"}
             LIMIT {limit + 1} OFFSET {query.after or 0}""",
             where.parameters,
@@ -167,7 +172,7 @@ class Questions(ViewReader):
 
     async def _turn(self, position: int) -> FleetTurn:
         record, book = decode_record((await self.turns.records.get(position)).data), self.turns.book
-        turn = Turn(position, record, record)
+        turn = fold_turn(None, position, record)
         if not turn.ended:
             key = record.subject, record.data.turn
             # It may have ended since the ledger was read.
@@ -185,7 +190,11 @@ class Questions(ViewReader):
 
 
 def _usage_row(by: Sequence[str], row: Sequence[Any]) -> UsageRow:
-    turns, failures, seconds, input, cached, output, cost, unpriced = row[len(by) :]
+    turns, failures, seconds, percentiles, cost_per_turn, *used, estimated, unpriced = row[
+        len(by) :
+    ]
+    requests, input, cached, output, cost = (total or 0.0 for total in used)
+    p50, p95, p99 = percentiles or (None, None, None)
     return UsageRow(
         group={
             group: datetime.fromtimestamp(value, UTC).strftime(_TIMES[group])
@@ -195,12 +204,18 @@ def _usage_row(by: Sequence[str], row: Sequence[Any]) -> UsageRow:
         },
         turns=turns,
         failures=failures,
-        seconds=seconds,
+        seconds=seconds or 0.0,
         input_tokens=round(input),
         cached_input_tokens=round(cached),
         output_tokens=round(output),
-        cost=None if cost is None and unpriced else cost or 0.0,
+        cost=cost if cost or not unpriced else None,
         unpriced=unpriced,
+        estimated=estimated,
+        requests=round(requests),
+        cost_per_turn=cost_per_turn,
+        p50_seconds=p50,
+        p95_seconds=p95,
+        p99_seconds=p99,
     )
 
 

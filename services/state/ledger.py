@@ -8,17 +8,20 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import gettempdir
 from typing import Any
 
-from ...domain.prices import Tokens
+from ...domain.spend import increases, newer, totals_of
 from ...events.errors import INDEXING, ChangeError
+from ...events.lease import LeaseSpent
 from ...events.loop import Basis
 from ...events.record import Record, UnreadableRecord, decode_record, encode
-from ...events.turn import TurnEnded, TurnStarted
+from ...events.spend import Spend
+from ...events.turn import TurnEnded, TurnRenewed, TurnState
 from ...transport.held_folder import hold_folder, release_folder, remove_orphans
 from ..jetstream.bundles import unpack
 from ..jetstream.consumer import read
@@ -39,8 +42,11 @@ _TABLES = {
     "old_basis BIGINT, line BIGINT, cause TEXT",
     "bases": "basis BIGINT, definition TEXT, revision BIGINT, labels MAP(TEXT,TEXT)",
     "starts": _TURN,
-    "ends": f"{_TURN}, outcome TEXT, seconds DOUBLE, input DOUBLE, cached DOUBLE, "
-    "output DOUBLE, cost DOUBLE",
+    "ends": f"{_TURN}, outcome TEXT, seconds DOUBLE, turn_cost DOUBLE",
+    # A row for each increase of a turn's running total, at the time of its request.
+    "spend": "position BIGINT, turn BIGINT, time DOUBLE, loop TEXT, basis BIGINT, model TEXT, "
+    "requests DOUBLE, input DOUBLE, cached DOUBLE, output DOUBLE, cost DOUBLE, "
+    "is_estimated BOOL, is_unpriced BOOL",
 }
 _COLUMNS = {table: dict(map(str.split, columns.split(", "))) for table, columns in _TABLES.items()}
 _BATCH, _SLICE = 5000, 50  # records for each insert, and between commands
@@ -49,6 +55,13 @@ _WAIT, _KEEP_UP = 1.5, 5.0  # seconds
 _FOLDER = "loopsteer-index-"
 
 Rows = dict[str, list[tuple[Any, ...]]]  # by table
+
+
+@dataclass(slots=True)
+class _Unended:
+    began: int
+    of: tuple[str, int | None, str | None]  # its loop, basis and model
+    spent: Spend | None = None
 
 
 class Ledger:
@@ -60,7 +73,7 @@ class Ledger:
         self._thread = ThreadPoolExecutor(1, "ledger")
         self._db: Any = None
         self._causes: dict[tuple[str, str | None], tuple[int, str]] = {}  # by command hash
-        self._began: dict[int, int] = {}  # for the turns that have not ended
+        self._unended: dict[int, _Unended] = {}
         self._ended: OrderedDict[int, None] = OrderedDict()
 
     async def caught_up(self) -> None:
@@ -95,7 +108,7 @@ class Ledger:
             finally:
                 self._asked.clear()
                 self._read, self._ended = dict.fromkeys(self._read, 0), OrderedDict()
-                self._began.clear()
+                self._unended.clear()
                 self._thread.submit(lambda db: db and db.close(), self._db)
 
     async def _keep_up(self) -> None:
@@ -154,28 +167,41 @@ class Ledger:
 
     async def _of_turn(self, position: int, record: Record[Any], rows: Rows) -> None:
         name, turn = record.subject, record.data
-        if not isinstance(turn, TurnStarted | TurnEnded) or not turn.lease:
+        if isinstance(turn, LeaseSpent):
+            for each in turn.turns:
+                self._add_spend(position, hash((each.loop, each.turn)), each.spend, rows)
+        if not isinstance(turn, TurnState) or not turn.lease:
             return  # with no lease it was withdrawn before it began
         key, model, alias = hash((name, turn.turn)), None, None
+        if key in self._ended or (isinstance(turn, TurnRenewed) and not turn.spent):
+            return
         asked = not (isinstance(turn, TurnEnded) and turn.no_request)
         if asked and (loop := self._journal.replayed.get(f"loop.{name}")):
             with suppress(ChangeError):
                 pinned = await self._journal.past.pinned_by(loop, turn)
-                model, alias = pinned.model and pinned.model.name, pinned.model_alias
-        began, basis = self._began.setdefault(key, position), self._basis(name, turn.version or 1)
-        row = position, began, key, turn.started_at.timestamp(), name, basis, model, alias
-        if isinstance(turn, TurnStarted):
+                model, alias = pinned.model.name if pinned.model else None, pinned.model_alias
+        basis = self._basis(name, turn.version or 1)
+        known = self._unended.setdefault(key, _Unended(position, (name, basis, model)))
+        known.of = name, basis, model  # a start may be pinned again
+        row = position, known.began, key, turn.started_at.timestamp(), *known.of, alias
+        if not isinstance(turn, TurnEnded):
             rows["starts"].append(row)
             return
-        del self._began[key]
-        if key not in self._ended:
-            self._ended[key] = None
-            if len(self._ended) > _REPEATS_WITHIN:
-                self._ended.popitem(last=False)
-            seconds = (turn.ended_at - turn.started_at).total_seconds()
-            tokens = Tokens.of(turn.usage)
-            used = tokens.input, tokens.cached, tokens.output, turn.cost
-            rows["ends"].append((*row, turn.outcome, max(seconds, 0), *used))
+        self._add_spend(position, key, totals_of(turn), rows)
+        del self._unended[key]
+        self._ended[key] = None
+        if len(self._ended) > _REPEATS_WITHIN:
+            self._ended.popitem(last=False)
+        seconds = (turn.ended_at - turn.started_at).total_seconds()
+        rows["ends"].append((*row, turn.outcome, max(seconds, 0), turn.cost))
+
+    def _add_spend(self, position: int, key: int, totals: Sequence[Spend], rows: Rows) -> None:
+        if (turn := self._unended.get(key)) and (new := newer(turn.spent, totals)):
+            for more in increases(turn.spent, new):
+                tokens = more.input_tokens, more.cached_input_tokens, more.output_tokens
+                used = more.requests, *tokens, more.cost, more.estimated > 0, more.unpriced > 0
+                rows["spend"].append((position, key, more.at.timestamp(), *turn.of, *used))
+            turn.spent = new[-1]
 
     def _basis(self, name: str, version: int) -> int | None:
         """The position of the record that gave a loop its labels at that version."""

@@ -3,7 +3,7 @@
 import os
 from hashlib import sha256
 
-from ...events.lease import LeaseRenewed
+from ...events.lease import LeaseRenewed, LeaseSpent
 from ...events.record import TYPES, Event, encode
 from ...events.turn import TurnEnded, TurnStarted, TurnState
 from ...transport.link import NoAnswer, NotSent
@@ -29,7 +29,7 @@ async def append_turn(
     subject, stored = turns.subjects.of(record), encode(record)
     seen = turns.tail.position if seen is None else seen
     # The store's last bytes are kept for ending open turns. Leases do not lapse meanwhile.
-    may_use_reserve = not (is_first(record) or isinstance(event, LeaseRenewed))
+    may_use_reserve = not (is_first(record) or isinstance(event, LeaseRenewed | LeaseSpent))
     with turns.storage.turn_record(len(stored), may_use_reserve):
         return await retry(
             lambda: context.attempt(turns.bundler.append(subject, stored, seen)),

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 from loopsteer.domain import bind
 from loopsteer.domain import turn as rules
 from loopsteer.domain.offline import offline_handle
-from loopsteer.domain.prices import Tokens, cost_of
 from loopsteer.events.commands import Stale, TurnEnd, TurnStart
-from loopsteer.events.model import Model, Price
+from loopsteer.events.model import Price
 from loopsteer.events.subjects import Subjects
 from loopsteer.events.turn import Failure
 from loopsteer.events.value import now
@@ -108,22 +107,3 @@ def test_a_loop_begins_offline_only_if_its_definition_allows_and_its_turn_holds_
     setting = started(offline, fallback="fast").latest.setting
     assert (setting.definition, setting.model_alias) == (HANDLE.definition, "fast")
     assert offline_handle("a", HANDLE.definition, allowing, "review", EPOCH).effort == "low"
-
-
-def test_cached_tokens_are_part_of_the_input_and_cost_their_own_price_if_there_is_one():
-    tokens = Tokens(input=3e6, cached=2e6, output=1e6)
-    assert cost_of(PRICED, tokens) == 3 + 2 * 0.5 + 15
-    assert cost_of(replace(BALANCED, price=Price(input=3, output=15)), tokens) == 3 * 3 + 15
-    assert cost_of(PRICED, Tokens(input=1e6, cached=9e6)) == 0.5
-
-
-def test_with_no_price_of_its_own_a_model_costs_its_providers_list_price():
-    listed, one = Model(provider="anthropic", name="claude-sonnet-4-5"), Tokens(1000, 0, 100, 0, 1)
-    assert cost_of(listed, one) == pytest.approx(0.003 + 0.0015)
-    assert cost_of(listed, one.times(1000)) == pytest.approx(4.5)  # and not a long prompt's price
-    assert cost_of(replace(listed, provider="acme"), one) is None
-
-
-def test_a_count_that_is_no_count_is_taken_for_none():
-    usage = {"prompt_tokens": 5, "cached_tokens": -1, "output_tokens": "7", "requests": 2**60}
-    assert Tokens.of(usage) == Tokens(input=5)

@@ -1,0 +1,101 @@
+"""Tells the service what open turns have spent. A short turn tells of it only in its end."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from functools import cache
+from time import monotonic
+
+from ...domain.prices import load_list_prices
+from ...events import limits
+from ...events.commands import Report
+from ...events.errors import LoopsteerError
+from ...events.record import encode
+from ...events.replies import Done
+from ...events.spend import Spend, TurnSpend
+from ..caller import Caller
+from ..threads import start_thread
+from .outbox import Outbox
+from .turn import Turn
+
+log = logging.getLogger("loopsteer")
+
+_EVERY, _DUE_AFTER, _WAIT = 1.0, 2.0, 6.0  # seconds
+
+Batch = dict[Turn, TurnSpend]
+
+
+class Spending:
+    def __init__(self, caller: Caller, outbox: Outbox) -> None:
+        self.listeners: list[Callable[[Turn, Spend], None]] = []  # called on any thread
+        self._caller = caller
+        self._outbox = outbox
+        self._lock = threading.Lock()
+        self._unsent_since: dict[Turn, float] = {}
+
+    def watch(self, turn: Turn) -> None:
+        turn.on_charge = self._charged
+        if turn.model and not turn.model.price:
+            _load_list_prices_once()
+
+    def forget(self, turn: Turn) -> None:
+        with self._lock:
+            self._unsent_since.pop(turn, None)
+
+    async def run(self) -> None:
+        while not self._caller.link.closed.is_set():
+            await asyncio.sleep(_EVERY)
+            try:
+                await self.send(_DUE_AFTER)
+            except LoopsteerError as error:
+                if error.kind == "forbidden":
+                    log.warning("spend will show only when a turn ends: %s", error)
+                    return
+
+    async def send(self, older_than: float = 0) -> None:
+        """Returns once the totals are stored. If it raises, they wait for a later report or end."""
+        with self._lock:
+            before = monotonic() - older_than
+            due = [turn for turn, since in self._unsent_since.items() if since <= before]
+        # The service would pass over a stale turn that it has not yet heard of.
+        known = [turn for turn in due if not self._outbox.holds(turn.handle.id, turn.id)]
+        for batch in _batches(known):
+            await self._send(batch)
+
+    def _charged(self, turn: Turn, charge: Spend) -> None:
+        """Every request's cost comes through here, once, and from any thread."""
+        with self._lock:
+            if not turn.ended:
+                self._unsent_since.setdefault(turn, monotonic())
+        for listener in self.listeners:
+            listener(turn, charge)
+
+    async def _send(self, batch: Batch) -> None:
+        report = Report(turns=[*batch.values()])
+        await self._caller.attempt(report.turns[0].loop, report, Done, _WAIT)
+        with self._lock:
+            for turn, sent in batch.items():
+                turn.meter.acknowledged(sent.spend[-1])
+                if self._unsent_since.pop(turn, None) and turn.meter.unsent:
+                    self._unsent_since[turn] = monotonic()
+
+
+@cache
+def _load_list_prices_once() -> None:
+    """Loads them while the first request waits for its answer, and off the event loop."""
+    start_thread(load_list_prices)
+
+
+def _batches(turns: list[Turn]) -> Iterator[Batch]:
+    """Each fits one report."""
+    batch, size = Batch(), 0
+    for turn in turns:
+        if spend := turn.meter.unsent:
+            batch[turn] = TurnSpend(loop=turn.handle.id, turn=turn.id, spend=spend)
+            size += len(encode(batch[turn]))
+        if len(batch) == limits.REPORT or size > limits.REQUEST / 2:
+            yield batch
+            batch, size = Batch(), 0
+    if batch:
+        yield batch
