@@ -10,6 +10,7 @@ import typer
 
 _PANELS = {
     "Run": "running.dev running.serve running.web running.mirror notify.notify doctor.doctor",
+    "Connect agents": "gateway.gateway gateway.exec_",
     "Define": "apply.check apply.apply definitions.definitions definitions.diff "
     "definitions.rollout",
     "Steer": "loops.start loops.set_ loops.label loops.interrupt loops.stop",

@@ -72,6 +72,7 @@ def pin_model(provider: Provider, api: Api, body: Json) -> None:
         )
     body["model"] = provider.model.name
     _pin_effort(provider, api, body)
+    _drop_thinking_edits(body)
     _pin_sampling(provider, api, body)
     _pin_output_cap(provider, api, body)
 
@@ -196,6 +197,14 @@ def _pin_effort(provider: Provider, api: Api, body: Json) -> None:
         body["reasoning_effort"] = effort
 
 
+def _drop_thinking_edits(body: Json) -> None:
+    """Anthropic refuses a rule for clearing thinking, as Claude Code sends, if there is none."""
+    management = body.get("context_management")
+    if isinstance(management, dict) and (body.get("thinking") or {}).get("type") != "adaptive":
+        edits = [e for e in management.get("edits") or () if "clear_thinking" not in e["type"]]
+        _set_within(body, "context_management", "edits", edits or None)
+
+
 def _set_within(body: Json, outer: str, name: str, value: Any) -> None:
     inner = (body.pop(outer, None) or {}) | {name: value}
     if inner := {key: each for key, each in inner.items() if each is not None}:
@@ -232,6 +241,7 @@ def _pin_output_cap(provider: Provider, api: Api, body: Json) -> None:
     caps = [provider.model.sampling.max_tokens, *(body.pop(name, None) for name in _OUTPUT_CAPS)]
     if (cap := next((each for each in caps if each is not None), None)) is None:
         return
+    cap = min(cap, provider.model.limits.max_output_tokens or cap)  # it was meant for another model
     if api != "chat":
         body["max_tokens" if api == "anthropic" else "max_output_tokens"] = cap
     elif provider.vendor is vendors.UNKNOWN and _is_openai_reasoner(provider):

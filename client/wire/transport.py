@@ -19,7 +19,7 @@ from .call import Call
 from .connections import HttpClient
 from .exchange import Exchange
 from .governed import Governed
-from .provider import CannotEnforce
+from .provider import CannotEnforce, Provider
 
 _APIS = {path: api for api, path in connections.PATHS.items()}
 _COUNTING = ("/v1/messages/count_tokens", "/responses/input_tokens")
@@ -75,21 +75,24 @@ class SteeredTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
                 return _like(exchange.response, stream=_Events(exchange, block))
             return _like(exchange.response, content=exchange.content)
         if request.method in ("GET", "DELETE") or path in _COUNTING:
-            return await _pass_on(call, path, request, through)
+            return await pass_on(call.provider, path, request, block.run.timeout, through)
         raise CannotEnforce(
             f"{path} is no call to the turn's model; make it with a client of your own"
         )
 
 
-async def _pass_on(
-    call: Call, path: str, given: httpx2.Request, through: HttpClient | None
+async def pass_on(
+    provider: Provider,
+    path: str,
+    given: httpx2.Request,
+    timeout: float,
+    through: HttpClient | None = None,
 ) -> httpx2.Response:
     """Sends a request that makes the model say nothing. It is not counted, and has no fallback."""
-    provider = call.provider
     body = parsed(given.content) | {"model": provider.model.name} if given.content else None
     request = connections.addressed(provider, path, body, given)
     timeouts = request.extensions["timeout"]
-    timeouts["read"] = timeouts.get("read") or call.block.run.timeout
+    timeouts["read"] = timeouts.get("read") or timeout
     response = await connections.send(request, through)
     return _like(response, content=await response.aread())
 

@@ -1,0 +1,65 @@
+"""Decides which headers cross the gateway, in each direction."""
+
+from urllib.parse import quote, unquote
+
+import httpx2
+from aiohttp import web
+
+from ..turns.turn import Turn
+
+_OF_ONE_HOP = {
+    *(b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"),
+    *(b"content-encoding", b"content-length", b"proxy-authenticate", b"proxy-authorization"),
+}
+_NOT_TO_THE_PROVIDER = {*_OF_ONE_HOP, b"accept-encoding", b"content-type", b"cookie", b"expect"}
+# An agent that followed a redirect would take its token along.
+_NOT_TO_THE_AGENT = {*_OF_ONE_HOP, b"alt-svc", b"location", b"set-cookie"}
+
+
+def for_provider(request: web.BaseRequest, body: bytes, token: str) -> httpx2.Request:
+    """The agent's request, without its token and what it says to the gateway."""
+    secret = token.encode()
+    headers = [
+        (name, value)
+        for name, value in request.raw_headers
+        if name.lower() not in _NOT_TO_THE_PROVIDER
+        and not name.lower().startswith(b"loopsteer-")
+        and secret not in value.split()
+    ]
+    headers.append((b"content-type", b"application/json"))
+    parameters = request.rel_url.raw_query_string.split("&")
+    query = "&".join(each for each in parameters if unquote(each.partition("=")[2]) != token)
+    return httpx2.Request("POST", f"/?{query}", headers=headers, content=body)
+
+
+def for_agent(response: httpx2.Response) -> list[tuple[str, str]]:
+    return [
+        (name.decode(), value.decode(errors="replace"))
+        for name, value in response.headers.raw
+        if name.lower() not in _NOT_TO_THE_AGENT
+    ]
+
+
+def naming(turn: Turn) -> dict[str, str]:
+    return {
+        "Loopsteer-Turn": turn.id,
+        "Loopsteer-Version": str(turn.version),
+        "Loopsteer-Model": quote(turn.model.name if turn.model else "", safe="/:@+"),
+    }
+
+
+def says_it_is_a_retry(request: web.BaseRequest) -> bool | None:
+    """None if it does not say. Claude Code retries by itself, so its SDK's count is always 0."""
+    count = request.headers.get("x-stainless-retry-count")
+    return None if count is None or "x-claude-code-session-id" in request.headers else count != "0"
+
+
+def text_of(request: web.BaseRequest, name: str) -> str | None:
+    """A header's text, whether it came as UTF-8 or, as JavaScript sends it, as Latin-1."""
+    if (value := request.headers.get(name)) is None:
+        return None
+    data = value.strip().encode(errors="surrogateescape")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("latin-1")

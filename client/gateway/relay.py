@@ -1,0 +1,94 @@
+"""Sends one of an agent's requests to its run's model, and the answer back."""
+
+import httpx2
+from aiohttp import web
+
+from ...transport.retry import retry_after
+from ..wire.call import Call
+from ..wire.exchange import Exchange
+from ..wire.provider import NO_KEY, Provider
+from . import headers
+from .refusals import Refusal, refusal_for
+from .runs import RETRY_WITHIN, Asked, Runs
+
+_ENDS_THE_RUN = ("tool_limit_exceeded", "spend_limit")
+_LONGEST_RETRY_AFTER = 60.0  # seconds, past which the SDKs do not heed it
+
+
+class Relay:
+    def __init__(self, runs: Runs, asked: Asked, request: web.BaseRequest) -> None:
+        self._runs = runs
+        self._asked = asked
+        self._request = request
+        self._run = runs.join(asked)
+        self._call: Call | None = None
+        self._exchange: Exchange | None = None
+        self._retry_within: float | None = RETRY_WITHIN  # as it is if the agent hangs up
+
+    async def answer(self, given: httpx2.Request) -> web.StreamResponse:
+        try:
+            self._call = Call(await self._run.block(), guards_tools=True)
+            exchange = self._exchange = await self._call.send(self._asked.api, given, None)
+            if exchange.error:
+                raise exchange.error
+            assert exchange.response
+            if exchange.is_stream:
+                return await self._stream(exchange, exchange.response)
+            self._pass_on(exchange)
+            return self._named(whole(exchange.response, exchange.content, self._call.provider))
+        except Exception as error:
+            return self._named(self._refusal(error).response(self._asked.api))
+        finally:
+            if self._exchange:
+                self._exchange.close()
+            self._runs.leave(self._run, self._asked, self._retry_within)
+
+    async def _stream(self, exchange: Exchange, head: httpx2.Response) -> web.StreamResponse:
+        response = self._named(web.StreamResponse(headers=headers.for_agent(head)))
+        try:
+            await response.prepare(self._request)
+            async for event in exchange.events():
+                if event:
+                    if refusal := self._run.refusal:
+                        raise refusal_for(refusal)
+                    self._pass_on(exchange)
+                    await response.write(event)
+        except ConnectionError:  # the agent's. A provider's comes as an error of httpx
+            pass
+        except Exception as error:
+            await response.write(self._refusal(error).events(self._asked.api))
+        return response
+
+    def _pass_on(self, exchange: Exchange) -> None:
+        if exchange.failure is None:
+            self._runs.passing_on(self._run, self._asked, exchange._answer)
+            if exchange._answer.finished:
+                self._retry_within = None
+        elif exchange.response and (exchange.failure.is_providers or exchange.retry_after):
+            asked_for = retry_after(exchange.response.headers) or 0
+            self._retry_within = RETRY_WITHIN + min(asked_for, _LONGEST_RETRY_AFTER)
+        else:
+            self._retry_within = 0
+
+    def _refusal(self, error: Exception) -> Refusal:
+        refusal = self._run.refusal or refusal_for(error)
+        self._retry_within = 0 if refusal.is_final else RETRY_WITHIN
+        if refusal.code in _ENDS_THE_RUN:
+            self._run.has_failed = True
+            self._run.end(refusal)
+        return refusal
+
+    def _named(self, response: web.StreamResponse) -> web.StreamResponse:
+        if self._call:
+            response.headers.update(headers.naming(self._call.turn))
+        return response
+
+
+def whole(response: httpx2.Response, content: bytes, provider: Provider) -> web.Response:
+    if response.is_redirect:
+        raise Refusal(400, "provider_moved", "the provider redirects; mend the model's base_url")
+    if response.is_error and provider.key != NO_KEY:  # some quote a key that they refuse
+        content = content.replace(provider.key.encode(), b"[key]")
+    return web.Response(
+        status=response.status_code, body=content, headers=headers.for_agent(response)
+    )
