@@ -1,6 +1,10 @@
 """Turns what went wrong into an error of the API that was called."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from traceback import format_tb
 
 import httpx2
 from aiohttp import web
@@ -9,11 +13,13 @@ from ...events.errors import LoopsteerError
 from ..caller import UNANSWERED
 from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
 from ..turns.turn import TurnInterrupted
-from ..wire.answers import Json, serialized
+from ..wire.answers import MALFORMED, Json, serialized
 from ..wire.connections import NETWORK_ERRORS
 from ..wire.history import ThreadLost
 from ..wire.provider import CannotEnforce
 from ..wire.vendors import Api
+
+log = logging.getLogger("loopsteer")
 
 # Each has the status 400, the only one that no agent tries again or takes for a bad key.
 _CODES = {
@@ -79,6 +85,14 @@ def bad_request(why: str) -> Refusal:
     return Refusal(400, "bad_request", why)
 
 
+@contextmanager
+def reading_the_body() -> Iterator[None]:
+    try:
+        yield
+    except (*MALFORMED, LookupError, RecursionError):
+        raise bad_request("its body does not have the form that this API takes") from None
+
+
 def refusal_for(error: Exception) -> Refusal:
     match error:
         case Refusal():
@@ -95,8 +109,10 @@ def refusal_for(error: Exception) -> Refusal:
             return Refusal(504, "provider_timeout", "the provider did not answer in time")
         case _ if isinstance(error, NETWORK_ERRORS):
             return Refusal(502, "provider_failed", f"the provider gave no whole answer: {error}")
-        case ValueError() | AttributeError() | TypeError() | LookupError() | RecursionError():
-            return bad_request("its body does not have the form that this API takes")
+    # The error's own text may quote a prompt.
+    log.error(
+        "%s in the gateway:\n%s", type(error).__name__, "".join(format_tb(error.__traceback__))
+    )
     return Refusal(500, "internal_error", f"the gateway failed with {type(error).__name__}")
 
 

@@ -8,7 +8,7 @@ from ..wire.call import Call
 from ..wire.exchange import Exchange
 from ..wire.provider import NO_KEY, Provider
 from . import headers
-from .refusals import Refusal, refusal_for
+from .refusals import Refusal, reading_the_body, refusal_for
 from .runs import RETRY_WITHIN, Asked, Runs
 
 _ENDS_THE_RUN = ("tool_limit_exceeded", "spend_limit")
@@ -28,7 +28,8 @@ class Relay:
     async def answer(self, given: httpx2.Request) -> web.StreamResponse:
         try:
             self._call = Call(await self._run.block(), guards_tools=True)
-            exchange = self._exchange = await self._call.send(self._asked.api, given, None)
+            with reading_the_body():
+                exchange = self._exchange = await self._call.send(self._asked.api, given, None)
             if exchange.error:
                 raise exchange.error
             assert exchange.response
@@ -61,8 +62,8 @@ class Relay:
 
     def _pass_on(self, exchange: Exchange) -> None:
         if exchange.failure is None:
-            self._runs.passing_on(self._run, self._asked, exchange._answer)
-            if exchange._answer.finished:
+            self._runs.passing_on(self._run, self._asked, exchange.answer)
+            if exchange.answer.finished:
                 self._retry_within = None
         elif exchange.response and (exchange.failure.is_providers or exchange.retry_after):
             asked_for = retry_after(exchange.response.headers) or 0

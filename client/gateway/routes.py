@@ -23,7 +23,7 @@ from ..wire.transport import pass_on
 from ..wire.vendors import Api
 from . import headers
 from .progress import Progress
-from .refusals import Refusal, bad_request
+from .refusals import Refusal, bad_request, reading_the_body
 from .relay import Relay, whole
 from .runs import IDLE, Asked, Runs
 
@@ -74,10 +74,10 @@ class Gateway:
         self, request: web.BaseRequest, loop: Controller, api: Api
     ) -> web.StreamResponse:
         content = await _read(request)
-        given = headers.for_provider(request, content, self.token)
-        return await Relay(self.runs, self._asked(request, loop, api, content), request).answer(
-            given
-        )
+        with reading_the_body():
+            asked = self._asked(request, loop, api, content)
+            given = headers.for_provider(request, content, self.token)
+        return await Relay(self.runs, asked, request).answer(given)
 
     def _asked(self, request: web.BaseRequest, loop: Controller, api: Api, content: bytes) -> Asked:
         body = _object_in(content)
@@ -180,7 +180,7 @@ async def _read(request: web.BaseRequest) -> bytes:
 def _object_in(content: bytes) -> Json:
     try:
         body = parsed(content)
-    except ValueError:
+    except (ValueError, RecursionError):
         body = None
     if not isinstance(body, dict):
         raise bad_request("its body is no JSON object")

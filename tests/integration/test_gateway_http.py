@@ -37,13 +37,13 @@ async def http(server):
 async def test_what_is_unknown_arrives_and_the_token_does_not(steer, start, llm, http, api):
     await start(api)
     llm.edit = lambda answer: answer.update(new_field=2**70)
-    own = {"x-route": "Zurich", "x-goog-api-key": TOKEN, "x-api-key": TOKEN}
+    own = {"x-route": "Zürich".encode(), "x-goog-api-key": TOKEN, "x-api-key": TOKEN}
     own |= {"Loopsteer-Loop": "a", "Content-Encoding": "gzip"}
     body = gzip.compress(json.dumps(Talk(http, api).body(new_field=[1])).encode())
     reply = await http.post(f"{PATHS[api]}?beta=true&key={TOKEN}", content=body, headers=own)
     [sent] = llm.requests
     assert (sent.key, sent.query, sent.body["new_field"]) == (KEY, "beta=true", [1])
-    assert sent.headers["x-route"] == "Zurich"
+    assert sent.headers["x-route"] == "Zürich"
     assert TOKEN not in str(sent.headers) and "loopsteer-loop" not in sent.headers
     assert reply.json()["new_field"] == 2**70
     told = [reply.headers[f"Loopsteer-{name}"] for name in ("Turn", "Version", "Model")]
@@ -91,7 +91,7 @@ async def test_a_bad_request_is_told_why_and_reaches_no_provider(steer, start, l
         (CHAT, {"Loopsteer-Key": "other"}, GO, 400, "different loops"),
         (CHAT, {}, b"{", 400, "no JSON object"),
         (CHAT, {}, [], 400, "no JSON object"),
-        (CHAT, {}, deep, 400, "form"),
+        (CHAT, {}, deep, 400, "no JSON object"),
         (CHAT, {}, {"messages": [7]}, 400, "form"),
         (CHAT, {}, GO | {"tools": [7]}, 400, "form"),
         (CHAT, {"Content-Encoding": "gzip"}, GO, 400, "whole"),
