@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import NamedTuple
 
-from ...events.commands import Command, TurnCommand, TurnStart
+from ...events.commands import Command, Report, TurnCommand, TurnStart
 from ...events.errors import LoopsteerError
 from ...events.replies import Reply
 from ...transport.retry import retry
@@ -35,6 +35,7 @@ class Outbox:
         self._slots = defaultdict[type, asyncio.Semaphore](partial(asyncio.Semaphore, _AT_ONCE))
         self._store_is_full = False
         self._cache = cache
+        self._set_aside: dict[str, tuple[Report, int | None]] = {}  # by turn, with its cached id
         for id, loop, command in cache.undelivered() if cache else ():
             self._send(loop, command, id)
 
@@ -61,8 +62,20 @@ class Outbox:
         """Queues a command behind its turn's earlier ones and its loop's start, and retries it."""
         return self._send(loop, command, self._cache.keep(loop, command) if self._cache else None)
 
+    def set_aside(self, turn: str, report: Report | None) -> None:
+        """Caches a turn's latest report of spend, for the next process to send if this one dies."""
+        before, id = self._set_aside.get(turn, (None, None))
+        if not self._cache or report == before:
+            return
+        if report:
+            self._set_aside[turn] = report, self._cache.keep(report.turns[0].loop, report)
+        else:
+            del self._set_aside[turn]
+        if before:
+            self._cache.delivered(id)
+
     def _send(self, loop: str, command: Command, cached: int | None) -> asyncio.Task[None]:
-        key = UnrecordedTurn(loop, command.turn if isinstance(command, TurnCommand) else "")
+        key = UnrecordedTurn(loop, _turn_of(command))
         earlier = self._sending.get(key) or self._sending.get(UnrecordedTurn(loop, ""))
         task = asyncio.create_task(self._deliver(key, command, earlier, cached))
         self._sending[key] = task
@@ -126,3 +139,9 @@ class Outbox:
         if error.kind == "durable_append_failed":
             self.refused(error)
         return not (isinstance(error, UNANSWERED) or error.kind == "durable_append_failed")
+
+
+def _turn_of(command: Command) -> str:
+    if isinstance(command, Report):
+        return command.turns[0].turn
+    return command.turn if isinstance(command, TurnCommand) else ""

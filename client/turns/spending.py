@@ -42,31 +42,38 @@ class Spending:
     def forget(self, turn: Turn) -> None:
         with self._lock:
             self._unsent_since.pop(turn, None)
+        self._outbox.set_aside(turn.id, None)
 
     async def run(self) -> None:
         while not self._caller.link.closed.is_set():
             await asyncio.sleep(_EVERY)
             try:
-                await self.send(_DUE_AFTER)
+                if self._outbox.flowing:
+                    await self.send(_DUE_AFTER)
             except LoopsteerError as error:
                 if error.kind == "forbidden":
                     log.warning("spend will show only when a turn ends: %s", error)
                     return
+            for turn in self._due(_DUE_AFTER):
+                self._outbox.set_aside(turn.id, Report(turns=[_unsent(turn)]))
 
     async def send(self, older_than: float = 0) -> None:
         """Returns once the totals are stored. If it raises, they wait for a later report or end."""
-        with self._lock:
-            before = monotonic() - older_than
-            due = [turn for turn, since in self._unsent_since.items() if since <= before]
+        due = self._due(older_than)
         # The service would pass over a stale turn that it has not yet heard of.
         known = [turn for turn in due if not self._outbox.holds(turn.handle.id, turn.id)]
         for batch in _batches(known):
             await self._send(batch)
 
+    def _due(self, older_than: float) -> list[Turn]:
+        with self._lock:
+            before = monotonic() - older_than
+            return [turn for turn, since in self._unsent_since.items() if since <= before]
+
     def _charged(self, turn: Turn, charge: Spend) -> None:
         """Every request's cost comes through here, once, and from any thread."""
         with self._lock:
-            if not turn.ended:
+            if not turn.ended and turn.meter.unsent:  # a report under way may have taken it
                 self._unsent_since.setdefault(turn, monotonic())
         for listener in self.listeners:
             listener(turn, charge)
@@ -79,6 +86,8 @@ class Spending:
                 turn.meter.acknowledged(sent.spend[-1])
                 if self._unsent_since.pop(turn, None) and turn.meter.unsent:
                     self._unsent_since[turn] = monotonic()
+        for turn in batch:
+            self._outbox.set_aside(turn.id, None)
 
 
 @cache
@@ -87,13 +96,17 @@ def _load_list_prices_once() -> None:
     start_thread(load_list_prices)
 
 
+def _unsent(turn: Turn) -> TurnSpend:
+    return TurnSpend(loop=turn.handle.id, turn=turn.id, spend=turn.meter.unsent)
+
+
 def _batches(turns: list[Turn]) -> Iterator[Batch]:
     """Each fits one report."""
     batch, size = Batch(), 0
     for turn in turns:
-        if spend := turn.meter.unsent:
-            batch[turn] = TurnSpend(loop=turn.handle.id, turn=turn.id, spend=spend)
-            size += len(encode(batch[turn]))
+        if (unsent := _unsent(turn)).spend:
+            batch[turn] = unsent
+            size += len(encode(unsent))
         if len(batch) == limits.REPORT or size > limits.REQUEST / 2:
             yield batch
             batch, size = Batch(), 0

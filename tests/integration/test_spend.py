@@ -3,9 +3,11 @@
 import asyncio
 import json
 import random
+import shutil
+import sqlite3
 import sys
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import timedelta
 
 import httpx2
@@ -255,6 +257,41 @@ async def test_usage_gives_percentiles_of_a_turns_length(site, steer, loop):
         await site.ask("cmd.turn_end.a.js", ending | {"turn": f"t{n}"})
     row = await total(steer)
     assert [row.p50_seconds, row.p95_seconds, row.p99_seconds] == pytest.approx([50, 95, 99])
+
+
+async def test_spend_in_an_outage_is_counted_after_it_even_if_the_client_is_gone(
+    site, llm, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("loopsteer.client.turns.spending._DUE_AFTER", 0)
+    async with site.replica():
+        steer = await site.client(cache=tmp_path / "cache")
+        gpt, _ = await define(steer, llm)
+    async with gpt.turn() as turn:
+        for count in 1, 2:
+            turn.record(usage=MILLION)
+            await until(lambda n=count: f'"requests":{n}' in str(cached(tmp_path / "cache")))
+        assert [verb for verb, _ in cached(tmp_path / "cache")] == ["turn_start", "report"]
+        # The copy is what a kill would leave.
+        shutil.copytree(
+            tmp_path / "cache", tmp_path / "left", ignore=shutil.ignore_patterns("*sender*")
+        )
+        with monkeypatch.context() as dead:
+            dead.setattr(steer._caller, "attempt", never_answered)
+            await site.serve()
+            heir = await site.client(cache=tmp_path / "left")
+            await costs(heir, 10)
+        turn.record(usage=MILLION)
+    assert (await costs(heir, 15)).requests == 3
+    await until(lambda: not cached(tmp_path / "cache"))
+
+
+def cached(folder):
+    with closing(sqlite3.connect(next(folder.glob("*.sqlite3")))) as db:
+        return db.execute("SELECT verb, body FROM outbox ORDER BY id").fetchall()
+
+
+async def never_answered(*_):
+    raise OutcomeUnknown("outcome_unknown", "no answer came")
 
 
 RUNAWAY = """
