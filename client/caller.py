@@ -46,6 +46,9 @@ class _ErrorOnly(msgspec.Struct):
     error: Problem | None = None
 
 
+_decode_error = msgspec.json.Decoder(_ErrorOnly).decode
+
+
 class _NoService(Unavailable):
     pass
 
@@ -187,7 +190,7 @@ class Caller:
             await self.link.failed(asked_at)
             raise error from None
         self.link.worked()
-        problem = msgspec.json.decode(answer, type=_ErrorOnly).error
+        problem = None if answer.startswith(b'{"ok":true') else _decode_error(answer).error
         if problem and problem.kind in ("unavailable", "outcome_unknown"):
             self._out_of_touch(problem.message)
         else:

@@ -58,7 +58,8 @@ def _refuse_unknown(value: Any, shape: inspect.Type, path: str, depth: int = 0) 
                 if name not in fields:
                     why = f"unknown field {quoted(name)}; the fields here are {listed([*fields])}"
                     raise _bad_request(f"{path}.{name[:64]}", why, [*fields])
-                _refuse_unknown(item, fields[name], f"{path}.{name}")
+                if type(item) in (dict, list):
+                    _refuse_unknown(item, fields[name], f"{path}.{name}")
         case inspect.CollectionType() if type(value) is list:
             for index, item in enumerate(value):
                 _refuse_unknown(item, shape.item_type, f"{path}[{index}]")

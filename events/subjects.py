@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -33,6 +34,7 @@ def loop_for(key: str) -> str:
     return f"k-{sha256(key.encode(errors='surrogatepass')).hexdigest()[:32]}"
 
 
+@lru_cache(maxsize=1024)
 def check_actor(actor: str) -> str:
     rule = "1 to 128 letters, digits, _ - @ + and single dots between them"
     return _check(actor, ACTOR, "actor", rule)

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from inspect import get_annotations
+from operator import attrgetter
 from typing import Annotated, Any, ClassVar, NoReturn, TypeVar, get_args, get_origin
 
 import msgspec
@@ -73,13 +75,21 @@ def unset(value: Value, **defaults: object) -> None:
 
 def fields_of(source: object, shape: type[Value]) -> dict[str, Any]:
     """The fields that `shape` has, taken from something that has at least those."""
-    return {name: getattr(source, name) for name in shape.__struct_fields__}
+    names, read = _shared_fields(shape, shape)
+    return dict(zip(names, read(source), strict=True))
 
 
 def recast(source: Value, shape: type[S], /, **given: Any) -> S:
     """Builds a `shape` from the given fields, and any others that `source` has by the same name."""
-    shared = {*shape.__struct_fields__}.intersection(source.__struct_fields__)
-    return shape(**{name: getattr(source, name) for name in shared} | given)
+    names, read = _shared_fields(type(source), shape)
+    return shape(**dict(zip(names, read(source), strict=True), **given))
+
+
+@cache
+def _shared_fields(one: type[Value], other: type[Value]) -> tuple[list[str], "attrgetter[Any]"]:
+    names = [name for name in one.__struct_fields__ if name in other.__struct_fields__]
+    names *= 2 if len(names) == 1 else 1  # for one name, attrgetter would give no tuple
+    return names, attrgetter(*names)
 
 
 def in_utc(value: Value, field: str) -> None:

@@ -6,9 +6,10 @@ import secrets
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import count
 from time import monotonic
-from typing import NamedTuple, Self
+from typing import Self
 
 import nats.errors
 
@@ -16,6 +17,7 @@ from ..events.errors import ChangeError, Unavailable
 from .endpoint import Endpoint
 from .nats_internals import NatsClient, enable_websockets, status_of
 from .retry import retry
+from .timeouts import Timeouts
 
 _LOG = logging.getLogger("loopsteer")
 _SILENT = logging.Logger("loopsteer", logging.CRITICAL)
@@ -43,11 +45,6 @@ class NoAnswer(Exception):
     """The request may have been received, or may yet be."""
 
 
-class _Pending(NamedTuple):
-    subject: str
-    answer: asyncio.Future[bytes]
-
-
 class Link:
     def __init__(self, endpoint: Endpoint, identity: str, quiet: bool) -> None:
         self.log = _SILENT if quiet else _LOG
@@ -60,7 +57,8 @@ class Link:
         self._inboxes = endpoint.inbox_prefix or f"_INBOX.{identity.replace('.', '~')}"
         self._replies = self.new_inbox()
         self._numbers = count()
-        self._pending: dict[str, _Pending] = {}
+        self._pending: dict[str, tuple[str, asyncio.Future[bytes]]] = {}  # subject, answer
+        self._timeouts = Timeouts[asyncio.Future[bytes]](partial(_fail, error=NoAnswer))
         self._gathering: dict[str, list[bytes]] = {}
         self._last_error: Exception | None = None
         self._worked_at, self._switches = monotonic(), 0
@@ -138,10 +136,10 @@ class Link:
             del self._gathering[inbox]
         return [answer for answer in answers if answer]
 
-    async def publish(self, subject: str, body: bytes) -> None:
-        """Sends a message that may be lost. A closed or overfull connection raises nothing."""
-        with suppress(nats.errors.Error):
-            await self.nats.publish(subject, body)
+    def publish(self, subject: str, body: bytes) -> None:
+        """Sends a message that may be lost. One that NATS would not take is dropped."""
+        if len(body) <= self.nats.max_payload:
+            self.nats.send(subject, body)
 
     async def request(
         self, subject: str, body: bytes, timeout: float, headers: dict[str, str] | None = None
@@ -152,17 +150,16 @@ class Link:
         if len(body) + _HEADERS * bool(headers) > self.nats.max_payload:
             limit = f"the max_payload of this NATS account, {self.nats.max_payload:,} bytes"
             raise ChangeError("too_large", f"a message of {len(body):,} bytes is past {limit}")
-        loop = asyncio.get_running_loop()
-        inbox, answer = f"{self._replies}.{next(self._numbers)}", loop.create_future()
-        self._pending[inbox] = _Pending(subject, answer)
-        timer = loop.call_later(timeout, _fail, answer, NoAnswer)
+        inbox = f"{self._replies}.{next(self._numbers)}"
+        answer: asyncio.Future[bytes] = asyncio.Future()
+        self._pending[inbox] = subject, answer
+        self._timeouts.start(answer, timeout)
         try:
-            await self.nats.publish(subject, body, inbox, headers)
-            reply: bytes = await answer
+            self.nats.send(subject, body, inbox, headers)
+            return await answer
         finally:
-            timer.cancel()
+            self._timeouts.stop(answer)
             del self._pending[inbox]
-        return reply
 
     async def _leave(self, why: str) -> None:
         if len(self.nats.servers) > 1:
@@ -248,11 +245,12 @@ class Link:
         return Unavailable("unavailable", f"no NATS server answers at {address}; {hint}")
 
     def _on_reply(self, subject: bytes, _: bytes, headers: bytes, data: bytes) -> None:
-        pending = self._pending.get(inbox := subject.decode())
-        if pending and headers and status_of(headers).startswith(b"503"):
-            _fail(pending.answer, NoResponders)
-        elif pending and not pending.answer.done():
-            pending.answer.set_result(data)
+        if pending := self._pending.get(inbox := subject.decode()):
+            _, answer = pending
+            if headers and status_of(headers).startswith(b"503"):
+                _fail(answer, NoResponders)
+            elif not answer.done():
+                answer.set_result(data)
         elif inbox in self._gathering:
             self._gathering[inbox].append(data)
 
@@ -273,8 +271,8 @@ class Link:
                     break
 
     async def _on_disconnect(self) -> None:
-        for pending in self._pending.values():
-            _fail(pending.answer, NoAnswer)
+        for _, answer in self._pending.values():
+            _fail(answer, NoAnswer)
         self.losses += 1
         if not self.nats.is_closed:
             why = self._leaving or "it closed the connection, or stopped answering"

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from nats.aio.client import PING_PROTO, Client, Srv
 from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 from nats.errors import ProtocolError
+from nats.protocol.command import hpub_cmd, pub_cmd
 from nats.protocol.parser import Parser
 
 Listener = Callable[[bytes, bytes, bytes, bytes], None]  # subject, reply subject, headers, data
@@ -41,6 +42,21 @@ class NatsClient(Client):
         """
         self._listeners[self._sid + 1] = listener
         return await self.subscribe(subject)
+
+    def send(
+        self, subject: str, body: bytes, reply: str = "", headers: Mapping[str, str] | None = None
+    ) -> None:
+        """As `publish`, which takes four coroutines for it. The caller checks what it sends."""
+        if headers:
+            lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+            message = hpub_cmd(subject, reply, f"NATS/1.0\r\n{lines}\r\n".encode(), body)
+        else:
+            message = pub_cmd(subject, reply, body)
+        self.stats["out_msgs"] += 1
+        self._pending.append(message)
+        self._pending_data_size += len(message)
+        if self._flush_queue and self._flush_queue.empty() and self.is_connected:
+            self._flush_queue.put_nowait(asyncio.Future())
 
     def server_requires(self, what: Literal["auth", "tls"]) -> bool:
         return bool(self._server_info.get(f"{what}_required"))

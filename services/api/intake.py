@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from time import monotonic
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ from ...events.record import encode
 from ...events.replies import Refused, Reply
 from ...events.subjects import Subjects, check_actor, check_name
 from ...transport.link import Link
+from ...transport.timeouts import Timeouts
 from ..jetstream.stream import StoreFailed
 from ..jetstream.tail import Tail
 from ..telemetry.logs import log
@@ -47,6 +48,7 @@ class _Request:
     rest: str | None  # a command's actor
     began: float
     context: CommandContext | None = None
+    task: asyncio.Task[None] = field(init=False)
 
     @property
     def known_verb(self) -> str:
@@ -66,6 +68,7 @@ class Intake:
 
     def __post_init__(self) -> None:
         self.in_flight: set[asyncio.Task[None]] = set()
+        self._timeouts = Timeouts[asyncio.Task[None]](asyncio.Task.cancel)
         self._bytes = 0
         self._accepted = count(1)
         self._shed, self._shed_logged_at = 0, float("-inf")
@@ -83,7 +86,7 @@ class Intake:
             log.info("refused", kind="overloaded", requests=self._shed, verb=request.known_verb)
             self._shed, self._shed_logged_at = 0, request.began
         if self.subjects.may_reply_to(message.reply):
-            await self.link.publish(message.reply, encode(Refused(error=_BUSY)))
+            self.link.publish(message.reply, encode(Refused(error=_BUSY)))
         return True
 
     async def accept(self, messages: list[Msg]) -> None:
@@ -96,20 +99,21 @@ class Intake:
             while self._is_past(_RESERVE):
                 await asyncio.wait([next(iter(self.in_flight))], timeout=0.01)
             self._bytes += len(message.data)
-            task = asyncio.create_task(self._serve(request))
-            self.in_flight.add(task)
-            task.add_done_callback(self.in_flight.discard)
+            request.task = asyncio.create_task(self._serve(request))
+            self.in_flight.add(request.task)
 
     def _is_past(self, share: float) -> bool:
         return len(self.in_flight) >= MOST_IN_FLIGHT * share or self._bytes >= MOST_BYTES * share
 
     async def _serve(self, request: _Request) -> None:
+        self._timeouts.start(request.task, BUDGET)
         try:
-            async with asyncio.timeout(BUDGET):
-                reply = await (self._command if request.sort == "cmd" else self._query)(request)
+            reply = await (self._command if request.sort == "cmd" else self._query)(request)
         except ChangeError as refusal:
             reply = _failed(request, refusal.problem)
-        except TimeoutError:
+        except (asyncio.CancelledError, TimeoutError) as error:
+            if self._timeouts.stop(request.task) and isinstance(error, asyncio.CancelledError):
+                raise
             message = "the journal did not answer in time; check NATS with `loopsteer doctor`"
             late = self.condition.obstacle or Problem(kind="unavailable", message=message)
             reply = _failed(request, late)
@@ -118,8 +122,11 @@ class Intake:
         except Exception:
             log.exception("a request failed")
             reply = _failed(request, _INTERNAL_ERROR)
-        self._bytes -= len(request.message.data)
-        await self._answer(request, reply)
+        finally:
+            self._timeouts.stop(request.task)
+            self.in_flight.remove(request.task)
+            self._bytes -= len(request.message.data)
+        self._answer(request, reply)
 
     async def _command(self, request: _Request) -> Reply:
         message, shape = request.message, _known(COMMANDS, request.verb, "verb")
@@ -154,7 +161,7 @@ class Intake:
         if obstacle := self.condition.obstacle:
             raise ChangeError.of(obstacle)
 
-    async def _answer(self, request: _Request, reply: Reply) -> None:
+    def _answer(self, request: _Request, reply: Reply) -> None:
         if isinstance(reply, Refused):
             self._log_failure(request, reply.error)
         else:
@@ -167,7 +174,7 @@ class Intake:
             if len(body) > limits.MESSAGE:
                 too_large = Problem(kind="too_large", message="the reply would not fit one message")
                 body = encode(_failed(request, too_large))
-            await self.link.publish(request.message.reply, body)
+            self.link.publish(request.message.reply, body)
 
     def _log_failure(self, request: _Request, problem: Problem) -> None:
         self._count(request, problem.kind)

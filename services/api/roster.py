@@ -77,4 +77,4 @@ class Roster:
 
     async def _on_roll_call(self, call: Msg) -> None:
         if self.subjects.may_reply_to(call.reply):
-            await self.link.publish(call.reply, encode(self.condition.status()))
+            self.link.publish(call.reply, encode(self.condition.status()))

@@ -48,7 +48,7 @@ class Reports:
         )
         lines = [encode(requests) for requests in found if requests]
         if lines and not context.dry_run:
-            await self.link.publish(self.subjects.health, b"\n".join(lines))
+            self.link.publish(self.subjects.health, b"\n".join(lines))
         return Done(changed=await self._store(command.turns, context) or bool(lines))
 
     async def _store(self, reported: Sequence[TurnSpend], context: CommandContext) -> bool:

@@ -1,45 +1,38 @@
 """What a replica counts. No label names a loop, so the series do not grow with the fleet."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
+from math import inf
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.utils import floatToGoString
 
 from ...domain.health import Sums
 from ...events.health import ModelReport, ModelState
 
-_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, inf)
 _Series = defaultdict[tuple[str, ...], float]  # by the values of its labels
 
 
 class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
-        self._answered = {
-            "cmd": self._counter("commands", "Commands answered", "verb", "outcome"),
-            "query": self._counter("queries", "Queries answered", "verb", "outcome"),
-        }
+        requests = RequestMetrics()
+        self.answered, self.shed = requests.answered, requests.shed
+        self.registry.register(requests)
         self._appends = self._counter("appends", "Appends to the journal", "outcome")
         for outcome in ("stored", "conflict", "unanswered"):
             self._appends.labels(outcome)  # so that each is listed from the start
-        self._latency = Histogram(
-            "loopsteer_request_seconds",
-            "From receiving a request to having its reply",
-            ["type", "verb"],
-            buckets=_BUCKETS,
-            registry=self.registry,
-        )
         ProcessCollector(registry=self.registry)
-
-    def answered(self, sort: str, verb: str, outcome: str, seconds: float) -> None:
-        """Counts and times a request. `sort` is cmd or query."""
-        self._answered[sort].labels(verb, outcome).inc()
-        self._latency.labels(sort, verb).observe(seconds)
-
-    def shed(self, sort: str, verb: str) -> None:
-        self._answered[sort].labels(verb, "overloaded").inc()
 
     def appended(self, outcome: str) -> None:
         self._appends.labels(outcome).inc()
@@ -49,6 +42,43 @@ class Metrics:
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"loopsteer_{name}", meaning, labels, registry=self.registry)
+
+
+class RequestMetrics:
+    """Counts in plain numbers, since the library's own counters take a lock for each request."""
+
+    def __init__(self) -> None:
+        self._outcomes = defaultdict[tuple[str, str, str], int](int)
+        self._seconds = _Series(float)
+        self._buckets = defaultdict[tuple[str, str], list[int]](lambda: [0] * len(_BUCKETS))
+
+    def answered(self, sort: str, verb: str, outcome: str, seconds: float) -> None:
+        """Counts and times a request. `sort` is cmd or query."""
+        self._outcomes[sort, verb, outcome] += 1
+        self._seconds[sort, verb] += seconds
+        self._buckets[sort, verb][bisect_left(_BUCKETS, seconds)] += 1
+
+    def shed(self, sort: str, verb: str) -> None:
+        self._outcomes[sort, verb, "overloaded"] += 1
+
+    def collect(self) -> Iterator[Metric]:
+        answered = {
+            sort: CounterMetricFamily(
+                f"loopsteer_{name}", f"{name.title()} answered", labels=["verb", "outcome"]
+            )
+            for sort, name in (("cmd", "commands"), ("query", "queries"))
+        }
+        for (sort, *labels), count in self._outcomes.items():
+            answered[sort].add_metric(labels, count)
+        latency = HistogramMetricFamily(
+            "loopsteer_request_seconds",
+            "From receiving a request to having its reply",
+            labels=["type", "verb"],
+        )
+        for request, counts in self._buckets.items():
+            buckets = zip(map(floatToGoString, _BUCKETS), accumulate(counts), strict=True)
+            latency.add_metric(request, [*buckets], self._seconds[request])
+        yield from (*answered.values(), latency)
 
 
 class ModelMetrics:

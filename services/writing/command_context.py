@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Awaitable, Mapping
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import sha256
 from typing import Any, Self
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr
 
 from ...events.commands import Command
 from ...events.errors import ChangeError, quoted
@@ -23,6 +24,7 @@ _TRACEPARENT = re.compile(
     r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"
 )
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
+_NOT_HASHED = ("command_id", None), ("deadline", None), ("dry_run", False)
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -42,7 +44,10 @@ class CommandContext:
 
     @classmethod
     def of(cls, command: Command, actor: str, headers: Mapping[str, str] | None) -> Self:
-        content = _canonical(replace(command, command_id=None, deadline=None, dry_run=False))
+        hashed = copy(command)  # `replace` would check every field again
+        for name, default in _NOT_HASHED:
+            force_setattr(hashed, name, default)
+        content = _canonical(hashed)
         context = cls(
             actor=actor,
             reason=command.reason,
@@ -53,8 +58,8 @@ class CommandContext:
             force=command.force,
             if_version=command.if_version,
         )
-        trace = {name.lower(): value for name, value in (headers or {}).items()}
-        if _TRACEPARENT.fullmatch(trace.get("traceparent", "")):
+        trace = headers and {name.lower(): value for name, value in headers.items()}
+        if trace and _TRACEPARENT.fullmatch(trace.get("traceparent", "")):
             context.traceparent = trace["traceparent"]
             if _TRACESTATE.fullmatch(trace.get("tracestate", "")):
                 context.tracestate = trace["tracestate"]
