@@ -60,7 +60,7 @@ def verify_file(
 ) -> Verifier:
     verifier = Verifier(checkpoint, unit="line", pins=turns.pins if turns else None)
     with at_place(str(file)):
-        for _ in verified(_lines(file), verifier, force):
+        for _ in verified(lines_of(file), verifier, force):
             pass
     return verifier
 
@@ -68,7 +68,7 @@ def verify_file(
 def verify_turns_file(file: Path, checkpoint: Checkpoint | None, force: bool) -> TurnVerifier:
     verifier = TurnVerifier(checkpoint.turns if checkpoint else None, unit="line")
     with at_place(str(file)):
-        for number, stored in export_lines(_lines(file)):
+        for number, stored in export_lines(lines_of(file)):
             verifier.add(number, stored)
         if not (verifier.records or verifier.checkpoint or force):
             raise empty_export()
@@ -78,7 +78,7 @@ def verify_turns_file(file: Path, checkpoint: Checkpoint | None, force: bool) ->
 
 def records_of(file: Path, total: int) -> Iterator[bytes]:
     """Yields the `total` records that were verified, even if the file has grown since."""
-    return islice((stored for _, stored in export_lines(_lines(file))), total)
+    return islice((stored for _, stored in export_lines(lines_of(file))), total)
 
 
 def read_checkpoint(file: Path | None) -> Checkpoint | None:
@@ -92,7 +92,7 @@ def read_checkpoint(file: Path | None) -> Checkpoint | None:
         raise ChangeError("bad_request", message) from None
 
 
-def _lines(file: Path) -> Iterator[bytes]:
+def lines_of(file: Path) -> Iterator[bytes]:
     size = file.stat().st_size // limits.KIB
     with file.open("rb") as raw, progress("Reading (KiB)") as advance:
         export = gzip.GzipFile(fileobj=raw) if file.suffix.lower() == ".gz" else raw

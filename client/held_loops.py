@@ -110,7 +110,7 @@ class HeldLoops:
     def _from_cache(
         self, loop: str, fits: Callable[[Feed], bool] = lambda feed: True
     ) -> Callable[[], Feed] | None:
-        feed = self._cache.feed(loop) if self._cache else None
+        feed = self._cache.feed(loop, self._feeds.failovers) if self._cache else None
         if feed is None or not fits(feed):
             return None
         revision = feed.handle.definition
@@ -126,7 +126,9 @@ class HeldLoops:
         in_use = (feed.handle.definition for feed in self._feeds.all() if not feed.starting)
         newest = max((it.revision for it in in_use if it.name == command.definition), default=None)
         known = self._feeds.latest_definition(command.definition, command.revision or newest)
-        seen = self._feeds.get(loop) or (self._cache and self._cache.feed(loop))
+        seen = self._feeds.get(loop) or (
+            self._cache and self._cache.feed(loop, self._feeds.failovers)
+        )
         if seen or command.runtime or known is None or not known[1].start_offline:
             return None
 
@@ -134,8 +136,8 @@ class HeldLoops:
             from ..domain.offline import offline_handle
 
             handle = offline_handle(loop, *known, command.mode, now(), command.labels)
-            feed = self._feeds.resume(Feed(handle, "", monotonic()), *known)
-            if feed.handle is handle:
+            feed = self._feeds.resume(Feed(handle, "", monotonic(), self._feeds.failovers), *known)
+            if feed.latest is handle:
                 feed.starting = asyncio.create_task(
                     self._start_later(feed, self._outbox.send(loop, command))
                 )

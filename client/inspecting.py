@@ -24,7 +24,7 @@ async def open_turns(steer: Steer, loop: str) -> tuple[Counter[Handle], tuple[st
     running = Counter(
         replace(pinned[0], version=0, **asdict(turn.setting))
         if turn.setting
-        else pinned[turn.version].on_fallback(turn.fallback)
+        else turn.runs_on(pinned[turn.version])
         for turn in sorted(turns, key=lambda turn: turn.version)
     )
     return running, (await steer.query(ListTurns(open=True, limit=1), TurnsPage, loop)).lapsed

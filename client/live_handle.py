@@ -8,7 +8,9 @@ from operator import attrgetter
 from time import monotonic
 from typing import Any
 
+from ..domain.diversion import diverted
 from ..events.catalog import Runtime
+from ..events.diversion import Diversion
 from ..events.loop import Handle, Revision, Selection, Status
 from ..events.model import Model
 from ..events.record import Record
@@ -39,6 +41,8 @@ class LiveHandle:
     updated_by: str = _field("updated_by")
     idle: float | None = _field("idle")
     fallbacks: tuple[Selection, ...] = _field("fallbacks")
+    failover: str | None = _field("failover")
+    diverted_by: Diversion | None = _field("diverted_by")
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
@@ -57,18 +61,24 @@ class LiveHandle:
         return monotonic() - self._feed.confirmed_at
 
     async def updates(self) -> AsyncIterator[Handle]:
-        """The Handle after each later record, once and in order.
+        """The Handle after each later record, once and in order, and when a failover moves it.
 
         Raises `journal_replaced` if the journal loses what this Handle holds.
         """
         handles: asyncio.Queue[Handle | None] = asyncio.Queue()
-        feed, since = self._feed, self.version
+        feed, last = self._feed, self.current
 
-        def listen(_: Record[Any], handle: Handle) -> None:
-            if handle.version > since:
-                handles.put_nowait(handle)
+        def listen(_: Record[Any] | None, handle: Handle) -> None:
+            nonlocal last
+            is_moved = handle.version == last.version and not handle.runs_like(last)
+            if is_moved or handle.version > last.version:
+                handles.put_nowait(last := handle)
+
+        def on_failover() -> None:
+            listen(None, diverted(feed.folded, feed.failovers.now))
 
         feed.listeners.add(listen)
+        feed.failovers.listeners.add(on_failover)
         feed.on_loss.add(end := partial(handles.put_nowait, None))
         try:
             while not feed.lost and (handle := await handles.get()):
@@ -76,4 +86,5 @@ class LiveHandle:
             raise feed.loss
         finally:
             feed.listeners.discard(listen)
+            feed.failovers.listeners.discard(on_failover)
             feed.on_loss.discard(end)

@@ -13,14 +13,16 @@ from typing import Any, NamedTuple, TypedDict, Unpack, overload
 from ..events import commands, limits, queries, replies
 from ..events.catalog import CatalogEntry, Runtime, RuntimeChoice
 from ..events.definition import Definition
+from ..events.diversion import Diversion
 from ..events.errors import ChangeError, LoopsteerError
 from ..events.loop import Basis, Handle
+from ..events.override import FailoverSet, Terms
 from ..events.parsing import convert
-from ..events.record import Record
+from ..events.record import TYPES, Record
 from ..events.subjects import DEFAULT_PREFIX, Subjects, check_actor, loop_for
 from ..events.turn import TurnReport
-from ..events.value import EMPTY
-from ..projections.explanation import Explanation
+from ..events.value import EMPTY, recast
+from ..projections.explanation import Decision, Explanation
 from ..transport.endpoint import ConnectionOptions, Endpoint
 from ..transport.link import Link
 from .caller import Caller
@@ -264,16 +266,30 @@ class Steer(Sweeps, Questions):
         query = queries.ListTurns(open=open, turn=turn)
         return self._caller.items(query, replies.TurnsPage, lambda page: page.turns, loop)
 
-    async def explain(self, loop: str, *, at_version: int | None = None) -> Explanation:
-        """Which record set each part of what the loop runs on."""
+    async def explain(
+        self, loop: str, *, at_version: int | None = None, diverted_by: Diversion | None = None
+    ) -> Explanation:
+        """Which record set each part of what the loop runs on.
+
+        A version is undiverted, unless you add the `diverted_by` of a turn or a Handle.
+        """
         query = queries.GetHandle(at_version=at_version)
-        last = (await self.query(query, replies.HandleReply, loop)).handle.version
+        handle = (await self.query(query, replies.HandleReply, loop)).handle
         explanation = Explanation()
-        async for record, _ in reading.history(self._caller, loop, 0, explaining=last):
+        async for record, _ in reading.history(self._caller, loop, 0, explaining=handle.version):
             if isinstance(record.data, Basis):
                 definition = await self._feeds.definition(record.data.definition)
             explanation.add(record, definition)
+        if by := diverted_by or handle.diverted_by:
+            explanation.divert(by, *await self.diversion(by))
         return explanation
+
+    async def diversion(self, by: Diversion) -> tuple[Decision, Terms]:
+        """The record that diverts a Handle or a turn: who made it and why, and its terms."""
+        query = queries.GetOverride(at_version=by.version)
+        it = (await self.query(query, replies.OverridePage, by.name)).override
+        made = {"actor": it.updated_by, "time": it.updated_at, "type": TYPES[FailoverSet]}
+        return recast(it, Decision, **made), it
 
     def journal(
         self, *, after: int = 0, turns: bool = False, salvage: bool = False

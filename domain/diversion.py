@@ -25,6 +25,12 @@ def is_handed_over(runs_on: Handle, chose_model: bool, wanted: Handle) -> bool:
     return bool(by and by.percent is None and not chose_model and runs_on.model != wanted.model)
 
 
+def by_detour(by: Diversion, handle: Handle) -> Diversion:
+    """A failover's diversion for one loop, which a person's override may send further."""
+    detour = handle.detours.get(by.model)
+    return replace(by, model=detour.model_alias) if detour else by
+
+
 def _diversion_of(handle: Handle, failover: ActiveFailover) -> Diversion | None:
     model, by = handle.model, failover.diversion
     if not (
@@ -38,7 +44,6 @@ def _diversion_of(handle: Handle, failover: ActiveFailover) -> Diversion | None:
     ):
         return None
     if detour := handle.detours.get(by.model):
-        assert detour.model and detour.model_alias
-        is_back = detour.model.served_at == model.served_at
-        return None if is_back else replace(by, model=detour.model_alias)
+        is_back = detour.model and detour.model.served_at == model.served_at
+        return None if is_back else by_detour(by, handle)
     return by if any(it.model_alias == by.model for it in handle.fallbacks) else None

@@ -39,10 +39,7 @@ def not_refused(menu: Menu, overrides: tuple[CarriedOverride, ...]) -> tuple[Car
 def effective_selection(
     menu: Menu, own: Selection, overrides: Sequence[CarriedOverride]
 ) -> Effective:
-    """The newest mode, then each model from the oldest on, then the newest effort.
-
-    Automatic overrides lie beneath people's, whichever is newer.
-    """
+    """The newest mode, then each model from the oldest on, then the newest effort."""
     if not overrides:
         return Effective(own, {})
     base, overridden = own, {}
@@ -53,7 +50,7 @@ def effective_selection(
     model, alias, wanted = base.model, base.model_alias, base.effort
     if model is None:
         return Effective(base, overridden)
-    for override in sorted(overrides, key=lambda override: not override.is_automatic):
+    for override in overrides:
         if override.set.model is not None and replaces(menu, override, model):
             model, alias = menu.model(override.set.model)
             overridden["model"] = override.name
@@ -69,9 +66,6 @@ def replaces(menu: Menu, override: CarriedOverride, model: Model) -> bool:
     """Whether the override's own model takes this one's place."""
     keys, providers = [menu.alias(a).key for a in override.replaces], override.when_providers
     named = model.key in keys or model.provider in providers or not (keys or providers)
-    if override.is_automatic:  # a catalog may mean another model by the same alias
-        declared = menu.definition.models.get(override.when_model or "")
-        named = named and declared is not None and declared.served_at == model.served_at
     return named and override.when_base_url in (None, model.base_url)
 
 

@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from ..events import limits
 from ..events.definition import Definition, Failover
 from ..events.errors import ChangeError, DefinitionError, listed, quoted
-from ..events.loop import Selection
+from ..events.loop import Detour, Selection
 from ..events.model import Model
 from ..events.override import CarriedOverride
-from .effective import effective_selection, nearest_effort, replaces
+from ..events.value import EMPTY, recast
+from .effective import nearest_effort, replaces
 from .menu import Menu
 
 _LONGEST = 86400  # seconds
@@ -48,45 +47,67 @@ def checked_failover(failover: Failover) -> Failover:
 def fallbacks_of(
     menu: Menu, own: Selection, overrides: Sequence[CarriedOverride], effective: Selection
 ) -> tuple[Selection, ...]:
-    """A loop's fallbacks in order. After a failover, its own model comes last among them."""
-    if not menu.definition.fallbacks or effective.model is None:
+    """A loop's fallbacks in order."""
+    return _reachable(menu, own, overrides, effective, effective.model)
+
+
+def detours_of(
+    menu: Menu, own: Selection, overrides: Sequence[CarriedOverride], effective: Selection
+) -> Mapping[str, Detour]:
+    """Where each failover would send a loop, unless its list of fallbacks says it all.
+
+    It does not if a person's override moves loops on from that fallback, if the fallback has more
+    fallbacks of its own, or if the loop has a runtime from a catalog.
+    """
+    if not (menu.definition.fallbacks and effective.model):
+        return EMPTY
+    found, known = {}, (effective, *fallbacks_of(menu, own, overrides, effective))
+    places = {it.model.served_at for it in known if it.model}
+    for alias in _declared(menu, effective.model):
+        with suppress(ChangeError):  # the loop's catalog entry lacks it
+            name, (model, _) = alias, menu.model(alias)
+            for override in overrides:
+                target = override.set.model
+                if target and override.is_conditional and replaces(menu, override, model):
+                    name, (model, _) = target, menu.model(target)
+            to = _moved_to(menu, effective, model, name)
+            further = _reachable(menu, own, overrides, effective, model)
+            further = tuple(it for it in further if it.model and it.model.served_at not in places)
+            if name != alias or further or menu.runtime(to):
+                found[alias] = recast(to, Detour, runtime=menu.runtime(to), fallbacks=further)
+    return found or EMPTY
+
+
+def _reachable(
+    menu: Menu,
+    own: Selection,
+    overrides: Sequence[CarriedOverride],
+    effective: Selection,
+    failing: Model | None,
+) -> tuple[Selection, ...]:
+    """The fallbacks of one model that the loop may use."""
+    if not menu.definition.fallbacks or failing is None:
         return ()
-    peoples = [override for override in overrides if not override.is_automatic]
-    wanted = without_failovers(menu, own, overrides)
-    assert wanted.model is not None
-    passed = {wanted.model.served_at, effective.model.served_at}
-    found = []
-    for alias in (*declared(menu, wanted.model), *declared(menu, effective.model)):
+    passed, found = {failing.served_at}, []
+    for alias in _declared(menu, failing):
         with suppress(ChangeError):  # the loop's catalog entry lacks it
             model, _ = menu.model(alias)
-            if model.served_at not in passed and not _is_moved_off(menu, own, peoples, model):
+            if model.served_at not in passed and not _is_moved_off(menu, own, overrides, model):
                 passed.add(model.served_at)
-                effort = nearest_effort(wanted.effort, menu.efforts(model, alias))
-                found.append(Selection.of(wanted.mode, model, alias, effort))
-    if wanted.model.served_at != effective.model.served_at:
-        own_alias = wanted.model_alias or next(_aliases_with_fallbacks(menu, wanted.model), None)
-        found += [replace(wanted, model_alias=own_alias)] if own_alias else []
+                found.append(_moved_to(menu, effective, model, alias))
     return tuple(found)
 
 
-def without_failovers(
-    menu: Menu, own: Selection, overrides: Sequence[CarriedOverride]
-) -> Selection:
-    """What a loop would run on if only people's overrides applied."""
-    peoples = [override for override in overrides if not override.is_automatic]
-    return effective_selection(menu, own, peoples).selection
+def _moved_to(menu: Menu, selection: Selection, model: Model, alias: str) -> Selection:
+    effort = nearest_effort(selection.effort, menu.efforts(model, alias))
+    return Selection.of(selection.mode, model, alias, effort)
 
 
-def declared(menu: Menu, model: Model) -> Iterator[str]:
+def _declared(menu: Menu, model: Model) -> Iterator[str]:
     """The fallbacks of a model, however the loop came by it."""
-    for alias in _aliases_with_fallbacks(menu, model):
-        yield from menu.definition.fallbacks[alias]
-
-
-def _aliases_with_fallbacks(menu: Menu, model: Model) -> Iterator[str]:
-    for alias in menu.definition.fallbacks:
+    for alias, chain in menu.definition.fallbacks.items():
         if alias in menu.models and menu.models[alias].served_at == model.served_at:
-            yield alias
+            yield from chain
 
 
 def _is_moved_off(

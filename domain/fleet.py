@@ -13,7 +13,7 @@ from ..events.catalog import HARNESS_MANAGED, CatalogPublished, Runtime, Runtime
 from ..events.definition import BoundDefinition, Defined
 from ..events.errors import ChangeError, Kind, listed
 from ..events.loop import FromCatalog, Revision
-from ..events.override import CarriedOverride, OverrideSet, Terms
+from ..events.override import CarriedOverride, FailoverSet, OverrideSet, Terms
 from ..events.record import Record
 from ..events.rollout import DefinedWithRollout, RolloutSet
 from ..events.value import EMPTY
@@ -196,7 +196,8 @@ class Fleet:
         """The overrides that are for a running loop, oldest first, even those that it refuses."""
         if self._by_label is None:
             self._by_label = {}
-            for age, active in enumerate(self.overrides.values()):
+            peoples = (active for active in self.overrides.values() if not active.terms.evidence)
+            for age, active in enumerate(peoples):
                 label = next(iter(active.terms.select.labels.items()), None)
                 self._by_label.setdefault(label, []).append((age, active))
         possible = self._by_label.get(None, [])
@@ -210,6 +211,21 @@ class Fleet:
     ) -> tuple[CarriedOverride, ...]:
         """The overrides that a loop should carry: those that select it, less any it refuses."""
         return not_refused(menu, self.selecting(loop, definition, labels))
+
+    def to_sweep(self, carried: tuple[CarriedOverride, ...]) -> tuple[CarriedOverride, ...]:
+        """What a loop carries, less any failover that 0.2.0 set and that has had no record since.
+
+        To take that off would start a tug of war with the replicas that are not upgraded yet.
+        """
+        return carried and tuple(
+            [
+                override
+                for override in carried
+                if not (override.is_automatic and (active := self.overrides.get(override.name)))
+                or isinstance(active.terms, FailoverSet)
+                or not active.terms.evidence
+            ]
+        )
 
     def _find(self, what: str, kind: Kind, name: str, revision: int | None) -> tuple[Revision, Any]:
         by_name = self._revisions[what]

@@ -17,7 +17,7 @@ from ..events.override import CarriedOverride
 from ..events.value import fields_of
 from .aggregate import Aggregate, event, require_version
 from .effective import effective_selection, refusal_of
-from .fallbacks import fallbacks_of
+from .fallbacks import detours_of, fallbacks_of
 from .fleet import Fleet
 from .menu import Menu
 from .selection import select
@@ -199,7 +199,7 @@ class Loop(Aggregate):
 
     def next_step(self, fleet: Fleet) -> Step | None:
         """The next override to apply or remove. None too if the loop's revision is corrupt."""
-        carried = self.setting.overrides
+        carried = fleet.to_sweep(self.setting.overrides)
         if (fleet.overrides or carried) and self.status == "running":
             with suppress(ChangeError):
                 return next(steps(carried, self.due(fleet)), None)
@@ -256,8 +256,7 @@ class Loop(Aggregate):
         basis = _basis(fleet, self.id, definition, pin, labels, old.keyed, self._choices())
         due = () if force else fleet.due(self.id, old.definition, labels, self.menu(fleet))
         for override in due:
-            refusal = refusal_of(fleet.menu(definition, pin), override)
-            if refusal and not override.is_automatic:
+            if refusal := refusal_of(fleet.menu(definition, pin), override):
                 why = f"{refusal}. Keep what it names until it ends"
                 raise _lost(self.id, override, why, refusal.kind)
         return basis | {"explicit": explicit, "came_from": self._came_from(fleet, definition)}
@@ -345,6 +344,7 @@ def _basis(
 def _setting(
     menu: Menu, own: Selection, chosen: tuple[str, ...], overrides: tuple[CarriedOverride, ...]
 ) -> dict[str, Any]:
+    overrides = tuple([override for override in overrides if not override.is_automatic])
     effective, overridden, _ = effective_selection(menu, own, overrides)
     return {
         **asdict(effective),
@@ -354,4 +354,5 @@ def _setting(
         "overrides": overrides,
         "overridden": overridden,
         "fallbacks": fallbacks_of(menu, own, overrides, effective),
+        "detours": detours_of(menu, own, overrides, effective),
     }

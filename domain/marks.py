@@ -39,7 +39,7 @@ def awake_marks(
         due = not_refused(loop.menu(fleet), selecting)
     except ChangeError:  # its revision is corrupt
         due = ()
-    found = marks(selecting, due, loop.setting.overrides, pinned, lapsed)
+    found = marks(selecting, due, fleet.to_sweep(loop.setting.overrides), pinned, lapsed)
     return found | rollout_marks(fleet, loop) if fleet.rollouts else found
 
 

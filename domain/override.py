@@ -12,6 +12,7 @@ from ..events.errors import ChangeError, quoted
 from ..events.model import EFFORTS
 from ..events.override import (
     Evidence,
+    FailoverSet,
     OverrideExpired,
     OverrideReverted,
     OverrideSet,
@@ -34,6 +35,8 @@ class Override(Aggregate):
 
     Declared = event(OverrideSet, Event, creates=True)
     Redeclared = event(OverrideSet, Event)
+    FailedOver = event(FailoverSet, Event, creates=True)
+    FailedOverAgain = event(FailoverSet, Event)
     Reverted = event(OverrideReverted, Event)
     Expired = event(OverrideExpired, Event)
 
@@ -43,21 +46,24 @@ class Override(Aggregate):
     @classmethod
     def declare(cls, name: str, terms: Terms, now: datetime) -> Self:
         _check(terms, now)
-        return cls._create(cls.Declared, id=name, **asdict(terms))
+        return cls._create(
+            cls.FailedOver if terms.evidence else cls.Declared, id=name, **asdict(terms)
+        )
 
     def redeclare(
         self, fleet: Fleet, terms: Terms, now: datetime, loops: Iterable[RunningLoop]
     ) -> None:
         """Replaces the terms and makes it the newest, so the same terms can be a change too."""
         _check(terms, now)
-        if self.id in fleet.overrides:
+        if self.id in fleet.overrides and not terms.evidence:
             require_loops_kept(
                 fleet.overrides[self.id], ActiveOverride.named(self.id, terms), loops
             )
         in_place = terms.keeps_place or next(reversed(fleet.overrides), None) == self.id
         same = asdict(terms) == self._terms() | {"keeps_place": terms.keeps_place}
         if not (in_place and same and self.id in fleet.overrides):
-            self.trigger_event(self.Redeclared, **asdict(terms))
+            happened = self.FailedOverAgain if terms.evidence else self.Redeclared
+            self.trigger_event(happened, **asdict(terms))
 
     def amend(self, fleet: Fleet, changes: Terms, actor: str, now: datetime) -> None:
         """Takes a percent and an expiry, where they are given, and leaves the rest as it is.
@@ -92,7 +98,7 @@ class Override(Aggregate):
             "kept_by": actor,
             "barred_until": None,
         }
-        self.trigger_event(self.Redeclared, **self._terms() | kept)
+        self.trigger_event(self.FailedOverAgain, **self._terms() | kept)
 
     def end(self, barred_until: datetime) -> None:
         """Takes a failover off its loops, and keeps the service from setting it until then."""

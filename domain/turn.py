@@ -175,14 +175,27 @@ def start(command: TurnStart, handle: Handle, record_hash: str, now: datetime) -
         expires_at=now + timedelta(seconds=command.lease),
         stale=command.stale is not None,
         setting=setting,
+        **_model_of(command.fallback, handle),
     )
 
 
-def pin_again(started: TurnStarted, handle: Handle, record_hash: str) -> TurnStarted:
-    """Pins a start to the change that overtook it. Raises if a start would now be refused."""
+def pin_again(started: TurnStarted, asked: str | None, handle: Handle, digest: str) -> TurnStarted:
+    """Pins a start to the change that overtook it. Raises if a start would now be refused.
+
+    `asked` is the fallback that the start named.
+    """
     require_running(handle.id, handle.status)
-    handle.on_fallback(started.fallback)
-    return replace(started, version=handle.version, record_hash=record_hash, repinned=True)
+    handle.on_fallback(asked)
+    model = _model_of(asked, handle)
+    return replace(started, version=handle.version, record_hash=digest, repinned=True, **model)
+
+
+def _model_of(asked: str | None, handle: Handle) -> dict[str, Any]:
+    """The fields of a turn that say which model it takes in place of its loop's, and who chose."""
+    by = handle.diverted_by
+    if by and asked in (None, by.model):
+        return {"fallback": by.model, "diverted_by": by}
+    return {"fallback": asked, "diverted_by": None}
 
 
 def withdraw(started: TurnStarted, now: datetime) -> TurnEnded:

@@ -18,7 +18,7 @@ from .loop import (
     Stopping,
 )
 from .model import EFFORTS
-from .override import OverrideExpired, OverrideReverted, OverrideSet
+from .override import FailoverSet, OverrideExpired, OverrideReverted, OverrideSet
 from .record import Event, Record, UnreadableRecord, decode_record
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "CatalogPublished",
     "Defined",
     "Event",
+    "FailoverSet",
     "InferenceChanged",
     "Interrupted",
     "LoopEvent",

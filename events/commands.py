@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta, UnsetType
 from . import limits
 from .catalog import CatalogEntry, RuntimeChoice
 from .definition import Definition
+from .diversion import Diversion
 from .errors import ChangeError
 from .health import Requests
 from .loop import Revision
@@ -231,6 +232,7 @@ class Stale(Value, frozen=True, kw_only=True):
     # With version 0, for a loop that began offline: what the turn ran on.
     definition: Revision | None = None
     mode: str = ""
+    diverted_by: Diversion | None = None  # as its Handle had it
 
     def __post_init__(self) -> None:
         if (self.version == 0) != (self.definition is not None):

@@ -42,6 +42,7 @@ TYPES: dict[type[Event], str] = {
     rollout.RolloutSet: "loopsteer.rollout.set.v1",
     CatalogPublished: "loopsteer.catalog.published.v1",
     override.OverrideSet: "loopsteer.override.set.v2",
+    override.FailoverSet: "loopsteer.override.set.v3",
     override.OverrideReverted: "loopsteer.override.reverted.v1",
     override.OverrideExpired: "loopsteer.override.expired.v1",
     turn.TurnStarted: "loopsteer.turn.started.v2",

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta
 
-from .loop import Revision, Selection
+from .diversion import Diversion
+from .loop import Handle, Revision, Selection
 from .spend import Spend
 from .value import Instant, Value
 
@@ -49,6 +50,18 @@ class TurnState(Value, frozen=True, kw_only=True):
     continues: str | None = None  # the turn whose run this one carries on
     host: str | None = None  # the machine or pod that ran it
     fallback: str | None = None  # the alias that it ran on in place of the loop's model
+    diverted_by: Diversion | None = None  # the record that chose that alias, if the run did not
+
+    @property
+    def chose_model(self) -> bool:
+        """Whether the run itself asked for its fallback."""
+        return self.fallback is not None and self.diverted_by is None
+
+    def runs_on(self, pinned: Handle) -> Handle:
+        """What the turn runs on, given the Handle of the version that it pins."""
+        if self.diverted_by:
+            return pinned.diverted(self.diverted_by)
+        return pinned.on_listed(self.fallback) if self.fallback else pinned
 
 
 class TurnStarted(TurnState, frozen=True, kw_only=True):

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from ..domain.active_override import ActiveOverride
 from ..events.definition import BoundDefinition
+from ..events.diversion import Diversion
 from ..events.loop import Handle, Selection, Setting, Started
 from ..events.model import NO_EFFORT
-from ..events.override import CarriedOverride
+from ..events.override import CarriedOverride, Terms
 from ..events.record import Record
 from ..events.value import Instant, Value, recast
 from .handle import fold
@@ -26,6 +28,9 @@ class Cause(Value, frozen=True, kw_only=True):
     set_by: Decision
     override: CarriedOverride | None = None  # the override that decides it
     chosen_by: Decision | None = None  # if `set_by` only lifted an override: who chose the value
+    # If a failover decides it, `set_by` is the failover's record and `chosen_by` the loop's.
+    diverted_by: Diversion | None = None
+    failover: Terms | None = None
 
 
 class Explanation:
@@ -55,6 +60,24 @@ class Explanation:
                 self.causes[part] = Cause(
                     value=value, set_by=decision, override=override, chosen_by=chosen_by
                 )
+
+    def divert(self, by: Diversion, decision: Decision, terms: Terms) -> None:
+        """Lays a failover's record over the loop's latest. Call it last."""
+        own, self.handle = self.handle, self.handle.diverted(by)
+        carried = ActiveOverride.named(by.name, terms, reason=decision.reason).carried
+        moved: dict[str, Any] = {
+            "model": self.handle.model and self.handle.model.at_effort(NO_EFFORT)
+        }
+        moved |= {"effort": self.handle.effort} if self.handle.effort != own.effort else {}
+        for part, value in moved.items():
+            self.causes[part] = Cause(
+                value=value,
+                set_by=decision,
+                override=carried,
+                chosen_by=self.causes[part].set_by,
+                diverted_by=by,
+                failover=recast(terms, Terms),
+            )
 
 
 def standing(

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..events.record import TURN_KINDS, Record, UnreadableRecord, decode_record, digest
 from ..events.subjects import NAME
-from ..events.turn import TurnState
+from ..events.turn import TurnStarted, TurnState
 from ..events.value import now
 from .checkpoint import Segment, TurnsCheckpoint, corrupt
 from .verification import Pins
@@ -51,7 +51,8 @@ class TurnVerifier:
     ) -> None:
         """To make a checkpoint, say how many places it is `expecting` the records to span."""
         self.checkpoint = checkpoint
-        self.pins: Pins = {}
+        self.pins = Pins()
+        self.diverted = 0  # turns
         self.records = 0
         self.proved = 0  # by the checkpoint
         self.expired = 0  # of the checkpoint's, which had passed their retention
@@ -71,9 +72,14 @@ class TurnVerifier:
         record = _decoded(stored, where, place)
         self.records += 1
         if isinstance(turn := record.data, TurnState):
+            if by := turn.diverted_by:
+                if turn.fallback != by.model:
+                    raise corrupt(f"{where} ran on another model than it was diverted to", place)
+                self.pins.diversions.setdefault(by, f"turn {turn.turn}, at {where},")
+                self.diverted += isinstance(turn, TurnStarted)
             if turn.version:
                 pin = record.subject, turn.version, turn.record_hash
-                self.pins.setdefault(pin, f"turn {turn.turn}, at {where},")
+                self.pins.loops.setdefault(pin, f"turn {turn.turn}, at {where},")
             else:
                 self.unpinned.add((record.subject, turn.turn))
         if self.checkpoint:

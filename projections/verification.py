@@ -4,15 +4,24 @@ import re
 from hashlib import sha256
 from typing import Any
 
+from ..events.diversion import Diversion
+from ..events.loop import Setting
+from ..events.override import OverrideSet
 from ..events.record import TURN_KINDS, Record, UnreadableRecord, decode_record, digest
 from ..events.subjects import NAME
 from ..events.value import now
 from .checkpoint import Checkpoint, corrupt
 
-Pins = dict[tuple[str, int, str], str]  # by loop, version and hash: a turn that pins that record
-
 _ID = re.compile(rb'"id":"([a-z]+\.[A-Za-z0-9_-]+)\.')
 _FIRST = ("started", "set", "defined", "published")  # the actions that begin an aggregate
+
+
+class Pins:
+    """The records of the journal that turns name, each with the place of one such turn."""
+
+    def __init__(self) -> None:
+        self.loops: dict[tuple[str, int, str], str] = {}  # by loop, version and hash
+        self.diversions: dict[Diversion, str] = {}
 
 
 class Verifier:
@@ -22,7 +31,10 @@ class Verifier:
         self, checkpoint: Checkpoint | None = None, unit: str = "position", pins: Pins | None = None
     ) -> None:
         """`pins` are the records that turns name. Each is crossed off as it is found."""
-        self._pins = pins
+        self._pins = pins or Pins()
+        self._named = {diversion.record for diversion in self._pins.diversions}
+        self._diverting: dict[tuple[str, str], Any] = {}  # the data of those, by id and hash
+        self._detours: set[tuple[str, str | None]] = set()  # from a failover's model, to a loop's
         self.records = 0
         self.checkpoint = checkpoint
         self._unit = unit
@@ -55,8 +67,12 @@ class Verifier:
             before = f" (version {version} is at {self._unit} {previous_place})" if version else ""
             raise corrupt(f"{where}, {aggregate}: {why}{before}", place, aggregate)
         self._last[aggregate] = record.version, (hashed := digest(stored)), place
-        if self._pins and record.kind == "loop":
-            self._pins.pop((record.subject, record.version, hashed), None)
+        if record.kind == "loop":
+            is_pinned = self._pins.loops.pop((record.subject, record.version, hashed), None)
+            if is_pinned and isinstance(setting := record.data, Setting):
+                self._detours.update((to, it.model_alias) for to, it in setting.detours.items())
+        elif record.id in self._named:
+            self._diverting[record.id, hashed] = record.data
         self._running.update(stored + b"\n")
         self.records += 1
         due = self.checkpoint
@@ -75,7 +91,7 @@ class Verifier:
                 f"there are {self.records:,} records, but the checkpoint covers "
                 f"{self.checkpoint.records:,}: the end was cut, or records were removed"
             )
-        for (loop, version, _), where in (self._pins or {}).items():
+        for (loop, version, _), where in self._pins.loops.items():
             held = self._last.get(f"loop.{loop}", (0,))[0]
             why = (
                 "with another hash than the journal's record has"
@@ -84,12 +100,27 @@ class Verifier:
                 "export it again"
             )
             raise corrupt(f"{where} pins version {version} of {loop}, {why}", None, f"loop.{loop}")
+        for diversion, where in self._pins.diversions.items():
+            if fault := self._fault_of(diversion):
+                message = (
+                    f"{where} was diverted to {diversion.model} by {diversion.record}, {fault}"
+                )
+                raise corrupt(message, None, f"{diversion.kind}.{diversion.name}")
         return Checkpoint(
             format="loopsteer.checkpoint.v1",
             records=self.records,
             digest=self._running.hexdigest(),
             taken_at=now(),
         )
+
+    def _fault_of(self, by: Diversion) -> str | None:
+        if (data := self._diverting.get((by.record, by.record_hash))) is None:
+            return "which the journal lacks, or holds with another hash"
+        if by.kind != "override":
+            return None
+        to = data.set.model if isinstance(data, OverrideSet) and data.evidence else None
+        sends_there = to == by.model or (to, by.model) in self._detours
+        return None if sends_there else "which is no failover to that model"
 
 
 def break_in_chain(

@@ -5,8 +5,10 @@ from datetime import datetime
 from textwrap import indent
 
 from ..events.definition import BoundDefinition
+from ..events.diversion import Diversion
 from ..events.errors import counted
 from ..events.loop import Handle, Interrupted, hands_over
+from ..events.override import Terms
 from ..events.questions import LogLine
 from ..events.turn import OfflineSetting, TurnReport
 from ..projections import Cause, Decision, Explanation, Step
@@ -52,6 +54,9 @@ def value(handle: Handle, part: str, cause: Cause) -> str:
 
 def causes(cause: Cause) -> list[Cell]:
     """Returns a line for each decision behind one part of a setting."""
+    if cause.diverted_by and cause.failover and cause.chosen_by:
+        own: Cell = ["its own was set in ", _decision(cause.chosen_by)]
+        return [*diversion(cause.diverted_by, cause.set_by, cause.failover), own]
     lines: list[Cell] = [["set in ", _decision(cause.set_by)]]
     if override := cause.override:
         name, author = Link("override", override.name), f" by {override.author}"
@@ -61,13 +66,27 @@ def causes(cause: Cause) -> list[Cell]:
     return lines
 
 
+def diversion(by: Diversion, decision: Decision, terms: Terms) -> list[Cell]:
+    """Says which record of a failover takes turns off their loop's model, and why."""
+    share = "" if by.percent is None else f", for {by.percent:g}% of new runs,"
+    what: Cell = [
+        f"diverted from {by.instead_of}{share} by the failover ",
+        Link("override", by.name),
+    ]
+    made: Cell = [f"in its version {by.version} at ", decision.time, f" by {decision.actor}"]
+    lines: list[Cell] = [what, [made, Reason(decision.reason)]]
+    if terms.kept_until:
+        lines.append([f"kept on {terms.set.model} by {terms.kept_by} until ", terms.kept_until])
+    return lines
+
+
 def explanation(explained: Explanation, run: Sequence[TurnReport], at: datetime | None) -> Said:
     """Explains a setting. `run` is a turn that ran on it, after the turns that led up to that."""
     handle, instant = explained.handle, f", as of {when(at, 'auto')}" if at else ""
     yield f"{handle.id} at version {handle.version}, on {handle.definition}{instant}"
     rows = _turn_rows(run) if run else []
-    if run and run[-1].fallback:
-        ran_on = handle.on_fallback(run[-1].fallback)
+    if run and run[-1].chose_model:
+        ran_on = run[-1].runs_on(handle)
         instead = f"in place of the model and effort below, as {handle.definition} declares"
         rows.append(("fallback", f"{model_text(ran_on)} at effort {ran_on.effort}, {instead}"))
     for part, cause in explained.causes.items():
@@ -95,11 +114,12 @@ def offline_turn(
 def _turn_rows(run: Sequence[TurnReport]) -> list[tuple[str, Cell]]:
     turn, *earlier = reversed(run)
     span = when(turn.started_at) + (f" to {when(turn.ended_at)}" if turn.ended_at else "")
-    pinned = f"version {turn.version}, record {turn.record_hash}"
+    pinned, by = f"version {turn.version}, record {turn.record_hash}", turn.diverted_by
     return [
         ("turn", [f"{turn.turn} by {turn.actor}, {span}: ", outcome(turn)]),
         *(("continues", [f"{t.turn} on version {t.version}: ", outcome(t)]) for t in earlier),
         ("pinned", _OFFLINE if turn.setting else pinned),
+        *([("diverted by", f"record {by.record}, {by.record_hash}")] if by else []),
         ("served by", served_by(turn) or "not reported"),
         ("effort sent", turn.sent_effort or "not reported"),
         ("stale", _STALE if turn.stale else "no"),

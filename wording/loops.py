@@ -6,6 +6,7 @@ from typing import Any
 from ..events.commands import Command
 from ..events.errors import LoopsteerError, counted, listed
 from ..events.loop import Handle, Setting
+from ..events.model import Model
 from ..events.record import Record
 from ..events.replies import Done, LoopDone, LoopsPage, OverrideDone, Reply
 from ..projections.history import differences, model_text
@@ -75,9 +76,15 @@ def activity(
             yield Caution(f"{turns}, not yet adopted: {_setting_text(pinned)}")
         elif pinned.runs_like(wanted):
             yield f"{turns}, as wanted."
+        elif pinned.diverted_by or (pinned.model and pinned.model == _own_model(wanted)):
+            yield Caution(f"{turns}, still on {model_text(pinned)}")
         else:
             yield Caution(f"{turns}, on the fallback {model_text(pinned)}")
     yield from _lapsed(lapsed)
+
+
+def _own_model(handle: Handle) -> Model | None:
+    return handle.fallbacks[-1].model if handle.diverted_by else handle.model
 
 
 def change(command: Command, done: LoopDone, before: Handle | None) -> Said:

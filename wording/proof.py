@@ -1,6 +1,6 @@
 """Says what a verification has proved, and what it has not."""
 
-from ..events.errors import counted
+from ..events.errors import counted, listed
 from ..projections import TurnVerifier, Verifier
 from .layout import Caution, Said
 from .values import when
@@ -33,6 +33,10 @@ def _of_journal(verifier: Verifier) -> Said:
 def _of_turns(turns: TurnVerifier) -> Said:
     total = f"{counted(turns.records, 'record')} of turns and leases"
     yield f"Proved: in {total}, every turn pins a record that the journal holds."
+    if turns.diverted:
+        named = listed(sorted({by.name for by in turns.pins.diversions}))
+        starts = f"{counted(turns.diverted, 'turn')} that began diverted"
+        yield f"Proved: for {starts}, the journal holds the record that says so, of {named}."
     if turns.unpinned:
         offline = f"{counted(len(turns.unpinned), 'turn')} began offline and pinned no version"
         yield Caution(f"Not proved: {offline}. Only their client vouches for their setting.")

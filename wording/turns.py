@@ -23,7 +23,8 @@ def served_by(turn: TurnReport) -> str | None:
 
 def place_in_run(turn: TurnReport) -> str | None:
     words = [f"continues {turn.continues}"] if turn.continues else []
-    words += [f"on the fallback {turn.fallback}"] if turn.fallback else []
+    words += [f"on the fallback {turn.fallback}"] if turn.chose_model else []
+    words += [f"diverted to {by.model} by {by.name}"] if (by := turn.diverted_by) else []
     return " ".join(words) or None
 
 

@@ -1,6 +1,8 @@
 """The commands that say who decided what."""
 
-from typing import Annotated
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, cast
 
 import msgspec
 import typer
@@ -15,6 +17,7 @@ from ...wording import history as wording
 from ...wording.layout import Changes
 from ...wording.values import when
 from ..arguments import At, Loop, Since, Until, instant_of, moment_of
+from ..exported import Exported
 from ..invocation import Invocation, WrongUsage
 from ..terminal import warn
 
@@ -62,10 +65,20 @@ async def explain(
         str | None, typer.Option(metavar="ID", help="What this turn ran under.")
     ] = None,
     at: At = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Explain --turn offline, from this export.")
+    ] = None,
+    turns: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With --export: what `export --turns` wrote."),
+    ] = None,
 ) -> None:
     """Show each part of a loop's setting, and the record that set it."""
     query = moment_of(at)
-    async with cli.connect() as steer:
+    if (export or turns) and not (export and turns and turn):
+        raise WrongUsage("to explain a turn offline, give --turn, --export and --turns")
+    offline = nullcontext(Exported(loop, export, turns)) if export and turns else None
+    async with offline or cli.connect() as steer:
         report = None
         if turn is not None:
             report = await anext(steer.turns(loop, turn=turn), None)
@@ -79,13 +92,15 @@ async def explain(
             bound = (await steer.definition(definition.name, definition.revision)).definition
             cli.answer(fields, *wording.offline_turn(loop, report.setting, bound, run))
             return
-        then = report or (await steer.query(query, HandleReply, loop)).handle
-        explanation = await steer.explain(loop, at_version=then.version)
+        then = report or (await cast(Steer, steer).query(query, HandleReply, loop)).handle
+        explanation = await steer.explain(
+            loop, at_version=then.version, diverted_by=then.diverted_by
+        )
     fields |= {"handle": explanation.handle, "causes": explanation.causes}
     cli.answer(fields, *wording.explanation(explanation, run, query.at_time))
 
 
-async def _run_of(steer: Steer, loop: str, turn: TurnReport) -> list[TurnReport]:
+async def _run_of(steer: Steer | Exported, loop: str, turn: TurnReport) -> list[TurnReport]:
     """Returns the earlier turns of a turn's run, oldest first, and then the turn itself."""
     run = {turn.turn: turn}
     while turn.continues and turn.continues not in run and len(run) < _RUN_SHOWN:

@@ -15,7 +15,8 @@ from ...events.subjects import check_name
 from ...events.value import now
 from ...projections.history import flattened
 from ...wording import loops as wording
-from ...wording.layout import Table
+from ...wording.history import diversion
+from ...wording.layout import Paragraph, Table
 from ...wording.values import when
 from .. import arguments
 from ..arguments import moment_of, selector_of
@@ -32,14 +33,18 @@ async def show(cli: Invocation, loop: arguments.Loop, at: arguments.At = None) -
         cli.say(f"At {when(moment, 'auto')} ({here} here){ahead}:")
     async with cli.connect() as steer:
         reply = await steer.query(query, HandleReply, loop)
+        details: list[Paragraph] = [wording.details(reply.handle)]
+        if by := reply.handle.diverted_by:
+            first, *more = diversion(by, *await steer.diversion(by))
+            details += [["It is ", first], *(["  ", line] for line in more)]
         if at is not None:
-            cli.answer({"handle": reply.handle, "at": query.at_time}, wording.details(reply.handle))
+            cli.answer({"handle": reply.handle, "at": query.at_time}, *details)
             return
         running, lapsed = await open_turns(steer, loop)
     turns = [{"turns": count, "handle": pinned} for pinned, count in running.items()]
     cli.answer(
         {"handle": reply.handle, "running": turns, "lapsed": lapsed, "resting": reply.resting},
-        wording.details(reply.handle),
+        *details,
         *wording.activity(reply.handle, running, lapsed, reply.resting),
     )
 

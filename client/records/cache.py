@@ -17,10 +17,12 @@ import msgspec
 
 from ...events.commands import COMMANDS, Command
 from ...events.definition import BoundDefinition
+from ...events.diversion import NO_FAILOVERS, Failovers
 from ...events.errors import ChangeError
 from ...events.loop import Handle, Revision
 from ...events.record import encode
 from ...transport.held_folder import hold_folder, release_folder
+from .failovers import KnownFailovers
 from .feed import Feed
 
 log = logging.getLogger("loopsteer")
@@ -37,6 +39,7 @@ CREATE TABLE IF NOT EXISTS loops (
 CREATE TABLE IF NOT EXISTS definitions (
     name TEXT, revision INTEGER, definition BLOB, PRIMARY KEY (name, revision)
 );
+CREATE TABLE IF NOT EXISTS failovers (id INTEGER PRIMARY KEY, failovers BLOB);
 CREATE TABLE IF NOT EXISTS outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT, actor TEXT, loop TEXT, verb TEXT, body BLOB
 );
@@ -91,7 +94,7 @@ class Cache:
 
     def save(self, feed: Feed) -> None:
         """Stores a loop's Handle, unless another process has stored a newer one."""
-        handle = feed.handle
+        handle = feed.latest
         row = (
             handle.id,
             handle.version,
@@ -110,18 +113,26 @@ class Cache:
     def confirm(self, feeds: Iterable[Feed]) -> None:
         self._write(
             "UPDATE loops SET confirmed_at = max(confirmed_at, ?) WHERE id = ? AND version = ?",
-            [(_wall(feed), feed.handle.id, feed.handle.version) for feed in feeds],
+            [(_wall(feed), feed.latest.id, feed.latest.version) for feed in feeds],
         )
 
-    def feed(self, loop: str) -> Feed | None:
+    def feed(self, loop: str, failovers: KnownFailovers) -> Feed | None:
         query = "SELECT handle, folded, digest, confirmed_at FROM loops WHERE id = ?"
         if not (rows := self._read(query, [loop])):
             return None
         [row] = rows
         handle, folded = (msgspec.json.decode(stored, type=Handle) for stored in row[:2])
-        feed = Feed(folded, row[2], monotonic() - abs(time() - row[3]))
+        feed = Feed(folded, row[2], monotonic() - abs(time() - row[3]), failovers)
         feed.learn(handle)
         return feed
+
+    def failovers(self) -> KnownFailovers:
+        """The failovers that were last heard of. Any change to them is stored."""
+        rows = self._read("SELECT failovers FROM failovers", [])
+        stored = msgspec.json.decode(rows[0][0], type=Failovers) if rows else NO_FAILOVERS
+        known, save = KnownFailovers(stored), "INSERT OR REPLACE INTO failovers VALUES (1, ?)"
+        known.listeners.add(lambda: self._write(save, [(encode(known.now),)]))
+        return known
 
     def save_definition(self, revision: Revision, definition: BoundDefinition) -> None:
         row = revision.name, revision.revision, encode(definition)

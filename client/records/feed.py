@@ -6,10 +6,13 @@ from collections.abc import Callable
 from math import inf
 from typing import Any
 
+from ...domain.diversion import diverted
+from ...events.diversion import NO_FAILOVERS
 from ...events.errors import ChangeError
 from ...events.loop import Handle, Setting
 from ...events.record import Record, digest
 from ...projections.handle import fold
+from .failovers import KnownFailovers
 
 log = logging.getLogger("loopsteer")
 
@@ -25,8 +28,12 @@ class Freshness:
 class Feed:
     """A loop's latest Handle. Listeners get each record once and in order, perhaps later."""
 
-    def __init__(self, handle: Handle, record_hash: str, asked_at: float) -> None:
-        self.handle = self.folded = handle
+    def __init__(
+        self, handle: Handle, record_hash: str, asked_at: float, failovers: KnownFailovers
+    ) -> None:
+        self.latest = self.folded = handle  # as the loop's records have it, with no failover
+        self.failovers = failovers
+        self._diverted = handle, NO_FAILOVERS, handle  # what `handle` last made of these two
         self.digest = record_hash  # of the last record folded
         self.heard_of = 0  # the highest version in any event, even one that was not folded
         self._confirmed_at = asked_at
@@ -40,6 +47,17 @@ class Feed:
         self.on_loss: set[Callable[[], None]] = set()
 
     @property
+    def handle(self) -> Handle:
+        """The latest Handle under the known failovers. Those cost nothing until it is read."""
+        latest, failovers = self.latest, self.failovers.now
+        if not failovers.active:
+            return latest
+        of, under, handle = self._diverted
+        if of is not latest or under is not failovers:
+            self._diverted = latest, failovers, (handle := diverted(latest, failovers))
+        return handle
+
+    @property
     def confirmed_at(self) -> float:
         return max(self._confirmed_at, self._shared.confirmed_at if self._shared else -inf)
 
@@ -48,8 +66,11 @@ class Feed:
         self._confirmed_at, self._shared = self.confirmed_at, freshness
 
     def learn(self, handle: Handle) -> None:
-        if handle.version > self.handle.version and not self.lost:
-            self.handle = handle
+        """Takes in a Handle if it is newer. A diverted one stands in until its record comes."""
+        known = self.latest
+        is_newer = (handle.version, not handle.diverted_by) > (known.version, not known.diverted_by)
+        if is_newer and not self.lost:
+            self.latest = handle
             if self.on_change:
                 self.on_change(self)
 
@@ -71,7 +92,7 @@ class Feed:
             self.folded, self.digest = fold(self.folded, record), digest(stored)
             self.learn(self.folded)
             for listener in [*self.listeners]:
-                listener(record, self.folded)
+                listener(record, diverted(self.folded, self.failovers.now))
 
     def lose(self) -> None:
         if not self.lost:

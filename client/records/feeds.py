@@ -20,6 +20,7 @@ from ...events.replies import FLEET_WIDE, DefinitionReply, HandleReply, Versions
 from ...events.subjects import check_name
 from ..caller import Caller
 from .cache import Cache
+from .failovers import KnownFailovers
 from .feed import Feed, contradicts
 from .following import Following
 from .reading import history
@@ -39,6 +40,7 @@ class Feeds:
 
     def __init__(self, caller: Caller, cache: Cache | None) -> None:
         self.on_status: list[Callable[[VersionsReply], None]] = []
+        self.failovers = cache.failovers() if cache else KnownFailovers()
         self._caller = caller
         self._cache = cache
         self._unsubscribed: set[str] = set()  # loops to subscribe to once we are connected
@@ -64,16 +66,18 @@ class Feeds:
             if not self._opening[loop]:
                 del self._opening[loop]
         self._note_journal(reply.journal_id)
+        self.failovers.hear(reply.failovers, asked_at)
+        handle = reply.undiverted or reply.handle
         if old and held and contradicts(reply.handle, held):
             self.lose(old)
         feed = self._feeds.get(loop)
         if feed is None or feed.lost:
-            feed = self._feeds[loop] = Feed(reply.handle, reply.record_hash, asked_at)
+            feed = self._feeds[loop] = Feed(handle, reply.record_hash, asked_at, self.failovers)
             self._added(feed)
         elif feed.starting:
-            feed.become(reply.handle, reply.record_hash)
+            feed.become(handle, reply.record_hash)
             self._added(feed)
-        feed.confirm(reply.handle, asked_at)
+        feed.confirm(handle, asked_at)
         return feed
 
     def get(self, loop: str) -> Feed | None:
@@ -120,7 +124,8 @@ class Feeds:
 
     async def refresh(self) -> None:
         """Gives the listeners a status that is no older than this call."""
-        self._take_status(await self._caller.query(GetVersions(loops=()), VersionsReply))
+        asked_at = monotonic()
+        self._take_status(await self._caller.query(GetVersions(loops=()), VersionsReply), asked_at)
 
     async def run(self) -> None:
         """Checks every second, and after any gap, that no record was missed."""
@@ -214,11 +219,12 @@ class Feeds:
             self._definitions.clear()
             self._journal_id, self._status_at = journal_id, (0, 0)
 
-    def _take_status(self, status: VersionsReply) -> None:
+    def _take_status(self, status: VersionsReply, asked_at: float) -> None:
         """Tells the listeners, unless the answer was overtaken by a later one."""
         self._note_journal(status.journal_id)
         if (at := (self._caller.gaps, status.head)) >= self._status_at:
             self._status_at = at
+            self.failovers.hear(status.failovers, asked_at)
             for listener in self.on_status:
                 listener(status)
 
@@ -231,7 +237,7 @@ class Feeds:
         }
 
     async def _compare(self, held: _Held, reply: VersionsReply, asked_at: float) -> None:
-        self._take_status(reply)
+        self._take_status(reply, asked_at)
         behind = []
         for loop, (feed, newest, folded, digest) in held.items():
             version = reply.versions.get(loop, 0)

@@ -65,6 +65,7 @@ class TurnKeeper:
         feed.used_at = monotonic()
         if feed.starting and self._caller.reachable:
             await asyncio.wait([feed.starting], timeout=_START_WAIT_IN_OUTAGE)
+        heard_of = feed.handle.diverted_by
         start, handle = await self._start(feed, wanted) or _stale(feed, wanted, max_stale)
         try:
             definition = await self.feeds.definition(handle.definition)
@@ -73,6 +74,7 @@ class TurnKeeper:
             raise
         turn = Turn(start, handle, definition, after.budget if after else None)
         self.spending.watch(turn)
+        turn.heard_of = heard_of
         self.lease.add(turn, start, now())
         return turn
 
@@ -165,5 +167,7 @@ def _stale(feed: Feed, wanted: TurnStart, max_stale: float) -> tuple[TurnStart, 
     offline: dict[str, Any] = (
         {} if handle.version else {"definition": handle.definition, "mode": handle.mode}
     )
-    stale = Stale(version=handle.version, started_at=now(), **offline)
+    stale = Stale(
+        version=handle.version, started_at=now(), diverted_by=handle.diverted_by, **offline
+    )
     return replace(wanted, turn=new_turn_id(), stale=stale), handle

@@ -123,7 +123,8 @@ class Lease:
                 self._register(held)
 
     def _register(self, held: _Held) -> None:
-        stale = held.start.stale or Stale(version=held.turn.version, started_at=held.began)
+        version, by = held.turn.version, held.turn.handle.diverted_by
+        stale = held.start.stale or Stale(version=version, started_at=held.began, diverted_by=by)
         start = replace(held.start, stale=stale, deadline=None, if_version=None)
 
         def recorded(_: object) -> None:

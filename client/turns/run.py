@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from ...domain.choices import Choice, Choices, KeyLabels, place_of
+from ...domain.diversion import is_handed_over
 from ...domain.retries import Try, next_try
 from ...events.commands import TurnStart
 from ...events.errors import LoopsteerError
@@ -36,6 +37,7 @@ _OUTDATED_CHOICE = ("version_conflict", "invalid_model", "loop_shutting_down", "
 async def running(make: Callable[[], "Run"], give: Callable[["Run"], T]) -> AsyncIterator[T]:
     run = make()
     run.feed.listeners.add(run.listen)  # before the start: an interrupt can overtake its reply
+    run.feed.failovers.listeners.add(run.obey)
     try:
         await run.begin()
         try:
@@ -47,6 +49,7 @@ async def running(make: Callable[[], "Run"], give: Callable[["Run"], T]) -> Asyn
             await run.end()
     finally:
         run.feed.listeners.discard(run.listen)
+        run.feed.failovers.listeners.discard(run.obey)
 
 
 class Run(PresentTurn):
@@ -94,10 +97,10 @@ class Run(PresentTurn):
     def listen(self, record: Record[Any], handle: Handle) -> None:
         if isinstance(record.data, Interrupted):
             self._interrupts.append((record.data, handle))
-            self._obey()
+            self.obey()
         elif hands_over(record.data):
             self._handover_version = record.version
-            self._obey()
+            self.obey()
 
     async def begin(self) -> None:
         self._take(await self._keeper.begin(self.feed, self._wanted, self._max_stale))
@@ -175,9 +178,10 @@ class Run(PresentTurn):
         turn.budget.follow(turn.mode, turn.tools, turn.tool_limits)
         turn.watched = self._is_watched
         self._turn, self._open[turn] = turn, None
-        self._obey()
+        self.obey()
 
-    def _obey(self) -> None:
+    def obey(self) -> None:
+        """Acts on the interrupts, handovers and failovers that have been heard of."""
         self._stirred.set()
         for turn in self._open:
             if any(_is_meant(turn, *interrupt) for interrupt in self._interrupts):
@@ -194,12 +198,14 @@ class Run(PresentTurn):
         self.scope.interrupt(turn.id)
 
     def _is_outdated(self, turn: Turn) -> bool:
-        began_offline = turn.version == 0  # and its loop may turn out to be in a stricter mode
-        if self._handover_version <= turn.version and not (
-            began_offline and self.feed.handle.version
-        ):
-            return False
         wanted = self.feed.handle
+        # The service knew at least as much as we did when the turn began, and may have known more.
+        is_news = wanted.diverted_by != turn.heard_of
+        if is_news and is_handed_over(turn.handle, turn.fallback is not None, wanted):
+            return True
+        began_offline = turn.version == 0  # and its loop may turn out to be in a stricter mode
+        if self._handover_version <= turn.version and not (began_offline and wanted.version):
+            return False
         if self._choices.has_failed(place_of(wanted, wanted.model)):  # so the run stays off it
             with suppress(LoopsteerError):
                 wanted = wanted.on_fallback(turn.fallback)
@@ -281,14 +287,17 @@ class Run(PresentTurn):
         old, feed = self.turn, self.feed
         try:
             while (wanted := self._next_start(place)) and feed.handle.status == "running":
-                version = feed.handle.version
+                known = feed.handle.version, feed.handle.diverted_by
                 try:
                     # However old the Handle is, the run would otherwise be on an older one.
                     new = await self._keeper.begin(feed, wanted, inf, old)
                 except LoopsteerError as refusal:
-                    if refusal.kind in _OUTDATED_CHOICE and feed.handle.version == version:
+                    if refusal.kind in _OUTDATED_CHOICE and feed.handle.version == known[0]:
                         await self._keeper.feeds.open(old.handle.id)
-                    if feed.handle.version == version:
+                    if refusal.field == "continues" and place is None:
+                        old.heard_of = feed.handle.diverted_by
+                        return True  # it is on what the service would give it
+                    if (feed.handle.version, feed.handle.diverted_by) == known:
                         raise
                 else:
                     self._open[old] = ending

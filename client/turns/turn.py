@@ -16,6 +16,7 @@ from ...domain.prices import charge_for
 from ...domain.tokens import Usage
 from ...events.commands import TurnEnd, TurnStart
 from ...events.definition import BoundDefinition, ToolLimits
+from ...events.diversion import Diversion
 from ...events.errors import ChangeError
 from ...events.loop import Handle
 from ...events.model import Model
@@ -54,6 +55,7 @@ class Turn:
         self.id = start.turn
         self.continues = start.continues
         self.fallback = start.fallback
+        self.heard_of: Diversion | None = None  # what diverted its loop, as known when it began
         self.stale = start.stale is not None
         self.interrupted = False
         self.reported = False  # whether its requests are reported one by one

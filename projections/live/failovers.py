@@ -6,9 +6,11 @@ from datetime import datetime
 from operator import itemgetter
 from typing import Any
 
+from ...domain.diversion import by_detour
 from ...domain.fleet import Fleet
 from ...events.diversion import NO_FAILOVERS, ActiveFailover, Diversion, Failovers
 from ...events.errors import ChangeError
+from ...events.loop import Handle
 from ...events.override import FailoverSet, OverrideSet
 from ...events.record import Record
 
@@ -18,15 +20,15 @@ class FailoverHistory:
         self.now = NO_FAILOVERS
         self._active: dict[str, ActiveFailover] = {}  # by name
         self._past: list[tuple[datetime, Failovers]] = []
-        self._hashes: dict[str, str] = {}  # of every record that set one, by its id
+        self._made: dict[str, Diversion] = {}  # by the id of each record that set one
 
     def add(self, position: int, record: Record[Any], digest: str, fleet: Fleet) -> None:
         """Takes in a record of an override."""
         name, terms = record.subject, record.data
         if isinstance(terms, OverrideSet) and terms.evidence:
-            self._hashes[record.id] = digest
             with suppress(ChangeError):  # its definition is corrupt
                 self._active[name] = _active(record, digest, fleet)
+                self._made[record.id] = self._active[name].diversion
         elif self._active.pop(name, None) is None:
             return
         self.now = Failovers(position=position, active=(*self._active.values(),))
@@ -39,9 +41,10 @@ class FailoverHistory:
         after = bisect_right(self._past, moment, key=itemgetter(0))
         return self._past[after - 1][1] if after else NO_FAILOVERS
 
-    def holds(self, diversion: Diversion) -> bool:
-        """Whether the journal has the record that a client names."""
-        return self._hashes.get(diversion.record) == diversion.record_hash
+    def holds(self, named: Diversion, handle: Handle) -> bool:
+        """Whether a failover's record could have diverted this Handle as a client says."""
+        made = self._made.get(named.record)
+        return made is not None and named == by_detour(made, handle)
 
 
 def _active(record: Record[OverrideSet], digest: str, fleet: Fleet) -> ActiveFailover:

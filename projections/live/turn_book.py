@@ -151,13 +151,19 @@ class TurnBook:
             del self._turns[loop]
 
 
+def _corrects(start: TurnStarted, latest: TurnEvent) -> bool:
+    """Whether a start replaces an earlier one. A failover does that without a new version."""
+    is_first = isinstance(latest, TurnStarted) and not latest.repinned
+    return start.version > latest.version or (start.repinned and is_first)
+
+
 def fold_turn(turn: Turn | None, position: int, record: Record[TurnEvent]) -> Turn:
     """The turn after a record. Appends have no compare-and-swap, so a repeat changes nothing."""
     event = record.data
     lapsed = isinstance(event, TurnRenewed) and event.lapsed
     if turn is None:
         return Turn(position, record, record, lapsed, spent=_spent(None, event))
-    repeated_start = isinstance(event, TurnStarted) and event.version <= turn.latest.version
+    repeated_start = isinstance(event, TurnStarted) and not _corrects(event, turn.latest)
     overtaken_lapse = lapsed and event.expires_at != turn.latest.expires_at
     if repeated_start or overtaken_lapse or turn.ended:
         return turn

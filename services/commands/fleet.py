@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...domain.binding import define
 from ...domain.catalog import RuntimeCatalog
 from ...domain.failover import kept_reason
@@ -27,6 +29,7 @@ from ...events.record import Record
 from ...events.replies import CatalogDone, DefinitionDone, OverrideDone, RolloutDone
 from ...events.rollout import DefinedWithRollout
 from ..jetstream.clock import now
+from ..state.failover_progress import FailoverProgress
 from ..state.override_progress import OverrideProgress
 from ..state.view_reader import ViewReader
 from ..writing.command_context import CommandContext
@@ -143,11 +146,18 @@ class FleetCommands(ViewReader):
     ) -> OverrideDone:
         record, changed = await self._commit(f"override.{name}", context, decide, create)
         if context.dry_run:
-            return await preview(self.progress, record, changed)
-        if changed:
-            self.writer.sweep_due.set()
-        report = self.progress.report(record, await self.progress.settled())
-        return OverrideDone(changed=changed, override=report)
+            done = await preview(self.progress, record, changed)
+        else:
+            if changed:
+                self.writer.sweep_due.set()
+            report = self.progress.report(record, await self.progress.settled())
+            done = OverrideDone(changed=changed, override=report)
+        if record.data.evidence:
+            failovers = FailoverProgress(self.journal, self.turns)
+            return replace(
+                done, override=failovers.counted(done.override, await failovers.behind())
+            )
+        return done
 
     async def _commit(
         self, aggregate: str, context: CommandContext, decide: Decide, create: Create

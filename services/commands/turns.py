@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from ...domain import turn as rules
 from ...domain.aggregate import require_version
+from ...domain.diversion import diverted, is_handed_over
 from ...domain.lease import renew
 from ...domain.loop import Loop
 from ...domain.offline import offline_handle
@@ -18,6 +19,7 @@ from ...events.errors import ChangeError, quoted
 from ...events.loop import Handle, require_running
 from ...events.replies import Done, LeaseRenewal, LoopDone, TurnRenewal
 from ...events.turn import TurnStarted
+from ...events.turn_ids import made_at
 from ...projections.live.replayed import Replayed
 from ..jetstream.clock import now
 from ..state.list_prices import load_list_prices
@@ -54,15 +56,21 @@ class TurnCommands(ViewReader):
                 await self._bring_up_to_date(loop, command, context)
             handle = await past.handle_at(loop, (stale or loop.latest).version)
             pin = await past.digest_at(loop, handle.version)
+        failovers = self.journal.failovers.now
         require_running(name, handle.status)
         require_version(name, loop.latest.version, command.if_version)
+        handle = self._granted(handle, command)
+        self._require_progress(loop, handle, command)
         started = rules.start(command, handle, pin, now())
         await append_turn(self.turns, name, started, context, seen)
         if stale is None:
             await self.journal.tail.caught_up()
             await self.follow_ups.sweep_if_behind(self.journal.loop(name))
-            if loop.latest.version != handle.version:
-                return await self._pin_again(loop, started, context, seen)
+            is_same = loop.latest.version == handle.version
+            if not (is_same and failovers is self.journal.failovers.now):
+                latest = self._granted(loop.handle, command)
+                if not (is_same and latest.runs_like(handle)):
+                    return await self._pin_again(loop, started, command, context, seen)
         return LoopDone(changed=True, handle=handle)
 
     async def renew(
@@ -107,15 +115,38 @@ class TurnCommands(ViewReader):
             await append_turn(self.turns, name, ended, context, seen)
             return Done(changed=True)
 
+    def _granted(self, handle: Handle, command: TurnStart) -> Handle:
+        """Diverts the Handle of a starting turn. A stale one says itself what diverted it."""
+        if command.stale:
+            by = command.stale.diverted_by
+            if by and not self.journal.failovers.holds(by, handle):
+                message = f"no failover's record {quoted(by.record)} diverts a turn in that way"
+                raise ChangeError("bad_request", message, field="stale.diverted_by")
+            return handle.diverted(by) if by else handle
+        is_new_run = not (command.continues or command.fallback)
+        return diverted(handle, self.journal.failovers.now, command.turn if is_new_run else None)
+
+    def _require_progress(self, loop: Replayed[Loop], handle: Handle, command: TurnStart) -> None:
+        """Refuses to move a run of our own client to where it already is.
+
+        That client has missed a failover's record, and would otherwise ask again without end.
+        """
+        if command.continues and not (command.fallback or command.stale) and made_at(command.turn):
+            before = self.turns.book.find(handle.id, command.continues)
+            is_same_version = before and before.latest.version == handle.version
+            if before and is_same_version and before.latest.runs_on(loop.handle).runs_like(handle):
+                message = f"turn {quoted(command.continues)} already runs on this setting"
+                raise ChangeError("version_conflict", message, field="continues")
+
     async def _bring_up_to_date(
         self, loop: Replayed[Loop], command: TurnStart, context: CommandContext
     ) -> None:
         """Applies pending overrides. A new run may also be picked to try a failed model again."""
         await self.follow_ups.sweep_if_behind(loop)
         is_new_run = command.continues is None and not command.dry_run
-        if is_new_run and loop.aggregate.setting.failover and loop.aggregate.status == "running":
+        if is_new_run and self.failovers.trials_due and loop.aggregate.status == "running":
             host = command.host or rules.client_of(context.actor, command.lease_id)
-            await self.failovers.offer_trial(loop.aggregate, host)
+            await self.failovers.offer_trial(self.journal.current(loop), host)
             await self.follow_ups.sweep_if_behind(loop)
 
     async def _renew_lease(self, command: TurnRenew, context: CommandContext) -> LeaseRenewal:
@@ -138,7 +169,11 @@ class TurnCommands(ViewReader):
 
     async def _is_handed_over(self, loop: Replayed[Loop], turn: Turn) -> bool:
         asked = loop.aggregate.handover_version > turn.latest.version
-        return asked and not loop.handle.runs_like(await self._setting_of(loop, turn))
+        if not (asked or self.journal.failovers.now.active):
+            return False
+        runs_on, wanted = await self._setting_of(loop, turn), self.journal.current(loop)
+        is_diverted = is_handed_over(runs_on, turn.latest.chose_model, wanted)
+        return is_diverted or (asked and not wanted.runs_like(runs_on))
 
     async def _fresh(self, name: str) -> Replayed[Loop]:
         for ticket in self.journal.tail.caught_up(), self.turns.tail.caught_up():
@@ -175,10 +210,11 @@ class TurnCommands(ViewReader):
         await self.journal.tail.caught_up()  # it may have pinned a version that we lack
         pin = turn.latest
         if isinstance(pin, TurnStarted) and await self._was_overtaken(loop, turn, pin):
-            return await self._pin_again(loop, pin, context, seen)
+            return await self._pin_again(loop, pin, command, context, seen)
         past = self.journal.past
+        is_whole = pin.setting or pin.diverted_by
         handle = await (
-            past.pinned_by(loop, pin) if pin.setting else past.handle_at(loop, pin.version)
+            past.pinned_by(loop, pin) if is_whole else past.handle_at(loop, pin.version)
         )
         return LoopDone(changed=resent or revived, handle=handle)
 
@@ -190,11 +226,16 @@ class TurnCommands(ViewReader):
         return change.time <= (await self.turns.records.get(turn.position)).time
 
     async def _pin_again(
-        self, loop: Replayed[Loop], started: TurnStarted, context: CommandContext, seen: int
+        self,
+        loop: Replayed[Loop],
+        started: TurnStarted,
+        command: TurnStart,
+        context: CommandContext,
+        seen: int,
     ) -> LoopDone:
-        handle, context.deadline = loop.handle, None
+        handle, context.deadline = self._granted(loop.handle, command), None
         try:
-            again = rules.pin_again(started, handle, loop.digest)
+            again = rules.pin_again(started, command.fallback, handle, loop.digest)
         except ChangeError:
             await append_turn(self.turns, handle.id, rules.withdraw(started, now()), context, seen)
             context.in_doubt = False

@@ -2,9 +2,11 @@
 
 from collections import Counter
 
+from ...domain.loop import Loop
 from ...events.queries import GetSummary
 from ...events.replies import Group, SummaryReply
 from ...projections.live.census import GroupKey, group_key, group_of
+from ...projections.live.replayed import Replayed
 from ..jetstream.clock import now
 from ..state.paging import fitting
 from ..state.ticks import yielding
@@ -19,14 +21,15 @@ class SummaryQuery(ViewReader):
         journal, running, behind = self.journal, Counter[GroupKey](), 0
         async for turn in yielding(self.turns.book.all_open(), 500):
             loop = journal.sound_loop(turn.last.subject)
-            if loop and turn.latest.version == loop.latest.version and not turn.latest.fallback:
+            is_plain = not (turn.latest.fallback or journal.failovers.now.active)
+            if loop and turn.latest.version == loop.latest.version and is_plain:
                 running[group_of(loop.aggregate)] += 1
             elif loop and turn.latest.version <= loop.latest.version:
                 pinned = await journal.past.pinned_by(loop, turn.latest)
-                behind += not pinned.runs_like(loop.handle)
+                behind += not pinned.runs_like(journal.current(loop))
                 running[group_key(pinned.definition, pinned, loop.aggregate.status)] += 1
         awake = await self._awake()
-        loops = Counter(journal.census.never_rest) + awake
+        loops = await self._never_resting() + awake
         groups = (
             Group(
                 definition=at[0],
@@ -48,6 +51,23 @@ class SummaryQuery(ViewReader):
             corrupt=len(journal.corrupt),
         )
 
+    def _wanted(self, loop: Replayed[Loop]) -> GroupKey:
+        if not self.journal.failovers.now.active:
+            return group_of(loop.aggregate)
+        handle = self.journal.current(loop)
+        return group_key(handle.definition, handle, handle.status)
+
+    async def _never_resting(self) -> Counter[GroupKey]:
+        """The census knows of no failover, so during one each loop is looked at."""
+        journal, found = self.journal, Counter[GroupKey]()
+        if not (journal.failovers.now.active and any(journal.census.never_rest.values())):
+            return Counter(journal.census.never_rest)
+        async for name in yielding(journal.names("loop"), 500):
+            loop = None if name in journal.stops.stopped else journal.replayed.get(f"loop.{name}")
+            if loop and not loop.aggregate.basis.idle:
+                found[self._wanted(loop)] += 1
+        return found
+
     async def _awake(self) -> Counter[GroupKey]:
         """Counts the loops that may rest but do not. Only the first call checks every loop."""
         journal, census, resting = self.journal, self.journal.census, self.turns.resting
@@ -59,7 +79,7 @@ class SummaryQuery(ViewReader):
         async for name in yielding([*census.maybe_awake], 500):
             loop = None if name in journal.stops.stopped else journal.replayed.get(f"loop.{name}")
             if loop and loop.aggregate.basis.idle and not resting.rests(loop, moment):
-                awake[group_of(loop.aggregate)] += 1
+                awake[self._wanted(loop)] += 1
             else:
                 census.maybe_awake.discard(name)
         return awake

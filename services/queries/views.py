@@ -14,9 +14,11 @@ from ...domain.turn import Turn
 from ...events import queries, replies
 from ...events.errors import Problem
 from ...events.loop import Handle
-from ...events.override import LoopRefusal, OverrideReport
+from ...events.override import LapsedTurn, LoopRefusal, OverrideReport
 from ...events.selector import as_labels, matches
+from ...projections.live.tally import Tally
 from ..jetstream.clock import now
+from ..state.failover_progress import FailoverProgress
 from ..state.health_view import HealthView
 from ..state.model_reports import ModelReports
 from ..state.override_progress import OverrideProgress, refusal_by
@@ -197,7 +199,16 @@ class ViewQueries(ViewReader):
 
     async def override(self, name: str, query: queries.GetOverride) -> replies.OverridePage:
         progress, record = self.progress, self.journal.override(name).latest
+        if query.at_version:
+            record = await self.journal.past.record_at(
+                self.journal.override(name), query.at_version
+            )
+            return replies.OverridePage(
+                override=Tally().report(record), refusals=(), in_turn=(), next=None
+            )
         report = progress.report(record, await progress.settled())
+        if report.evidence and not report.sweeping:
+            return await self._failover(report)
         refusals = progress.refusals(self.journal.fleet, progress.tally, name, query.after or "")
         page, more = fitting(refusals, query.limit, share=0.5)
         return replies.OverridePage(
@@ -208,6 +219,19 @@ class ViewQueries(ViewReader):
             next=page[-1].loop if more else None,
         )
 
+    async def _failover(self, report: OverrideReport) -> replies.OverridePage:
+        failovers = FailoverProgress(self.journal, self.turns)
+        turns = (behind := await failovers.behind())[report.name]
+        lapsed = (LapsedTurn(turn.last.subject, turn.latest.turn) for turn in turns if turn.lapsed)
+        in_turn = {turn.last.subject for turn in turns if turn.is_open}
+        return replies.OverridePage(
+            override=failovers.counted(report, behind),
+            refusals=(),
+            in_turn=tuple(sorted(islice(in_turn, _LOOPS_NAMED))),
+            lapsed=fitting(lapsed, _LOOPS_NAMED, 0.3)[0],
+            next=None,
+        )
+
     async def models(self, _: str, query: queries.ListModels) -> replies.ModelsPage:
         after = query.after or 0
         reports = (report for report, _ in ModelReports(self.health).with_totals())
@@ -216,11 +240,13 @@ class ViewQueries(ViewReader):
 
     async def overrides(self, _: str, query: queries.ListOverrides) -> replies.OverridesPage:
         journal, settled = self.journal, await self.progress.settled()
+        behind = await (failovers := FailoverProgress(journal, self.turns)).behind()
 
         def item(name: str) -> OverrideReport | Problem:
             if corrupt := journal.corrupt.get(f"override.{name}"):
                 return corrupt.problem
-            return self.progress.report(journal.override(name).latest, settled)
+            report = self.progress.report(journal.override(name).latest, settled)
+            return failovers.counted(report, behind)
 
         names = journal.names("override", query.after)
         page, more = fitting(map(item, names), query.limit)

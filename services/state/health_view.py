@@ -19,6 +19,7 @@ from ...events.health import WINDOW, Place, Requests, WaitLimit
 from ...events.model import Model
 from ...events.override import OverrideSet, Terms
 from ...events.turn import TurnEnded
+from ...projections.handle import handle_of
 from ..jetstream.clock import now
 from .journal_view import JournalView
 from .turns_view import TurnsView
@@ -187,5 +188,7 @@ class DefinitionHealth:
         if not loop or loop.aggregate.basis.definition.name != self.name:
             return False
         record = journal.past.at_hand(loop, state.version)
-        on = record and not (state.stale or state.fallback) and record.data.model
+        if record is None or state.stale or state.chose_model:
+            return False
+        on = state.runs_on(handle_of(loop.aggregate.basis, record)).model
         return bool(on and on.served_at == model.served_at)

@@ -31,7 +31,7 @@ class ModelReports:
             yield self._report(place, health), health.total
 
     def findings(self) -> Iterator[Finding]:
-        for place, health in self.view.models.items():
+        for place, health in [*self.view.models.items()]:  # a report may add a fallback's
             if place in self.view.failing or health.silent(now().timestamp()):
                 report = self._report(place, health)
                 if detail := problem_of(report):

@@ -11,11 +11,12 @@ from ...events.errors import ChangeError
 from ...events.loop import Basis, Handle
 from ...events.record import Record, decode_record, digest
 from ...events.turn import TurnState
+from ...events.value import EMPTY
 from ...projections.handle import handle_of
 from ...projections.live.replayed import Replayed
 from ..jetstream.stream import Stream
 
-_UNKNOWN_OFFLINE = {"overrides": (), "fallbacks": (), "runtime": None, "failover": None}
+_UNKNOWN_OFFLINE = {"overrides": (), "fallbacks": (), "runtime": None, "detours": EMPTY}
 
 
 class Past:
@@ -60,8 +61,8 @@ class Past:
         """What a turn runs on."""
         if turn.setting:
             setting = asdict(turn.setting) | _UNKNOWN_OFFLINE
-            return replace(loop.handle, version=0, **setting)
-        return (await self.handle_at(loop, turn.version)).on_fallback(turn.fallback)
+            return replace(loop.handle, version=0, failover=None, model_override=None, **setting)
+        return turn.runs_on(await self.handle_at(loop, turn.version))
 
     async def handle_after(self, loop: Replayed[Loop] | None, record: Record[Any]) -> Handle:
         """The Handle after any record of a loop, even one that is not folded yet."""

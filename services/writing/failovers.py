@@ -11,10 +11,9 @@ from typing import TypeVar
 
 from ...domain.failover import Verdict, begin_trial, decide, trial_due_at
 from ...domain.failover_plans import Plan
-from ...domain.fallbacks import without_failovers
-from ...domain.loop import Loop
 from ...domain.override import Override
 from ...events.errors import ChangeError
+from ...events.loop import Handle
 from ...events.override import FAILOVER
 from ...events.record import digest, encode
 from ..jetstream.clock import now
@@ -35,7 +34,7 @@ _FORGET_EVERY = 5.0
 class Failovers:
     health: HealthView
     writer: Writer
-    _trials_due: dict[str, Plan] = field(default_factory=dict)  # by the override's name
+    trials_due: dict[str, Plan] = field(default_factory=dict)  # by the override's name
 
     async def run(self) -> None:
         """Reviews the models' health whenever there is news of trouble, and else once a second."""
@@ -59,19 +58,15 @@ class Failovers:
         plans = [plan for place in self.health.failing for plan in self.health.plans_for(place)]
         stored = [await self._carry_out(plan, partial(self._ask, decide, plan)) for plan in plans]
         due = (plan for plan in plans if self._ask(trial_due_at, plan) <= now().timestamp())
-        self._trials_due = {plan.name: plan for plan in due}
+        self.trials_due = {plan.name: plan for plan in due}
         return all(stored)
 
-    async def offer_trial(self, loop: Loop, host: str) -> None:
-        """Lets a loop that is starting a run try the failed model, if such a trial is due."""
-        if not self._trials_due or not (plan := self._trials_due.get(loop.setting.failover or "")):
-            return
-        menu = loop.menu(self.health.journal.fleet)
-        model = without_failovers(menu, loop.own, loop.setting.overrides).model
-        if model and model.served_at == plan.model.served_at:  # no person keeps it off the model
+    async def offer_trial(self, loop: Handle, host: str) -> None:
+        """Lets a diverted loop that is starting a run try the failed model, if a trial is due."""
+        if plan := self.trials_due.get(loop.failover or ""):
             verdict = partial(self._ask, partial(begin_trial, loop=loop.id, host=host), plan)
             if verdict():
-                del self._trials_due[plan.name]  # so that other runs do not wait for this one
+                del self.trials_due[plan.name]  # so that other runs do not wait for this one
                 await self._carry_out(plan, verdict)
 
     def _ask(self, rule: Callable[..., _T], plan: Plan) -> _T:
@@ -106,7 +101,6 @@ class Failovers:
 
         try:
             if record := await self.writer.transact(aggregate, context, change, create):
-                self.writer.sweep_due.set()
                 log.warning("failover", override=plan.name, detail=record.reason)
         except (ChangeError, StoreFailed) as error:
             log.error("cannot fail over", detail=str(error))

@@ -53,11 +53,11 @@ class FollowUps(ViewReader):
 
     async def outdated(self, loop: Replayed[Loop]) -> list[Turn]:
         """The interruptible turns that run on another setting than the loop's."""
-        current = loop.handle
+        current = self.journal.current(loop)
         return [
             turn
             for turn in self.interruptible(current.id)
-            if turn.latest.version < current.version
+            if (turn.latest.version < current.version or not turn.latest.chose_model)
             and not current.runs_like(await self.journal.past.pinned_by(loop, turn.latest))
         ]
 

@@ -42,5 +42,5 @@ def _unique_part(event: Event) -> str:
     """Returns the end of a record's id, which is the same for each try at a start or an end."""
     if not isinstance(event, TurnStarted | TurnEnded):
         return os.urandom(12).hex()
-    what = event.turn, "end" if isinstance(event, TurnEnded) else event.version
+    what = event.turn, "end" if isinstance(event, TurnEnded) else (event.version, event.repinned)
     return sha256(encode(what)).hexdigest()[:24]

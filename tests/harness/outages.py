@@ -11,22 +11,19 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from loopsteer.domain import bind
-from loopsteer.domain.active_override import ActiveOverride
 from loopsteer.domain.blame import Source
-from loopsteer.domain.choices import Choices, place_of
-from loopsteer.domain.effective import effective_selection
+from loopsteer.domain.choices import Choices
+from loopsteer.domain.diversion import diverted, is_handed_over
 from loopsteer.domain.failover import Standing, begin_trial, decide, wait_limits
 from loopsteer.domain.failover_plans import plans
-from loopsteer.domain.fallbacks import fallbacks_of
 from loopsteer.domain.health import ModelHealth, Seen
-from loopsteer.domain.menu import Menu
 from loopsteer.domain.offline import offline_handle
 from loopsteer.domain.pace import SHORTEST_HANG, Wait
 from loopsteer.domain.retries import Try, next_try
 from loopsteer.domain.watchdog import Sent, Watchdog
+from loopsteer.events.diversion import ActiveFailover, Diversion, Failovers
 from loopsteer.events.health import WaitKind, WaitLimit
 from loopsteer.events.loop import Revision
-from loopsteer.events.override import FAILOVER
 from loopsteer.events.turn import Failure
 from loopsteer.events.value import now
 from tests.harness.samples import WITH_FALLBACKS
@@ -48,17 +45,9 @@ def answers(alias, loop, host):
 
 
 @cache
-def _handle(chain, carried):
+def _handle(chain):
     definition = bind(replace(WITH_FALLBACKS, fallbacks={"balanced": chain}, start_offline=True))
-    menu = Menu(definition)
-    on = effective_selection(menu, menu.mode("work"), carried).selection
-    return replace(
-        offline_handle("l", REVISION, definition, "work", now()),
-        model=on.model,
-        model_alias=on.model_alias,
-        fallbacks=fallbacks_of(menu, menu.mode("work"), carried, on),
-        failover=carried[0].name if carried else None,
-    )
+    return offline_handle("l", REVISION, definition, "work", now())
 
 
 class Fleet:
@@ -98,15 +87,25 @@ class Fleet:
     def is_away(self):
         return bool(self.standing and self.standing.active)
 
-    def handle(self, loop):
-        carried = ()
-        if self.is_away:
-            terms = self.standing.terms
-            if (active := ActiveOverride.named(self.plan.name, terms, FAILOVER)).selects(
-                loop, REVISION, {}
-            ):
-                carried = (active.carried,)
-        return _handle(self._chain, carried)
+    def handle(self, loop, new_run=None):
+        handle = replace(_handle(self._chain), id=loop)
+        if not self.is_away:
+            return handle
+        terms = self.standing.terms
+        by = Diversion(
+            record=f"override.{self.plan.name}.{len(self.records)}",
+            record_hash="",
+            model=terms.set.model,
+            percent=terms.select.percent,
+        )
+        failover = ActiveFailover(
+            diversion=by,
+            definition=REVISION.name,
+            revisions=terms.select.revisions,
+            served_at=self.plan.model.served_at,
+            but=terms.select.but,
+        )
+        return diverted(handle, Failovers(active=(failover,)), new_run)
 
     def health(self, model):
         return self._models[model.served_at]
@@ -174,7 +173,7 @@ class Fleet:
         def ranked():
             return [choice.place for choice in choices.of(self.handle(loop), self.now)]
 
-        place = ranked()[0]
+        place = choices.of(self.handle(loop, new_run=f"{loop}/{self.now}"), self.now)[0].place
         while (failure := (yield from self._request(loop, host, place, choices))) is not None:
             if failure == "dropped":
                 place, tries = ranked()[0], ()
@@ -192,6 +191,7 @@ class Fleet:
     def _request(self, loop, host, place, choices):
         watchdog, alias = self._watchdogs[host], self._models[place[1]].alias
         sent, pinned = Sent(place, "", loop, self.plan.settings, self.now), self.handle(loop)
+        model = pinned.on_listed(alias).model if alias != "balanced" else _handle(self._chain).model
         watchdog.note_request(sent)
         self.sent[alias].append(self.now)
         outcome = self.provider(alias, loop, host)
@@ -203,8 +203,8 @@ class Fleet:
             while (left := sent.at + takes - self.now) > 1e-6:
                 yield min(left, 1)
                 handle = self.handle(loop)
-                moved = handle.failover and handle.model != pinned.model
-                if moved and place != place_of(handle, handle.model):  # a handover
+                moved = handle.diverted_by != pinned.diverted_by
+                if moved and is_handed_over(replace(handle, model=model), False, handle):
                     return "dropped"
                 give_up = sent.at, place, handle, self.now, self.now - sent.at
                 if sent in self._overdue and choices.gives_up(*give_up):

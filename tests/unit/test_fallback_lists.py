@@ -4,14 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from loopsteer.client import ChangeModel
-from loopsteer.domain import Limits, bind
+from loopsteer.domain import bind
 from loopsteer.events.definition import Failover
-from loopsteer.events.override import Evidence, OverrideSet, Parts, Select
-from tests.harness.samples import ASSISTANT, BACKUP, BALANCED, WITH_FALLBACKS, numbered
+from loopsteer.events.override import OverrideSet, Parts, Select
+from tests.harness.samples import ASSISTANT, BACKUP, WITH_FALLBACKS, numbered
 from tests.harness.waiting import refused
 from tests.harness.world import World
-
-EVIDENCE = Evidence(requests=5, faults=5, kinds={}, loops=5, clients=1, window=1)
 
 
 @pytest.fixture
@@ -25,10 +23,6 @@ def override(world, name="o", mode=None, model=None, **terms):
     parts = Parts(mode=mode, model=model)
     world.journal(name, OverrideSet(select=Select(all=True), set=parts, **terms))
     world.sweep()
-
-
-def fail_over(world):
-    override(world, "f", model="backup", when_model="balanced", evidence=EVIDENCE)
 
 
 def aliases(world):
@@ -51,15 +45,6 @@ def test_a_model_that_declares_no_fallbacks_has_none(world):
     assert aliases(world) == ["fast"]
 
 
-@pytest.mark.parametrize(
-    "own", ["balanced", replace(BALANCED, limits=Limits())], ids=["by alias", "by descriptor"]
-)
-def test_a_loop_that_was_failed_over_has_its_own_model_as_a_last_fallback(world, own):
-    world.change(ChangeModel(own))
-    fail_over(world)
-    assert (aliases(world), world.handles["a"].failover) == (["backup", "fast", "balanced"], "f")
-
-
 @pytest.mark.parametrize("condition", [{}, {"when_model": "balanced"}])
 def test_a_run_never_goes_to_a_model_that_a_person_has_moved_its_loop_off(condition):
     world = World(replace(ASSISTANT, fallbacks={"fast": ("balanced", "backup")}))
@@ -78,12 +63,6 @@ def test_the_model_of_an_overrides_mode_can_be_moved_off_too(world):
     override(world, "lockdown", mode="triage")
     override(world, model="balanced")
     assert aliases(world) == ["balanced", "backup"]
-
-
-def test_a_persons_override_lies_on_top_of_a_newer_failover(world):
-    override(world, model="balanced")
-    fail_over(world)
-    assert (aliases(world)[0], world.handles["a"].failover) == ("balanced", None)
 
 
 @pytest.mark.parametrize(("url", "alias"), [("", "fast"), ("https://eu.example", "balanced")])

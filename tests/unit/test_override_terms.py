@@ -9,9 +9,9 @@ from loopsteer.domain.override import Override, is_amendment, terms_of
 from loopsteer.events.commands import SetOverride
 from loopsteer.events.override import (
     Evidence,
+    FailoverSet,
     OverrideExpired,
     OverrideReverted,
-    OverrideSet,
     Parts,
     Select,
 )
@@ -23,7 +23,7 @@ from tests.harness.world import World, replayed
 NOW = now()
 HOUR = timedelta(hours=1)
 ALL, FAST = Select(all=True), Parts(model="fast")
-RETURNING = OverrideSet(
+RETURNING = FailoverSet(
     select=Select(definition="assistant", revisions=(1,), but=("trial",), percent=50),
     set=FAST,
     when_model="balanced",

@@ -50,10 +50,12 @@ async def loop(visit: Visit) -> Response:
 
 async def _explanation(visit: Visit, handle: Handle) -> Explanation:
     """Returns the causes of a setting. They take several reads, so they are cached by version."""
-    key = "explanation", handle.id, handle.version, handle.updated_at
+    key = "explanation", handle.id, handle.version, handle.updated_at, handle.diverted_by
     found: Explanation | None = visit.login.known.get(key)
     if found is None:
-        found = await visit.login.steer.explain(handle.id, at_version=handle.version)
+        found = await visit.login.steer.explain(
+            handle.id, at_version=handle.version, diverted_by=handle.diverted_by
+        )
     visit.login.known[key] = found
     return found
 

@@ -1,0 +1,56 @@
+"""How far each failover has come. It changes no loop, so only open turns can be behind it."""
+
+from collections import defaultdict
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from ...domain.diversion import is_handed_over
+from ...domain.turn import Turn
+from ...events.errors import ChangeError
+from ...events.loop import Revision
+from ...events.override import OverrideReport
+from .ticks import yielding
+from .view_reader import ViewReader
+
+Behind = dict[str, list[Turn]]  # by the failover's name
+
+
+class FailoverProgress(ViewReader):
+    async def behind(self) -> Behind:
+        """The turns that a failover has yet to move, or that still run under one that has ended."""
+        journal, book, found = self.journal, self.turns.book, defaultdict[str, list[Turn]](list)
+        if not journal.failovers.now.position:
+            return found
+        await self.turns.tail.caught_up()
+        targets = {it.diversion.name: it.diversion.model for it in journal.failovers.now.active}
+        keys = [key for lease in book.leases() for key in (*lease.open, *lease.lapsed)]
+        async for key in yielding(keys, 500):
+            if (turn := book.find(*key)) is None or turn.latest.chose_model:
+                continue
+            by, loop = turn.latest.diverted_by, journal.sound_loop(key[0])
+            if by and by.kind == "override" and by.name not in targets:
+                found[by.name].append(turn)
+            elif loop and targets and not (by and targets.get(by.name) == by.model):
+                wanted = journal.current(loop)
+                with suppress(ChangeError):  # the journal has lost what it pinned
+                    runs_on = await journal.past.pinned_by(loop, turn.latest)
+                    if wanted.failover and is_handed_over(runs_on, False, wanted):
+                        found[wanted.failover].append(turn)
+        return found
+
+    def counted(self, report: OverrideReport, behind: Behind) -> OverrideReport:
+        """Fills in a failover's counts. It applies at once to every loop of its revisions."""
+        if not report.evidence or report.sweeping:  # 0.2.0's is taken off loop by loop
+            return report
+        turns = behind.get(report.name, ())
+        in_turn = len({turn.last.subject for turn in turns if turn.is_open})
+        lapsed = len({turn.last.subject for turn in turns if turn.lapsed})
+        name, numbers = report.select.definition or "", report.select.revisions * report.active
+        loops = sum(
+            self.journal.census.by_revision[Revision(name=name, revision=n)] for n in numbers
+        )
+        adopted = 0 if report.awaited else max(loops - in_turn, 0)
+        return replace(
+            report, matched=loops, applied=loops, adopted=adopted, in_turn=in_turn, lapsed=lapsed
+        )
