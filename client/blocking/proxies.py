@@ -98,7 +98,9 @@ class BlockingSteer(Blocking[Steer]):
         try:
             with held as turn:
                 self._open_turns.add(held)
-                yield _Turn(turn)
+                present = _Turn(turn)
+                with present.turn.in_trace():  # on this thread too
+                    yield present
         finally:
             self._open_turns.discard(held)
 

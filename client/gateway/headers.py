@@ -1,5 +1,6 @@
 """Decides which headers cross the gateway, in each direction."""
 
+import re
 from urllib.parse import quote, unquote
 
 import httpx2
@@ -14,6 +15,7 @@ _OF_ONE_HOP = {
 _NOT_TO_THE_PROVIDER = {*_OF_ONE_HOP, b"accept-encoding", b"content-type", b"cookie", b"expect"}
 # An agent that followed a redirect would take its token along.
 _NOT_TO_THE_AGENT = {*_OF_ONE_HOP, b"alt-svc", b"location", b"set-cookie"}
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-")
 
 
 def for_provider(request: web.BaseRequest, body: bytes, token: str) -> httpx2.Request:
@@ -52,6 +54,11 @@ def says_it_is_a_retry(request: web.BaseRequest) -> bool | None:
     """None if it does not say. Claude Code retries by itself, so its SDK's count is always 0."""
     count = request.headers.get("x-stainless-retry-count")
     return None if count is None or "x-claude-code-session-id" in request.headers else count != "0"
+
+
+def trace_id_of(request: web.BaseRequest) -> str | None:
+    found = _TRACEPARENT.match(request.headers.get("traceparent", ""))
+    return found[1] if found else None
 
 
 def text_of(request: web.BaseRequest, name: str) -> str | None:

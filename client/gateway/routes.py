@@ -16,6 +16,7 @@ from ...events.subjects import loop_for
 from ...events.value import EMPTY
 from ..controller import Controller
 from ..steer import Steer
+from ..turns.tracing import continuing
 from ..wire.answers import Json, parsed
 from ..wire.provider import CannotEnforce, Provider
 from ..wire.setting import require_api
@@ -77,7 +78,8 @@ class Gateway:
         with reading_the_body():
             asked = self._asked(request, loop, api, content)
             given = headers.for_provider(request, content, self.token)
-        return await Relay(self.runs, asked, request).answer(given)
+        with continuing(request.headers):
+            return await Relay(self.runs, asked, request).answer(given)
 
     def _asked(self, request: web.BaseRequest, loop: Controller, api: Api, content: bytes) -> Asked:
         body = _object_in(content)
@@ -87,6 +89,7 @@ class Gateway:
             name=headers.text_of(request, "Loopsteer-Run") or None,
             progress=Progress.of(body),
             digest=hash(content),
+            trace_id=headers.trace_id_of(request),
             is_retry=headers.says_it_is_a_retry(request),
             is_small=self.small_model is not None and body.get("model") == self.small_model,
         )

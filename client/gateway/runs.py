@@ -29,6 +29,7 @@ class Asked:
     name: str | None
     progress: Progress
     digest: int  # of its body
+    trace_id: str | None
     is_retry: bool | None  # by the word of its SDK, if that tells
     is_small: bool  # it is for the catalog entry's small model
 
@@ -115,7 +116,7 @@ class Runs:
 
     def _begin(self, asked: Asked, so_far: Progress | None) -> OpenRun:
         reach = Reach(self._keys, (asked.api,))
-        opening = asked.loop.run(key_labels=reach.key_label)
+        opening = asked.loop.run(trace_id=asked.trace_id, key_labels=reach.key_label)
         run = OpenRun(opening, reach, so_far, self._ended)
         run.is_named = asked.name is not None
         self._holding[run.task] = run

@@ -1,9 +1,20 @@
 """One turn's running total of spend."""
 
 import threading
+from dataclasses import dataclass
+from datetime import datetime
 
 from ...domain.spend import plus, thinned
 from ...events.spend import Spend
+
+
+@dataclass(slots=True)
+class Asked:
+    """When a request was made, and what it came to."""
+
+    at: datetime
+    served_model: str | None = None
+    charge: Spend | None = None
 
 
 class Meter:

@@ -12,6 +12,7 @@ from ...domain.watchdog import Sent
 from ...events.health import WaitKind
 from ...events.turn import Failure
 from ...events.value import now
+from .meter import Asked
 from .turn import Turn
 
 
@@ -39,7 +40,7 @@ class Request:
         self.tries = tries  # the earlier ones, which failed
         self.streamed = False
         self.began = monotonic()
-        self.made_at = turn.asked_at = now()
+        self.asked = turn.asked = Asked(now())
         self.sent = Sent(turn.place, key, turn.handle.id, turn.failover, self.began)
         self.answered_at: float | None = None
         self.waiting_since: float | None = self.began  # for a token. None while nobody reads it

@@ -25,6 +25,7 @@ from .cancel_scope import CancelScope
 from .keeper import TurnKeeper
 from .reporter import TIMEOUT
 from .request import Request
+from .tracing import new_trace
 from .turn import PresentTurn, Turn, TurnInterrupted
 
 T = TypeVar("T")
@@ -39,14 +40,15 @@ async def running(make: Callable[[], "Run"], give: Callable[["Run"], T]) -> Asyn
     run.feed.listeners.add(run.listen)  # before the start: an interrupt can overtake its reply
     run.feed.failovers.listeners.add(run.obey)
     try:
-        await run.begin()
-        try:
-            async with run.scope.running():
-                if run.turn.watched:  # so that the program is shown a model that it can call
-                    await run.leave_unfit_model()
-                yield give(run)
-        finally:
-            await run.end()
+        with run.trace.current():
+            await run.begin()
+            try:
+                async with run.scope.running():
+                    if run.turn.watched:  # so that the program is shown a model that it can call
+                        await run.leave_unfit_model()
+                    yield give(run)
+            finally:
+                await run.end()
     finally:
         run.feed.listeners.discard(run.listen)
         run.feed.failovers.listeners.discard(run.obey)
@@ -65,11 +67,14 @@ class Run(PresentTurn):
     ) -> None:
         self.feed = feed
         self.scope = CancelScope()
+        self.trace = new_trace()
         self._keeper = keeper
         self._reporter = keeper.reporter
         self._choices = Choices(keeper.reporter.watchdog, key_labels)
         self._is_watched = key_labels is not None
         self._wanted = wanted
+        if self.trace.id and not wanted.trace_id:
+            self._wanted = replace(wanted, trace_id=self.trace.id)
         self._max_stale = max_stale
         self._event_loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
@@ -111,9 +116,7 @@ class Run(PresentTurn):
         self.turn.budget.close()
         if self._going_on:
             self._going_on.cancel()
-        ends = [
-            self._keeper.end(t, ending or self.scope.outcome) for t, ending in self._open.items()
-        ]
+        ends = [self._end_turn(t, ending or self.scope.outcome) for t, ending in self._open.items()]
         self._open.clear()
         with self._lock:
             left = [*self._requests]
@@ -129,6 +132,7 @@ class Run(PresentTurn):
             self._reporter.good(request, "first token")
 
     def request_succeeded(self, request: Request) -> None:
+        self.trace.request_ended(request, True, None)
         if self.request_ended(request):
             self._reporter.good(request, "whole" if request.answered_at is None else "rest")
             if not request.sent.is_late:
@@ -137,6 +141,7 @@ class Run(PresentTurn):
 
     def request_ended(self, request: Request) -> bool:
         """False if the request had ended before."""
+        self.trace.request_ended(request, False, None)
         with self._lock:
             known = request in self._requests
             self._requests.discard(request)
@@ -151,6 +156,7 @@ class Run(PresentTurn):
     ) -> Future[Request | None]:
         turn = request.turn
         turn.note(failure=failure)
+        self.trace.request_ended(request, False, failure)
         if not self.request_ended(request):
             return _done(None)
         self._reporter.failed(request, failure)
@@ -174,9 +180,10 @@ class Run(PresentTurn):
 
     # Interrupts and handovers, which may also come while a turn is still starting.
 
-    def _take(self, turn: Turn) -> None:
+    def _take(self, turn: Turn, handed_over: bool = False) -> None:
         turn.budget.follow(turn.mode, turn.tools, turn.tool_limits)
-        turn.watched = self._is_watched
+        turn.watched, turn.in_trace = self._is_watched, self.trace.current
+        self.trace.turn_began(turn, handed_over)
         self._turn, self._open[turn] = turn, None
         self.obey()
 
@@ -231,6 +238,7 @@ class Run(PresentTurn):
             self._requests.add(request)
         if not self._over:
             self._reporter.began(request)
+            self.trace.request_began(request)
         return request
 
     async def _first_try(self) -> Request:
@@ -301,7 +309,7 @@ class Run(PresentTurn):
                         raise
                 else:
                     self._open[old] = ending
-                    self._take(new)
+                    self._take(new, handed_over=ending == "interrupted")
                     self._end_earlier_turns()
                     return True
             return False
@@ -322,7 +330,12 @@ class Run(PresentTurn):
         for turn, ending in [*self._open.items()]:
             if ending and turn not in busy:
                 del self._open[turn]
-                self._keeper.end(turn, ending)
+                self._end_turn(turn, ending)
+
+    def _end_turn(self, turn: Turn, outcome: Ending) -> asyncio.Task[None]:
+        recorded = self._keeper.end(turn, outcome)
+        self.trace.turn_ended(turn)
+        return recorded
 
     def _schedule(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self._event_loop)

@@ -3,8 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from datetime import datetime
+from contextlib import AbstractContextManager, nullcontext, suppress
 from operator import attrgetter
 from typing import Any, Generic, TypeVar, cast
 
@@ -25,7 +24,7 @@ from ...events.spend import Spend
 from ...events.turn import Ending, Failure
 from ...events.value import now
 from .budget import ToolBudget
-from .meter import Meter
+from .meter import Asked, Meter
 
 log = logging.getLogger("loopsteer")
 
@@ -74,10 +73,11 @@ class Turn:
         self.place = place_of(handle, handle.model)
         self.stands_in = bool(start.fallback or handle.failover)  # its model, for the loop's own
         self.budget = budget or ToolBudget(handle.mode, self.tools, mode.tool_limits)
-        self._end = TurnEnd(turn=self.id, outcome="done")
+        self.end = TurnEnd(turn=self.id, outcome="done")  # as far as it is known
         self.meter = Meter()
         self.on_charge: Callable[[Turn, Spend], None] = lambda turn, charge: None
-        self.asked_at: datetime | None = None  # when its run's latest request was made
+        self.asked: Asked | None = None  # its run's latest request
+        self.in_trace: Callable[[], AbstractContextManager[None]] = nullcontext
         self.ended = False
         self._answered = False
         self._recording = threading.Lock()
@@ -116,39 +116,37 @@ class Turn:
         )
         self.note(**{name: getattr(checked, name) for name in given})
         if checked.usage:
-            self.charge(checked.usage, self.asked_at or now(), self._end.served_model)
+            self._charge_by_hand(checked.usage)
 
-    def charge(
-        self, usage: Usage | None, at: datetime, served_model: str | None, estimated: bool = False
-    ) -> Spend:
-        """Prices a request that was made at that time, and adds it to the turn's spend."""
-        charge = charge_for(self.model, usage, at, served_model, estimated)
+    def charge(self, asked: Asked, usage: Usage | None, estimated: bool = False) -> None:
+        """Prices a request, and adds it to the turn's spend."""
+        charge = charge_for(self.model, usage, asked.at, asked.served_model, estimated)
+        asked.charge = charge
         self.meter.add(charge)
         self.on_charge(self, charge)
-        return charge
 
     def note(self, **given: Any) -> None:
         """As `record`, for an adapter, whose cancelled request may outlive the turn."""
         with self._recording:
-            before = self._end
+            before = self.end
             added = {name: _added(getattr(before, name), value) for name, value in given.items()}
-            self._end = replace(before, **added)
-            if before.served_model and self._end.served_model != before.served_model:
+            self.end = replace(before, **added)
+            if before.served_model and self.end.served_model != before.served_model:
                 served = (*before.served_models, before.served_model, given["served_model"])
                 with suppress(ChangeError):  # past the limit, only the last is added
-                    self._end = replace(self._end, served_models=(*dict.fromkeys(served),))
+                    self.end = replace(self.end, served_models=(*dict.fromkeys(served),))
 
     def ending(self, outcome: Ending) -> TurnEnd:
         if self._answered and not self.meter.total:  # so it is unpriced, and does not look free
-            self.charge(None, self.asked_at or now(), self._end.served_model)
+            self._charge_by_hand(None)
         self.ended = True
-        if outcome == "done" and self._end.failure and (self.fails_quietly or not self.reported):
+        if outcome == "done" and self.end.failure and (self.fails_quietly or not self.reported):
             outcome = "failed"
-        failure = (self._end.failure or Failure("agent")) if outcome == "failed" else None
-        end = self._end
+        failure = (self.end.failure or Failure("agent")) if outcome == "failed" else None
+        end = self.end
         asked = self.reported or end.sent_effort or end.served_model or end.usage or end.failure
         no_request = self.watched and not asked
-        return replace(
+        self.end = replace(
             end,
             outcome=outcome,
             ended_at=now(),
@@ -157,13 +155,19 @@ class Turn:
             reported=self.reported or no_request,  # so it says nothing of its model's health
             no_request=no_request,
         )
+        return self.end
 
     def recovered(self) -> None:
         """A request has worked, so an earlier one's failure is not why the turn may fail."""
         self._answered = True
-        if self._end.failure:
+        if self.end.failure:
             with self._recording:
-                self._end, self.fails_quietly = replace(self._end, failure=None), False
+                self.end, self.fails_quietly = replace(self.end, failure=None), False
+
+    def _charge_by_hand(self, usage: Usage | None) -> None:
+        asked = self.asked or Asked(now())
+        asked.served_model = self.end.served_model
+        self.charge(asked, usage)
 
 
 class _OfTurn(Generic[_T]):

@@ -1,7 +1,7 @@
 """Each model's health. All replicas get the same reports, and none stores them."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -44,6 +44,7 @@ class HealthView:
         self.failing: tuple[Place, ...] = ()  # or under a failover, as of the last `review`
         self.wait_limits: tuple[WaitLimit, ...] = ()  # for the failing models
         self.news = asyncio.Event()  # set when there is something to review
+        self.on_requests: list[Callable[[ModelRequests], None]] = []
         self.journal = journal
         self.turns = turns
         self._troubled: set[Place] = set()
@@ -54,6 +55,8 @@ class HealthView:
     def add(self, requests: ModelRequests) -> None:
         definition, model, alias, seen = requests
         place = definition, model.served_at
+        for listener in self.on_requests:
+            listener(requests)
         if seen.at > now().timestamp() - WINDOW and (
             place in self.models or len(self.models) < _MOST_MODELS
         ):
