@@ -69,19 +69,18 @@ def pack(subjects: Subjects, records: Sequence[bytes]) -> bytes:
 
 def unpack(message: Stored) -> list[Stored]:
     """The records in a message, each at its position. A damaged bundle counts as one record."""
-    name, records = filed_under(message.subject), [message.data]
-    if name.startswith(DIRECTORY):
-        return []
+    name, last = filed_under(message.subject), last_position(message.position)
     if name == BUNDLE:
         with suppress(ValueError, msgspec.DecodeError, RecursionError):
             bundle = _decode(message.data)
-            if bundle.type == _TYPE and len(bundle.data.records) <= MOST_RECORDS:
-                records = [*map(bytes, bundle.data.records)]
-    first = last_position(message.position) - len(records) + 1
-    return [
-        Stored(position, message.subject, record, time=message.time)
-        for position, record in enumerate(records, first)
-    ]
+            if bundle.type == _TYPE and len(records := bundle.data.records) <= MOST_RECORDS:
+                return [
+                    Stored(position, message.subject, bytes(record), b"", message.time)
+                    for position, record in enumerate(records, last - len(records) + 1)
+                ]
+    elif name.startswith(DIRECTORY):
+        return []
+    return [Stored(last, message.subject, message.data, b"", message.time)]
 
 
 def seen_by_writer(message: Stored) -> int | None:
