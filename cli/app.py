@@ -12,7 +12,7 @@ _PANELS = {
     "Run": "running.dev running.serve running.web running.mirror notify.notify doctor.doctor",
     "Connect agents": "gateway.gateway gateway.exec_",
     "Define": "apply.check apply.apply definitions.definitions definitions.diff "
-    "definitions.rollout",
+    "definitions.rollout scores.score",
     "Steer": "loops.start loops.set_ loops.label loops.interrupt loops.stop",
     "Steer a fleet": "overrides.override overrides.revert overrides.overrides overrides.failover",
     "Look": "views.show views.ls views.watch questions.turns models.models models.probe "

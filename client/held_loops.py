@@ -1,6 +1,7 @@
 """Opens loops and holds on to them, so that opening one again needs no service."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -12,11 +13,14 @@ from ..events.errors import LoopsteerError
 from ..events.replies import LoopDone
 from ..events.subjects import check_name
 from ..events.value import now
+from ..wording.loops import taken_back
 from .caller import UNANSWERED, Caller
 from .records.cache import Cache
 from .records.feed import Feed
 from .records.feeds import Feeds
 from .turns.outbox import Outbox
+
+log = logging.getLogger("loopsteer")
 
 _ASK_FOR = 1.0  # the timeout in seconds, when there is a local copy to fall back on
 _LOOPS_A_SECOND = 1000  # that `run` goes through
@@ -45,7 +49,8 @@ class HeldLoops:
             return (handle.status, handle.definition.name) == ("running", command.definition)
 
         async def ask() -> Feed:
-            await self._caller.command(loop, command, LoopDone)
+            if (done := await self._caller.command(loop, command, LoopDone)).taken_back:
+                log.warning("%s", taken_back(done.handle))
             return await self._ask(loop)
 
         fallback: Callable[[], Feed] | None = None

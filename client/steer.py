@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict, Unpack, overload
+from typing import Any, NamedTuple, SupportsFloat, TypedDict, Unpack, overload
 
 from ..events import commands, limits, queries, replies
 from ..events.catalog import CatalogEntry, Runtime, RuntimeChoice
@@ -265,6 +265,14 @@ class Steer(Sweeps, Questions):
     ) -> AsyncIterator[TurnReport]:
         query = queries.ListTurns(open=open, turn=turn)
         return self._caller.items(query, replies.TurnsPage, lambda page: page.turns, loop)
+
+    async def score(
+        self, loop: str, turn: str, name: str, value: float, **options: Unpack[Options]
+    ) -> replies.Done:
+        """Gives the turn's run a named number, now or days later. The same name replaces it."""
+        number = float(value) if isinstance(value, SupportsFloat) else value  # True is 1
+        command = commands.Score(turn=turn, scores={name: number}, **options)
+        return await self.command(loop, command, replies.Done)
 
     async def explain(
         self, loop: str, *, at_version: int | None = None, diverted_by: Diversion | None = None

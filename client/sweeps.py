@@ -151,16 +151,18 @@ class Sweeps:
         definition: str,
         revision: int | None = None,
         *,
+        back: bool = False,
         wait: float | None = None,
         **options: Unpack[RolloutOptions],
     ) -> RolloutDone:
         """Widens a rollout, finishes it, or goes back to any revision. The service moves the loops.
 
+        `back` ends a canary, and moves only that canary's loops.
         A revision that was taken back is refused as `rolled_back`, unless you say `again`.
         With `wait`, returns once it has moved every loop that it can, or raises NotAdopted.
         """
         check_wait(wait)
-        command = commands.SetRollout(revision=revision, **options)
+        command = commands.SetRollout(revision=revision, back=back, **options)
         done = await self._caller.command(definition, command, RolloutDone)
         if wait is None or command.dry_run:
             return done

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ..events.record import Record
-from ..events.rollout import Share
+from ..events.rollout import RolloutSet, RolloutTakenBack, Share
 from ..events.selector import matches
 from ..events.value import EMPTY, Instant
 from .active_override import share
@@ -20,6 +20,17 @@ class ActiveRollout(NamedTuple):
     tried: frozenset[int]  # the revisions of this canary, and of those that it replaced
     began_at: Instant
     last_in_full: tuple[int, int] | None  # the `revision` and `latest` of the last one to all
+    all_at_end: bool  # the guard's last step moves explicit loops too
+
+    @property
+    def taken_back(self) -> int | None:
+        """The revision of the canary that this step ended, if it ended one."""
+        step = self.cause.data
+        return step.taken_back if isinstance(step, RolloutTakenBack) else None
+
+    @property
+    def is_canary(self) -> bool:
+        return self.share.is_partial and self.share.percent > 0
 
     def is_for(self, loop: str, labels: Mapping[str, str]) -> bool:
         """Whether the loop is in the share. A wider share only adds loops."""
@@ -42,7 +53,7 @@ class ActiveRollout(NamedTuple):
         Outside the share a loop stays as it is, or goes back if an earlier share had moved it.
         A resting loop may also have slept through the last rollout to all.
         """
-        if self.is_for(loop, labels):
+        if self.is_for(loop, labels) and not self.taken_back:
             return self.revision
         if revision in self.tried:
             if came_from is None or came_from >= self.share.base or came_from in self.tried:
@@ -72,8 +83,12 @@ class Standing(NamedTuple):
 def fold_rollout(
     before: ActiveRollout | None, record: Record[Any], share: Share, revision: int, latest: int
 ) -> ActiveRollout:
+    is_same = before is not None and before.revision == revision
+    evidence = share.evidence if isinstance(share, RolloutSet) else None
+    if before and evidence and evidence.revision != before.revision:
+        return before  # a new revision began its rollout just as the guard judged the last one
     number = before.number + 1 if before else 1
-    earlier = before.tried if before and before.share.is_partial else frozenset()
+    earlier, ends = before.tried if before else frozenset(), isinstance(share, RolloutTakenBack)
     last_in_full = before.last_in_full if before else None
     return ActiveRollout(
         cause=record,
@@ -82,7 +97,8 @@ def fold_rollout(
         latest=latest,
         number=number,
         last_for_all=number if share.all else before.last_for_all if before else 0,
-        tried=earlier | {revision} if share.is_partial else frozenset(),
-        began_at=before.began_at if before and before.revision == revision else record.time,
-        last_in_full=last_in_full if share.is_partial else (revision, latest),
+        tried=earlier | {revision} if share.is_partial else earlier if ends else frozenset(),
+        began_at=before.began_at if before and is_same else record.time,
+        last_in_full=last_in_full if share.is_partial or ends else (revision, latest),
+        all_at_end=share.all_at_end or bool(before and is_same and before.all_at_end),
     )

@@ -11,6 +11,7 @@ from ..events.model import EFFORTS, NO_EFFORT, NO_MODEL, Model, Transport
 from ..events.record import encode
 from ..events.value import recast
 from .fallbacks import checked_failover, checked_fallbacks
+from .guard import checked_guard
 from .models import (
     IDENTIFIER_RULE,
     KNOWN_EFFORTS,
@@ -54,6 +55,7 @@ def bind(definition: Definition) -> BoundDefinition:
         modes=tuple(modes.values()),
         fallbacks=checked_fallbacks(definition),
         failover=checked_failover(definition.failover),
+        guard=checked_guard(definition.guard),
     )
 
 

@@ -22,6 +22,7 @@ class Mark(IntEnum):
     ADOPTED = auto()
     RESTING = auto()  # it is selected, and is left alone until it wakes
     WAKES_ON = auto()  # a rollout will move the resting loop to this revision
+    PINNED = auto()  # it stays on a canary that was taken back, as it was given that revision
 
 
 Marks = frozenset[tuple[str, Mark]]  # each with the name of an override, a rollout or a revision
@@ -50,7 +51,7 @@ def resting_marks(fleet: Fleet, loop: Loop) -> Marks:
     if (revision := loop.next_revision(fleet)) and not loop.rollout_refusal(fleet):
         new = Revision(name=old.name, revision=revision)
         found += [(str(old), Mark.RESTING), (str(new), Mark.WAKES_ON)]
-    return frozenset(found)
+    return frozenset(found) | _pinned(fleet, loop)
 
 
 def rollout_marks(fleet: Fleet, loop: Loop) -> Marks:
@@ -61,7 +62,16 @@ def rollout_marks(fleet: Fleet, loop: Loop) -> Marks:
             found.append(Mark.REFUSED if loop.rollout_refusal(fleet) else Mark.MOVING)
         if rollout.is_for(loop.id, basis.labels):
             found += [Mark.MATCHED] if behind else [Mark.MATCHED, Mark.APPLIED]
-    return frozenset((rollout_name(basis.definition.name), mark) for mark in found)
+    name = rollout_name(basis.definition.name)
+    return frozenset((name, mark) for mark in found) | _pinned(fleet, loop)
+
+
+def _pinned(fleet: Fleet, loop: Loop) -> Marks:
+    on, rollout = loop.basis.definition, fleet.rollouts.get(loop.basis.definition.name)
+    if rollout is None or rollout.taken_back != on.revision:
+        return frozenset()
+    stays = not rollout.leads(on.revision, loop.basis.explicit)
+    return frozenset([(rollout_name(on.name), Mark.PINNED)] if stays else ())
 
 
 def refusal(fleet: Fleet, loop: Loop, name: str) -> ChangeError | None:

@@ -3,16 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import asdict
+
 from ..events.definition import BoundDefinition, BoundMode
 from ..events.errors import ChangeError, listed
 from ..events.model import NO_EFFORT
 from ..events.record import Record
 from ..events.rollout import RolloutSet
+from ..events.value import Value
 from .active_rollout import Standing
 
 
 class Part(NamedTuple):
-    """One thing that decides how an agent behaves. Prices and limits do not count."""
+    """One thing that decides how an agent behaves. A model's price and size do not count."""
 
     what: str  # as a message names it
     where: object  # a mode's name, or an alias; None stands for any mode that is new
@@ -39,6 +42,11 @@ def brought_in(new: BoundDefinition, old: BoundDefinition) -> frozenset[Part]:
     for alias in new.models.keys() & old.models.keys():  # a loop may have chosen any of them
         if (model := new.models[alias].served_at) != old.models[alias].served_at:
             found.add(Part("model", ("alias", alias), model))
+    for alias in new.fallbacks.keys() | old.fallbacks.keys():
+        found |= {*_fallbacks(new, alias)} - {*_fallbacks(old, alias)}
+    found |= {*_numbers("failover", None, new.failover)} - {
+        *_numbers("failover", None, old.failover)
+    }
     return frozenset(found)
 
 
@@ -96,6 +104,18 @@ def _parts(mode: BoundMode, where: str | None) -> Iterator[Part]:
     yield Part("effort", where, mode.effort)
     yield Part("tools", where, frozenset(mode.tools))
     yield from (Part("tools", where, tool) for tool in mode.tools)
+    yield from _numbers("tool limits", where, mode.tool_limits)
+
+
+def _fallbacks(definition: BoundDefinition, alias: str) -> Iterator[Part]:
+    """A model's fallbacks, as a list and one by one, whatever their aliases are."""
+    if model := definition.models.get(alias):
+        chain = tuple(definition.models[it].served_at for it in definition.fallbacks.get(alias, ()))
+        yield from (Part("fallbacks", model.served_at, each) for each in (chain, *chain))
+
+
+def _numbers(what: str, where: str | None, settings: Value) -> Iterator[Part]:
+    return (Part(what, where, setting) for setting in asdict(settings).items())
 
 
 def _text(what: str, where: str | None, text: str) -> Part:

@@ -108,8 +108,15 @@ class Turn(NamedTuple):
         found = newer(self.spent, [*totals, *priced(self.spent, requests, model, now)])
         return tuple(self._in_time(total, now) for total in thinned(found))
 
-    def end(self, command: TurnEnd, now: datetime, model: Model | None = None) -> TurnEnded:
-        """The event that ends the turn. `model` is the one that the turn ran on."""
+    def end(
+        self,
+        command: TurnEnd,
+        now: datetime,
+        model: Model | None = None,
+        pinned: Handle | None = None,
+    ) -> TurnEnded:
+        """The event that ends the turn. It ran on `model`, and `pinned` has its loop's own."""
+        own = pinned.model if pinned else None
         spend = self._last_totals(command, model, now)
         renewed = isinstance(self.latest, TurnRenewed) and not self.latest.lapsed
         ran = renewed or spend or command.failure
@@ -126,6 +133,8 @@ class Turn(NamedTuple):
             spend=spend,
             reported=command.reported or no_request,  # so it does not count for a model's health
             no_request=no_request,
+            definition=pinned.definition if pinned else None,
+            in_place_of=own.name if own and model and own.served_at != model.served_at else None,
         )
 
     def _last_totals(
@@ -177,6 +186,12 @@ def start(command: TurnStart, handle: Handle, record_hash: str, now: datetime) -
         setting=setting,
         **_model_of(command.fallback, handle),
     )
+
+
+def in_run_of(started: TurnStarted, before: Turn | None) -> TurnStarted:
+    """Names the run's first turn, if the turn that this one continues is not that."""
+    is_third = before and before.latest.continues
+    return replace(started, run=before.latest.run_id) if before and is_third else started
 
 
 def pin_again(started: TurnStarted, asked: str | None, handle: Handle, digest: str) -> TurnStarted:

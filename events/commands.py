@@ -16,6 +16,7 @@ from .model import Model
 from .override import Parts, Select
 from .record import encode
 from .rollout import Percent
+from .score import check_scores
 from .selector import requirements
 from .spend import RequestUsage, Spend, TurnSpend
 from .subjects import check_name
@@ -116,9 +117,14 @@ class SetRollout(Command, frozen=True, kw_only=True):
     selector: str | None = None
     redefine: bool = False
     again: bool = False  # ship it although a rollback took it back
+    back: bool = False  # end the canary, and send its loops back
 
     def _check(self) -> None:
         _check_share(self.percent, self.selector, self.redefine)
+        has_share = (self.revision, self.percent, self.selector) != (None, None, None)
+        if self.back and (has_share or self.redefine or self.again):
+            message = "back ends the canary, so it takes no revision, share, redefine or again"
+            raise ChangeError("bad_request", message, field="back")
 
 
 def _check_share(percent: float | None, selector: str | None, redefine: bool) -> None:
@@ -323,6 +329,18 @@ class TurnEnd(TurnCommand, frozen=True, kw_only=True):
             limits.check_size("usage", len(encode(self.usage)), limits.USAGE)
 
 
+class Score(TurnCommand, frozen=True, kw_only=True):
+    """Give a turn's run named numbers. Each replaces any that the run had by that name."""
+
+    verb = "score"
+
+    scores: Mapping[str, float]
+
+    def _check(self) -> None:
+        check_scores(self.scores)
+        freeze(self)
+
+
 class Report(Command, frozen=True, kw_only=True):
     """Tell how requests have gone, for the fleet's health, and what open turns have spent."""
 
@@ -404,6 +422,6 @@ COMMANDS: dict[str, type[Command]] = {
     for command in (
         *(Define, PublishCatalog, Start, Restart, SetMode, Change, Redefine, Stop, Interrupt),
         *(TurnStart, TurnRenew, TurnEnd, Report, SetOverride, Revert, SetRollout, Label),
-        *(KeepFailover, EndFailover),
+        *(Score, KeepFailover, EndFailover),
     )
 }

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Self
 
+from .guard import Guard
 from .limits import check_finite
 from .model import NO_MODEL, Integer, Model, Transport
 from .value import EMPTY, Value, freeze, unset
@@ -59,6 +60,7 @@ class Definition(Value, frozen=True, kw_only=True):
     failover: Failover = DEFAULT_FAILOVER
     idle: float | None = None  # seconds with no turn, after which a loop rests
     start_offline: bool = False
+    guard: Guard | bool | None = None  # of its canary. False turns off the default one.
 
     def __post_init__(self) -> None:
         check_finite("idle", self.idle)
@@ -107,6 +109,7 @@ class BoundDefinition(Value, frozen=True, kw_only=True):
     failover: Failover = DEFAULT_FAILOVER
     idle: float | None = None
     start_offline: bool = False
+    guard: Guard | bool | None = None
 
     def __post_init__(self) -> None:
         freeze(self)

@@ -24,6 +24,7 @@ DefinitionKind = Literal[
     "missing_name", "invalid_tool_limits", "invalid_tool", "duplicate_mode", "missing_initial_mode",
     "invalid_initial_mode", "duplicate_context_transport", "invalid_context_transport",
     "invalid_mode_binding", "invalid_fallback", "invalid_failover", "invalid_idle",
+    "invalid_guard",
 ]
 CatalogKind = Literal[
     "invalid_identifier", "invalid_description", "invalid_credential", "invalid_source",

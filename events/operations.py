@@ -11,6 +11,7 @@ REPLIES: dict[type[Command | Query], type[Reply]] = {
     commands.PublishCatalog: replies.CatalogDone,
     commands.TurnRenew: replies.TurnRenewal,
     commands.TurnEnd: replies.Done,
+    commands.Score: replies.Done,
     commands.SetRollout: replies.RolloutDone,
     queries.ListDefinitions: replies.DefinitionsPage,
     queries.GetRollout: replies.RolloutPage,

@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec.structs import force_setattr, replace
 
-from . import lease, limits, loop, override, rollout, turn
+from . import lease, limits, loop, override, rollout, score, turn
 from .catalog import CatalogPublished
 from .definition import Defined
 from .errors import ChangeError, quoted
@@ -23,6 +23,7 @@ Event = (
     | rollout.RolloutSet
     | override.OverrideEvent
     | turn.TurnEvent
+    | score.Scored
     | lease.LeaseEvent
 )
 E_co = TypeVar("E_co", covariant=True)
@@ -40,6 +41,7 @@ TYPES: dict[type[Event], str] = {
     Defined: "loopsteer.definition.defined.v1",
     rollout.DefinedWithRollout: "loopsteer.definition.defined.v2",
     rollout.RolloutSet: "loopsteer.rollout.set.v1",
+    rollout.RolloutTakenBack: "loopsteer.rollout.set.v2",
     CatalogPublished: "loopsteer.catalog.published.v1",
     override.OverrideSet: "loopsteer.override.set.v2",
     override.FailoverSet: "loopsteer.override.set.v3",
@@ -48,11 +50,12 @@ TYPES: dict[type[Event], str] = {
     turn.TurnStarted: "loopsteer.turn.started.v2",
     turn.TurnRenewed: "loopsteer.turn.renewed.v1",
     turn.TurnEnded: "loopsteer.turn.ended.v1",
+    score.Scored: "loopsteer.score.given.v1",
     lease.LeaseRenewed: "loopsteer.lease.renewed.v1",
     lease.LeaseEnded: "loopsteer.lease.ended.v1",
     lease.LeaseSpent: "loopsteer.lease.spent.v1",
 }
-TURN_KINDS = "turn", "lease"  # whose records are in the turns stream, with no chain
+TURN_KINDS = "turn", "lease", "score"  # whose records are in the turns stream, with no chain
 # Types that earlier releases wrote, and that are only read. Each lacks some optional fields.
 OLDER_TYPES: dict[str, type[Event]] = {
     "loopsteer.override.set.v1": override.OverrideSet,
@@ -89,7 +92,7 @@ class Record(Value, Generic[E_co], frozen=True, kw_only=True):
 
     @property
     def kind(self) -> str:
-        """loop, definition, catalog, override, rollout, turn or lease."""
+        """loop, definition, catalog, override, rollout, turn, lease or score."""
         return self.type.split(".")[1]
 
     @property

@@ -9,6 +9,7 @@ from .catalog import CatalogEntry, Runtime
 from .definition import BoundDefinition
 from .diversion import NO_FAILOVERS, Failovers
 from .errors import Problem
+from .guard import Comparison
 from .health import ModelReport, Place, WaitLimit
 from .loop import Handle, Revision, Status
 from .override import LapsedTurn, LoopRefusal, Move, OverrideReport
@@ -50,6 +51,7 @@ class LoopDone(Done, frozen=True, kw_only=True):
     handle: Handle
     hidden_by: tuple[str, ...] = ()  # the overrides that keep the loop off its own selection
     lapsed: tuple[str, ...] = ()  # set by a client that waited: older turns whose lease expired
+    taken_back: bool = False  # the command named a revision that a rollback took back
 
 
 class DefinitionReply(Reply, frozen=True, kw_only=True):
@@ -185,6 +187,7 @@ class RolloutDone(Done, frozen=True, kw_only=True):
 class RolloutPage(Page[str], frozen=True, kw_only=True):
     definition: DefinitionReport
     refusals: tuple[LoopRefusal, ...]
+    comparison: Comparison | None = None  # during a canary
 
 
 class DefinitionsPage(Page[str], frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from .definition import Defined
+from .guard import Comparison
 from .value import Instant, Value
 
 Percent = Annotated[float, Meta(ge=0, le=100)]
@@ -17,6 +18,7 @@ class Share(Value, frozen=True, kw_only=True):
     percent: float = 100.0
     selector: str | None = None
     all: bool = False  # also move loops whose revision was named explicitly
+    all_at_end: bool = False  # do that only at the guard's last step
 
     @property
     def is_partial(self) -> bool:
@@ -31,6 +33,13 @@ class DefinedWithRollout(Defined, frozen=True, kw_only=True):
 
 class RolloutSet(Share, frozen=True, kw_only=True):
     revision: int
+    evidence: Comparison | None = None  # on which the guard decided
+
+
+class RolloutTakenBack(RolloutSet, frozen=True, kw_only=True):
+    """Ends a canary. New loops get `revision`, and of the running ones only the canary's move."""
+
+    taken_back: int  # the canary's revision
 
 
 class RolloutReport(RolloutSet, frozen=True, kw_only=True, omit_defaults=False):
@@ -43,6 +52,9 @@ class RolloutReport(RolloutSet, frozen=True, kw_only=True, omit_defaults=False):
     matched: int  # running loops that should be on the revision
     moved: int  # of those, the ones that are
     refused: int  # loops that cannot be moved
+    taken_back: int | None = None  # the revision of the canary that this step ended
+    pinned: int = 0  # loops that stay on that revision, since they were given it explicitly
+    pinned_loops: tuple[str, ...] = ()  # the first of those
 
 
 class RevisionReport(Value, frozen=True, kw_only=True, omit_defaults=False):

@@ -8,7 +8,7 @@ from msgspec import Meta
 from .diversion import Diversion
 from .loop import Handle, Revision, Selection
 from .spend import Spend
-from .value import Instant, Value
+from .value import EMPTY, Instant, Value
 
 # "withdrawn" closes a turn that was recorded but never ran.
 Ending = Literal["done", "failed", "interrupted", "withdrawn"]
@@ -48,9 +48,14 @@ class TurnState(Value, frozen=True, kw_only=True):
     setting: OfflineSetting | None = None  # with version 0
     lease_id: str | None = None  # of its client's lease; without one, it has a lease of its own
     continues: str | None = None  # the turn whose run this one carries on
+    run: str | None = None  # the first turn of that run, where that is not `continues`
     host: str | None = None  # the machine or pod that ran it
     fallback: str | None = None  # the alias that it ran on in place of the loop's model
     diverted_by: Diversion | None = None  # the record that chose that alias, if the run did not
+
+    @property
+    def run_id(self) -> str:
+        return self.run or self.continues or self.turn
 
     @property
     def chose_model(self) -> bool:
@@ -89,6 +94,9 @@ class TurnEnded(TurnOutcome, frozen=True, kw_only=True):
     ended_at: Instant
     reported: bool = False
     spend: tuple[Spend, ...] = ()  # running totals that no report held. The last is the whole
+    # So that a canary's comparison needs no other record.
+    definition: Revision | None = None
+    in_place_of: str | None = None  # the name of the loop's own model, if it ran on another
 
 
 TurnEvent = TurnStarted | TurnRenewed | TurnEnded
@@ -100,3 +108,4 @@ class TurnReport(TurnOutcome, frozen=True, kw_only=True, omit_defaults=False):
     ended_at: Instant | None = None
     estimated: int = 0  # requests whose cost is a guess
     unpriced: int = 0  # requests whose cost is not known
+    scores: Mapping[str, float] = EMPTY  # of its run

@@ -21,6 +21,7 @@ from .background.timers import Timers
 from .commands.fleet import FleetCommands
 from .commands.loops import LoopCommand, LoopCommands
 from .commands.reports import Reports
+from .commands.scores import ScoreCommands
 from .commands.turns import TurnCommands
 from .jetstream.clock import now, skew
 from .jetstream.setup import CannotServe, prepare, server_fault
@@ -31,6 +32,7 @@ from .queries.questions import Questions
 from .queries.records import RecordQueries
 from .queries.summary import SummaryQuery
 from .queries.views import ViewQueries
+from .state.canaries import Canaries
 from .state.health_view import HealthView
 from .state.journal_view import JournalView
 from .state.ledger import Ledger
@@ -41,6 +43,7 @@ from .telemetry.logs import log
 from .telemetry.metrics import Metrics, ModelMetrics
 from .writing.failovers import Failovers
 from .writing.follow_ups import FollowUps
+from .writing.guards import Guards
 from .writing.writer import Writer
 
 
@@ -65,8 +68,8 @@ class Replica:
             turns_stream, subjects, Storage(journal_stream, turns_stream)
         )
         self._journal = journal = JournalView(journal_stream, subjects, turns.book.pins)
-        health = HealthView(journal, turns)
-        self.condition = Condition(journal, turns, link, ModelReports(health))
+        health, canaries = HealthView(journal, turns), Canaries(journal, turns)
+        self.condition = Condition(journal, turns, link, ModelReports(health), canaries)
         self._roster = Roster(link, subjects, self.condition)
         writer = Writer(journal, self.metrics)
         follow_ups = FollowUps(journal, turns, writer)
@@ -79,7 +82,7 @@ class Replica:
         on_fleet = FleetCommands(journal, turns, writer, progress)
         ledger = Ledger(journal, turns)
         questions = Questions(journal, turns, ledger)
-        views = ViewQueries(journal, turns, progress, follow_ups, health)
+        views = ViewQueries(journal, turns, progress, follow_ups, health, canaries)
         records = RecordQueries(journal, turns)
         self._intake = Intake(
             link,
@@ -99,6 +102,7 @@ class Replica:
                 commands.TurnStart: on_turns.start,
                 commands.TurnRenew: on_turns.renew,
                 commands.TurnEnd: on_turns.end,
+                commands.Score: ScoreCommands(journal, turns).score,
                 commands.Report: self._reports.report,
             },
             queries={
@@ -132,6 +136,7 @@ class Replica:
             Timers(journal, turns, writer, follow_ups).run,
             LeaseKeeper(journal, turns).run,
             failovers.run,
+            Guards(canaries, writer).run,
             ledger.run,
             self._snapshots.run,
             self._roster.keep_uptime,

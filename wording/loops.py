@@ -100,7 +100,13 @@ def change(command: Command, done: LoopDone, before: Handle | None) -> Said:
     if sizes := smaller_window(before, handle):
         risk = "which a long conversation may not fit"
         yield Caution(f"It has a smaller context window ({sizes}), {risk}.")
+    if done.taken_back:
+        yield Caution(taken_back(handle))
     yield from _hidden(done)
+
+
+def taken_back(handle: Handle) -> str:
+    return f"{handle.definition} was taken back, and {handle.id} runs on it since it was named."
 
 
 def outcome(done: Reply) -> Said:

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from ..events.errors import counted
 from ..events.override import FAILOVER, OverrideSet, Terms
 from ..events.record import Record
-from ..events.rollout import DefinedWithRollout, RolloutSet, Share
+from ..events.rollout import DefinedWithRollout, RolloutSet, RolloutTakenBack, Share
 from .overrides import summary
 from .revisions import share_text
 from .values import plain, safe, when
@@ -48,6 +48,9 @@ def _what_happened(record: Record[Any], began: datetime | None) -> Notice:
             return Notice(f"Override {name} {record.action}", plain(summary(event)), "info")
         case DefinedWithRollout():
             return _rollout(name, record.version, event.rollout)
+        case RolloutTakenBack():
+            title = f"Rollout: {name} revision {event.taken_back} was taken back"
+            return Notice(title, f"New loops get revision {event.revision}", "warning")
         case RolloutSet():
             return _rollout(name, event.revision, event)
         case _:

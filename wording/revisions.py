@@ -6,9 +6,11 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from ..domain.drift import Applied, is_taken_back
+from ..events.errors import counted
 from ..events.questions import Difference
 from ..events.rollout import DefinitionReport, RevisionReport, RolloutReport, Share
 from .layout import Caution, Cell, Changes, Columns, Link, Said, State, Table, table
+from .values import some
 
 _SHOWN = 120  # characters of a value that differs
 
@@ -37,19 +39,34 @@ def share_text(revision: int, share: Share) -> str:
 def rollout_text(rollout: RolloutReport | None) -> str:
     if rollout is None:
         return "-"
+    left = f", {rollout.refused:,} refused" * bool(rollout.refused) + ", moving" * rollout.moving
+    if rollout.taken_back:
+        by = f"by {rollout.updated_by}; new loops get {rollout.revision}"
+        return f"revision {rollout.taken_back} taken back {by}{left}"
     rest = f"; other new loops get {rollout.base}" if rollout.canary else ""
     counts = f"{rollout.moved:,} of {rollout.matched:,} moved"
     counts = counts if rollout.matched else "no running loop is in its share"
-    counts += f", {rollout.refused:,} refused" * bool(rollout.refused) + ", moving" * rollout.moving
-    return f"{share_text(rollout.revision, rollout)}{rest} ({counts})"
+    return f"{share_text(rollout.revision, rollout)}{rest} ({counts}{left})"
 
 
-def rollout_verdict(report: DefinitionReport, changed: bool, dry_run: bool) -> str:
+def rollout_verdict(report: DefinitionReport, changed: bool, dry_run: bool) -> Said:
     state = "is unchanged" if not changed else "would be" if dry_run else "is now"
     rollout = (
         replace(report.rollout, moving=False) if report.rollout and dry_run else report.rollout
     )
-    return f"The rollout of {report.name} {state}: {rollout_text(rollout)}"
+    yield f"The rollout of {report.name} {state}: {rollout_text(rollout)}"
+    yield from pinned(report)
+
+
+def pinned(report: DefinitionReport) -> Said:
+    """Names the loops that taking a canary back has left on its revision."""
+    if (it := report.rollout) and it.pinned:
+        loops = some([Link("loop", name) for name in it.pinned_loops], it.pinned)
+        stay = (
+            f"Still on revision {it.taken_back}, which was named for {counted(it.pinned, 'loop')}"
+        )
+        remedy = f"loopsteer rollout {report.name} --revision {it.revision} --redefine"
+        yield Caution([f"{stay}: ", *loops, f". `{remedy}` moves those too."])
 
 
 def revisions(report: DefinitionReport) -> Table:

@@ -14,6 +14,7 @@ from ..events.override import Terms
 from ..events.questions import Difference, UsageRow
 from ..events.record import Record, encode
 from ..events.rollout import RolloutSet
+from ..events.score import Scored
 from ..events.turn import Failure, TurnEnded, TurnState
 from ..projections import History
 from ..projections.history import labels_text, model_text
@@ -25,12 +26,12 @@ LOG = *_DECISION, "labels", "loops", "changes", "diff"
 CHANGE_RECORDS = *_DECISION, "command_id", "status", "mode", "model", "effort", "changes"
 TURN_RECORDS = (
     *(*_DECISION, "command_id", "turn", "stale", "outcome", "served_model", "usage"),
-    *("continues", "fallback", "failure", "model", "cost"),
+    *("continues", "fallback", "failure", "model", "cost", "scores"),
 )
 TURNS = (
     *("loop", "turn", "started_at", "ended_at", "version", "actor", "labels", "model"),
     *("served_model", "outcome", "failure", "stale", "continues", "fallback"),
-    *("estimated", "unpriced", "usage", "cost"),
+    *("estimated", "unpriced", "usage", "cost", "scores"),
 )
 USAGE = UsageRow.__struct_fields__[1:]  # these follow a column for each group
 
@@ -72,7 +73,7 @@ class Export:
             fields |= asdict(handle) | {"model": model_text(handle), "changes": changes}
         elif isinstance(event, Terms | RolloutSet):
             fields["changes"] = encode(event).decode()
-        elif isinstance(event, TurnState):
+        elif isinstance(event, TurnState | Scored):
             fields = asdict(event) | fields
             if isinstance(event, TurnEnded):
                 fields["usage"] = event.usage or "{}"

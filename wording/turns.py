@@ -1,6 +1,6 @@
 """Words turns, and what they used."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ..events.errors import counted
 from ..events.questions import FleetTurn, UsageRow
@@ -26,6 +26,12 @@ def place_in_run(turn: TurnReport) -> str | None:
     words += [f"on the fallback {turn.fallback}"] if turn.chose_model else []
     words += [f"diverted to {by.model} by {by.name}"] if (by := turn.diverted_by) else []
     return " ".join(words) or None
+
+
+def scores_text(scores: Mapping[str, float]) -> str | None:
+    return (
+        " ".join(f"{name}={round(value, 4):.10g}" for name, value in sorted(scores.items())) or None
+    )
 
 
 def _version(turn: FleetTurn) -> Cell:
@@ -57,6 +63,7 @@ LOOP_TURNS: Columns[TurnReport] = {
     "Version": lambda turn: str(turn.version or "offline"),
     "Outcome": outcome,
     "Served by": served_by,
+    "Scores": lambda turn: scores_text(turn.scores),
     "Run": place_in_run,
 }
 _FLEET_TURNS: Columns[FleetTurn] = {
@@ -68,6 +75,7 @@ _FLEET_TURNS: Columns[FleetTurn] = {
     "Outcome": outcome,
     "Length": _length,
     "Cost": _turn_cost,
+    "Scores": lambda turn: scores_text(turn.scores),
     "Run": place_in_run,
     "Labels": lambda turn: turn.labels,
 }

@@ -10,6 +10,7 @@ from ...client import ChangeError, Handle, Steer
 from ...client.controller import Options
 from ...client.sweeps import RolloutOptions
 from ...domain.drift import Applied, Behind, Document, drifts, is_held, is_taken_back, loops_behind
+from ...domain.guard import first_step
 from ...events.catalog import CatalogPublished
 from ...events.commands import Redefine
 from ...events.definition import Defined
@@ -47,7 +48,8 @@ async def apply(
 ) -> None:
     """Check whole files, then send what differs. It is safe to run again.
 
-    With --percent or -l, only that share of the loops gets each new revision.
+    With --percent or -l, only that share of the loops gets each new revision. Without them,
+    one whose guard has steps starts at the first.
     """
     if exit_code and not dry_run:
         raise WrongUsage("--exit-code goes with --dry-run")
@@ -76,8 +78,12 @@ async def apply(
         unchanged = [item for item in definitions if not item.changed]
         # An unchanged definition keeps its canary or its rollback.
         held = [item for item in unchanged if is_held(known.get(item.name))]
+        # The guard, and not this command, takes a revision with steps to the other loops.
+        steps = {name: first_step(bound) for name, (_, bound) in fleet.definitions.items()}
+        later = [item for item in definitions if item.changed and item.revision > 1]
+        stepped = [item for item in later if steps[item.name] and not is_partial]
         latest: dict[Document, int] = {
-            (a.kind, a.name): a.revision for a in applied if a not in held
+            (a.kind, a.name): a.revision for a in applied if a not in (*held, *stepped)
         }
         behind = loops_behind(handles, latest)
         if redefine and behind and dry_run:
@@ -90,9 +96,9 @@ async def apply(
                         item.name, item.revision, redefine=True, reason=reason, force=force
                     )
             failed = await _move(steer, latest, reason, force)
-        rolled = new if is_partial and not dry_run else []
+        rolled = [] if dry_run else new if is_partial else [item.name for item in stepped]
         pages = [await steer.await_rollout(name) for name in rolled]
-        for name in rolled if not redefine else ():
+        for name in () if redefine and is_partial else rolled:
             failed |= {r.loop: ChangeError.of(r) async for r in steer.rollout_refusals(name)}
     rollouts = [*(page.definition for page in pages if page), *(known[a.name] for a in held)]
     moved = [loop for loop in behind if redefine and loop not in failed]
@@ -111,8 +117,11 @@ async def apply(
     elif is_partial and dry_run:
         percent = 100 if share.percent is None else share.percent
         cli.say(f"Each new revision would go to {percent:g}% of {options['selector'] or 'all'}.")
+    for name in (item.name for item in stepped):
+        starts = f"{'would start' if dry_run else 'starts'} at {steps[name]:g}%"
+        cli.say(f"{name} {starts}, and its guard widens it; `loopsteer rollout {name}` shows how.")
     cli.say(*(f"definition {name} is in the journal, but in none of the files" for name in missing))
-    if redefine:
+    if redefine and (moved or not stepped):
         cli.say(f"{'Would move' if dry_run else 'Moved'} {counted(len(moved), 'loop')}.")
     elif behind:
         left = counted(len(behind), "running loop")

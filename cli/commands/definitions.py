@@ -9,7 +9,7 @@ from ...client import ChangeError, LoopsteerError, NotAdopted, Steer
 from ...events.questions import UsageRow
 from ...events.rollout import DefinitionReport
 from ...projections.revisions import definition_changes, is_prompt, prompt_diff
-from ...wording import revisions, turns
+from ...wording import canaries, revisions
 from ...wording.layout import Changes, Diff, table
 from ...wording.loops import failures
 from .. import arguments
@@ -23,19 +23,20 @@ async def definitions(
     cli: Invocation,
     name: Annotated[str | None, typer.Argument(help="Show this one's revisions.")] = None,
 ) -> None:
-    """List the definitions; or one's revisions, and how those of its canary compare."""
+    """List the definitions; or one's revisions, and how its canary compares."""
     async with cli.connect() as steer:
         if name is None:
             reports = [report async for report in steer.definitions()]
             cli.answer({"definitions": reports}, table(revisions.DEFINITIONS, reports))
             return
-        report = (await steer.rollout_status(name)).definition
-        compared = await _side_by_side(steer, report)
-    cli.answer({"definition": report, "side_by_side": compared}, revisions.revisions(report))
+        page = await steer.rollout_status(name)
+        report = page.definition
+        used = await _side_by_side(steer, report) if cli.json else []
+    fields = {"definition": report, "comparison": page.comparison, "side_by_side": used}
+    cli.answer(fields, revisions.revisions(report))
     if report.rollout:
         cli.say(f"Rollout: {revisions.rollout_text(report.rollout)}")
-    if compared:
-        cli.say("Since the canary began:", *turns.usage(["revision"], compared))
+    cli.say(*canaries.status(page))
 
 
 async def diff(cli: Invocation, name: Name, a: Revision, b: Revision) -> None:
@@ -58,13 +59,16 @@ async def rollout(
         int | None, typer.Option(min=1, help="Default: its rollout's, else the latest.")
     ] = None,
     redefine: Annotated[bool, "Also move loops that were given their revision."] = False,
+    back: Annotated[bool, "End the canary, and send its loops back."] = False,
 ) -> None:
     """Move a definition's loops, or a share of them, to a revision: wider, all, or back."""
-    if revision is None and share.percent is None and not (share.label or redefine or share.again):
+    is_given = share.label or redefine or share.again or back
+    if revision is None and share.percent is None and not is_given:
         await definitions(cli, name)  # a bare `rollout` must not finish a canary
         return
     async with cli.connect() as steer:
-        done = await steer.rollout(name, revision, **share.options(redefine), **vars(sending))
+        options = share.options(redefine)
+        done = await steer.rollout(name, revision, back=back, **options, **vars(sending))
         report, refusals = done.definition, []
         try:
             if not sending.dry_run and (page := await steer.await_rollout(name)):
@@ -74,7 +78,7 @@ async def rollout(
     failed = bool(report.rollout and report.rollout.refused)
     cli.conclude(
         asdict(done) | {"ok": not failed, "definition": report, "refusals": refusals},
-        revisions.rollout_verdict(report, done.changed, sending.dry_run),
+        *revisions.rollout_verdict(report, done.changed, sending.dry_run),
         *failures("move", {refusal.loop: ChangeError.of(refusal) for refusal in refusals}),
     )
 

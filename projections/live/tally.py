@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from functools import lru_cache
+from heapq import nsmallest
 from typing import Any
 
 from msgspec.structs import asdict
@@ -16,7 +17,8 @@ from ...events.rollout import RolloutReport, Share
 from ...events.value import fields_of
 
 _NONE: Marks = frozenset()
-_NAMED = Mark.REFUSED, Mark.IN_TURN, Mark.LAPSED
+_NAMED = Mark.REFUSED, Mark.IN_TURN, Mark.LAPSED, Mark.PINNED
+_PINNED_NAMED = 200
 _REPORTED = Mark.MATCHED, Mark.APPLIED, Mark.ADOPTED, Mark.REFUSED, Mark.RESTING
 
 
@@ -88,6 +90,7 @@ class Tally:
         return RolloutReport(
             **fields_of(rollout.share, Share),
             revision=rollout.revision,
+            evidence=getattr(cause.data, "evidence", None),
             began_at=rollout.began_at,
             updated_at=cause.time,
             updated_by=cause.actor,
@@ -97,4 +100,7 @@ class Tally:
             matched=self.counts[name, Mark.MATCHED],
             moved=self.counts[name, Mark.APPLIED],
             refused=self.counts[name, Mark.REFUSED],
+            taken_back=rollout.taken_back,
+            pinned=self.counts[name, Mark.PINNED],
+            pinned_loops=tuple(nsmallest(_PINNED_NAMED, self.loops(name, Mark.PINNED))),
         )

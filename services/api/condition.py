@@ -10,7 +10,9 @@ from time import monotonic
 from ...events.errors import JOURNAL_DAMAGED, Problem
 from ...events.replies import Finding, ReplicaStatus
 from ...transport.link import Link
-from ..jetstream.clock import skew
+from ...wording import canaries
+from ..jetstream.clock import now, skew
+from ..state.canaries import Canaries
 from ..state.model_reports import ModelReports
 from ..state.view_reader import ViewReader
 from ..telemetry.logs import log
@@ -24,6 +26,7 @@ _LEVELS = {"warning": logging.WARNING, "problem": logging.ERROR}
 class Condition(ViewReader):
     link: Link
     models: ModelReports
+    canaries: Canaries
 
     def __post_init__(self) -> None:
         self.name = f"{socket.gethostname()}/{secrets.token_hex(2)}"
@@ -113,6 +116,8 @@ class Condition(ViewReader):
             yield Finding(check, "problem", obstacle.message)
         yield from self.turns.storage.findings()
         yield from self.models.findings()
+        for definition, comparison in self.canaries.comparisons().items() if self.serving else ():
+            yield from canaries.findings(definition, comparison, now())
         if corrupt := next(iter(self.journal.corrupt.values()), None):
             yield Finding("records", "problem", corrupt.message)
         if abs(off := skew()) > _SKEW:

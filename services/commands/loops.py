@@ -61,7 +61,13 @@ class LoopCommands(ViewReader):
                 await self.turns.tail.caught_up()
                 if self.turns.awaited or await self.follow_ups.outdated(loop):
                     record = await lock.commit(context, Loop.hand_over)
-            return await self._reply(record or self.journal.loop(name).latest, record is not None)
+            done = await self._reply(record or self.journal.loop(name).latest, record is not None)
+            if isinstance(command, Start | Redefine) and command.revision:
+                on = done.handle.definition
+                return replace(
+                    done, taken_back=on.revision in self.journal.fleet.taken_back(on.name)
+                )
+            return done
 
     def _decide(self, command: LoopCommand, loop: Loop) -> None:
         fleet = self.journal.fleet

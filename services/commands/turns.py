@@ -62,6 +62,8 @@ class TurnCommands(ViewReader):
         handle = self._granted(handle, command)
         self._require_progress(loop, handle, command)
         started = rules.start(command, handle, pin, now())
+        if command.continues:
+            started = rules.in_run_of(started, await self.turns.find(name, command.continues))
         await append_turn(self.turns, name, started, context, seen)
         if stale is None:
             await self.journal.tail.caught_up()
@@ -105,13 +107,16 @@ class TurnCommands(ViewReader):
                 turn, resent = await self._find(loop, command.turn, context)
                 if turn.ended:
                     return Done(changed=resent)
-                model = None
+                model = pinned = None
                 with suppress(ChangeError):  # the journal may have lost what it pinned
-                    model = (await self._setting_of(loop, turn)).model
+                    pinned = await self._setting_of(loop, turn)
+                    model = pinned.model
+                    if turn.latest.fallback and pinned.version:
+                        pinned = await self.journal.past.handle_at(loop, pinned.version)
                 is_priced_here = command.requests or command.usage or command.served_model
                 if model and model.price is None and is_priced_here and not command.spend:
                     await load_list_prices()
-                ended = turn.end(command, now(), model)
+                ended = turn.end(command, now(), model, pinned)
             await append_turn(self.turns, name, ended, context, seen)
             return Done(changed=True)
 

@@ -27,7 +27,7 @@ class TurnsTail(Tail):
     async def _is_whole(self, info: StreamInfo) -> bool:
         if not self.position and info.state.messages:
             moment = info.state.last_ts - OPEN_WITHIN
-            position = await self._last_before(moment)
+            position = await self.last_before(moment)
             if not self.position:
                 self._on_begin(position, moment.timestamp())
                 self._advance(position)
@@ -40,7 +40,7 @@ class TurnsTail(Tail):
         self.position, self._last = 0, (0, b"")
         self._on_begin(0, 0)
 
-    async def _last_before(self, moment: datetime) -> int:
+    async def last_before(self, moment: datetime) -> int:
         low, high = max(self.info.state.first_seq - 1, 0), self.head
         while low < high:
             middle = (low + high + 1) // 2

@@ -1,10 +1,9 @@
 """Answers the questions about the whole fleet, from the ledger."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -16,13 +15,12 @@ from ...events.value import EMPTY
 from ...projections.live.turn_book import fold_turn
 from ..state.ledger import Ledger
 from ..state.paging import fitting
+from ..state.ticks import a_few_at_a_time
 from ..state.view_reader import ViewReader
 from .log_lines import log_line
 from .unknown_filters import require_known_model, warnings_of
 
-T = TypeVar("T")
-
-_MOST_READ, _READ_AT_ONCE, _MOST_ROWS = 500, 25, 3000
+_MOST_READ, _MOST_ROWS = 500, 3000
 _GROUPS = {
     "model": "model",
     "definition": "definition",
@@ -91,7 +89,7 @@ class Questions(ViewReader):
             ORDER BY line DESC LIMIT {limit + 1}""",
             where.parameters,
         )
-        lines = await _each(found[:limit], lambda row: log_line(self.journal, *row))
+        lines = await a_few_at_a_time(found[:limit], lambda row: log_line(self.journal, *row))
         page, cut = fitting(lines, limit)
         more = cut or len(found) > limit
         return replies.LogPage(
@@ -122,7 +120,7 @@ class Questions(ViewReader):
             self.journal.loop(query.loop)
         if query.model and not found:
             await require_known_model(self.ledger, self.journal.fleet, query.model)
-        turns = await _each([position for _, position in found[:limit]], self._turn)
+        turns = await a_few_at_a_time([position for _, position in found[:limit]], self._turn)
         wanted = [turn for turn in turns if query.outcome in (None, turn.outcome or "open")]
         page, cut = fitting(wanted, limit)
         covered = turns.index(page[-1]) + 1 if cut else limit
@@ -178,7 +176,7 @@ class Questions(ViewReader):
             # It may have ended since the ledger was read.
             now = await self.turns.find(*key) if book.index.has_ended(*key) else book.find(*key)
             turn = now or turn.abandoned()
-        fields = asdict(turn.report(book.expiry(turn)))
+        fields = asdict(await self.turns.report(turn))
         labels: Mapping[str, str] = EMPTY
         loop = self.journal.replayed.get(f"loop.{record.subject}")
         if loop and turn.latest.version <= loop.latest.version:
@@ -217,11 +215,3 @@ def _usage_row(by: Sequence[str], row: Sequence[Any]) -> UsageRow:
         p95_seconds=p95,
         p99_seconds=p99,
     )
-
-
-async def _each(items: Sequence[Any], read: Callable[[Any], Awaitable[T]]) -> list[T]:
-    """Reads the items a few at a time, so that commands get through."""
-    results: list[T] = []
-    for start in range(0, len(items), _READ_AT_ONCE):
-        results += await asyncio.gather(*map(read, items[start : start + _READ_AT_ONCE]))
-    return results

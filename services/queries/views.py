@@ -18,12 +18,13 @@ from ...events.override import LapsedTurn, LoopRefusal, OverrideReport
 from ...events.selector import as_labels, matches
 from ...projections.live.tally import Tally
 from ..jetstream.clock import now
+from ..state.canaries import Canaries
 from ..state.failover_progress import FailoverProgress
 from ..state.health_view import HealthView
 from ..state.model_reports import ModelReports
 from ..state.override_progress import OverrideProgress, refusal_by
 from ..state.paging import PageBuilder, fitting
-from ..state.ticks import yielding
+from ..state.ticks import a_few_at_a_time, yielding
 from ..state.view_reader import ViewReader
 from ..writing.follow_ups import FollowUps
 from .unknown_filters import warnings_of_listing
@@ -40,6 +41,7 @@ class ViewQueries(ViewReader):
     progress: OverrideProgress
     follow_ups: FollowUps
     health: HealthView
+    canaries: Canaries
 
     async def handle(self, name: str, query: queries.GetHandle) -> replies.HandleReply:
         journal = self.journal
@@ -151,6 +153,7 @@ class ViewQueries(ViewReader):
 
     async def rollout(self, name: str, query: queries.GetRollout) -> replies.RolloutPage:
         progress, fleet = self.progress, self.journal.fleet
+        comparison = await self.canaries.comparison(name)
         moving, _ = await progress.settled()
         fleet.definition(name)  # raises if it is unknown
         refusals = progress.refusals(fleet, progress.tally, rollout_name(name), query.after or "")
@@ -158,6 +161,7 @@ class ViewQueries(ViewReader):
         return replies.RolloutPage(
             definition=progress.definition_report(fleet, progress.tally, name, moving),
             refusals=page,
+            comparison=comparison,
             next=page[-1].loop if more else None,
         )
 
@@ -187,7 +191,11 @@ class ViewQueries(ViewReader):
             found, more = await self.turns.page(name, after, min(query.limit, _MOST_TURNS))
         older = [turn for turn in found if _is_older(turn, query)]
         wanted = [turn for turn in older if turn.position > after and _is_wanted(turn, query)]
-        reports, cut = fitting((t.report(book.expiry(t)) for t in wanted), query.limit, share=0.8)
+        if query.before_version is None:
+            scored = await a_few_at_a_time(wanted[: query.limit + 1], self.turns.report)
+        else:  # a wait for adoption, which should need no reads
+            scored = [turn.report(book.expiry(turn)) for turn in wanted]
+        reports, cut = fitting(scored, query.limit, share=0.8)
         lapsed = (turn.latest.turn for turn in older if turn.lapsed and query.open)
         last = wanted[len(reports) - 1] if cut else found[-1] if more else None
         return replies.TurnsPage(

@@ -2,13 +2,15 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from time import monotonic
 from typing import TypeVar
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 TICK = 0.25
+_READ_AT_ONCE = 25
 _PHASE = random.uniform(0, TICK)  # so that two replicas do not act at the same instant
 
 
@@ -24,3 +26,11 @@ async def yielding(items: Iterable[T], every: int) -> AsyncIterator[T]:
         yield item
         if number % every == 0:
             await asyncio.sleep(0)
+
+
+async def a_few_at_a_time(items: Sequence[T], read: Callable[[T], Awaitable[R]]) -> list[R]:
+    """Reads something for each item, in such a way that commands get through."""
+    results: list[R] = []
+    for start in range(0, len(items), _READ_AT_ONCE):
+        results += await asyncio.gather(*map(read, items[start : start + _READ_AT_ONCE]))
+    return results

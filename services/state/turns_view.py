@@ -6,11 +6,14 @@ from contextlib import aclosing
 from time import monotonic
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...domain.turn import Turn, id_used
 from ...events.errors import INDEXING, ChangeError
 from ...events.record import Record
+from ...events.score import Scored, latest_scores
 from ...events.subjects import Subjects
-from ...events.turn import TurnEnded, TurnEvent, TurnStarted
+from ...events.turn import TurnEnded, TurnEvent, TurnReport, TurnStarted
 from ...events.turn_ids import made_at
 from ...projections.live.recent_use import RecentUse
 from ...projections.live.resting import Resting
@@ -44,6 +47,7 @@ class TurnsView:
         self.uptime = Uptime()
         self.storage = storage
         self.on_end: Callable[[Turn], None] = lambda turn: None
+        self.on_result: Callable[[int, Record[Any]], None] = lambda *_: None  # an end or a score
         self.subjects = subjects
         self._filling: dict[str, asyncio.Task[None]] = {}
 
@@ -70,6 +74,18 @@ class TurnsView:
         for position in kept[:2] + kept[2:][-2:]:  # what lies between are renewals
             turn = fold_turn(turn, position, decoded(await self.records.get(position)))
         return turn and (self.book.find(loop, name) or turn.abandoned())
+
+    async def score_records(self, loop: str, run: str) -> list[Record[Scored]]:
+        """A run's scores as they were given. The index files them beside the loop's turns."""
+        while not self._is_indexed(filed := f"score.{loop}", run):
+            await self._index(filed)
+        kept = [at for at in self.book.index.positions(filed, run) if at >= self.first_position]
+        return [decoded(await self.records.get(position)) for position in kept]
+
+    async def report(self, turn: Turn) -> TurnReport:
+        given = await self.score_records(turn.last.subject, turn.latest.run_id)
+        scores = latest_scores(record.data for record in given)
+        return replace(turn.report(self.book.expiry(turn)), scores=scores)
 
     async def page(self, loop: str, after: int, limit: int) -> tuple[list[Turn], bool]:
         """The turns that were first recorded after a position, and whether more may follow."""
@@ -120,8 +136,9 @@ class TurnsView:
         until, filled = index.complete_after, index.filled
         async for stored in self.records.of(loop, 0, sequence_of(until)):
             if (record := _readable(stored)) and not record.is_newer:
-                ends = isinstance(record.data, TurnEnded)
-                index.fill(loop, record.data.turn, stored.position, ends)
+                event = record.data
+                id = event.run if isinstance(event, Scored) else event.turn
+                index.fill(loop, id, stored.position, isinstance(event, TurnEnded))
         filled.add(loop)  # harmless if the index was reset meanwhile: it has a new set
 
     def _fold(self, sequence: int, subject: str, data: bytes) -> None:
@@ -137,11 +154,15 @@ class TurnsView:
             self.tail.newer_type = record.type
         elif record.kind == "lease":
             self.book.add_lease(record)
+        elif isinstance(event := record.data, Scored):
+            self.book.index.add(record.filed, event.run, position, False, record.time.timestamp())
+            self.on_result(position, record)
         elif turn := self.book.add(position, record):
             self.resting.add(record)
             self.recent_use.add(record)
             if turn.ended:
                 self.on_end(turn)
+                self.on_result(position, record)
 
     def _begin(self, sequence: int, time: float) -> None:
         self.book.index.begin(last_position(sequence), time)

@@ -1,10 +1,11 @@
-"""Appends turn and lease records. Readers ignore a repeat, so they need no compare-and-swap."""
+"""Appends to the turns stream. Readers ignore a repeat, so that needs no compare-and-swap."""
 
 import os
 from hashlib import sha256
 
 from ...events.lease import LeaseRenewed, LeaseSpent
 from ...events.record import TYPES, Event, encode
+from ...events.score import Scored
 from ...events.turn import TurnEnded, TurnStarted, TurnState
 from ...transport.link import NoAnswer, NotSent
 from ...transport.retry import retry
@@ -29,7 +30,9 @@ async def append_turn(
     subject, stored = turns.subjects.of(record), encode(record)
     seen = turns.tail.position if seen is None else seen
     # The store's last bytes are kept for ending open turns. Leases do not lapse meanwhile.
-    may_use_reserve = not (is_first(record) or isinstance(event, LeaseRenewed | LeaseSpent))
+    may_use_reserve = not (
+        is_first(record) or isinstance(event, LeaseRenewed | LeaseSpent | Scored)
+    )
     with turns.storage.turn_record(len(stored), may_use_reserve):
         return await retry(
             lambda: context.attempt(turns.bundler.append(subject, stored, seen)),

@@ -106,6 +106,7 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
         "query.override.o": {},
         "cmd.revert.o.ana": {},
         "cmd.report.a.ana": {"requests": [{"loop": "a", "turn": "t"}]},
+        "cmd.score.a.ana": {"turn": "t", "scores": {"helpful": 1}},
         "cmd.label.a.ana": {"labels": {"team": "pay", "env": None}},
         "cmd.rollout.assistant.ana": {"revision": 1},
         "query.usage": {"by": ["label:team", "day"]},

@@ -10,7 +10,18 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from ...events.errors import LoopsteerError, counted
 from ...events.model import EFFORTS
-from ...wording import history, layout, loops, models, overrides, proof, revisions, turns, values
+from ...wording import (
+    canaries,
+    history,
+    layout,
+    loops,
+    models,
+    overrides,
+    proof,
+    revisions,
+    turns,
+    values,
+)
 from ..statuses import NotLoggedIn, status_of
 from .sessions import Sessions, with_cookie
 
@@ -24,7 +35,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {each.__name__: each for each in (counted, values.plain, values.mode_name)}
 _TEMPLATES.filters["type"] = lambda value: type(value).__name__
-_WORDING = history, layout, loops, models, overrides, proof, revisions, turns, values
+_WORDING = canaries, history, layout, loops, models, overrides, proof, revisions, turns, values
 _TEMPLATES.globals["wording"] = SimpleNamespace(**{m.__name__.split(".")[-1]: m for m in _WORDING})
 _TEMPLATES.globals["efforts"] = EFFORTS
 

@@ -57,7 +57,7 @@ def _preview(command: Command, done: Reply, handle: Handle | None, terms: Terms 
     if isinstance(done, LoopDone):
         yield from loops.change(command, done, handle)
     elif isinstance(done, RolloutDone):
-        yield revisions.rollout_verdict(done.definition, done.changed, dry_run=True)
+        yield from revisions.rollout_verdict(done.definition, done.changed, dry_run=True)
     elif isinstance(done, OverrideDone):
         ends = isinstance(command, Revert | EndFailover)
         yield from overrides.verdict(done, terms, ends, dry_run=True)
@@ -98,6 +98,8 @@ def _fields(verb: str, form: Mapping[str, str]) -> dict[str, Any]:
                 "expires_in": _number(form.get("expires_in")),
                 "handover": "handover" in form,
             }
+        case "rollout" if "back" in form:
+            return {"back": True}
         case "rollout":
             share = {"percent": percent, "selector": form.get("selector")}
             return share | {"revision": _number(form.get("revision")), "again": "again" in form}
