@@ -15,6 +15,7 @@ from benchmarks import (
     questions,
     scale,
     turns,
+    working,
 )
 from benchmarks.measure import Row
 
@@ -46,6 +47,7 @@ BENCHMARKS = {
             incidents.failover,
             outage.leaving_a_provider,
             outage.beside_litellm,
+            working.working_agents,
             fleet.running_agents,
             fleet.running_turns,
             questions.questions,

@@ -17,6 +17,7 @@ parser.add_argument("--faults", type=int, default=60)
 parser.add_argument("--commands", type=int, default=50_000)
 parser.add_argument("--writers", type=int, default=32)
 parser.add_argument("--burst", type=int, default=300, help="commands at once, every second")
+parser.add_argument("--agents", type=int, default=24, help="at work on a dying provider")
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--nats", help="the nats-server program")
 parser.add_argument("--only", help="only the faults whose name has this word, as in partition")
@@ -24,7 +25,7 @@ parser.add_argument(
     "--unsafe",
     nargs="?",
     const="compare-and-swap",
-    choices=["compare-and-swap", "quorum"],
+    choices=["compare-and-swap", "quorum", "diversion"],
     help="take this safeguard out; the run must then fail",
 )
 options = parser.parse_args()

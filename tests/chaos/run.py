@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, suppress
 from itertools import cycle, islice
 
 from loopsteer.transport.link import Link
+from tests.chaos import outage as dying
 from tests.chaos.adoption import AGENTS, Adoption
 from tests.chaos.faults import KINDS, healthy_leader, inflict
 from tests.chaos.history import violations
@@ -17,7 +18,7 @@ from tests.harness.processes import LOOPSTEER
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect, until
 
-LOOPS, CLIENTS = 16, 4
+LOOPS, CLIENTS, HOSTS = 16, 4, 2
 UNSAFE = (sys.executable, "-m", "tests.chaos.unsafe_service")
 
 
@@ -28,6 +29,7 @@ async def run(
     commands,
     writers=32,
     burst=0,
+    agents=24,
     seed=1,
     nats=None,
     only=None,
@@ -59,6 +61,13 @@ async def run(
         thinkers = [await agent.start(f"t{n}", definition="assistant") for n in range(AGENTS)]
         steered = [await steer.controller(loop.id) for loop in thinkers]
 
+        outage, clerks = dying.Outage(load, dice), []
+        await steer.define(dying.CLERK)
+        for host in range(HOSTS if agents else 0):
+            pod = await stack.enter_async_context(cluster.connect("operator", host=f"pod-{host}"))
+            names = (f"c{n}" for n in range(host, agents, HOSTS))
+            clerks += [await pod.start(name, definition="clerk") for name in names]
+
         crowd = [await clients[-1].start(f"b{n}", definition="assistant") for n in range(burst)]
 
         # These cannot leave their nodes, so both sides of any partition are read.
@@ -70,7 +79,7 @@ async def run(
         watched = []
         followers = [
             asyncio.create_task(job)
-            for job in (_watch(steer, watched), *map(load.follow, views[0]))
+            for job in (_watch(steer, watched), outage.watch(steer), *map(load.follow, views[0]))
         ]
         stack.callback(lambda: [follower.cancel() for follower in followers])
         async with asyncio.TaskGroup() as workers:
@@ -78,6 +87,8 @@ async def run(
                 workers.create_task(load.write(loops))
             workers.create_task(load.write_in_bursts(crowd))
             for job in (*map(adoption.think, thinkers), *map(adoption.steer, steered)):
+                workers.create_task(job)
+            for job in (outage.keep_dying(), *map(outage.work, clerks)) if clerks else ():
                 workers.create_task(job)
             for reader in (steer, *stayers):
                 workers.create_task(load.read(reader, views[0]))
@@ -99,7 +110,10 @@ async def run(
             *load.problems,
             *violations(load.calls, [e.record for e in entries if e.aggregate.startswith("loop.")]),
         ]
-        if (verified := await asyncio.to_thread(cluster.run, "auditor", "verify")).returncode:
+        problems += await outage.problems(steer, clerks)
+        views.append(clerks)
+        # A checkpoint verifies the turns as well as the journal.
+        if (verified := await asyncio.to_thread(cluster.run, "auditor", "checkpoint")).returncode:
             problems.append(f"verify failed: {verified.stderr}")
         else:
             latest = {handle.id: handle async for handle in steer.loops()}
@@ -124,6 +138,7 @@ async def run(
         say(
             f"{faults} faults, {load.commands:,} commands, {resent:,} resent by the caller: "
             f"{dict(outcomes)}; {adoption.checked:,} adoptions; "
+            f"{outage.runs:,} runs through {len(outage.records):,} records of a failover; "
             f"{cluster.mute_starts} nodes started mute"
         )
         return problems

@@ -3,12 +3,15 @@
 import sys
 
 from loopsteer.cli.app import main
+from loopsteer.services.commands import turns
 from loopsteer.services.jetstream import leader
 from loopsteer.services.jetstream.stream import Stream
 
 safeguard = sys.argv.pop(1)
 if safeguard == "quorum":
     leader.quorum_fault = lambda info: None
+elif safeguard == "diversion":
+    turns.diverted = lambda handle, *_: handle
 else:
     safe_append = Stream.append
     Stream.append = lambda stream, subject, data, expect=None: safe_append(stream, subject, data)

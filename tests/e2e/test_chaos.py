@@ -12,7 +12,7 @@ async def test_the_promises_hold_through_a_short_run(tmp_path):
 
 
 async def test_without_compare_and_swap_the_checker_fails(tmp_path):
-    problems = await run(tmp_path, faults=0, commands=1000, unsafe="compare-and-swap")
+    problems = await run(tmp_path, faults=0, commands=1000, agents=0, unsafe="compare-and-swap")
     assert any(problem.startswith("two records have version") for problem in problems)
 
 
