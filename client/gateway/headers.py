@@ -50,12 +50,6 @@ def naming(turn: Turn) -> dict[str, str]:
     }
 
 
-def says_it_is_a_retry(request: web.BaseRequest) -> bool | None:
-    """None if it does not say. Claude Code retries by itself, so its SDK's count is always 0."""
-    count = request.headers.get("x-stainless-retry-count")
-    return None if count is None or "x-claude-code-session-id" in request.headers else count != "0"
-
-
 def trace_id_of(request: web.BaseRequest) -> str | None:
     found = _TRACEPARENT.match(request.headers.get("traceparent", ""))
     return found[1] if found else None

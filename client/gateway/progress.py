@@ -16,6 +16,7 @@ class Progress:
     results: tuple[str, ...]  # the ids of the tool calls answered since the model last spoke
     rounds: int  # of tool calls, back to the last answer that called none
     calls: int
+    length: int  # of the history, in messages
     conversation: object  # tells conversations apart where their ids repeat
     prompt: int | None  # what a user has said since the model last spoke, if anything
 
@@ -32,6 +33,7 @@ class Progress:
             results=rounds[0] if rounds else (),
             rounds=len(rounds),
             calls=sum(map(len, rounds)),
+            length=len(items),
             conversation=str(kept_as) if kept_as else _prompt_in(replies[0]),
             prompt=_prompt_in(replies[-1]),
         )

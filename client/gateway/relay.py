@@ -46,6 +46,7 @@ class Relay:
 
     async def _stream(self, exchange: Exchange, head: httpx2.Response) -> web.StreamResponse:
         response = self._named(web.StreamResponse(headers=headers.for_agent(head)))
+        self._retry_within = 0  # an agent that hangs up now wants no more
         try:
             await response.prepare(self._request)
             async for event in exchange.events():

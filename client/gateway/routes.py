@@ -83,14 +83,19 @@ class Gateway:
 
     def _asked(self, request: web.BaseRequest, loop: Controller, api: Api, content: bytes) -> Asked:
         body = _object_in(content)
+        progress, retries = Progress.of(body), request.headers.get("x-stainless-retry-count")
+        digest, is_retry = hash(content), None if retries is None else retries != "0"
+        if session := request.headers.get("x-claude-code-session-id"):
+            # Claude Code counts no retries, and asks again unstreamed after any error in a stream.
+            digest, is_retry = hash((session, progress)), True
         return Asked(
             loop=loop,
             api=api,
             name=headers.text_of(request, "Loopsteer-Run") or None,
-            progress=Progress.of(body),
-            digest=hash(content),
+            progress=progress,
+            digest=digest,
             trace_id=headers.trace_id_of(request),
-            is_retry=headers.says_it_is_a_retry(request),
+            is_retry=is_retry,
             is_small=self.small_model is not None and body.get("model") == self.small_model,
         )
 

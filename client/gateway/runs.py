@@ -13,7 +13,7 @@ from .open_run import OpenRun
 from .progress import Progress
 
 IDLE = 300.0  # seconds with no request, after which a run ends
-RETRY_WITHIN = 10.0  # seconds for which a run waits after a failure. The SDKs wait 8 at most
+RETRY_WITHIN = 5.0  # seconds for which a run waits after a failure; longer than the SDKs do
 
 _REFUSED_KEPT = 10_000  # runs
 
@@ -28,9 +28,9 @@ class Asked:
     api: Api
     name: str | None
     progress: Progress
-    digest: int  # of its body
+    digest: int  # which a retry of it has too
     trace_id: str | None
-    is_retry: bool | None  # by the word of its SDK, if that tells
+    is_retry: bool | None  # whether it may be one, by its own word. None if it does not say
     is_small: bool  # it is for the catalog entry's small model
 
 
@@ -53,8 +53,9 @@ class Runs:
             # A person goes on after the refusal, and the old results are still in the history.
             run = self._begin(asked, None)
         if run.is_open:
-            self._note(run, (loop, "name", asked.name) if asked.name else None)
             self._note(run, (loop, "sent", asked.digest))
+            if asked.name:
+                self._note(run, (loop, "name", asked.name))
             for id in progress.results:
                 self._note(run, (loop, "call", id))
             run.conversations.add(progress.conversation)
@@ -124,21 +125,22 @@ class Runs:
         return run
 
     def _ended(self, run: OpenRun) -> None:
-        """A run that was refused is remembered by its tool calls, and for a while by its name."""
+        """A run that was refused is remembered by its tool calls, and for a while by the rest."""
         keys = [*self._keys_of[run]]
         if not (run.has_begun and run.refusal):
-            return self._forget(run, keys)
-        self._forget(run, [key for key in keys if key[1] in ("sent", "failed")])
-        if names := [key for key in keys if key[1] == "name"]:
-            asyncio.get_running_loop().call_later(self._idle, self._forget, run, names)
-        self._refused.append(run)
+            self._forget(run, keys)
+            return
+        self._forget(run, [key for key in keys if key[1] == "failed"])
+        rest = [key for key in keys if key[1] != "call"]
+        asyncio.get_running_loop().call_later(self._idle, self._forget, run, rest)
+        if len(rest) < len(keys):
+            self._refused.append(run)
         if len(self._refused) > _REFUSED_KEPT:
             oldest = self._refused.popleft()
             self._forget(oldest, [*self._keys_of[oldest]])
-        return None
 
-    def _note(self, run: OpenRun, key: _Key | None) -> None:
-        if key and key not in self._keys_of[run]:
+    def _note(self, run: OpenRun, key: _Key) -> None:
+        if key not in self._keys_of[run]:
             self._keys_of[run].add(key)
             self._known.setdefault(key, []).append(run)
 

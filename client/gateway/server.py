@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -80,7 +81,8 @@ class Server(web.Server):
             task.add_done_callback(self._under_way.discard)  # once the reply is written too
 
     def _admit(self, request: web.BaseRequest) -> None:
-        is_foreign = self._hosts is not None and request.url.host not in self._hosts
+        host = re.sub(r":\d+$", "", request.host).strip("[]").lower()
+        is_foreign = self._hosts is not None and host not in self._hosts  # as by DNS rebinding
         if is_foreign or "Origin" in request.headers or "Sec-Fetch-Site" in request.headers:
             raise Refusal(403, "forbidden", "it comes from a browser, or is for another host")
         if not self._accepting.is_serving():

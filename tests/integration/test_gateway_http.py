@@ -11,6 +11,7 @@ import pytest
 
 from loopsteer.client.gateway import routes
 from loopsteer.client.gateway import server as server_module
+from loopsteer.events.model import Limits
 from tests.harness.gateway import PATHS, TOKEN, Talk, gateway_for, http_for
 from tests.harness.llm import Refusal
 from tests.harness.waiting import collect, until
@@ -178,3 +179,11 @@ async def test_no_prompt_is_logged_even_from_a_broken_request(start, server, htt
     assert b" 400 " in await reader.read()
     writer.close()
     assert "private" not in caplog.text
+
+
+async def test_what_was_meant_for_another_model_is_fitted_to_the_loops(start, llm, http):
+    await start("anthropic", effort="none", first={"limits": Limits(max_output_tokens=500)})
+    edits = [{"type": "clear_thinking_20251015"}, {"type": "clear_tool_uses_20250919"}]
+    await Talk(http, "anthropic").step(max_tokens=128_000, context_management={"edits": edits})
+    body = llm.requests[0].body
+    assert (body["max_tokens"], body["context_management"]) == (500, {"edits": edits[1:]})

@@ -205,7 +205,21 @@ async def test_an_interrupt_ends_a_stream_with_an_error_of_its_api(steer, start,
     await outcomes(steer, "interrupted")
 
 
-async def test_an_agent_that_hangs_up_stops_the_providers_stream(start, llm, server):
+async def test_claude_codes_unstreamed_retry_does_not_get_past_an_interrupt(start, llm, server):
+    loop, llm.trouble = await start("anthropic"), lambda _: "stalls"
+    async with http_for(server.url) as http:
+        agent = Talk(http, "anthropic")
+        agent.headers["x-claude-code-session-id"] = "one"
+        asking = {"json": agent.body(stream=True), "headers": agent.headers}
+        async with http.stream("POST", PATHS["anthropic"], **asking) as reply:
+            await loop.interrupt()
+            await reply.aread()
+        llm.trouble = lambda _: None
+        assert await agent.refusal() == "turn_interrupted"
+        await agent.say("Go on.").step()
+
+
+async def test_an_agent_that_hangs_up_stops_the_providers_stream(steer, start, llm, server):
     await start()
     llm.trouble = lambda _: "stalls"
     async with http_for(server.url) as http:
@@ -213,6 +227,7 @@ async def test_an_agent_that_hangs_up_stops_the_providers_stream(start, llm, ser
         async with http.stream("POST", "/loops/a/v1/chat/completions", json=body):
             pass
     await until(lambda: llm.dropped)
+    await outcomes(steer, "failed")
 
 
 async def test_in_an_outage_a_new_gateway_goes_on_from_its_cache(site, llm, tmp_path):
