@@ -11,7 +11,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: dev example asyncapi test test-js test-pythons test-real check chaos bench nats constraints
+.PHONY: dev example asyncapi test test-js test-pythons test-real test-agents check chaos bench nats constraints
 
 dev: $(VENV)/.runtime nats ## Run NATS and the service, with sample loops
 	@$(BIN)/loopsteer dev $(ARGS)
@@ -23,8 +23,8 @@ example: $(VENV)/.runtime ## Agents at work on a mock provider; run `make dev` f
 test: $(VENV)/.dev nats $(NEWEST_NATS) ## Run the tests; ARGS=--docker takes NATS from testcontainers
 	$(BIN)/pytest -n 3 --dist loadgroup -m "not javascript" $(ARGS)
 
-test-js: $(VENV)/.dev nats ## Run the JavaScript example; needs Node.js
-	$(BIN)/pytest -m javascript tests/e2e/test_deployment.py tests/web/test_api.py
+test-js: $(VENV)/.dev nats ## Run the JavaScript examples; needs Node.js
+	$(BIN)/pytest -m javascript tests/e2e/test_deployment.py tests/e2e/test_gateway_javascript.py tests/web/test_api.py
 
 test-pythons: $(PYTHONS:%=build/python%/.dev) nats ## Test the adapters and clients on each Python; no part of CI
 	@for version in $(PYTHONS); do echo "Python $$version"; \
@@ -35,9 +35,19 @@ build/python%/.dev: pyproject.toml constraints.txt
 	$(@D)/venv/bin/pip install -q --disable-pip-version-check -c constraints.txt -e ".[dev]"
 	@touch $@
 
-test-real: $(VENV)/.dev nats build/real/model.gguf ## Run the adapters against llama.cpp; no part of CI
+test-real: test-agents build/real/model.gguf ## Run coding agents, and the adapters against llama.cpp; no part of CI
 	scripts/get-llama-server build/real
-	$(BIN)/pytest tests/real $(ARGS)
+	$(BIN)/pytest tests/real/test_llama_cpp.py $(ARGS)
+
+test-agents: $(VENV)/.dev nats build/agents/.installed ## Run Claude Code and Codex under `exec`, against a mock
+	$(BIN)/pytest tests/real/test_coding_agents.py $(ARGS)
+
+# Copies of the tests' own, which know of no login. Codex crashes on Node 20.
+build/agents/.installed:
+	micromamba create -q -y -p $(CURDIR)/build/node -c conda-forge nodejs=24
+	PATH="$(CURDIR)/build/node/bin:$$PATH" npm install --silent --no-audit --no-fund --no-package-lock \
+		--prefix $(@D) @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4
+	@touch $@
 
 build/real/model.gguf: scripts/tiny_model.py
 	$(PYTHON) -m venv build/real/venv
@@ -66,7 +76,7 @@ bench: $(VENV)/.dev nats $(NEWEST_NATS) build/litellm/.installed ## Measure loop
 # A venv of its own, so that its many pins stay out of ours.
 build/litellm/.installed:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install -q --disable-pip-version-check litellm==1.115.1
+	$(@D)/bin/pip install -q --disable-pip-version-check 'litellm[proxy]==1.108.22'
 	@touch $@
 
 asyncapi: $(VENV)/.runtime ## Write docs/asyncapi.json from the Structs
