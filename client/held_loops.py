@@ -15,7 +15,7 @@ from ..events.subjects import check_name
 from ..events.value import now
 from ..wording.loops import taken_back
 from .caller import UNANSWERED, Caller
-from .records.cache import Cache
+from .records.cache import KEPT_FOR, Cache
 from .records.feed import Feed
 from .records.feeds import Feeds
 from .turns.outbox import Outbox
@@ -64,8 +64,10 @@ class HeldLoops:
     async def run(self) -> None:
         """Lets go of idle loops, and tells the cache how fresh the others are."""
         while True:
-            await asyncio.sleep(max(len(self._held) / _LOOPS_A_SECOND, 0.5))
+            await asyncio.sleep(self._pause)
             self._confirm()
+            if self._cache and self._caller.reachable and self._feeds.has_status:
+                self._cache.drop_expired()  # in an outage, any of them may be wanted
             moment = monotonic()
             self._held = {
                 loop: feed
@@ -79,9 +81,24 @@ class HeldLoops:
             if feed.starting:
                 feed.starting.cancel()
 
+    @property
+    def _pause(self) -> float:
+        return max(len(self._held) / _LOOPS_A_SECOND, 0.5)
+
     def _confirm(self) -> None:
         if self._cache:
-            self._cache.confirm(self._feeds.all())
+            self._cache.confirm(saved := [feed for feed in self._feeds.all() if feed.on_change])
+            least = 2 * self._pause + 1  # so that a loop in use outlasts the next confirmation
+            self._cache.keep_loops({it.latest.id: max(self._needed_for(it), least) for it in saved})
+
+    def _needed_for(self, feed: Feed) -> float:
+        """Seconds for which the cache should keep a loop, which is mostly until it rests."""
+        handle = feed.latest
+        definition = self._feeds.known_definition(handle.definition)
+        # Once forgotten, a changed loop could start offline in a mode that is less strict.
+        if not handle.idle or (handle.version > 1 and definition and definition.start_offline):
+            return KEPT_FOR
+        return feed.used_at + handle.idle - monotonic()
 
     def _in_memory(self, loop: str) -> Feed | None:
         feed = self._held.get(loop) or self._feeds.get(loop)

@@ -7,7 +7,7 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic, time
@@ -29,13 +29,17 @@ log = logging.getLogger("loopsteer")
 
 T = TypeVar("T")
 
-_KEPT_FOR = 30 * 86400  # seconds
+KEPT_FOR = 30 * 86400  # seconds
 _TABLES = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS loops (
     id TEXT PRIMARY KEY, version INTEGER, confirmed_at REAL, handle BLOB, folded BLOB, digest TEXT
 );
+CREATE TABLE IF NOT EXISTS expiries (id TEXT PRIMARY KEY, at REAL) WITHOUT ROWID;
+CREATE TRIGGER IF NOT EXISTS expired AFTER DELETE ON expiries BEGIN
+    DELETE FROM loops WHERE id = old.id;
+END;
 CREATE TABLE IF NOT EXISTS definitions (
     name TEXT, revision INTEGER, definition BLOB, PRIMARY KEY (name, revision)
 );
@@ -84,7 +88,7 @@ class Cache:
         except (OSError, sqlite3.Error) as error:
             message = f"cannot use the cache {self._file}: {error}. Mend it, or delete it"
             raise ChangeError("bad_request", message, field="cache") from None
-        self._write("DELETE FROM loops WHERE confirmed_at < ?", [(time() - _KEPT_FOR,)])
+        self._write("DELETE FROM loops WHERE confirmed_at < ?", [(time() - KEPT_FOR,)])
 
     def close(self) -> None:
         with _in_use:
@@ -115,6 +119,16 @@ class Cache:
             "UPDATE loops SET confirmed_at = max(confirmed_at, ?) WHERE id = ? AND version = ?",
             [(_wall(feed), feed.latest.id, feed.latest.version) for feed in feeds],
         )
+
+    def keep_loops(self, seconds: Mapping[str, float]) -> None:
+        """Keeps each loop for that long from now, or for as long as another process has asked."""
+        self._write(
+            "INSERT INTO expiries VALUES (?1, ?2) ON CONFLICT (id) DO UPDATE SET at = max(at, ?2)",
+            [(loop, time() + left) for loop, left in seconds.items()],
+        )
+
+    def drop_expired(self) -> None:
+        self._write("DELETE FROM expiries WHERE at < ?", [(time(),)])
 
     def feed(self, loop: str, failovers: KnownFailovers) -> Feed | None:
         query = "SELECT handle, folded, digest, confirmed_at FROM loops WHERE id = ?"

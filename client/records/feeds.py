@@ -80,6 +80,11 @@ class Feeds:
         feed.confirm(handle, asked_at)
         return feed
 
+    @property
+    def has_status(self) -> bool:
+        """Whether the service has answered a check since this process began."""
+        return self._status_at > (0, 0)
+
     def get(self, loop: str) -> Feed | None:
         return self._feeds.get(loop)
 

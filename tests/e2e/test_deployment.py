@@ -211,6 +211,19 @@ async def test_an_auditor_acknowledges_its_own_consumer_in_either_form_of_subjec
     await until(lambda: len(denied) == 2)
 
 
+async def test_a_client_of_many_loops_hears_at_once_although_a_replica_dies(cluster):
+    async with cluster.connect("operator") as steer, cluster.connect("auditor") as reader:
+        loops = [await steer.start(f"many-{n}", definition="assistant") for n in range(40)]
+        live = [await reader.handle(loop.id) for loop in loops]
+        await until(lambda: all(handle._feed._shared for handle in live))
+        gaps, replica = reader._caller.gaps, cluster.replicas[0]
+        replica.kill()
+        await loops[7].set_mode("review")
+        await until(lambda: live[7].mode == "review")
+        assert reader._caller.gaps == gaps  # none of its questions went unanswered
+    replica.start()
+
+
 def test_doctor_finds_the_cluster_sound(cluster):
     for role, streams in (("service", "3, all current"), ("operator", "skipped")):
         done = cluster.run(role, "doctor")
