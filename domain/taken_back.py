@@ -68,7 +68,8 @@ def fold_taken_back(
         if revision != now.offered
     }
     if isinstance(record.data, RolloutSet):
-        for revision in {was.default, was.offered} - {now.default}:
+        ended = now.rollout.taken_back if now.rollout else None  # which may have been at 0%
+        for revision in {was.default, ended or was.offered} - {now.default}:
             if revision > now.offered:
                 parts = brought_in(revisions[revision - 1], target)
                 after[revision] = TakenBack(revision, parts, record)

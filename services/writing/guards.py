@@ -61,7 +61,7 @@ class Guards:
                 rollout.step(fleet, made)
 
         def begin() -> Rollout | None:
-            return ((made := decision()) and Rollout.begin(fleet, name, made)) or None
+            return Rollout.begin(fleet, name, made) if (made := decision()) else None
 
         if record := await self.writer.transact(f"rollout.{name}", context, step, begin):
             self.writer.sweep_due.set()
