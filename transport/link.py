@@ -246,7 +246,7 @@ class Link:
 
     def _on_reply(self, subject: bytes, _: bytes, headers: bytes, data: bytes) -> None:
         if pending := self._pending.get(inbox := subject.decode()):
-            _, answer = pending
+            answer = pending[1]
             if headers and status_of(headers).startswith(b"503"):
                 _fail(answer, NoResponders)
             elif not answer.done():

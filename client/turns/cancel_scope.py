@@ -2,8 +2,7 @@
 
 import asyncio
 import weakref
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -32,27 +31,7 @@ class CancelScope:
         if self._is_running and self._next_step is None:
             self._next_step = asyncio.get_running_loop().call_soon(self._begin)
 
-    @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        self._enter()
-        try:
-            yield
-            self.outcome = "done"
-        except BaseException as error:
-            if not self._explains(error):
-                raise
-        finally:
-            self._is_running, self._generator = False, None
-            if self._next_step:
-                self._next_step.cancel()
-            if self._cancelled:
-                self._cancelled.uncancel()
-            if self._began:
-                self.outcome = "interrupted"
-        if self._began:
-            raise TurnInterrupted(f"turn {self._interrupted} was interrupted")
-
-    def _enter(self) -> None:
+    def __enter__(self) -> None:
         task = asyncio.current_task()
         assert task is not None
         self._runner = weakref.ref(task)  # a strong reference would keep the generator alive
@@ -61,12 +40,23 @@ class CancelScope:
         if self._interrupted:
             self.interrupt(self._interrupted)
 
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        is_interrupt = self._began and (error is None or self._explains(error))
+        self._is_running, self._generator = False, None
+        if self._next_step:
+            self._next_step.cancel()
+        if self._cancelled:
+            self._cancelled.uncancel()
+        self.outcome = "interrupted" if self._began else "done" if error is None else "failed"
+        if is_interrupt:
+            raise TurnInterrupted(f"turn {self._interrupted} was interrupted") from None
+
     def _explains(self, error: BaseException) -> bool:
         """Whether the interrupt caused `error`, and not other code that cancelled the task."""
         if isinstance(error, asyncio.CancelledError):
             task = self._cancelled
             return task is not None and task.cancelling() <= self._earlier_cancels + 1
-        return self._began and isinstance(error, Exception)
+        return isinstance(error, Exception)
 
     def _begin(self) -> None:
         self._began = True

@@ -30,7 +30,7 @@ from .turn import Turn
 _START_WAIT = 6.0  # longer than the service takes to give up
 _START_WAIT_IN_OUTAGE = 1.0
 _GRACE = 1.0  # for a reconnect or a replica's restart, before a turn goes stale
-_STARTS_AT_ONCE = 64  # more would only wait at the service, and look like an outage
+_STARTS_AT_ONCE = 256  # more would only wait at the service, and look like an outage
 
 
 class TurnKeeper:

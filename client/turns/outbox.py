@@ -11,14 +11,16 @@ from ...events.commands import Command, Report, TurnCommand, TurnStart
 from ...events.errors import LoopsteerError
 from ...events.replies import Reply
 from ...transport.retry import retry
+from ...transport.timeouts import Timeouts
 from ..caller import UNANSWERED, Caller
 from ..records.cache import Cache
 
 log = logging.getLogger("loopsteer")
 
 CAPACITY = 10_000  # turns
-_AT_ONCE = 128
+_AT_ONCE = 256
 _WAIT, _SHORTEST_WAIT = 6.0, 1.0
+_END_WAIT = 2.0
 
 
 class UnrecordedTurn(NamedTuple):
@@ -31,8 +33,9 @@ class Outbox:
         self.unrecorded: list[UnrecordedTurn] = []
         self.starts_waiting = 0
         self._caller = caller
-        self._sending: dict[UnrecordedTurn, asyncio.Task[None]] = {}
+        self._sending: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._slots = defaultdict[type, asyncio.Semaphore](partial(asyncio.Semaphore, _AT_ONCE))
+        self._timeouts = Timeouts(_resolve)
         self._store_is_full = False
         self._cache = cache
         self._set_aside: dict[str, tuple[Report, int | None]] = {}  # by turn, with its cached id
@@ -76,11 +79,21 @@ class Outbox:
 
     def _send(self, loop: str, command: Command, cached: int | None) -> asyncio.Task[None]:
         key = UnrecordedTurn(loop, _turn_of(command))
-        earlier = self._sending.get(key) or self._sending.get(UnrecordedTurn(loop, ""))
+        earlier = self._sending.get(key) or self._sending.get((loop, ""))
         task = asyncio.create_task(self._deliver(key, command, earlier, cached))
         self._sending[key] = task
         self.starts_waiting += isinstance(command, TurnStart)
         return task
+
+    async def wait_for(self, sending: asyncio.Task[None]) -> None:
+        """Waits a little for a command to be recorded. It goes on being sent all the same."""
+        over: asyncio.Future[None] = asyncio.Future()
+        sending.add_done_callback(lambda _: _resolve(over))
+        self._timeouts.start(over, _END_WAIT)
+        try:
+            await over
+        finally:
+            self._timeouts.stop(over)
 
     async def close(self, timeout: float) -> None:
         if self._sending and (self.flowing or not self._cache):
@@ -92,10 +105,10 @@ class Outbox:
         if left and self._cache:
             log.warning(
                 "closed with %d turns in the cache, for the next process to record",
-                sum(bool(key.turn) for key in left),
+                sum(bool(turn) for _, turn in left),
             )
         elif left:
-            self.unrecorded += left
+            self.unrecorded += map(UnrecordedTurn._make, left)
             turns = ", ".join(f"{loop}/{turn}" for loop, turn in left)
             log.error("closed with %d turns that could not be recorded: %s", len(left), turns)
 
@@ -110,7 +123,7 @@ class Outbox:
             await earlier
 
         def send() -> Awaitable[Reply]:
-            return self._caller.attempt(key.loop, command, Reply, self._wait_for(command))
+            return self._caller.attempt(key.loop, command, Reply, self._timeout_of(command))
 
         try:
             # A full store refuses starts and still takes ends, so those must not wait behind them.
@@ -128,7 +141,7 @@ class Outbox:
             self._store_is_full = False
             log.warning("turns are being recorded again")
 
-    def _wait_for(self, command: Command) -> float:
+    def _timeout_of(self, command: Command) -> float:
         """Returns one attempt's timeout. A start's is short, as adoption waits only one lease."""
         if not isinstance(command, TurnStart):
             return _WAIT
@@ -145,3 +158,8 @@ def _turn_of(command: Command) -> str:
     if isinstance(command, Report):
         return command.turns[0].turn
     return command.turn if isinstance(command, TurnCommand) else ""
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)

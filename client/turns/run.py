@@ -30,7 +30,6 @@ from .turn import PresentTurn, Turn, TurnInterrupted
 
 T = TypeVar("T")
 
-_END_WAIT = 2.0
 _OUTDATED_CHOICE = ("version_conflict", "invalid_model", "loop_shutting_down", "loop_exited")
 
 
@@ -43,7 +42,7 @@ async def running(make: Callable[[], "Run"], give: Callable[["Run"], T]) -> Asyn
         with run.trace.current():
             await run.begin()
             try:
-                async with run.scope.running():
+                with run.scope:
                     if run.turn.watched:  # so that the program is shown a model that it can call
                         await run.leave_unfit_model()
                     yield give(run)
@@ -122,8 +121,9 @@ class Run(PresentTurn):
             left = [*self._requests]
         for request in left:
             self._reporter.ended(request)
-        if self._keeper.outbox.flowing:
-            await asyncio.wait(ends, timeout=_END_WAIT)
+        for end in ends:
+            if self._keeper.outbox.flowing:
+                await self._keeper.outbox.wait_for(end)
 
     # What a request tells its run, from any thread.
 
@@ -190,7 +190,7 @@ class Run(PresentTurn):
     def obey(self) -> None:
         """Acts on the interrupts, handovers and failovers that have been heard of."""
         self._stirred.set()
-        for turn in self._open:
+        for turn in self._open if self._interrupts else ():
             if any(_is_meant(turn, *interrupt) for interrupt in self._interrupts):
                 self._interrupt(turn)
         with self._lock:

@@ -30,6 +30,8 @@ log = logging.getLogger("loopsteer")
 
 _T = TypeVar("_T")
 
+_NOTHING_NOTED = TurnEnd(turn="-", outcome="done")
+
 
 class TurnInterrupted(Exception):
     """An operator interrupted the turn, and its block was cancelled. Start a new turn to go on."""
@@ -73,7 +75,7 @@ class Turn:
         self.place = place_of(handle, handle.model)
         self.stands_in = bool(start.fallback or handle.failover)  # its model, for the loop's own
         self.budget = budget or ToolBudget(handle.mode, self.tools, mode.tool_limits)
-        self.end = TurnEnd(turn=self.id, outcome="done")  # as far as it is known
+        self.end = _NOTHING_NOTED  # as far as it is known
         self.meter = Meter()
         self.on_charge: Callable[[Turn, Spend], None] = lambda turn, charge: None
         self.asked: Asked | None = None  # its run's latest request
@@ -148,6 +150,7 @@ class Turn:
         no_request = self.watched and not asked
         self.end = replace(
             end,
+            turn=self.id,
             outcome=outcome,
             ended_at=now(),
             spend=self.meter.last_totals(),
