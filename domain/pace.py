@@ -50,6 +50,11 @@ class Pace:
         further = self._newest_finished if wait.kind.between_tokens else self._newest_answered
         return further > wait.since
 
+    @property
+    def overtaken_before(self) -> float:
+        """A wait of any kind that began before this time has been overtaken."""
+        return self._newest_finished
+
     def limits(self, now: float) -> dict[WaitKind, float]:
         """The time after which a wait is overdue, for each kind that has a history."""
         return {

@@ -68,23 +68,30 @@ class Watchdog:
     def __init__(self) -> None:
         self._paces = defaultdict[Place, Pace](Pace)
         self._breakers: dict[tuple[Place, str], Breaker] = {}  # by model and key
-        self._failing: set[Place] = set()
+        self._failing: dict[Place, float] = {}  # with when we first heard so
         self._limits: dict[tuple[Place, WaitKind | None], float] = {}
         self._heard_at = -inf
 
     def hear(self, failing: Iterable[Place], limits: Iterable[WaitLimit], now: float) -> None:
         """Takes the service's list of failing models, and drops our own breakers for them."""
-        self._failing, self._heard_at = {*failing}, now
+        before, self._heard_at = self._failing, now
+        self._failing = {place: before.get(place, now) for place in failing}
         self._limits = {(it.place, it.kind): it.seconds for it in limits}
         self._breakers = {
             (place, key): breaker
             for (place, key), breaker in self._breakers.items()
-            if place not in self._failing and now - breaker.faulted_at < WINDOW
+            if place not in self._failing
+            and place not in before
+            and now - breaker.faulted_at < WINDOW
         }
 
     def is_failing(self, place: Place, now: float) -> bool:
         """Whether the service says that the model is failing for the whole fleet."""
         return place in self._failing and now - self._heard_at < _VERDICT_LASTS
+
+    def is_old_news(self, sent: Sent) -> bool:
+        """Whether a request was already under way when we heard that its model is failing."""
+        return sent.at < self._failing.get(sent.place, -inf)
 
     def avoids(self, place: Place, key: str, now: float) -> bool:
         breaker = self._breakers.get((place, key))
@@ -104,6 +111,16 @@ class Watchdog:
 
     def note_fault(self, sent: Sent, kind: str, now: float) -> None:
         self._breaker(sent).note_fault(sent.loop, kind, now)
+
+    def span_of_doubt(self, place: Place, now: float) -> tuple[float, float, float]:
+        """Three times, between the first and last of which any doubtful wait began.
+
+        Only one that began before the second can be overdue. This spares a look at each request.
+        """
+        pace = self._paces[place]
+        told = (seconds for (at, _), seconds in self._limits.items() if at == place)
+        shortest = min([*pace.limits(now).values(), *told], default=inf)
+        return pace.overtaken_before, now - shortest, now - _SHORTEST_TRIAL
 
     def doubtful(self, waiting: Mapping[Sent, Wait], now: float) -> dict[Sent, Wait]:
         """The long waits that no later request has overtaken."""

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from itertools import chain
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -31,6 +33,7 @@ TIMEOUT = Failure("timeout")
 _EVERY, _GATHER, _WAIT = 1.0, 0.05, 2.0  # seconds
 _SILENT_AFTER, _SILENCE_EVERY = 30.0, 5.0
 _WAITING_TOLD = 12  # requests for each model: enough to show a hang
+_OLD_FAULTS_TOLD = 8  # loop by loop, once the service knows that their model is failing
 
 
 @dataclass(slots=True)
@@ -69,7 +72,7 @@ class Reporter:
         self._event_loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
         self._sums: dict[object, _Sum] = {}
-        self._under_way: set[Request] = set()
+        self._under_way = defaultdict[Place, dict[Request, None]](dict)  # oldest first
         self._urgent = asyncio.Event()
         self._allowed = True
         self._reviewed_at = self._silence_at = monotonic()
@@ -82,12 +85,12 @@ class Reporter:
     def began(self, request: Request) -> None:
         request.turn.reported = self._allowed
         with self._lock:
-            self._under_way.add(request)
+            self._under_way[request.turn.place][request] = None
             self.watchdog.note_request(request.sent)
 
     def ended(self, request: Request) -> None:
         with self._lock:
-            self._under_way.discard(request)
+            self._under_way[request.turn.place].pop(request, None)
 
     def good(self, request: Request, stage: Stage) -> None:
         """The request has come through this stage."""
@@ -148,7 +151,9 @@ class Reporter:
             if turn.stale:
                 return
             # Faults are told loop by loop, since no one loop may make the case against a model.
-            loop = turn.handle.id if is_fault and len(self._sums) < limits.REPORT // 2 else None
+            is_news = is_fault and not self.watchdog.is_old_news(request.sent)
+            most = limits.REPORT // 2 if is_news else _OLD_FAULTS_TOLD
+            loop = turn.handle.id if is_fault and len(self._sums) < most else None
             setting = turn.handle.definition, turn.place, turn.effort
             alike = setting, request.sent.key, request.streamed, stage, failure, loop
             if (total := self._sums.get(alike)) is None:
@@ -161,33 +166,49 @@ class Reporter:
             total.count += 1
             if wait is not None:
                 total.waits.append(wait)
-        if is_fault and not self._urgent.is_set():
+        if is_news and not self._urgent.is_set():
             call_on(self._event_loop, self._urgent.set)
 
     def _review(self) -> list[Requests]:
         """Looks at the requests that are waiting, and returns what the service should hear."""
         moment = self._reviewed_at = monotonic()
         with self._lock:
-            waiting = {request: wait for request in self._under_way if (wait := request.wait())}
+            under_way = {place: [*requests] for place, requests in self._under_way.items()}
+            waiting = {
+                request: wait
+                for place, requests in under_way.items()
+                for request in self._worth_a_look(place, requests, moment)
+                if (wait := request.wait())
+            }
             doubtful = self.watchdog.doubtful({r.sent: wait for r, wait in waiting.items()}, moment)
             overdue = {*self.watchdog.overdue(doubtful, moment)}
         told = {request: wait for request, wait in waiting.items() if request.sent in doubtful}
-        items = [*_sample(told, moment), *self._silences(waiting, moment)]
-        for request, wait in waiting.items():
-            slow = request.turn.failover.slow
+        items = [*_sample(told, moment), *self._silences(under_way, moment)]
+        for request in told:
             if request.sent in overdue:
                 request.overdue()
-            elif slow and not wait.kind.between_tokens and moment - wait.since > slow:
+        for request in chain.from_iterable(under_way.values()):
+            slow = request.answered_at is None and request.sent.settings.slow
+            if slow and moment - (request.waiting_since or moment) > slow:
                 self.late(request)
         return items
 
-    def _silences(self, waiting: dict[Request, Wait], moment: float) -> list[Requests]:
+    def _worth_a_look(self, place: Place, requests: list[Request], moment: float) -> list[Request]:
+        """The requests that may be overdue, and a sample of the others that are in doubt."""
+        first, due, last = self.watchdog.span_of_doubt(place, moment)
+        doubtful = [it for it in requests if first <= (it.waiting_since or inf) < last]
+        sample = doubtful[:: 1 + len(doubtful) // (4 * _WAITING_TOLD)]
+        return [it for it in doubtful if (it.waiting_since or inf) < due] + sample
+
+    def _silences(self, under_way: dict[Place, list[Request]], moment: float) -> list[Requests]:
         if moment - self._silence_at < _SILENCE_EVERY:
             return []
         self._silence_at, silent = moment, defaultdict[Place, list[Request]](list)
-        for request, wait in waiting.items():
-            if moment - wait.since > min(_SILENT_AFTER, request.turn.timeout / 2):
-                silent[request.turn.place].append(request)
+        for place, requests in under_way.items():
+            for request in requests:
+                waited = moment - (request.waiting_since or moment)
+                if waited > _SILENT_AFTER or waited > request.sent.settings.timeout / 2:
+                    silent[place].append(request)
         before, self._were_silent = self._were_silent, {p: each[0] for p, each in silent.items()}
         return [
             _about(request, count=0, silent=len(silent.get(place, ())))

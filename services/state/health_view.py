@@ -19,7 +19,6 @@ from ...events.health import WINDOW, Place, Requests, WaitLimit
 from ...events.model import Model
 from ...events.override import OverrideSet, Terms
 from ...events.turn import TurnEnded
-from ...projections.handle import handle_of
 from ..jetstream.clock import now
 from .journal_view import JournalView
 from .turns_view import TurnsView
@@ -63,7 +62,8 @@ class HealthView:
             self.of(definition).health(model, alias).add(seen)
             if seen.kind or seen.waiting:
                 self._troubled.add(place)
-                self.news.set()
+                if place not in self.failing:  # else it is reviewed several times a second anyway
+                    self.news.set()
 
     async def placed(self, turn: Turn, requests: Requests, told_at: float) -> ModelRequests | None:
         """Finds the model that a turn's requests went to. None for a stale turn."""
@@ -176,7 +176,11 @@ class DefinitionHealth:
         return any(self._runs_on(model, turn) for loop in loops for turn in book.open(loop))
 
     def _hosts_with_turns_on(self, model: Model) -> set[str]:
-        return {turn.host for turn in self._some_open_turns() if self._runs_on(model, turn)}
+        hosts = set[str]()
+        for turn in self._some_open_turns():
+            if turn.host not in hosts and self._runs_on(model, turn):
+                hosts.add(turn.host)
+        return hosts
 
     def _some_open_turns(self) -> Iterator[Turn]:
         """A sample of each client's open turns, since there may be very many."""
@@ -193,5 +197,7 @@ class DefinitionHealth:
         record = journal.past.at_hand(loop, state.version)
         if record is None or state.stale or state.chose_model:
             return False
-        on = state.runs_on(handle_of(loop.aggregate.basis, record)).model
+        on = record.data.model
+        if by := state.diverted_by:
+            on = loop.aggregate.menu(journal.fleet).models.get(by.model)
         return bool(on and on.served_at == model.served_at)
