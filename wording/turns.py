@@ -63,6 +63,7 @@ LOOP_TURNS: Columns[TurnReport] = {
     "Version": lambda turn: str(turn.version or "offline"),
     "Outcome": outcome,
     "Served by": served_by,
+    "Cost": _turn_cost,
     "Scores": lambda turn: scores_text(turn.scores),
     "Run": place_in_run,
 }

@@ -1,11 +1,16 @@
 """One turn's running total of spend."""
 
+import atexit
+import os
 import threading
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 
+from ...domain.prices import load_list_prices
 from ...domain.spend import plus, thinned
 from ...events.spend import Spend
+from ..threads import start_thread
 
 
 @dataclass(slots=True)
@@ -42,3 +47,12 @@ class Meter:
     def last_totals(self) -> tuple[Spend, ...]:
         """For the turn's end, which always holds the total."""
         return self.unsent or ((self.total,) if self.total else ())
+
+
+@cache
+def preload_list_prices() -> None:
+    """Loads them off the event loop, while the first request waits for its answer."""
+    # A fork or an exit waits for that import, since either would cut it off halfway.
+    os.register_at_fork(before=load_list_prices)
+    atexit.register(load_list_prices)
+    start_thread(load_list_prices)

@@ -12,7 +12,7 @@ from ...domain.watchdog import Sent
 from ...events.health import WaitKind
 from ...events.turn import Failure
 from ...events.value import now
-from .meter import Asked
+from .meter import Asked, preload_list_prices
 from .turn import Turn
 
 
@@ -50,6 +50,8 @@ class Request:
         self._lock = threading.Lock()
         self._cancel: Callable[[], object] | None = None
         self._handed_over = False
+        if turn.model and not turn.model.price:
+            preload_list_prices()
 
     def on_handover(self, cancel: Callable[[], object]) -> None:
         """`cancel` is called once at most, from any thread, and only before `answering`.

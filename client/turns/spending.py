@@ -4,10 +4,8 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from functools import cache
 from time import monotonic
 
-from ...domain.prices import load_list_prices
 from ...events import limits
 from ...events.commands import Report
 from ...events.errors import LoopsteerError
@@ -15,13 +13,12 @@ from ...events.record import encode
 from ...events.replies import Done
 from ...events.spend import Spend, TurnSpend
 from ..caller import Caller
-from ..threads import start_thread
 from .outbox import Outbox
 from .turn import Turn
 
 log = logging.getLogger("loopsteer")
 
-_EVERY, _DUE_AFTER, _WAIT = 1.0, 2.0, 6.0  # seconds
+_EVERY, _DUE_AFTER, _WAIT, _FORBIDDEN_PAUSE = 1.0, 2.0, 6.0, 60.0  # seconds
 
 Batch = dict[Turn, TurnSpend]
 
@@ -36,8 +33,6 @@ class Spending:
 
     def watch(self, turn: Turn) -> None:
         turn.on_charge = self._charged
-        if turn.model and not turn.model.price:
-            _load_list_prices_once()
 
     def forget(self, turn: Turn) -> None:
         with self._lock:
@@ -53,7 +48,7 @@ class Spending:
             except LoopsteerError as error:
                 if error.kind == "forbidden":
                     log.warning("spend will show only when a turn ends: %s", error)
-                    return
+                    await asyncio.sleep(_FORBIDDEN_PAUSE)
             for turn in self._due(_DUE_AFTER):
                 self._outbox.set_aside(turn.id, Report(turns=[_unsent(turn)]))
 
@@ -88,12 +83,6 @@ class Spending:
                     self._unsent_since[turn] = monotonic()
         for turn in batch:
             self._outbox.set_aside(turn.id, None)
-
-
-@cache
-def _load_list_prices_once() -> None:
-    """Loads them while the first request waits for its answer, and off the event loop."""
-    start_thread(load_list_prices)
 
 
 def _unsent(turn: Turn) -> TurnSpend:

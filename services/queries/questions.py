@@ -134,30 +134,8 @@ class Questions(ViewReader):
         where, limit, by = _Where(query), min(query.limit, _MOST_ROWS), [*dict.fromkeys(query.by)]
         where.add("position >= {}", self.turns.first_position)
         where.add("definition = {}", query.definition)
-        labels = [
-            f", labels[{where.given(g[6:])}] AS label{n}"
-            for n, g in enumerate(by)
-            if g not in _GROUPS
-        ]
-        groups = [_GROUPS.get(group, f"label{n}") for n, group in enumerate(by)]
-        numbers = ", ".join(map(str, range(1, len(by) + 1)))
         found = await self.ledger.rows(
-            f"""SELECT {"".join(f"{group}, " for group in groups)}
-                count(outcome), count(*) FILTER (outcome = 'failed'), avg(seconds),
-                quantile_cont(seconds, [0.5, 0.95, 0.99]), favg(turn_cost),
-                sum(requests), sum(input), sum(cached), sum(output), fsum(cost),
-                count(DISTINCT turn) FILTER (is_estimated),
-                count(DISTINCT turn) FILTER (is_unpriced)
-            FROM (
-                SELECT * FROM ends WHERE outcome != 'withdrawn'
-                UNION ALL BY NAME SELECT * FROM spend
-            ) LEFT JOIN (
-                SELECT basis, definition, revision {"".join(labels)} FROM bases
-            ) USING (basis)
-            WHERE {where}
-            {f"GROUP BY {numbers} ORDER BY {numbers}" if by else "HAVING count(*) > 0"}
-            LIMIT {limit + 1} OFFSET {query.after or 0}""",
-            where.parameters,
+            _usage_sql(by, where, f"LIMIT {limit + 1} OFFSET {query.after or 0}"), where.parameters
         )
         if query.definition and not found:
             self.journal.fleet.definition(query.definition)
@@ -185,6 +163,37 @@ class Questions(ViewReader):
             if not fields.get("no_request"):
                 fields["model"] = pinned.model and pinned.model.name
         return FleetTurn(**fields, loop=record.subject, labels=labels)
+
+
+def _usage_sql(by: Sequence[str], where: _Where, page: str) -> str:
+    """Turns come from `ends`, and tokens and cost from `spend`, since their times differ."""
+    labels = "".join(
+        f", labels[{where.given(g[6:])}] AS label{n}" for n, g in enumerate(by) if g not in _GROUPS
+    )
+    groups = "".join(f"{_GROUPS.get(g, f'label{n}')} AS group{n}, " for n, g in enumerate(by))
+    names = ", ".join(f"group{n}" for n in range(len(by)))
+    chosen = f"LEFT JOIN labelled USING (basis) WHERE {where}"
+    ends = f"ends {chosen} AND outcome != 'withdrawn'"
+    on_page = ""
+    if "loop" in by:  # there may be a million groups, so only those of the page are summed
+        listed = f"SELECT {groups} FROM {ends} UNION SELECT {groups} FROM spend {chosen}"
+        same = " AND ".join(f"parts.{n} IS NOT DISTINCT FROM page.{n}" for n in names.split(", "))
+        on_page, page = f"SEMI JOIN ({listed} ORDER BY ALL {page}) AS page ON {same}", ""
+    # The last part counts a turn once in each group, ten times faster than DISTINCT would.
+    return f"""WITH labelled AS (SELECT basis, definition, revision {labels} FROM bases)
+        SELECT {names and f"{names},"} count(outcome), count(*) FILTER (outcome = 'failed'),
+            avg(seconds), quantile_cont(seconds, [0.5, 0.95, 0.99]), favg(turn_cost),
+            sum(requests), sum(input), sum(cached), sum(output), fsum(cost),
+            count(*) FILTER (estimated), count(*) FILTER (unpriced)
+        FROM (
+            SELECT {groups} outcome, seconds, turn_cost FROM {ends}
+            UNION ALL BY NAME
+            SELECT {groups} requests, input, cached, output, cost FROM spend {chosen}
+            UNION ALL BY NAME
+            SELECT {groups} bool_or(is_estimated) AS estimated, bool_or(is_unpriced) AS unpriced
+            FROM spend {chosen} AND (is_estimated OR is_unpriced) GROUP BY turn, {names}
+        ) AS parts {on_page}
+        {f"GROUP BY {names} ORDER BY {names}" if by else "HAVING count(*) > 0"} {page}"""
 
 
 def _usage_row(by: Sequence[str], row: Sequence[Any]) -> UsageRow:

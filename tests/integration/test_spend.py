@@ -151,6 +151,8 @@ async def test_usage_equals_the_providers_own_bill(site, steer, llm, monkeypatch
     assert (row.requests, row.estimated, row.unpriced) == (billing.requests, 0, 0)
     by_model = {row.group["model"]: row.cost async for row in steer.usage(by="model")}
     assert by_model == pytest.approx(billing.dollars)
+    by_loop = [row.cost async for row in steer.usage(by=["label:none", "loop"], limit=1)]
+    assert by_loop == pytest.approx([billing.dollars[SONNET], billing.dollars[GPT]])
     turns = await collect(steer.fleet_turns())
     assert sum(turn.cost or 0 for turn in turns) == pytest.approx(billing.dollars.total())
     assert any(turn.continues for turn in turns) and await spend_records(steer)
