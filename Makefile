@@ -11,7 +11,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: dev example asyncapi test test-js test-pythons test-real test-agents check chaos bench nats constraints
+.PHONY: dev example asyncapi test test-js test-pythons test-real test-prometheus test-agents check chaos bench nats constraints
 
 dev: $(VENV)/.runtime nats ## Run NATS and the service, with sample loops
 	@$(BIN)/loopsteer dev $(ARGS)
@@ -48,6 +48,13 @@ build/agents/.installed:
 	PATH="$(CURDIR)/build/node/bin:$$PATH" npm install --silent --no-audit --no-fund --no-package-lock \
 		--prefix $(@D) @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4
 	@touch $@
+
+test-prometheus: $(VENV)/.dev nats build/prometheus/prometheus ## Check the dashboard and alerts; no part of CI
+	$(BIN)/pytest tests/prometheus $(ARGS)
+
+build/prometheus/prometheus:
+	mkdir -p $(@D)
+	scripts/unpack-debian trixie prometheus $(CURDIR)/$@
 
 build/real/model.gguf: scripts/tiny_model.py
 	$(PYTHON) -m venv build/real/venv

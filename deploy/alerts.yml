@@ -1,4 +1,4 @@
-# Prometheus alert rules. Every replica reports the same health for a model, hence `max`.
+# Prometheus alert rules. Every replica reports the same for the whole fleet, hence `max`.
 groups:
   - name: loopsteer-models
     rules:
@@ -20,12 +20,36 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "Some process has a bad key or name for {{ $labels.model }}; no failover mends that"
+      - alert: ModelHanging
+        expr: max by (definition, model) (increase(loopsteer_model_requests_total{outcome="timeout"}[5m])) >= 3
+        labels: { severity: ticket }
+        annotations:
+          summary: "Requests to {{ $labels.model }} of {{ $labels.definition }} hang, and are being given up"
       - alert: ModelSilent
         expr: max by (definition, model) (loopsteer_model_silent_turns) > 10
         for: 5m
         labels: { severity: ticket }
         annotations:
           summary: "Many requests to {{ $labels.model }} have yielded nothing for long"
+  - name: loopsteer-spend
+    rules:
+      - alert: SpendLimitReached
+        expr: max by (limit) (loopsteer_spend_limit_state{state="reached"}) == 1
+        labels: { severity: page }
+        annotations:
+          summary: "The spend limit {{ $labels.limit }} is reached; loopsteer spend-limit raises it"
+      - alert: SpendLimitNear
+        expr: max by (limit) (loopsteer_spend_limit_state{state="warning"}) == 1
+        labels: { severity: ticket }
+        annotations:
+          summary: "The spend limit {{ $labels.limit }} has passed its warn_at"
+  - name: loopsteer-rollouts
+    rules:
+      - alert: GuardTookCanaryBack
+        expr: time() - max by (definition, revision) (loopsteer_guard_rollback_timestamp_seconds) < 3600
+        labels: { severity: ticket }
+        annotations:
+          summary: "The guard took back {{ $labels.definition }}@{{ $labels.revision }}; loopsteer definitions says why"
   - name: loopsteer-service
     rules:
       - alert: NoReplicaReady

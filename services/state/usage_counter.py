@@ -1,20 +1,20 @@
 """Feeds the metrics of spend and waits. Every replica hears the same, and so counts the same."""
 
 import asyncio
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from ...domain.turn import Turn
 from ...events.errors import ChangeError
 from ...events.spend import Spend
-from ..telemetry.usage_metrics import UsageMetrics
+from ..telemetry.usage_metrics import Labels, UsageMetrics
 from .health_view import HealthView, ModelRequests
 
 
-@dataclass
 class UsageCounter:
-    health: HealthView
-    metrics: UsageMetrics
+    def __init__(self, health: HealthView) -> None:
+        self.health = health
+        self.metrics = UsageMetrics(self._of_latest_revisions)
 
     async def run(self) -> None:
         """Begins once the replica has caught up, so that a restart counts nothing again."""
@@ -24,6 +24,12 @@ class UsageCounter:
         while True:
             with suppress(ChangeError):  # the journal has lost what the turn pinned
                 await self._count_spend(*await waiting.get())
+
+    def _of_latest_revisions(self) -> Iterator[Labels]:
+        fleet = self.health.journal.fleet
+        for name in fleet.definition_names():
+            revisions = fleet.revisions(name)
+            yield from ((name, len(revisions), alias) for alias in revisions[-1].models)
 
     async def _count_spend(self, turn: Turn, more: Spend) -> None:
         journal, name = self.health.journal, turn.last.subject

@@ -90,7 +90,8 @@ class ModelMetrics:
         requests, seconds, silent, states = (_Series(float) for _ in range(4))
         for report, total in self._read():
             model = report.definition, report.alias or "other"
-            for outcome, count in {"ok": total.finished, **total.failures}.items():
+            # Timeouts are listed from 0, or an alert on their increase would miss the first.
+            for outcome, count in {"ok": total.finished, "timeout": 0, **total.failures}.items():
                 requests[*model, outcome] += count
             seconds[model] += total.seconds
             silent[model] += report.silent

@@ -1,7 +1,7 @@
 """Spend, tokens and waits for a first token, by definition, revision and model."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -31,7 +31,9 @@ class _Sums:
 
 
 class UsageMetrics:
-    def __init__(self) -> None:
+    def __init__(self, expected: Callable[[], Iterable[Labels]]) -> None:
+        """Spend is listed from 0 for the `expected`, or a rate would miss the first request."""
+        self._expected = expected
         self._sums: TTLCache[Labels, _Sums] = TTLCache(_MOST, _IDLE_FOR)
 
     def spent(self, labels: Labels, more: Spend) -> None:
@@ -60,10 +62,13 @@ class UsageMetrics:
         waits = HistogramMetricFamily(
             "loopsteer_first_token_seconds", "Until a first token or an answer", labels=_LABELS
         )
-        for (definition, revision, alias), sums in [*self._sums.items()]:
-            labels = [definition, str(revision), alias or "other"]
+        unused = _Sums()
+        for key, sums in (dict.fromkeys(self._expected(), unused) | {**self._sums}).items():
+            labels = [key[0], str(key[1]), key[2] or "other"]
             dollars.add_metric(labels, sums.dollars)
             unpriced.add_metric(labels, sums.unpriced)
+            if sums is unused:
+                continue
             for kind, count in sums.tokens.items():
                 tokens.add_metric([*labels, kind], count)
             buckets = zip(map(floatToGoString, _BUCKETS), accumulate(sums.waits), strict=True)

@@ -2,19 +2,17 @@
 
 import asyncio
 import json
-import re
 from itertools import count
 from time import monotonic
 from urllib.request import urlopen
 
 import pytest
-import yaml
 from msgspec.structs import replace
 
 from loopsteer.client import Failure
 from loopsteer.client.turns import reporter
 from loopsteer.events.definition import Failover
-from tests.harness.processes import ROOT, free_port
+from tests.harness.processes import free_port
 from tests.harness.samples import ASSISTANT, BALANCED, WITH_FALLBACKS
 from tests.harness.waiting import collect, refused, until
 
@@ -70,9 +68,6 @@ async def test_two_replicas_make_one_record_with_its_evidence(site, steer, loops
         lambda: urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
     )
     assert 'loopsteer_model_state{definition="assistant",model="balanced",state="held"} 1' in page
-    groups = yaml.safe_load((ROOT / "deploy/alerts.yml").read_text())["groups"]
-    words = {w for g in groups for r in g["rules"] for w in re.findall(r"loopsteer_\w+", r["expr"])}
-    assert {word for word in words if f"\n{word}" not in page} == set()
     assert not (await site.ask("cmd.revert.x.loopsteer:failover"))["ok"]
 
 
