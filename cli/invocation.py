@@ -14,6 +14,7 @@ from typing import Annotated, Any, NoReturn, TypeVar, get_args
 
 import typer
 import uvloop
+from msgspec import UNSET
 from msgspec.structs import asdict
 from typer.core import TyperCommand
 
@@ -103,7 +104,7 @@ class Invocation:
     def answer(self, reply: Mapping[str, object], *paragraphs: Paragraph) -> None:
         """Prints the reply with --json, and otherwise the paragraphs."""
         if self.json:
-            print_json({"ok": True, **reply})
+            print_json({"ok": True} | {name: it for name, it in reply.items() if it is not UNSET})
         self.say(*paragraphs)
 
     def conclude(self, reply: Mapping[str, object], *paragraphs: Paragraph) -> None:

@@ -33,6 +33,8 @@ class Options(TypedDict, total=False):
     if_version: int | None
     dry_run: bool
     force: bool
+    propose: bool  # the reply then has the `proposal`, and is otherwise that of a dry run
+    emergency: bool
     command_id: str | None
     deadline: datetime | None
 
@@ -152,12 +154,14 @@ class Controller(LiveHandle):
         return await self._send(commands.Stop(**options), wait)
 
     async def see_through(
-        self, done: LoopDone, wait: float | None, interrupt: bool = False, reason: str | None = None
+        self, done: LoopDone, command: Command, wait: float | None, interrupt: bool = False
     ) -> LoopDone:
         """Interrupts and waits, after a committed command. Any failure is raised as NotAdopted."""
         try:
             if interrupt:
-                await self.interrupt(outdated=True, reason=reason)
+                await self.interrupt(
+                    outdated=True, reason=command.reason, emergency=command.emergency
+                )
             if wait is not None:
                 done = replace(done, lapsed=await self._adopted(done.handle.version, wait))
                 if done.handle.status == "stopping":
@@ -195,12 +199,17 @@ class Controller(LiveHandle):
         self, command: Command, wait: float | None, interrupt: bool = False
     ) -> LoopDone:
         check_wait(wait)
-        if interrupt and getattr(command, "handover", False):
-            raise ChangeError(
-                "bad_request", "give interrupt or handover, not both", field="handover"
-            )
+        check_interrupt(command, interrupt)
         done = await self._caller.command(self.id, command, LoopDone)
-        if command.dry_run:
+        if not command.takes_effect:
             return done
         self._feed.learn(done.handle)
-        return await self.see_through(done, wait, interrupt, command.reason)
+        return await self.see_through(done, command, wait, interrupt)
+
+
+def check_interrupt(command: Command, interrupt: bool) -> None:
+    if interrupt and getattr(command, "handover", False):
+        raise ChangeError("bad_request", "give interrupt or handover, not both", field="handover")
+    if interrupt and command.propose:
+        message = "an interrupt is a command of its own, so propose it afterwards, or use handover"
+        raise ChangeError("bad_request", message, field="interrupt")

@@ -36,6 +36,7 @@ from .records.feeds import Feeds
 from .records.reading import Entry
 from .records.watch import follow
 from .sweeps import RolloutOptions, Sweeps
+from .teams import Teamwork
 from .turns.keeper import TurnKeeper
 from .turns.outbox import UnrecordedTurn
 
@@ -112,7 +113,7 @@ class Stops(NamedTuple):
     failed: dict[str, LoopsteerError]
 
 
-class Steer(Sweeps, Questions):
+class Steer(Sweeps, Teamwork, Questions):
     """A call raises ChangeError if refused, and a command OutcomeUnknown if nobody can tell."""
 
     def __init__(self, caller: Caller, feeds: Feeds, turns: TurnKeeper, held: HeldLoops) -> None:

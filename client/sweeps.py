@@ -135,7 +135,7 @@ class Sweeps:
     async def _send(self, name: str, command: commands.Command, wait: float | None) -> OverrideDone:
         check_wait(wait)
         done = await self._caller.command(name, command, OverrideDone)
-        if wait is None or command.dry_run:
+        if wait is None or not command.takes_effect:
             return done
         page = None
         with suppress(LoopsteerError):  # the command is committed, so report NotAdopted instead
@@ -164,7 +164,7 @@ class Sweeps:
         check_wait(wait)
         command = commands.SetRollout(revision=revision, back=back, **options)
         done = await self._caller.command(definition, command, RolloutDone)
-        if wait is None or command.dry_run:
+        if wait is None or not command.takes_effect:
             return done
         page = None
         with suppress(LoopsteerError):  # the command is committed, so report NotAdopted instead

@@ -13,6 +13,7 @@ from ..events.selector import matches
 from ..events.value import recast
 from .effective import refusal_of
 from .menu import Menu
+from .teams import NO_TEAMS, Teams
 
 RunningLoop = tuple[str, Revision, Mapping[str, str], Menu]  # with its name and its labels
 
@@ -20,6 +21,7 @@ RunningLoop = tuple[str, Revision, Mapping[str, str], Menu]  # with its name and
 class ActiveOverride(NamedTuple):
     terms: Terms
     carried: CarriedOverride
+    teams: Teams = NO_TEAMS  # as they are now, since a definition can pass to another team
 
     @classmethod
     def named(cls, name: str, terms: Terms, author: str = "", reason: str | None = None) -> Self:
@@ -41,6 +43,7 @@ class ActiveOverride(NamedTuple):
             select.definition in (None, definition.name)
             and (not select.revisions or definition.revision in select.revisions)
             and matches(labels, select.labels, select.selector)
+            and self.teams.covers(select.teams, definition.name)
         )
 
 

@@ -1,21 +1,23 @@
-"""All that a loop's decisions read beyond the loop itself: definitions, catalogs and overrides.
+"""All that a loop's decisions read beyond the loop itself: definitions, overrides, teams and so on.
 
 Like an aggregate, this is state that rules decide on, so its fold is here beside them.
 """
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
 
-from ..events.catalog import HARNESS_MANAGED, CatalogPublished, Runtime, RuntimeChoice
+from ..events.catalog import HARNESS_MANAGED, CatalogEntry, CatalogPublished, Runtime, RuntimeChoice
 from ..events.definition import BoundDefinition, Defined
 from ..events.errors import ChangeError, Kind, listed
 from ..events.loop import FromCatalog, Revision
 from ..events.override import CarriedOverride, FailoverSet, OverrideSet, Terms
 from ..events.record import Record
 from ..events.rollout import DefinedWithRollout, RolloutSet
+from ..events.team import ALL_TEAMS, GroupsSet, TeamsSet
 from ..events.value import EMPTY
 from .active_override import ActiveOverride
 from .active_rollout import ActiveRollout, Standing, fold_rollout
@@ -23,6 +25,7 @@ from .catalog import RuntimeCatalog
 from .effective import not_refused
 from .menu import CatalogMenu, ManagedMenu, Menu
 from .taken_back import TakenBack, fold_taken_back
+from .teams import NO_TEAMS, Membership, Teams
 
 
 class Fleet:
@@ -31,6 +34,8 @@ class Fleet:
         self.rollouts: dict[str, ActiveRollout] = {}  # by definition
         self.defined: dict[str, list[Record[Any]]] = {}  # each definition's records
         self.stood_before: dict[str, Standing] = {}  # by the id of a revision's or a step's record
+        self.teams = NO_TEAMS
+        self._groups: dict[str, GroupsSet] = {}  # by actor
         self._taken_back: dict[str, Mapping[int, TakenBack]] = {}  # by definition and revision
         self._corrupt = corrupt  # by aggregate: those whose latest revision cannot be known
         self._revisions: dict[str, dict[str, list[Any]]] = {"definition": {}, "catalog": {}}
@@ -40,19 +45,25 @@ class Fleet:
         self._by_label: dict[tuple[str, str] | None, list[tuple[int, ActiveOverride]]] | None = None
 
     def fold(self, record: Record[Any]) -> None:
-        """Takes in a record of a definition, a catalog, a rollout or an override."""
+        """Takes in any record but a loop's."""
         name, event = record.subject, record.data
         if isinstance(event, CatalogPublished):
             self.add_revision(name, event)
         elif isinstance(event, Defined | RolloutSet):
             self._fold_release(name, record)
+        elif isinstance(event, TeamsSet):
+            self.teams, self._by_label = Teams(event.teams), None
+            for each, active in self.overrides.items():
+                self.overrides[each] = active._replace(teams=self.teams)
+        elif isinstance(event, GroupsSet):
+            self._groups[event.actor] = event
         elif isinstance(event, Terms):
             self._by_label = None
             if not (isinstance(event, OverrideSet) and event.keeps_place):
                 self.overrides.pop(name, None)
             if isinstance(event, OverrideSet):
                 active = ActiveOverride.named(name, event, record.actor, record.reason)
-                self.overrides[name] = active
+                self.overrides[name] = active._replace(teams=self.teams)
 
     def _fold_release(self, name: str, record: Record[Any]) -> None:
         event = record.data
@@ -129,6 +140,21 @@ class Fleet:
         rollout = self.rollout(definition)
         wanted = rollout.for_new(loop, labels) if rollout else latest.revision
         return self.definition(definition, wanted)[0], None
+
+    @property
+    def corrupt_teams(self) -> ChangeError | None:
+        return self._corrupt.get(f"teams.{ALL_TEAMS}") if self._corrupt else None
+
+    def membership(self, actor: str, now: datetime | None) -> Membership:
+        """With no `now`, the groups of the actor's last token count even if that has expired."""
+        token = self._groups.get(actor)
+        groups = token.groups if token and (now is None or now < token.expires_at) else ()
+        return self.teams.membership(actor, groups)
+
+    def entries_of(self, catalog: str) -> Sequence[CatalogEntry]:
+        """Those of its latest revision, or none if it is unknown."""
+        revisions: list[CatalogPublished] = self._revisions["catalog"].get(catalog, [])
+        return revisions[-1].entries if revisions else ()
 
     def definition_names(self) -> list[str]:
         return sorted(self._revisions["definition"])

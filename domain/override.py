@@ -56,9 +56,8 @@ class Override(Aggregate):
         """Replaces the terms and makes it the newest, so the same terms can be a change too."""
         _check(terms, now)
         if self.id in fleet.overrides and not terms.evidence:
-            require_loops_kept(
-                fleet.overrides[self.id], ActiveOverride.named(self.id, terms), loops
-            )
+            new = ActiveOverride.named(self.id, terms)._replace(teams=fleet.teams)
+            require_loops_kept(fleet.overrides[self.id], new, loops)
         in_place = terms.keeps_place or next(reversed(fleet.overrides), None) == self.id
         same = asdict(terms) == self._terms() | {"keeps_place": terms.keeps_place}
         if not (in_place and same and self.id in fleet.overrides):
@@ -145,6 +144,11 @@ def terms_of(command: SetOverride, now: datetime) -> Terms:
         when_providers=_each_once(command.when_provider, "when_provider"),
         expires_at=now + timedelta(seconds=lasts) if lasts else command.expires_at,
     )
+
+
+def confined(select: Select, teams: tuple[str, ...]) -> Select:
+    """A member's choice of loops, kept to the definitions that their teams own at any time."""
+    return replace(select, teams=teams) if teams and not select.teams else select
 
 
 def is_amendment(terms: Terms) -> bool:

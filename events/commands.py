@@ -19,7 +19,8 @@ from .rollout import Percent
 from .score import check_scores
 from .selector import requirements
 from .spend import RequestUsage, Spend, TurnSpend
-from .subjects import check_name
+from .subjects import check_actor, check_name
+from .team import Team
 from .turn import Ending, Failure
 from .value import EMPTY, Count, Instant, Positive, Value, freeze, in_utc
 
@@ -78,11 +79,21 @@ class Command(Value, frozen=True, kw_only=True):
     deadline: Instant | None = None
     dry_run: bool = False
     force: bool = False  # go on past a safety refusal, such as `override_lost`
+    propose: bool = False  # store it with its dry run, for somebody else to approve
+    emergency: bool = False  # apply it without the approval that it needs
 
     def __post_init__(self) -> None:
         limits.check_text("command_id", self.command_id, limits.WORD)
         limits.check_prose("reason", self.reason, limits.REASON)
+        if self.emergency and self.propose:
+            raise ChangeError("bad_request", "give propose or emergency, not both", field="propose")
+        if self.emergency and not (self.reason or "").strip():
+            raise ChangeError("bad_request", "an emergency needs a reason", field="reason")
         self._check()
+
+    @property
+    def takes_effect(self) -> bool:
+        return not (self.dry_run or self.propose)
 
     def _check(self) -> None:
         pass
@@ -417,10 +428,52 @@ class EndFailover(Command, frozen=True, kw_only=True):
         limits.check_finite("expires_in", self.expires_in)
 
 
+class SetTeams(Command, frozen=True, kw_only=True):
+    """Declare some teams, and remove those that are null. The others stay. Its name is `all`."""
+
+    verb = "set_teams"
+    about = "team"
+    size_limit = limits.DOCUMENT
+
+    teams: Mapping[str, Team | None]
+
+
+class Approve(Command, frozen=True, kw_only=True):
+    """Apply somebody else's proposal, in both names."""
+
+    verb = "approve"
+    about = "proposal"
+
+
+class Reject(Command, frozen=True, kw_only=True):
+    """Close a proposal without applying it."""
+
+    verb = "reject"
+    about = "proposal"
+
+
+class SignOn(Command, frozen=True, kw_only=True):
+    """Tell of the groups in an actor's token. Only `loopsteer auth` may."""
+
+    verb = "sign_on"
+    about = "actor"
+
+    actor: str
+    groups: tuple[str, ...]
+    issued_at: Instant
+    expires_at: Instant
+
+    def _check(self) -> None:
+        check_actor(self.actor)
+        in_utc(self, "issued_at")
+        in_utc(self, "expires_at")
+
+
 COMMANDS: dict[str, type[Command]] = {
     command.verb: command
     for command in (
         *(Define, PublishCatalog, Start, Restart, SetMode, Change, Redefine, Stop, Interrupt),
+        *(SetTeams, Approve, Reject, SignOn),
         *(TurnStart, TurnRenew, TurnEnd, Report, SetOverride, Revert, SetRollout, Label),
         *(Score, KeepFailover, EndFailover),
     )

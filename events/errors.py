@@ -12,7 +12,7 @@ from .value import Value, fields_of
 RequestKind = Literal[
     "bad_request", "too_large", "overloaded", "unavailable", "forbidden", "journal_corrupt",
     "journal_replaced", "outcome_unknown", "command_id_reused", "context_done", "version_conflict",
-    "durable_append_failed", "cannot_serve", "check_failed", "empty_export",
+    "durable_append_failed", "cannot_serve", "check_failed", "empty_export", "needs_approval",
 ]
 LoopKind = Literal[
     "unknown_loop", "unknown_definition", "unknown_catalog", "unknown_version", "unknown_turn",
@@ -20,6 +20,7 @@ LoopKind = Literal[
     "no_changes", "invalid_mode", "invalid_model", "invalid_effort", "override_lost",
     "rollout_running", "rolled_back",
 ]
+TeamKind = Literal["invalid_teams", "unknown_team", "unknown_proposal", "proposal_closed"]
 DefinitionKind = Literal[
     "missing_name", "invalid_tool_limits", "invalid_tool", "duplicate_mode", "missing_initial_mode",
     "invalid_initial_mode", "duplicate_context_transport", "invalid_context_transport",
@@ -34,7 +35,7 @@ CatalogKind = Literal[
     "unknown_agent", "unknown_harness", "unknown_source", "unknown_model", "incompatible_effort",
 ]
 # fmt: on
-Kind = RequestKind | LoopKind | DefinitionKind | CatalogKind
+Kind = RequestKind | LoopKind | TeamKind | DefinitionKind | CatalogKind
 
 
 # The `cause` of an `unavailable` that waiting will not mend.

@@ -17,6 +17,7 @@ REASON = KIB
 SELECTOR = 8 * KIB
 FLEET_FILE = 4 * MESSAGE  # of TOML
 WORD = 128  # an id, or a label's key or value
+GROUP = 256  # the name of an identity provider's group
 USAGE = 60 * KIB  # so that a turn's end always fits a request
 BATCH = 64
 LABELS = 32

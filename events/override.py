@@ -25,6 +25,7 @@ class Select(Value, frozen=True, kw_only=True):
     percent: Annotated[float, Meta(ge=0, le=100)] | None = None
     revisions: tuple[Positive, ...] = ()  # of the definition; with none, any
     but: tuple[str, ...] = ()  # loops to leave out
+    teams: tuple[str, ...] = ()  # only the definitions that these own. A member's are filled in.
 
 
 class Parts(Value, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from typing import ClassVar, Literal
 
 from . import limits
 from .errors import ChangeError, listed, quoted
+from .proposal import ProposalStatus
 from .questions import GROUPS
 from .selector import requirements
 from .turn import Ending
@@ -268,6 +269,39 @@ class ListModels(Paged, frozen=True, kw_only=True):
     after: Count | None = None
 
 
+class ListTeams(Query, frozen=True, kw_only=True):
+    """All teams, by name."""
+
+    what = "teams"
+
+
+class WhoAmI(Query, frozen=True, kw_only=True):
+    """An actor's groups and teams. Over HTTP, it is by default the one who is logged in."""
+
+    what = "whoami"
+
+    actor: str | None = None
+
+    def __post_init__(self) -> None:
+        limits.check_text("actor", self.actor, limits.WORD)
+
+
+class ListProposals(Paged, frozen=True, kw_only=True):
+    """The proposals, newest first."""
+
+    what = "proposals"
+
+    status: ProposalStatus | None = None
+    after: Count | None = None
+
+
+class GetProposal(Query, frozen=True, kw_only=True):
+    """A proposal, with its dry run."""
+
+    what = "proposal"
+    about = "proposal"
+
+
 class GetSummary(Query, frozen=True, kw_only=True):
     """How many loops are wanted on each setting, and how many open turns run on it."""
 
@@ -285,6 +319,7 @@ QUERIES: dict[str, type[Query]] = {
     for query in (
         *(GetHandle, ListLoops, GetVersions, GetDefinition, GetCatalog, Resolve, ResolveTarget),
         *(GetHistory, GetJournal, GetTurnJournal, ListTurns, GetOverride, ListOverrides),
+        *(ListTeams, WhoAmI, ListProposals, GetProposal),
         *(ListDefinitions, GetRollout, GetLog, ListFleetTurns, GetUsage, ListModels, GetStatus),
         *(GetSummary, GetNews),
     )

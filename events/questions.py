@@ -29,6 +29,10 @@ class LogLine(Value, frozen=True, kw_only=True, omit_defaults=False):
     loops: int = 0  # that were swept because of it
     changes: tuple[Difference, ...] = ()
     diff: str | None = None  # of the prompts, unified
+    team: str | None = None  # whose right was used
+    proposal: str | None = None
+    approved_by: str | None = None
+    emergency: bool = False
 
 
 class FleetTurn(TurnReport, frozen=True, kw_only=True, omit_defaults=False):

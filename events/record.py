@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec.structs import force_setattr, replace
 
-from . import lease, limits, loop, override, rollout, score, turn
+from . import lease, limits, loop, override, proposal, rollout, score, team, turn
 from .catalog import CatalogPublished
 from .definition import Defined
 from .errors import ChangeError, quoted
@@ -22,6 +22,10 @@ Event = (
     | CatalogPublished
     | rollout.RolloutSet
     | override.OverrideEvent
+    | team.TeamsSet
+    | team.GroupsSet
+    | proposal.ProposalEvent
+    | proposal.EmergencyDeclared
     | turn.TurnEvent
     | score.Scored
     | lease.LeaseEvent
@@ -47,6 +51,14 @@ TYPES: dict[type[Event], str] = {
     override.FailoverSet: "loopsteer.override.set.v3",
     override.OverrideReverted: "loopsteer.override.reverted.v1",
     override.OverrideExpired: "loopsteer.override.expired.v1",
+    team.TeamsSet: "loopsteer.teams.set.v1",
+    team.GroupsSet: "loopsteer.identity.set.v1",
+    proposal.Proposed: "loopsteer.proposal.proposed.v1",
+    proposal.ProposalApproved: "loopsteer.proposal.approved.v1",
+    proposal.ProposalRejected: "loopsteer.proposal.rejected.v1",
+    proposal.ProposalApplied: "loopsteer.proposal.applied.v1",
+    proposal.ProposalFailed: "loopsteer.proposal.failed.v1",
+    proposal.EmergencyDeclared: "loopsteer.emergency.declared.v1",
     turn.TurnStarted: "loopsteer.turn.started.v2",
     turn.TurnRenewed: "loopsteer.turn.renewed.v1",
     turn.TurnEnded: "loopsteer.turn.ended.v1",
@@ -83,6 +95,10 @@ class Record(Value, Generic[E_co], frozen=True, kw_only=True):
     actor: str
     reason: str | None = None
     force: bool = False
+    team: str | None = None  # whose right was used. Commas separate several.
+    proposal: str | None = None
+    approved_by: str | None = msgspec.field(default=None, name="approvedby")
+    emergency: bool = False
     commandid: str
     commandhash: str
     prev: str | None = None  # the digest of the aggregate's record before this one

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Generic, Literal, TypeVar
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from .catalog import CatalogEntry, Runtime
 from .definition import BoundDefinition
@@ -13,8 +14,10 @@ from .guard import Comparison
 from .health import ModelReport, Place, WaitLimit
 from .loop import Handle, Revision, Status
 from .override import LapsedTurn, LoopRefusal, Move, OverrideReport
-from .questions import FleetTurn, LogLine, UsageRow
+from .proposal import ProposalReport
+from .questions import Difference, FleetTurn, LogLine, UsageRow
 from .rollout import DefinitionReport
+from .team import TeamReport
 from .turn import TurnReport
 from .value import EMPTY, Instant, Value
 
@@ -32,6 +35,8 @@ class Refused(Reply, frozen=True, kw_only=True):
 
 class Done(Reply, frozen=True, kw_only=True):
     changed: bool
+    proposal: ProposalReport | UnsetType = UNSET  # if it was proposed; the rest is its dry run
+    needs_approval: tuple[str, ...] | UnsetType = UNSET  # in a dry run: the teams that ask for it
 
 
 class Page(Reply, Generic[Cursor], frozen=True, kw_only=True):
@@ -59,8 +64,9 @@ class DefinitionReply(Reply, frozen=True, kw_only=True):
     definition: BoundDefinition
 
 
-class DefinitionDone(DefinitionReply, frozen=True, kw_only=True):
-    changed: bool
+class DefinitionDone(Done, frozen=True, kw_only=True):
+    revision: int
+    definition: BoundDefinition
     base: int | None = None  # what new loops got outside a canary, before this command
 
 
@@ -156,7 +162,7 @@ class JournalEntry(Value, frozen=True, kw_only=True):
 
     position: int
     aggregate: str | None = None  # as its subject has it
-    record: msgspec.Raw | msgspec.UnsetType = msgspec.UNSET
+    record: msgspec.Raw | UnsetType = UNSET
     corrupt: bytes | None = None
 
 
@@ -208,6 +214,36 @@ class UsagePage(FilteredPage[int], frozen=True, kw_only=True):
 
 class ModelsPage(Page[int], frozen=True, kw_only=True):
     models: tuple[ModelReport, ...]
+
+
+class TeamsDone(Done, frozen=True, kw_only=True):
+    version: int
+    changes: tuple[Difference, ...]
+
+
+class TeamsReply(Reply, frozen=True, kw_only=True):
+    version: int
+    teams: tuple[TeamReport, ...]
+
+
+class WhoReply(Reply, frozen=True, kw_only=True):
+    actor: str
+    groups: tuple[str, ...]
+    teams: tuple[str, ...]  # that it is a member of
+    agent_of: tuple[str, ...]
+    admin: bool
+
+
+class ProposalDone(Done, frozen=True, kw_only=True):
+    proposal: ProposalReport
+
+
+class ProposalReply(Reply, frozen=True, kw_only=True):
+    proposal: ProposalReport
+
+
+class ProposalsPage(Page[int], frozen=True, kw_only=True):
+    proposals: tuple[ProposalReport, ...]
 
 
 class Group(Value, frozen=True, kw_only=True, omit_defaults=False):

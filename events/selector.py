@@ -1,7 +1,7 @@
 """Label selectors, as kubectl writes them: `env=prod,team!=pay,tier in (1,2),canary,!legacy`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,6 +42,17 @@ def matches(labels: Mapping[str, str], wanted: Mapping[str, str], selector: str 
     return wanted.items() <= labels.items() and (
         selector is None or all(part.is_met_by(labels) for part in requirements(selector))
     )
+
+
+def can_all_be_met(parts: Sequence[Requirement]) -> bool:
+    """Whether some labels meet them all. Of the values that none of them names, one will do."""
+    for key in {part.key for part in parts}:
+        about = [part for part in parts if part.key == key]
+        values = {"*"}.union(*(part.values or () for part in about))
+        tried: list[Mapping[str, str]] = [{}, *({key: value} for value in values)]
+        if not any(all(part.is_met_by(labels) for part in about) for labels in tried):
+            return False
+    return True
 
 
 def as_labels(selector: str, wanted: Mapping[str, str]) -> dict[str, str] | None:

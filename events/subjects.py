@@ -35,6 +35,11 @@ def loop_for(key: str) -> str:
 
 
 @lru_cache(maxsize=1024)
+def identity_for(actor: str) -> str:
+    """The name under which an actor's groups are stored. An actor may hold what no name may."""
+    return sha256(actor.encode()).hexdigest()[:32]
+
+
 def check_actor(actor: str) -> str:
     rule = "1 to 128 letters, digits, _ - @ + and single dots between them"
     return _check(actor, ACTOR, "actor", rule)

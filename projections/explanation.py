@@ -21,6 +21,9 @@ class Decision(Value, frozen=True, kw_only=True):
     actor: str
     time: Instant
     reason: str | None
+    team: str | None = None  # whose right was used
+    approved_by: str | None = None
+    emergency: bool = False
 
 
 class Cause(Value, frozen=True, kw_only=True):

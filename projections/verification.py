@@ -13,7 +13,8 @@ from ..events.value import now
 from .checkpoint import Checkpoint, corrupt
 
 _ID = re.compile(rb'"id":"([a-z]+\.[A-Za-z0-9_-]+)\.')
-_FIRST = ("started", "set", "defined", "published")  # the actions that begin an aggregate
+# The actions that begin an aggregate.
+_FIRST = "started", "set", "defined", "published", "proposed", "declared"
 
 
 class Pins:

@@ -11,6 +11,7 @@ from ..transport.endpoint import Endpoint
 from ..transport.link import Link
 from .api.broker import Broker
 from .api.condition import Condition
+from .api.gate import Gate
 from .api.health import serving_health
 from .api.intake import BUDGET, Intake
 from .api.roster import Roster
@@ -20,8 +21,10 @@ from .background.sweeper import Sweeper
 from .background.timers import Timers
 from .commands.fleet import FleetCommands
 from .commands.loops import LoopCommand, LoopCommands
+from .commands.proposals import ProposalCommands
 from .commands.reports import Reports
 from .commands.scores import ScoreCommands
+from .commands.teams import TeamCommands
 from .commands.turns import TurnCommands
 from .jetstream.clock import now, skew
 from .jetstream.setup import CannotServe, prepare, server_fault
@@ -31,6 +34,7 @@ from .queries.news import NewsQuery
 from .queries.questions import Questions
 from .queries.records import RecordQueries
 from .queries.summary import SummaryQuery
+from .queries.teams import TeamQueries
 from .queries.views import ViewQueries
 from .state.canaries import Canaries
 from .state.health_view import HealthView
@@ -41,6 +45,7 @@ from .state.override_progress import OverrideProgress
 from .state.turns_view import TurnsView
 from .telemetry.logs import log
 from .telemetry.metrics import Metrics, ModelMetrics
+from .writing.command_context import CommandHandlers
 from .writing.failovers import Failovers
 from .writing.follow_ups import FollowUps
 from .writing.guards import Guards
@@ -84,27 +89,36 @@ class Replica:
         questions = Questions(journal, turns, ledger)
         views = ViewQueries(journal, turns, progress, follow_ups, health, canaries)
         records = RecordQueries(journal, turns)
+        on_teams, about_teams = TeamCommands(journal, writer), TeamQueries(journal)
+        handlers: CommandHandlers = {
+            commands.Define: on_fleet.define,
+            commands.PublishCatalog: on_fleet.publish_catalog,
+            commands.SetOverride: on_fleet.override,
+            commands.Revert: on_fleet.revert,
+            commands.KeepFailover: on_fleet.keep_failover,
+            commands.EndFailover: on_fleet.end_failover,
+            commands.SetRollout: on_fleet.rollout,
+            **dict.fromkeys(get_args(LoopCommand), on_loops.carry_out),
+            commands.TurnStart: on_turns.start,
+            commands.TurnRenew: on_turns.renew,
+            commands.TurnEnd: on_turns.end,
+            commands.Score: ScoreCommands(journal, turns).score,
+            commands.Report: self._reports.report,
+            commands.SetTeams: on_teams.set_teams,
+            commands.SignOn: on_teams.sign_on,
+        }
+        proposals = ProposalCommands(journal, writer, handlers)
+        deciding: CommandHandlers = {
+            commands.Approve: proposals.approve,
+            commands.Reject: proposals.reject,
+        }
         self._intake = Intake(
             link,
             subjects,
             journal.tail,
             self.condition,
             self.metrics,
-            commands={
-                commands.Define: on_fleet.define,
-                commands.PublishCatalog: on_fleet.publish_catalog,
-                commands.SetOverride: on_fleet.override,
-                commands.Revert: on_fleet.revert,
-                commands.KeepFailover: on_fleet.keep_failover,
-                commands.EndFailover: on_fleet.end_failover,
-                commands.SetRollout: on_fleet.rollout,
-                **dict.fromkeys(get_args(LoopCommand), on_loops.carry_out),
-                commands.TurnStart: on_turns.start,
-                commands.TurnRenew: on_turns.renew,
-                commands.TurnEnd: on_turns.end,
-                commands.Score: ScoreCommands(journal, turns).score,
-                commands.Report: self._reports.report,
-            },
+            commands=Gate(journal, writer).before({**handlers, **deciding}),
             queries={
                 queries.GetHandle: views.handle,
                 queries.ListLoops: views.loops,
@@ -126,6 +140,10 @@ class Replica:
                 queries.GetHistory: records.history,
                 queries.GetJournal: records.all_records,
                 queries.GetTurnJournal: records.turn_records,
+                queries.ListTeams: about_teams.teams,
+                queries.WhoAmI: about_teams.whoami,
+                queries.ListProposals: about_teams.proposals,
+                queries.GetProposal: about_teams.proposal,
                 queries.GetSummary: SummaryQuery(journal, turns).summary,
                 queries.GetStatus: self._roster.status,
             },
@@ -136,6 +154,7 @@ class Replica:
             Timers(journal, turns, writer, follow_ups).run,
             LeaseKeeper(journal, turns).run,
             failovers.run,
+            proposals.run,
             Guards(canaries, writer).run,
             ledger.run,
             self._snapshots.run,

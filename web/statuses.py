@@ -6,10 +6,12 @@ from ..events.errors import ChangeError, LoopsteerError
 from ..events.record import encode
 from ..events.replies import Refused
 
-_MISSING = "loop", "definition", "catalog", "version", "turn", "override"
+_MISSING = "loop", "definition", "catalog", "version", "turn", "override", "team", "proposal"
 _BY_KIND = {
     "bad_request": 400,
     "forbidden": 403,
+    "needs_approval": 403,
+    "proposal_closed": 409,
     **{f"unknown_{thing}": 404 for thing in _MISSING},
     **dict.fromkeys(("version_conflict", "command_id_reused", "loop_exists"), 409),
     "journal_replaced": 409,

@@ -165,7 +165,7 @@ async def _carry_out(
         adopted, changes = None if seconds is None else False, differences(before, done.handle)
         try:
             if controller and not command.dry_run:
-                done = await controller.see_through(done, seconds, interrupt, command.reason)
+                done = await controller.see_through(done, command, seconds, interrupt)
                 adopted = None if seconds is None else True
         finally:
             smaller = wording.smaller_window(before, done.handle) is not None

@@ -11,8 +11,10 @@ from ...domain.diversion import diverted
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
 from ...domain.override import Override
+from ...domain.proposal import Proposal
 from ...events.errors import ChangeError
-from ...events.loop import Handle
+from ...events.loop import Basis, Handle
+from ...events.override import Terms
 from ...events.record import Record, UnreadableRecord, decode_record
 from ..verification import break_in_chain
 from .failovers import FailoverHistory
@@ -27,7 +29,7 @@ class Aggregates:
         self.fleet = Fleet(self.corrupt)
         self.failovers = FailoverHistory()
         self.stops = Stops()
-        self._names: dict[str, list[str]] = {"loop": [], "override": []}
+        self._names: dict[str, list[str]] = {"loop": [], "override": [], "proposal": []}
         self._sorted: dict[str, int] = {}  # how many names of each kind the last sort had
         self._to_pack: deque[Replayed[Loop]] = deque()  # stopped loops that are still objects
         self._on_unpack = self._pack_if_stopped  # one bound method for all loops saves memory
@@ -92,13 +94,30 @@ class Aggregates:
             raise ChangeError("unknown_override", f"there is no override {name}")
         return replayed
 
+    def proposal(self, id: str) -> Replayed[Proposal]:
+        if (replayed := self.find(f"proposal.{id}")) is None:
+            raise ChangeError("unknown_proposal", f"there is no proposal {id}")
+        return replayed
+
+    def version_of(self, aggregate: str) -> int:
+        replayed = self.replayed.get(aggregate)
+        return len(replayed.positions) if replayed else 0
+
+    def basis_of(self, loop: str) -> Basis | None:
+        replayed = self.replayed.get(f"loop.{loop}")
+        return replayed.aggregate.basis if replayed else None
+
+    def last_terms(self, override: str) -> Terms | None:
+        replayed = self.replayed.get(f"override.{override}")
+        return replayed.aggregate.terms if replayed else None
+
     def sound_loop(self, name: str) -> Replayed[Loop] | None:
         """The loop, or None if it is unknown or corrupt."""
         aggregate = f"loop.{name}"
         return None if aggregate in self.corrupt else self.replayed.get(aggregate)
 
     def names(self, kind: str, after: str | None = None) -> list[str]:
-        """The loops or overrides, sorted, the corrupt ones included."""
+        """The loops, overrides or proposals, sorted, the corrupt ones included."""
         names = self._names[kind]
         if self._sorted.get(kind) != len(names):
             names.sort()

@@ -15,8 +15,10 @@ from ...domain.aggregate import Aggregate
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
 from ...domain.override import Override
+from ...domain.proposal import Proposal
 from ...domain.revisions import Revised
 from ...domain.rollout import Rollout
+from ...domain.statement import Statement
 from ...events.loop import Basis, Handle, OverrideApplied, OverrideRemoved, Started
 from ...events.record import TYPES, Record, decode_record, digest, encode
 from ...events.value import fields_of
@@ -31,6 +33,8 @@ _AGGREGATES: dict[str, type[Aggregate]] = {
     "definition": Revised,
     "catalog": Revised,
     "rollout": Rollout,
+    "proposal": Proposal,
+    **dict.fromkeys(("teams", "identity", "emergency"), Statement),
 }
 _SWEPT = {OverrideApplied, OverrideRemoved}
 _COMMANDS_REMEMBERED = 2000

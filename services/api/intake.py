@@ -10,20 +10,21 @@ from typing import Any, TypeVar
 from nats.aio.msg import Msg
 
 from ...events import limits
-from ...events.commands import COMMANDS, Command, Report, TurnEnd, TurnRenew, TurnStart
+from ...events.commands import COMMANDS, Report, TurnEnd, TurnRenew, TurnStart
 from ...events.errors import ChangeError, Problem, quoted
 from ...events.parsing import parse
 from ...events.queries import QUERIES, GetJournal, GetNews, GetStatus, GetVersions, Query
 from ...events.record import encode
 from ...events.replies import Refused, Reply
 from ...events.subjects import Subjects, check_actor, check_name
+from ...events.team import AUTH
 from ...transport.link import Link
 from ...transport.timeouts import Timeouts
 from ..jetstream.stream import StoreFailed
 from ..jetstream.tail import Tail
 from ..telemetry.logs import log
 from ..telemetry.metrics import Metrics
-from ..writing.command_context import CommandContext
+from ..writing.command_context import CommandContext, CommandHandlers
 from .condition import Condition
 
 T = TypeVar("T")
@@ -35,7 +36,6 @@ _BUSY = Problem(kind="overloaded", message="the service is busy; try again short
 _INTERNAL_ERROR = Problem(kind="unavailable", message="the service failed; see its log")
 BUDGET = 5.0  # the timeout of one request, in seconds
 
-CommandHandlers = Mapping[type[Command], Callable[[str, Any, CommandContext], Awaitable[Reply]]]
 QueryHandlers = Mapping[type[Query], Callable[[str, Any], Awaitable[Reply]]]
 
 
@@ -133,7 +133,8 @@ class Intake:
         if request.name is None or request.rest is None:
             why = "a command's subject ends in .<verb>.<name>.<actor>"
             raise ChangeError("bad_request", why, field="actor" if request.name else "name")
-        name, actor = check_name(request.name), check_actor(request.rest)
+        name = check_name(request.name)
+        actor = AUTH if request.rest == AUTH else check_actor(request.rest)
         limits.check_size("the body", len(message.data), shape.size_limit)
         command = parse(message.data, shape)
         request.context = CommandContext.of(command, actor, message.headers)

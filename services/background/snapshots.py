@@ -17,7 +17,7 @@ from msgspec import msgpack
 from ...domain.loop import Loop
 from ...events import limits
 from ...events.errors import LoopsteerError
-from ...events.record import digest
+from ...events.record import TURN_KINDS, TYPES, digest
 from ...projections.live.replayed import Replayed
 from ..jetstream.consumer import read
 from ..jetstream.setup import identity_of, open_stream
@@ -32,7 +32,7 @@ _LOOK_EVERY, _AFTER_FAILURE, _LOAD_WITHIN = (2.0, 6.0), 3600.0, 60.0  # seconds
 _SWEEPING = 1000  # sweep records between two checks, at which a snapshot waits
 _CHUNK = 512 * limits.KIB
 _FULLEST = 0.5  # of the store; past that, the room is kept for records
-_OTHER_KINDS = "definition", "catalog", "rollout", "override"
+_OTHER_KINDS = {name.split(".")[1] for name in TYPES.values()} - {"loop", *TURN_KINDS}
 _FAILURES = (*TRANSIENT, LoopsteerError, StoreFailed, TimeoutError, msgspec.DecodeError)
 
 

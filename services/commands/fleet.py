@@ -11,7 +11,7 @@ from ...domain.binding import define
 from ...domain.catalog import RuntimeCatalog
 from ...domain.failover import kept_reason
 from ...domain.models import is_blank
-from ...domain.override import Override, is_amendment, not_active, terms_of
+from ...domain.override import Override, confined, is_amendment, not_active, terms_of
 from ...domain.revisions import Revised
 from ...domain.rollout import Rollout
 from ...domain.sweep import rollout_name
@@ -25,6 +25,7 @@ from ...events.commands import (
     SetRollout,
 )
 from ...events.errors import ChangeError, quoted
+from ...events.override import Terms
 from ...events.record import Record
 from ...events.replies import CatalogDone, DefinitionDone, OverrideDone, RolloutDone
 from ...events.rollout import DefinedWithRollout
@@ -97,6 +98,9 @@ class FleetCommands(ViewReader):
     ) -> OverrideDone:
         terms, journal = terms_of(command, now()), self.journal
 
+        def own_terms() -> Terms:
+            return replace(terms, select=confined(terms.select, context.right.confined_to))
+
         def decide(override: Override) -> None:
             if is_amendment(terms):
                 override.amend(journal.fleet, terms, context.actor, now())
@@ -107,12 +111,12 @@ class FleetCommands(ViewReader):
                 )
             else:
                 guarded = () if command.force else journal.running_loops()
-                override.redeclare(journal.fleet, terms, now(), guarded)
+                override.redeclare(journal.fleet, own_terms(), now(), guarded)
 
         def create() -> Override:
             if is_amendment(terms):
                 raise not_active(name)
-            return Override.declare(name, terms, now())
+            return Override.declare(name, own_terms(), now())
 
         return await self._commit_override(name, context, decide, create)
 

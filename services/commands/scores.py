@@ -19,6 +19,7 @@ class ScoreCommands(ViewReader):
         for ticket in self.journal.tail.caught_up(), self.turns.tail.caught_up():
             await ticket
         loop, seen = self.journal.loop(name), self.turns.tail.position
+        context.admit()
         turn = await self.turns.find(name, command.turn)
         if turn is None or turn.never_ran:
             message = f"{name} has no turn {quoted(command.turn)}"

@@ -44,6 +44,7 @@ class TurnCommands(ViewReader):
         sees the other. Any change after our second read finds this turn open.
         """
         loop, past = await self._fresh(name), self.journal.past
+        context.admit()
         seen = self.turns.tail.position
         if known := await self.turns.find(name, command.turn):
             return await self._started_before(loop, known, command, context, seen)

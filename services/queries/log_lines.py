@@ -11,9 +11,11 @@ from ...events import limits
 from ...events.catalog import CatalogPublished
 from ...events.definition import Defined
 from ...events.loop import Setting
+from ...events.proposal import AboutCommand, Intent
 from ...events.questions import Difference, LogLine
 from ...events.record import Record, decode_record
 from ...events.rollout import DefinedWithRollout, RolloutSet, Share
+from ...events.value import recast
 from ...projections.history import History, leaf_differences
 from ...projections.revisions import catalog_changes, definition_changes, is_prompt, prompt_diff
 from ..state.journal_view import JournalView
@@ -23,27 +25,32 @@ _CHANGES, _VALUE, _DIFF = 40, 200, 8 * limits.KIB
 
 async def log_line(journal: JournalView, position: int, loops: int) -> LogLine:
     record = decode_record((await journal.stream.get(position)).data)
-    line = LogLine(
-        position=position,
-        time=record.time,
-        kind=record.kind,
-        name=record.subject,
-        version=record.version,
-        type=record.action,
-        actor=record.actor,
-        reason=record.reason,
-        loops=loops,
-    )
-    replayed, event = journal.replayed.get(record.aggregate), record.data
-    if replayed is None or record.version > replayed.latest.version:
-        return line  # it is past a corrupt record
+    is_sound = record.version <= journal.version_of(record.aggregate)  # else past a corrupt one
+    line = await line_of(journal, record) if is_sound else _bare_line(record)
+    return replace(line, position=position, loops=loops)
+
+
+def _bare_line(record: Record[Any]) -> LogLine:
+    what = {"kind": record.kind, "name": record.subject, "type": record.action}
+    return recast(record, LogLine, position=0, **what)
+
+
+async def line_of(journal: JournalView, record: Record[Any]) -> LogLine:
+    """Says what a record has changed, or what a dry run's record would change."""
+    line, event = _bare_line(record), record.data
+    if isinstance(event, Intent):
+        return replace(line, changes=(event.asked, *event.changes), diff=event.diff)
+    if isinstance(event, AboutCommand):
+        return replace(line, changes=(event.asked,))
     if isinstance(event, Defined):
         return _of_revision(line, record, journal)
     if isinstance(event, RolloutSet):
-        was = _standing_terms(journal.fleet.stood_before[record.id])
+        was = _standing_terms(
+            journal.fleet.stood_before.get(record.id) or journal.fleet.standing(record.subject)
+        )
         return replace(line, changes=_cut(leaf_differences(was, _terms(event.revision, event))))
-    previous = record.version - 1
-    before = await journal.past.record_at(replayed, previous) if previous else None
+    replayed, previous = journal.replayed.get(record.aggregate), record.version - 1
+    before = await journal.past.record_at(replayed, previous) if replayed and previous else None
     if isinstance(event, Setting):
         history = History()
         if before:

@@ -57,6 +57,9 @@ class JournalView(Aggregates):
         else:
             self.add(aggregate, position, record, stored)
         self.sweep_news.add(record)
+        if record.kind == "teams":  # a team's overrides follow its definitions
+            overrides = self.fleet.overrides.items()
+            self.sweep_news.causes += [name for name, it in overrides if it.terms.select.teams]
         self.followers.add(position, aggregate, stored)
 
     def _fold_loop(self, aggregate: str, position: int, record: Record[Any], stored: bytes) -> None:

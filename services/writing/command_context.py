@@ -1,8 +1,9 @@
 """Who decided, why, and under which command: what a record's envelope adds to its event."""
 
+import dataclasses
 import os
 import re
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,9 +13,11 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import force_setattr
 
+from ...domain.rights import FREE, Right
 from ...events.commands import Command
 from ...events.errors import ChangeError, quoted
 from ...events.record import TYPES, Event, Record
+from ...events.replies import Reply
 from ...events.subjects import Subjects
 from ...transport.link import NotSent
 from ..jetstream.clock import now
@@ -41,6 +44,13 @@ class CommandContext:
     force: bool = False
     if_version: int | None = None
     in_doubt: bool = False  # an append was sent, and may or may not be stored
+    ask: Callable[[], Right] | None = None  # None for what the service does by itself
+    right: Right = FREE  # what `ask` last gave
+    proposal: str | None = None
+    approved_by: str | None = None
+    emergency: bool = False
+    announce: Callable[[Record[Any]], Awaitable[None]] | None = None  # before the first append
+    rehearsed: Record[Any] | None = None  # what a dry run would have stored
 
     @classmethod
     def of(cls, command: Command, actor: str, headers: Mapping[str, str] | None) -> Self:
@@ -57,6 +67,7 @@ class CommandContext:
             dry_run=command.dry_run,
             force=command.force,
             if_version=command.if_version,
+            emergency=command.emergency,
         )
         trace = headers and {name.lower(): value for name, value in headers.items()}
         if trace and _TRACEPARENT.fullmatch(trace.get("traceparent", "")):
@@ -75,7 +86,26 @@ class CommandContext:
             command_hash=cause.commandhash,
             traceparent=cause.traceparent,
             tracestate=cause.tracestate,
+            right=Right(cause.team),
+            proposal=cause.proposal,
+            approved_by=cause.approved_by,
+            emergency=cause.emergency,
         )
+
+    def aside(self, **changes: Any) -> Self:
+        """Makes the context of a record about this command, which is not the change itself."""
+        own: dict[str, Any] = {"ask": None, "announce": None, "if_version": None, "in_doubt": False}
+        hashed = sha256(self.command_hash.encode()).hexdigest()
+        return dataclasses.replace(self, command_hash=hashed, **own | changes)
+
+    def admit(self) -> None:
+        """Raises `forbidden` unless the sender may do this, to the fleet as the view has it now."""
+        if self.ask:
+            self.right = self.ask()
+
+    @property
+    def lacks_approval(self) -> bool:
+        return bool(self.right.guarded_by and self.ask) and not (self.approved_by or self.emergency)
 
     async def attempt(self, append: Awaitable[int]) -> int:
         """Awaits an append, and leaves `in_doubt` set unless the append certainly failed."""
@@ -125,6 +155,10 @@ class CommandContext:
             actor=self.actor,
             reason=self.reason,
             force=self.force,
+            team=self.right.team,
+            proposal=self.proposal,
+            approved_by=self.approved_by,
+            emergency=self.emergency,
             commandid=self.command_id,
             commandhash=self.command_hash,
             prev=prev,
@@ -132,3 +166,7 @@ class CommandContext:
             tracestate=self.tracestate,
             data=event,
         )
+
+
+CommandHandler = Callable[[str, Any, CommandContext], Awaitable[Reply]]
+CommandHandlers = Mapping[type[Command], CommandHandler]

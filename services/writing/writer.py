@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ...domain.aggregate import Aggregate, require_version
+from ...domain.rights import needs_approval
 from ...events import limits
 from ...events.loop import Basis
 from ...events.record import Event, Record, encode
@@ -90,6 +91,7 @@ class AggregateLock:
                 return first
             context.in_doubt = False  # another record has taken the place of any earlier append
             context.check_deadline()
+            context.admit()
             aggregate: Aggregate | None
             if replayed:
                 decide(aggregate := copy(replayed.aggregate))
@@ -98,7 +100,15 @@ class AggregateLock:
             if aggregate is None or (event := aggregate.decided()) is None:
                 return None
             record, stored = self._record(replayed, context, event)
-            if context.dry_run or await self._append(context, stored):
+            if context.dry_run:
+                context.rehearsed = record
+                return record
+            if context.lacks_approval:
+                raise needs_approval(context.right)
+            if announce := context.announce:  # the view moves on meanwhile, so decide again
+                context.announce = None
+                await announce(record)
+            elif await self._append(context, stored):
                 return record
 
     async def first_attempt(

@@ -10,6 +10,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from loopsteer.events.commands import COMMANDS
 from loopsteer.events.definition import Failover
 from loopsteer.events.queries import QUERIES
+from loopsteer.events.subjects import identity_for
+from loopsteer.events.team import AUTH
 from loopsteer.services.telemetry.logs import JsonFormatter
 from tests.harness.probes import get
 from tests.harness.processes import ROOT, Nats, Service, free_port
@@ -89,6 +91,9 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
         async with (await steer.start(name, definition="fragile")).turn() as turn:
             turn.record(failure={"kind": "server"})
     [failover] = await until(lambda: collect(steer.overrides()))
+    proposing = {"labels": {"a": "b"}, "propose": True}
+    ids = [(await site.ask("cmd.label.x.bo", proposing))["proposal"]["id"] for _ in range(2)]
+    token = dict.fromkeys(("issued_at", "expires_at"), "2027-01-01T00:00:00Z")
     requests = {
         f"cmd.keep_failover.{failover.name}.ana": {"expires_in": 60},
         f"cmd.end_failover.{failover.name}.ana": {},
@@ -112,6 +117,11 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
         "query.usage": {"by": ["label:team", "day"]},
         "cmd.stop.b.ana": {},
         "cmd.restart.b.ana": {"definition": "assistant"},
+        f"cmd.approve.{ids[0]}.ana": {},
+        f"cmd.reject.{ids[1]}.ana": {},
+        f"cmd.sign_on.{identity_for('bo')}.{AUTH}": {"actor": "bo", "groups": ["g"], **token},
+        "cmd.set_teams.all.ana": {"teams": {"t": {"members": ["ana"], "admin": True}}},
+        "query.whoami": {"actor": "bo"},
         "query.versions": {"loops": ["a"]},
         "query.news": {"follower": "f", "number": 1, "loops": ["a"]},
         "query.resolve.c": {"agent": "worker"},
@@ -128,6 +138,7 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
         "turns.a",
         "overrides",
         *("status", "models", "definitions", "rollout.assistant", "log", "fleet_turns"),
+        *("teams", "proposals", f"proposal.{ids[0]}"),
         "summary",
     )
     requests |= {f"query.{subject}": {} for subject in whole}

@@ -12,7 +12,7 @@ from ...events.commands import COMMANDS, Command
 from ...events.errors import ChangeError
 from ...events.operations import reply_to
 from ...events.parsing import parse
-from ...events.queries import QUERIES, Query
+from ...events.queries import QUERIES, Query, WhoAmI
 from ..guard import read_body
 from ..logins import login_of
 from ..statuses import json_response
@@ -47,5 +47,7 @@ async def _command(shape: type[Command], request: Request) -> Response:
 async def _query(shape: type[Query], request: Request) -> Response:
     async with login_of(request) as login:
         query = query_from(request.query_params.multi_items(), shape)
+        if query == WhoAmI():
+            return json_response(await login.steer.whoami())
         name = request.path_params.get("name")
         return json_response(await login.steer.query(query, reply_to(query), name))
