@@ -58,3 +58,4 @@ class UsageRow(Value, frozen=True, kw_only=True, omit_defaults=False):
     p50_seconds: float | None = None  # half of the turns took no longer
     p95_seconds: float | None = None
     p99_seconds: float | None = None
+    scores: Mapping[str, float] = EMPTY  # the mean of each, over the runs that have it

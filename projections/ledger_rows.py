@@ -9,6 +9,7 @@ from ..domain.spend import increases, newer, totals_of
 from ..events.lease import LeaseSpent
 from ..events.loop import Basis, Selection
 from ..events.record import Record
+from ..events.score import Scored
 from ..events.spend import Spend
 from ..events.turn import TurnEnded, TurnRenewed, TurnState
 
@@ -27,6 +28,9 @@ TABLES = {
     # A row for each increase of a turn's running total, at the time of its request.
     "spend": f"position BIGINT, {_TURN}, requests DOUBLE, input DOUBLE, cached DOUBLE, "
     "output DOUBLE, cost DOUBLE, is_estimated BOOL, is_unpriced BOOL",
+    # `run` is the key of a run's first turn, and `later_turns` has the ends of its others.
+    "scores": "position BIGINT, run BIGINT, name TEXT, value DOUBLE",
+    "later_turns": "began BIGINT, run BIGINT, turn BIGINT",
 }
 _REPEATS_WITHIN = 50_000  # ends, among which one may have been stored twice
 
@@ -72,6 +76,9 @@ class LedgerRows:
     def add_turn(self, position: int, loop: str, turn: object, fallback: str | None = None) -> None:
         """Takes any event of the turns stream. `fallback` is the model of a turn's own fallback."""
         if not isinstance(turn, TurnState):
+            if isinstance(turn, Scored):
+                run = hash((loop, turn.run))
+                self._rows["scores"] += [(position, run, *it) for it in turn.scores.items()]
             for each in turn.turns if isinstance(turn, LeaseSpent) else ():
                 self._add_spend(position, hash((each.loop, each.turn)), each.spend)
             return
@@ -94,6 +101,8 @@ class LedgerRows:
             self._ended.popitem(last=False)
         seconds = (turn.ended_at - turn.started_at).total_seconds()
         self._rows["ends"].append((*row, turn.outcome, max(seconds, 0), turn.cost))
+        if turn.continues and turn.outcome != "withdrawn":
+            self._rows["later_turns"].append((known.began, hash((loop, turn.run_id)), key))
 
     def _add_spend(self, position: int, key: int, totals: Sequence[Spend]) -> None:
         if (turn := self._unended.get(key)) and (new := newer(turn.spent, totals)):

@@ -90,6 +90,7 @@ _USAGE: Columns[UsageRow] = {
     "Input": lambda row: row.input_tokens,
     "Cached": lambda row: row.cached_input_tokens,
     "Output": lambda row: row.output_tokens,
+    "Scores": lambda row: scores_text(row.scores),
     "Per turn": lambda row: _if_any(dollars, row.cost_per_turn),
     "Cost": lambda row: _cost(row.cost, row.estimated, row.unpriced, "turn"),
 }

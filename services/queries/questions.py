@@ -31,6 +31,13 @@ _GROUPS = {
     "minute": "floor(time / 60) * 60",
 }
 _TIMES = {"day": "%Y-%m-%d", "hour": "%Y-%m-%dT%H:00Z", "minute": "%Y-%m-%dT%H:%MZ"}
+_MOST_SCORES = 100  # names in a row
+# Each run's latest score of each name, beside the end of the run's last turn.
+_SCORED = """
+    SELECT ends.*, name, value
+    FROM (SELECT run, name, arg_max(value, position) AS value FROM scores GROUP BY ALL)
+    LEFT JOIN (SELECT run, arg_max(turn, began) AS last FROM later_turns GROUP BY run) USING (run)
+    JOIN ends ON turn = coalesce(last, run) AND outcome != 'withdrawn'"""
 
 
 class _Where:
@@ -184,9 +191,12 @@ def _usage_sql(by: Sequence[str], where: _Where, page: str) -> str:
         SELECT {names and f"{names},"} count(outcome), count(*) FILTER (outcome = 'failed'),
             avg(seconds), quantile_cont(seconds, [0.5, 0.95, 0.99]), favg(turn_cost),
             sum(requests), sum(input), sum(cached), sum(output), fsum(cost),
-            count(*) FILTER (estimated), count(*) FILTER (unpriced)
+            count(*) FILTER (estimated), count(*) FILTER (unpriced),
+            list((name, mean)) FILTER (name IS NOT NULL)
         FROM (
             SELECT {groups} outcome, seconds, turn_cost FROM {ends}
+            UNION ALL BY NAME
+            SELECT {groups} name, favg(value) AS mean FROM ({_SCORED}) {chosen} GROUP BY ALL
             UNION ALL BY NAME
             SELECT {groups} requests, input, cached, output, cost FROM spend {chosen}
             UNION ALL BY NAME
@@ -197,9 +207,8 @@ def _usage_sql(by: Sequence[str], where: _Where, page: str) -> str:
 
 
 def _usage_row(by: Sequence[str], row: Sequence[Any]) -> UsageRow:
-    turns, failures, seconds, percentiles, cost_per_turn, *used, estimated, unpriced = row[
-        len(by) :
-    ]
+    turns, failures, seconds, percentiles, cost_per_turn, *rest = row[len(by) :]
+    *used, estimated, unpriced, scores = rest
     requests, input, cached, output, cost = (total or 0.0 for total in used)
     p50, p95, p99 = percentiles or (None, None, None)
     return UsageRow(
@@ -223,4 +232,5 @@ def _usage_row(by: Sequence[str], row: Sequence[Any]) -> UsageRow:
         p50_seconds=p50,
         p95_seconds=p95,
         p99_seconds=p99,
+        scores=dict(sorted(scores or ())[:_MOST_SCORES]),
     )

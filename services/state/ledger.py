@@ -46,7 +46,7 @@ _OF_TURNS = """
         SELECT DISTINCT ON (pin) pin, basis, model, alias FROM records SEMI JOIN new USING (pin)
     ) AS pinned USING (pin)"""
 _STORED = {
-    "bases": "FROM new",
+    **dict.fromkeys(("bases", "scores", "later_turns"), "FROM new"),
     # `old_basis` is the one that a loop's new labels replaced.
     "records": """
         SELECT new.*, if(pin IS NULL, NULL, basis) AS basis,

@@ -5,7 +5,7 @@ import json
 import math
 
 from loopsteer.client import ChangeEffort, ChangeModel
-from tests.harness.waiting import refused
+from tests.harness.waiting import collect, refused
 
 
 async def one_turn(loop):
@@ -30,6 +30,10 @@ async def test_anyone_scores_a_turn_at_any_time_and_the_same_name_replaces(site,
     given = [{"helpful": 1}, {"helpful": 0.5, "tone.v2": -2}]
     assert await scores_of(steer) == given
     assert [turn.scores async for turn in steer.fleet_turns()] == given[::-1]
+    [row] = await collect(steer.usage(by="label:env"))
+    assert (row.turns, row.scores) == (2, {"helpful": 0.75, "tone.v2": -2})
+    listed, used = await asyncio.gather(site.cli("turns", "a"), site.cli("usage"))
+    assert "helpful=0.5 tone.v2=-2" in listed.stdout and "helpful=0.75" in used.stdout
 
 
 async def test_a_late_resend_does_not_undo_a_newer_score(site, steer, loop):
@@ -52,6 +56,8 @@ async def test_a_score_belongs_to_the_run_through_its_handovers(steer, loop):
     for value, turn in enumerate(reversed(ids)):
         await steer.score("a", turn, "helpful", value)
     assert await scores_of(steer) == [{"early": 1, "helpful": 2}] * 3
+    scored = {row.group["model"]: row.scores async for row in steer.usage(by="model") if row.scores}
+    assert scored == {loop.current.model.name: {"early": 1, "helpful": 2}}
 
 
 async def test_a_bad_score_is_refused_with_the_cause(site, steer, loop):
