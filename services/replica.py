@@ -43,6 +43,8 @@ from .state.ledger import Ledger
 from .state.model_reports import ModelReports
 from .state.override_progress import OverrideProgress
 from .state.turns_view import TurnsView
+from .state.usage_counter import UsageCounter
+from .telemetry.guard_metrics import GuardMetrics
 from .telemetry.logs import log
 from .telemetry.metrics import Metrics, ModelMetrics
 from .writing.command_context import CommandHandlers
@@ -80,6 +82,8 @@ class Replica:
         follow_ups = FollowUps(journal, turns, writer)
         failovers, self._reports = Failovers(health, writer), Reports(link, subjects, health)
         self.metrics.registry.register(ModelMetrics(ModelReports(health).with_totals))
+        self.metrics.registry.register((usage := UsageCounter(health)).metrics)
+        self.metrics.registry.register(GuardMetrics(lambda: journal.fleet.rollouts.values()))
         progress = OverrideProgress(journal, turns)
         self._snapshots = Snapshots(journal, turns)
         on_loops = LoopCommands(journal, turns, writer, follow_ups)
@@ -150,6 +154,7 @@ class Replica:
         )
         self._broker = Broker(link, subjects, self._intake)
         self._background = (
+            usage.run,
             Sweeper(journal, turns, progress, writer, follow_ups).run,
             Timers(journal, turns, writer, follow_ups).run,
             LeaseKeeper(journal, turns).run,
