@@ -18,6 +18,7 @@ dev: $(VENV)/.runtime nats ## Run NATS and the service, with sample loops
 
 example: $(VENV)/.runtime ## Agents at work on a mock provider; run `make dev` first
 	@$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[pydantic-ai]"
+	@$(BIN)/python examples/canary/run.py
 	@$(BIN)/python examples/outage/run.py $(ARGS)
 
 test: $(VENV)/.dev nats $(NEWEST_NATS) ## Run the tests; ARGS=--docker takes NATS from testcontainers

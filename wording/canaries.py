@@ -139,6 +139,8 @@ def _failures(side: Side, rate: str) -> str:
 def _value(measure: Measure, value: float | None) -> str:
     if value is None:
         return "-"
+    if measure.name == COST and 0 < value < 0.001:
+        return f"${value:.6f}"  # or two cheap revisions would look the same
     write = {FAILURES: "{:.1%}".format, COST: dollars, SECONDS: seconds}
     return write[measure.name](max(value, 0)) if measure.name in write else f"{value:z,.3f}"
 

@@ -6,7 +6,6 @@
 import itertools
 import random
 from datetime import timedelta
-from statistics import quantiles
 
 from msgspec.structs import replace
 
@@ -108,17 +107,25 @@ def simulate(seed, loops, turns, watch=WATCH, percent=10, steps=(), **worse):
 
 def main():
     cases = {
-        "every turn fails": {"failures": 1},
-        "25% fail": {"failures": 0.25},
-        "10% fail": {"failures": 0.1},
-        "twice the cost": {"cost": 2},
-        "60% thumbs up": {"helpful": 0.6},
-        "as good, and widens": {"steps": (10, 50)},
+        "Every turn fails": {"failures": 1},
+        "25% of turns fail": {"failures": 0.25},
+        "10% of turns fail": {"failures": 0.1},
+        "It costs twice as much": {"cost": 2},
+        "60% give a thumbs up": {"helpful": 0.6},
+        "It is as good, and only failures are watched": {
+            "steps": (10,),
+            "watch": {"failures": 0.1},
+        },
+        "It is as good, and all four are watched": {"steps": (10,)},
     }
-    for (name, case), loops in itertools.product(cases.items(), (100, 500, 2000)):
-        took = [simulate(seed, loops, 10, **case)[1] or 99 for seed in range(20)]
-        seen, most = sum(turns <= 10 for turns in took), quantiles(took, n=10)[-1]
-        print(f"{name}, {loops} loops: {seen} of 20 within 10 turns; 9 in 10 by {most}", flush=True)
+    for name, case in cases.items():
+        cells = []
+        for loops in (100, 500, 2000):
+            took = sorted(
+                filter(None, (simulate(seed, loops, 10, **case)[1] for seed in range(20)))
+            )
+            cells.append(str(took[17]) if len(took) >= 18 else f"({len(took)} of 20)")
+        print("|", " | ".join((name, *cells)), "|", flush=True)
 
 
 if __name__ == "__main__":
