@@ -31,6 +31,7 @@ class GetHandle(Query, frozen=True, kw_only=True):
 
     at_version: int | None = None
     at_time: Instant | None = None
+    full: bool = False  # with the system text, tools and limits of its mode
 
     def __post_init__(self) -> None:
         if self.at_version is not None and self.at_time is not None:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from .catalog import CatalogEntry, Runtime
-from .definition import BoundDefinition
+from .definition import BoundDefinition, ToolLimits
 from .diversion import NO_FAILOVERS, Failovers
 from .errors import Problem
 from .guard import Comparison
@@ -50,6 +50,10 @@ class HandleReply(Reply, frozen=True, kw_only=True):
     resting: bool = False  # whether the loop rests now, whichever version was asked for
     undiverted: Handle | None = None  # what the loop's record says, if `handle` is diverted
     failovers: Failovers = NO_FAILOVERS  # in force now
+    # Only if `full` was asked for:
+    system: str | None = None  # with the mode's instructions
+    tools: tuple[str, ...] | None = None
+    tool_limits: ToolLimits | None = None
 
 
 class LoopDone(Done, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -64,7 +65,15 @@ class ViewQueries(ViewReader):
             record_hash=await journal.past.digest_at(replayed, version),
             journal_id=journal.tail.identity,
             resting=self.turns.resting.rests(replayed, now()),
+            **self._of_its_mode(handle) if query.full else {},
         )
+
+    def _of_its_mode(self, handle: Handle) -> dict[str, Any]:
+        revision = handle.definition
+        _, definition = self.journal.fleet.definition(revision.name, revision.revision)
+        mode, system = definition.mode(handle.mode), definition.effective_system(handle.mode)
+        assert mode is not None
+        return {"system": system, "tools": mode.tools, "tool_limits": mode.tool_limits}
 
     async def loops(self, _: str, query: queries.ListLoops) -> replies.LoopsPage:
         await self.turns.tail.caught_up()
