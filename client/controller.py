@@ -70,12 +70,18 @@ class Controller(LiveHandle):
         trace_id: str | None = None,
         max_stale: float | None = None,
         key_labels: KeyLabels | None = None,
+        small_model: bool = False,
     ) -> AbstractAsyncContextManager[Run]:
         """As `turn`, but it can go on in further turns, by a handover or a fallback.
 
         `key_labels` is how an adapter says which models it can call, and with which of its keys.
+        With `small_model`, the run takes that of the loop's catalog entry, if there is one.
         """
-        return running(partial(self._run, lease, trace_id, max_stale, key_labels), lambda run: run)
+        small = self.current.small if small_model else None
+        make = partial(
+            self._run, lease, trace_id, max_stale, key_labels, small and small.model_alias
+        )
+        return running(make, lambda run: run)
 
     def _run(
         self,
@@ -83,10 +89,16 @@ class Controller(LiveHandle):
         trace_id: str | None,
         max_stale: float | None,
         key_labels: KeyLabels | None = None,
+        fallback: str | None = None,
     ) -> Run:
         keeper = self._turns
         wanted = commands.TurnStart(
-            turn="-", lease=lease, lease_id=keeper.lease.id, trace_id=trace_id, host=keeper.host
+            turn="-",
+            lease=lease,
+            lease_id=keeper.lease.id,
+            trace_id=trace_id,
+            host=keeper.host,
+            fallback=fallback,
         )
         limit = keeper.max_stale if max_stale is None else max_stale
         return Run(keeper, self._feed, wanted, limit, key_labels)

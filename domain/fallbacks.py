@@ -78,6 +78,18 @@ def detours_of(
     return found or EMPTY
 
 
+def small_of(
+    menu: Menu, own: Selection, overrides: Sequence[CarriedOverride], effective: Selection
+) -> Selection | None:
+    """The small model of a loop's catalog entry, unless an override keeps the loop off it."""
+    if option := menu.small_option:
+        with suppress(ChangeError):  # the definition does not admit its transport
+            model, alias = menu.model(option.alias)
+            if not _is_moved_off(menu, own, overrides, model):
+                return Selection.of(effective.mode, model, alias, option.default_effort)
+    return None
+
+
 def _reachable(
     menu: Menu,
     own: Selection,

@@ -17,7 +17,7 @@ from ..events.override import CarriedOverride
 from ..events.value import fields_of
 from .aggregate import Aggregate, event, require_version
 from .effective import effective_selection, refusal_of
-from .fallbacks import detours_of, fallbacks_of
+from .fallbacks import detours_of, fallbacks_of, small_of
 from .fleet import Fleet
 from .menu import Menu
 from .selection import select
@@ -355,4 +355,5 @@ def _setting(
         "overridden": overridden,
         "fallbacks": fallbacks_of(menu, own, overrides, effective),
         "detours": detours_of(menu, own, overrides, effective),
+        "small": small_of(menu, own, overrides, effective),
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ..events.catalog import Runtime
+from ..events.catalog import ModelOption, Runtime
 from ..events.definition import BoundDefinition
 from ..events.errors import ChangeError, listed, quoted
 from ..events.loop import FromCatalog, Selection
@@ -14,6 +14,8 @@ from .models import KNOWN_EFFORTS, model_fault
 
 class Menu:
     """The choices of a loop that takes its models from its definition."""
+
+    small_option: ModelOption | None = None
 
     def __init__(self, definition: BoundDefinition) -> None:
         self.definition = definition
@@ -98,6 +100,7 @@ class CatalogMenu(Menu):
             if (entry.agent_harness, entry.source) == (pinned.agent_harness, pin.entry_source)
         )
         self._options = {o.alias: o for o in self._entry.models if o.source == pinned.source}
+        self.small_option = self._options.get(self._entry.small_model)
         self.models = {alias: option.target for alias, option in self._options.items()}
         model, alias = self.model(pinned.model_alias)
         self.modes = {name: Selection.of(name, model, alias, pinned.effort) for name in self.modes}

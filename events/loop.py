@@ -66,6 +66,7 @@ class Setting(Selection, frozen=True, kw_only=True):
     fallbacks: tuple[Selection, ...] = ()  # where a run may go when the model fails, in order
     # By alias, only where a failover to that model means more than to take it from `fallbacks`.
     detours: Mapping[str, Detour] = EMPTY
+    small: Selection | None = None  # its catalog entry's small model, which a run may ask for
 
     @property
     def failover(self) -> str | None:
@@ -199,16 +200,17 @@ class Handle(Value, frozen=True, kw_only=True):
     # What a failover needs to know of a loop that has fallbacks:
     detours: Mapping[str, Detour] = EMPTY
     model_override: str | None = None  # a person's override that has chosen the model, and wins
+    small: Selection | None = None  # its catalog entry's small model, which a run may ask for
 
     def runs_like(self, other: "Handle") -> bool:
         """Whether a turn would get the same setting from either."""
         return _what_runs(self) == _what_runs(other)
 
     def on_fallback(self, alias: str | None) -> "Handle":
-        """Returns this Handle on one of its fallbacks. Raises `invalid_model` for any other."""
+        """Returns this Handle on a fallback, or its small model. Else raises `invalid_model`."""
         if alias is None or alias == self.model_alias:
             return self
-        if alias in (allowed := [it.model_alias or "" for it in self.fallbacks]):
+        if alias in (allowed := [it.model_alias or "" for it in self._others]):
             return self.on_listed(alias)
         message = f"{self.id} cannot fall back to {quoted(alias)}; it may to {listed(allowed)}"
         raise ChangeError("invalid_model", message, field="fallback", allowed=allowed)
@@ -238,8 +240,12 @@ class Handle(Value, frozen=True, kw_only=True):
             diverted_by=by,
         )
 
+    @property
+    def _others(self) -> tuple[Selection, ...]:
+        return (*self.fallbacks, self.small) if self.small else self.fallbacks
+
     def _listed(self, alias: str) -> Selection | None:
-        known: Iterable[Selection] = self.fallbacks
+        known: Iterable[Selection] = self._others
         if detours := self.detours.values():
             known = chain(detours, known, *(detour.fallbacks for detour in detours))
         return next((it for it in known if it.model_alias == alias), None)

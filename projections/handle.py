@@ -60,5 +60,6 @@ def _handle(
         fallbacks=event.fallbacks,
         failover=event.failover if event.overrides else None,
         detours=event.detours,
+        small=event.small,
         model_override=chosen_by.name if chosen_by and not chosen_by.is_automatic else None,
     )

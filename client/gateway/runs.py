@@ -117,7 +117,9 @@ class Runs:
 
     def _begin(self, asked: Asked, so_far: Progress | None) -> OpenRun:
         reach = Reach(self._keys, (asked.api,))
-        opening = asked.loop.run(trace_id=asked.trace_id, key_labels=reach.key_label)
+        opening = asked.loop.run(
+            trace_id=asked.trace_id, key_labels=reach.key_label, small_model=asked.is_small
+        )
         run = OpenRun(opening, reach, so_far, self._ended)
         run.is_named = asked.name is not None
         self._holding[run.task] = run

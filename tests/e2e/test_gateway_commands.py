@@ -14,7 +14,7 @@ import pytest
 from tests.harness.gateway import TOKEN, Talk, http_for
 from tests.harness.held_llm import held_llm
 from tests.harness.processes import LOOPSTEER, Process, clean_environment
-from tests.harness.waiting import until
+from tests.harness.waiting import collect, until
 
 pytest_plugins = ["tests.harness.steering"]
 
@@ -136,3 +136,35 @@ async def test_exec_passes_on_its_terminal_and_each_signal_once(start, command):
             process.terminate()
         assert await process.wait() == 128 + signal.SIGTERM
         assert shows(b"") and shown.count(b"interrupted") == 1
+
+
+async def test_exec_serves_a_catalogs_gateway_entry_and_refuses_a_native_one(
+    steer, start, llm, exec_
+):
+    await start()
+    models = [
+        {"alias": alias, "efforts": ["none", "high"], "target": target}
+        for alias in ("big", "other", "tiny")
+        for target in [{"provider": "openai", "name": f"{alias}-1", "base_url": llm.url}]
+    ]
+    entry = {"agent_type": "d", "agent_harness": "h", "profile": "p", "source": "gateway"}
+    native = entry | {
+        "agent_harness": "own",
+        "source": "native",
+        "selection_kind": "harness-managed",
+    }
+    entry |= {"default": True, "default_model": "big", "small_model": "tiny", "models": models}
+    await steer.publish_catalog("c", [entry, native])
+    chosen, agent = ("--definition", "d", "--catalog", "c"), (sys.executable, "-c", AGENT)
+    served, refused = await asyncio.gather(
+        exec_("w", *chosen, "--effort", "high", "--", *agent, ":big@high", ":tiny", ":other"),
+        exec_("n", *chosen, "--harness", "own", "--", *agent),
+    )
+    statuses, env = json.loads(served[1])
+    assert (statuses, env["ANTHROPIC_MODEL"]) == ([200] * 3, "big@high")
+    assert env["ANTHROPIC_DEFAULT_HAIKU_MODEL"] == "tiny"
+    sent = [(request.model, request.effort) for request in llm.requests]
+    assert sent == [("big-1", "high"), ("tiny-1", None), ("big-1", "high")]
+    assert [turn.model async for turn in steer.turns("w")] == ["big-1", "tiny-1", "big-1"]
+    assert refused[:2] == (1, "") and "is native" in refused[2]
+    assert {loop.id for loop in await collect(steer.loops())} == {"a", "w"}
