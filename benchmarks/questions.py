@@ -40,9 +40,7 @@ async def questions() -> AsyncIterator[Row]:
             await asyncio.to_thread(loopsteer, *words, url=rig.nats.url, check=True, timeout=900)
             return perf_counter() - began
 
-        took = await ask("usage")
-        work = f"A replica's first question, on {LOOPS * TURNS_EACH:,} turns"
-        yield Row(work, f"{took:.0f} s", "-", "-", "none", True)
+        await ask("usage")  # builds the ledger
         await rig.change("shallow")
         slowest = 0.0
         for question in QUESTIONS:

@@ -11,6 +11,7 @@ R = TypeVar("R")
 
 TICK = 0.25
 _READ_AT_ONCE = 25
+_SLICE = 0.001  # a command needs some ten passes of the event loop, and waits for a slice in each
 _PHASE = random.uniform(0, TICK)  # so that two replicas do not act at the same instant
 
 
@@ -20,12 +21,14 @@ def until_the_next_tick() -> float:
     return left if left > TICK / 10 else left + TICK
 
 
-async def yielding(items: Iterable[T], every: int) -> AsyncIterator[T]:
-    """The items, with a pause after every so many, so that a long scan holds up no command."""
-    for number, item in enumerate(items, 1):
+async def yielding(items: Iterable[T], every: int = 0) -> AsyncIterator[T]:
+    """The items, with a pause after each millisecond, so that a long scan holds up no command."""
+    pause_at = monotonic() + _SLICE
+    for item in items:
         yield item
-        if number % every == 0:
+        if monotonic() > pause_at:
             await asyncio.sleep(0)
+            pause_at = monotonic() + _SLICE
 
 
 async def a_few_at_a_time(items: Sequence[T], read: Callable[[T], Awaitable[R]]) -> list[R]:
