@@ -6,9 +6,9 @@ override sweeps at once; the others stand by, and take over when the records sto
 
 import asyncio
 import random
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from time import monotonic
 
 from ...events.errors import ChangeError
@@ -22,7 +22,9 @@ from ..writing.writer import Writer
 
 _SILENCE = 1.0, 1.5  # a range, so that two replicas do not take over at the same instant
 _BUSY = 12  # records a tick. Fewer may come from single commands, and not from a sweep.
-_WORKERS = 512  # enough for large batches. With more, a single command would wait longer.
+_IN_FLIGHT, _BESIDE_COMMANDS = 512, 32  # loops
+_COMMANDS_EXPECTED = 2.0  # seconds after the last command on a loop
+_AT_A_TIME = 8  # loops that are begun in one pass of the event loop, so that commands get through
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Sweeper(ViewReader):
     progress: OverrideProgress
     writer: Writer
     follow_ups: FollowUps
+    _in_flight: int = 0
+    _done: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def run(self) -> None:
         news, ours = self.journal.sweep_news, self.writer.sweep_due
@@ -49,25 +53,40 @@ class Sweeper(ViewReader):
 
     async def _sweep(self) -> None:
         loops, self.progress.behind = self.progress.behind, set()
-        if loops:
-            await self.journal.tail.caught_up()
-            # Agents in a turn go first. A set's order differs from replica to replica, which
-            # keeps two that sweep at once out of each other's way.
-            queue = iter(sorted(loops, key=lambda loop: not self.turns.book.unended(loop)))
-            await asyncio.gather(*(self._work(queue) for _ in range(_WORKERS)))
+        if not loops:
+            return None
+        await self.journal.tail.caught_up()
+        # Agents in a turn go first. A set's order differs from replica to replica, which keeps
+        # two that sweep at once out of each other's way.
+        in_turn = [name async for name in yielding(loops) if self.turns.book.unended(name)]
+        queue = chain(in_turn, loops.difference(in_turn))
+        async with asyncio.TaskGroup() as jobs:
+            for number, name in enumerate(queue, 1):
+                if self.writer.sweep_due.is_set():  # begin again, with those in a turn
+                    return self.progress.behind.update([name], queue)
+                await self._room_for_one()
+                jobs.create_task(self._sweep_one(name))
+                if number % _AT_A_TIME == 0:
+                    await asyncio.sleep(0)
 
-    async def _work(self, queue: Iterator[str]) -> None:
-        async for name in yielding(queue, 10):
-            if self.writer.sweep_due.is_set():  # begin again, with those in a turn
-                return self.progress.behind.update([name], queue)
-            try:
-                if loop := self.journal.sound_loop(name):
-                    async with self.writer.lock(f"loop.{name}") as lock:
-                        await self.follow_ups.sweep(lock, loop)
-                        await self.follow_ups.interrupt_for_overrides(lock, loop)
-            except (ChangeError, StoreFailed) as error:
-                log.error("cannot sweep", loop=name, detail=str(error))
-                if getattr(error, "kind", None) != "too_large":
-                    self.progress.behind.add(name)
-                    await asyncio.sleep(1)
-        return None
+    async def _room_for_one(self) -> None:
+        """A command waits for the batches that NATS is storing, so those stay small beside any."""
+        is_alone = monotonic() - self.writer.commanded_at > _COMMANDS_EXPECTED
+        while self._in_flight >= (_IN_FLIGHT if is_alone else _BESIDE_COMMANDS):
+            self._done.clear()
+            await self._done.wait()
+        self._in_flight += 1
+
+    async def _sweep_one(self, name: str) -> None:
+        try:
+            if loop := self.journal.sound_loop(name):
+                async with self.writer.lock(f"loop.{name}") as lock:
+                    await self.follow_ups.sweep(lock, loop)
+                    await self.follow_ups.interrupt_for_overrides(lock, loop)
+        except (ChangeError, StoreFailed) as error:
+            log.error("cannot sweep", loop=name, detail=str(error))
+            if getattr(error, "kind", None) != "too_large":
+                self.progress.behind.add(name)
+                await asyncio.sleep(1)
+        self._in_flight -= 1
+        self._done.set()

@@ -125,7 +125,7 @@ class Stream:
         self.bytes = 0
         self.failure: str | None = None  # the store's error, if it failed the last append
         self.readers = asyncio.Semaphore(_READERS)
-        self._batches = Batches(link, self._send)
+        self._batches, self._bulk = Batches(link, self._send), Batches(link, self._send)
 
     def api(self, endpoint: str) -> str:
         """Returns a JetStream API subject. `{}` in `endpoint` stands for the stream's name."""
@@ -170,18 +170,21 @@ class Stream:
                 return None
             raise
 
-    async def append(self, subject: str, data: bytes, expect: Mapping[str, str] = EMPTY) -> int:
+    async def append(
+        self, subject: str, data: bytes, expect: Mapping[str, str] = EMPTY, is_bulk: bool = False
+    ) -> int:
         """Stores a message, if the headers in `expect` hold, and returns its position.
 
         After NoAnswer or StoreFailed it may be stored, now or later. After Conflict, NotSent or
         `durable_append_failed` it is not. We send no Nats-Msg-Id: a cluster can remember the id of
-        a refused publish, and then drop the retry as a duplicate.
+        a refused publish, and then drop the retry as a duplicate. Bulk appends have batches of
+        their own, so that a command does not queue behind a sweep.
         """
         message = Message(subject, data, {"Content-Type": CONTENT_TYPE, **expect})
         # A cluster groups its syncs by itself, and gains nothing from batches.
         has_batches = self.config.get("allow_atomic") and self.config["num_replicas"] == 1
         if has_batches and IN_ORDER not in expect:
-            return await self._batches.append(message)
+            return await (self._bulk if is_bulk else self._batches).append(message)
         return await self._send(message)
 
     async def _send(self, message: Message) -> int:

@@ -21,6 +21,7 @@ from ..state.view_reader import ViewReader
 from .views import ViewQueries
 
 _HOLD = 0.9  # seconds. The view is checked every half second, so no Handle ages past 1.5.
+_GATHER = 0.1  # seconds to wait for more, when records come as fast as in a sweep
 _SWEEP_TAKES = timedelta(minutes=5)  # a sweep may pass by a loop that rests by then
 _MOST = 2000  # records in a reply, and names
 
@@ -41,6 +42,8 @@ class NewsQuery(ViewReader):
                 async with asyncio.timeout(_HOLD):
                     await follower.woken.wait()
             fresh_at = tail.fresh_at
+        if follower and query.can_wait and len(follower.unheard) > 3:
+            await asyncio.sleep(_GATHER)
         status = await self.views.versions("", GetVersions(loops=query.loops))
         if follower and followers.is_answering(follower, query):
             records, changed, until = _page(follower, query.after)

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from copy import copy
+from math import inf
+from time import monotonic
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -29,6 +31,7 @@ class Writer:
         self.journal = journal
         self.metrics = metrics
         self.sweep_due = asyncio.Event()  # tells this replica's sweeper to start at once
+        self.commanded_at = -inf  # when a command last changed a loop, on the monotonic clock
         self._locks: WeakValueDictionary[str, AggregateLock] = WeakValueDictionary()
 
     @asynccontextmanager
@@ -67,6 +70,7 @@ class AggregateLock:
 
     def __init__(self, writer: Writer, aggregate: str) -> None:
         self.mutex = asyncio.Lock()
+        self._writer = writer
         self._journal = writer.journal
         self._metrics = writer.metrics
         self._aggregate = aggregate
@@ -141,11 +145,13 @@ class AggregateLock:
         """True once the record is stored. False if the decision must be made again."""
         journal, expected = self._journal, self._last_position()
         subject = journal.subjects.journal(self._aggregate)
+        if not context.is_follow_up and self._aggregate.startswith("loop."):
+            self._writer.commanded_at = monotonic()
         expect = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
         while True:
             try:
                 self._appended = await context.attempt(
-                    journal.stream.append(subject, stored, expect)
+                    journal.stream.append(subject, stored, expect, context.is_follow_up)
                 )
             except NoAnswer:
                 self._metrics.appended("unanswered")

@@ -14,5 +14,5 @@ elif safeguard == "diversion":
     turns.diverted = lambda handle, *_: handle
 else:
     safe_append = Stream.append
-    Stream.append = lambda stream, subject, data, expect=None: safe_append(stream, subject, data)
+    Stream.append = lambda stream, subject, data, *_: safe_append(stream, subject, data)
 main()
