@@ -145,8 +145,7 @@ class HeldLoops:
         That is not the default, since a loop that we have never seen may be in a stricter mode.
         """
         # A revision that all of our loops have left may have been taken back.
-        in_use = (feed.handle.definition for feed in self._feeds.all() if not feed.starting)
-        newest = max((it.revision for it in in_use if it.name == command.definition), default=None)
+        newest = self._feeds.newest_in_use(command.definition)
         known = self._feeds.latest_definition(command.definition, command.revision or newest)
         seen = self._feeds.get(loop) or (
             self._cache and self._cache.feed(loop, self._feeds.failovers)

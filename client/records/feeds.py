@@ -112,6 +112,17 @@ class Feeds:
         latest = max(known, key=lambda r: r.revision, default=None)
         return (latest, self._definitions[latest]) if latest else None
 
+    def newest_in_use(self, definition: str) -> int | None:
+        """The newest revision that one of our loops runs. The search ends at the latest known."""
+        known = max((r.revision for r in self._definitions if r.name == definition), default=0)
+        newest = 0
+        for feed in self._feeds.values() if known else ():
+            if feed.latest.definition.name == definition and not feed.starting:
+                newest = max(newest, feed.latest.definition.revision)
+                if newest >= known:
+                    break
+        return newest or None
+
     def lose(self, feed: Feed) -> None:
         if not feed.lost:
             self._definitions.clear()
