@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from ..events import limits
 from ..events.definition import Definition, Failover
@@ -12,6 +13,7 @@ from ..events.override import CarriedOverride
 from ..events.value import EMPTY, recast
 from .effective import nearest_effort, replaces
 from .menu import Menu
+from .sweep import Overrides
 
 _LONGEST = 86400  # seconds
 
@@ -44,15 +46,17 @@ def checked_failover(failover: Failover) -> Failover:
     return failover
 
 
+@lru_cache(maxsize=1024)  # a fleet has many loops, and few settings
 def fallbacks_of(
-    menu: Menu, own: Selection, overrides: Sequence[CarriedOverride], effective: Selection
+    menu: Menu, own: Selection, overrides: Overrides, effective: Selection
 ) -> tuple[Selection, ...]:
     """A loop's fallbacks in order."""
     return _reachable(menu, own, overrides, effective, effective.model)
 
 
+@lru_cache(maxsize=1024)
 def detours_of(
-    menu: Menu, own: Selection, overrides: Sequence[CarriedOverride], effective: Selection
+    menu: Menu, own: Selection, overrides: Overrides, effective: Selection
 ) -> Mapping[str, Detour]:
     """Where each failover would send a loop, unless its list of fallbacks says it all.
 
@@ -79,7 +83,7 @@ def detours_of(
 
 
 def small_of(
-    menu: Menu, own: Selection, overrides: Sequence[CarriedOverride], effective: Selection
+    menu: Menu, own: Selection, overrides: Overrides, effective: Selection
 ) -> Selection | None:
     """The small model of a loop's catalog entry, unless an override keeps the loop off it."""
     if option := menu.small_option:

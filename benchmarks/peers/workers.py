@@ -103,7 +103,7 @@ async def main(url: str, folder: Path, number: int, agents: int) -> None:
             loops.append(await steer.start(f"l{number}-{agent}", definition="assistant"))
 
         print("ready", flush=True)
-        await in_parallel(map(start, range(agents)), 32)
+        await in_parallel(map(start, range(agents)), 100)
         print("started", flush=True)
         await until((folder / "outage").exists, 3600)
         workers.dies_at, workers.recovers_at = json.loads((folder / "outage").read_bytes())
