@@ -23,9 +23,14 @@ def estimate(told: Usage, body: Mapping[str, Any], output_length: int) -> Usage:
 
 def length_of(content: Any) -> int:
     """Of all the text in it, in bytes. Those follow tokens across languages better than letters."""
-    if isinstance(content, str):
-        return len(content.encode(errors="replace"))
-    if isinstance(content, dict):
-        is_attached = content.get("type") in _ATTACHMENTS
-        return _ATTACHMENT * _BYTES if is_attached else length_of([*content.values()])
-    return sum(map(length_of, filter(None, content))) if isinstance(content, list) else 0
+    length, left = 0, [content]
+    while left:
+        if isinstance(part := left.pop(), str):
+            length += len(part.encode(errors="replace"))
+        elif isinstance(part, list):
+            left += part
+        elif isinstance(part, dict) and part.get("type") in _ATTACHMENTS:
+            length += _ATTACHMENT * _BYTES
+        elif isinstance(part, dict):
+            left += part.values()
+    return length

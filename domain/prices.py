@@ -15,6 +15,7 @@ from .tokens import Tokens, Usage, is_understood, parts
 TERMS = "service_tier", "speed"
 _STANDARD = "auto", "default", "standard", "standard_only", "on_demand"
 _CACHE_WRITE, _CACHE_WRITE_1H = 1.25, 2.0  # times the price of input, as those who bill them do
+DIGITS = 12  # of a dollar. With more, a difference of two totals would show its rounding error
 
 Terms = tuple[tuple[str, str], ...]
 
@@ -97,7 +98,7 @@ def charge_for(
         input_tokens=round(total.input),
         cached_input_tokens=round(total.cached),
         output_tokens=round(total.output),
-        cost=cost,
+        cost=round(cost, DIGITS),
         estimated=requests if estimated and is_whole else 0,
         unpriced=0 if is_whole or (model and is_free(model)) else requests,
     )

@@ -3,14 +3,15 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import pairwise
+from operator import ge
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from ..events import limits
 from ..events.model import Model
 from ..events.spend import RequestUsage, Spend
 from ..events.turn import TurnEnded
-from .prices import charge_for
+from .prices import DIGITS, charge_for
 from .tokens import Tokens, Usage
 
 # The most totals that are kept as they are, and else the seconds within which one stands for all.
@@ -27,7 +28,7 @@ def plus(total: Spend | None, more: Spend, times: int = 1) -> Spend:
         input_tokens=more.input_tokens + times * total.input_tokens,
         cached_input_tokens=more.cached_input_tokens + times * total.cached_input_tokens,
         output_tokens=more.output_tokens + times * total.output_tokens,
-        cost=round(more.cost + times * total.cost, 12),  # or a difference shows its rounding error
+        cost=round(more.cost + times * total.cost, DIGITS),
         estimated=more.estimated + times * total.estimated,
         unpriced=more.unpriced + times * total.unpriced,
     )
@@ -37,9 +38,14 @@ def newer(counted: Spend | None, totals: Iterable[Spend]) -> list[Spend]:
     """The totals that go beyond what is counted, and beyond each other."""
     found = []
     for total in totals:
-        if counted is None or (total.requests > counted.requests and total.cost >= counted.cost):
+        if counted is None or _goes_beyond(total, counted):
             found.append(counted := total)
     return found
+
+
+def is_credible(total: Spend) -> bool:
+    """False for a total so large that a sum with it could not be stored."""
+    return max(astuple(total)[1:]) < 2**60
 
 
 def increases(counted: Spend | None, totals: Iterable[Spend]) -> Iterator[Spend]:
@@ -107,3 +113,8 @@ def rest_of(usage: Usage | None, counted: Spend) -> Usage | None:
 def as_usage(total: Spend) -> Usage:
     counts = total.input_tokens, total.cached_input_tokens, total.output_tokens
     return Tokens(*counts, requests=total.requests).as_usage()
+
+
+def _goes_beyond(total: Spend, counted: Spend) -> bool:
+    shrinks = not all(map(ge, astuple(total)[1:], astuple(counted)[1:]))
+    return total.requests > counted.requests and not shrinks

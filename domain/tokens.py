@@ -117,7 +117,7 @@ def _counts(usage: Usage, within: str = "") -> dict[str, float]:
             continue
         if isinstance(value, dict) and not within:
             counts = _counts(value, f"{_DETAILS.get(name, name)}.") | counts
-        elif (field := _FIELDS.get(within + name)) and _is_count(value):
+        elif (field := _FIELDS.get(f"{within}{name}")) and _is_count(value):
             counts[field] = value
     return counts
 

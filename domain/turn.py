@@ -24,7 +24,7 @@ from ..events.turn import (
 )
 from ..events.value import fields_of, recast
 from .prices import charge_for
-from .spend import as_usage, newer, plus, priced, rest_of, thinned
+from .spend import as_usage, is_credible, newer, plus, priced, rest_of, thinned
 
 
 class Turn(NamedTuple):
@@ -105,7 +105,8 @@ class Turn(NamedTuple):
         now: datetime,
     ) -> tuple[Spend, ...]:
         """The running totals that an agent's own, or its requests, add to what is recorded."""
-        found = newer(self.spent, [*totals, *priced(self.spent, requests, model, now)])
+        told = *filter(is_credible, totals), *priced(self.spent, requests, model, now)
+        found = newer(self.spent, told)
         return tuple(self._in_time(total, now) for total in thinned(found))
 
     def end(

@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 import sys
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from datetime import timedelta
 
 import httpx2
@@ -248,6 +248,19 @@ async def test_an_agent_that_speaks_the_protocol_has_each_request_priced_once(si
     assert (await site.ask("cmd.turn_end.gpt.js", ending))["ok"]
     assert [(row.turns, row.cost) async for row in steer.usage(by="day")] == [(1, 5), (0, 0.005)]
     assert (await total(steer, since=now() - timedelta(hours=1))).cost == 0.005
+
+
+async def test_many_open_turns_share_a_record_and_add_none_while_they_think(steer, llm):
+    gpt, _ = await define(steer, llm)
+    async with AsyncExitStack() as stack:
+        turns = [await stack.enter_async_context(gpt.turn()) for _ in range(130)]
+        for turn in turns:
+            turn.record(usage=MILLION)
+        for _ in range(2):
+            await steer._turns.spending.send()
+        assert [len(record.data.turns) for record in await spend_records(steer)] == [128, 2]
+        await costs(steer, 650)
+    assert (await costs(steer, 650)).turns == 130
 
 
 async def test_usage_gives_percentiles_of_a_turns_length(site, steer, loop):

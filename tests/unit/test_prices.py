@@ -116,6 +116,7 @@ def test_an_advisor_is_priced_by_its_own_model():
         {"input_tokens": "900", "output_tokens": None},
         {"input_tokens": -1, "output_tokens": 2**60},
         {"input_tokens": True},
+        {"by_step": {1: 900}},
     ],
 )
 def test_a_usage_that_cannot_be_read_is_unpriced_and_not_free(usage):

@@ -6,11 +6,13 @@ from datetime import timedelta
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from loopsteer.client.turns.meter import Meter
 from loopsteer.domain.spend import increases, totals_of
 from loopsteer.events import limits
 from loopsteer.events.lease import LeaseSpent
+from loopsteer.events.model import Price
 from loopsteer.events.spend import RequestUsage, Spend, TurnSpent
 from loopsteer.events.subjects import Subjects
 from loopsteer.events.turn import TurnEnded
@@ -91,6 +93,18 @@ def test_a_whole_turns_usage_adds_only_what_its_reports_left_out(whole, cost, es
 def test_a_request_counts_within_its_turn_whatever_the_agents_clock_says():
     totals = tuple(Spend(at=at(off), requests=n) for n, off in enumerate((-3600, 5, 3600), 1))
     assert [total.at for total in end(started(), spend=totals).spend] == [EPOCH, at(5), at(9)]
+
+
+def test_an_unpriced_request_after_a_priced_one_is_not_lost_to_rounding():
+    model = replace(PRICED, price=Price(input=1 / 7, output=1))
+    requests = [RequestUsage(number=1, usage={"input_tokens": 1}), RequestUsage(number=2)]
+    assert [t.unpriced for t in started().new_totals((), requests, model, at(1))] == [0, 1]
+
+
+def test_a_total_that_shrinks_or_could_overflow_is_passed_over():
+    counts = 10, 9, 2**62, 11
+    totals = [Spend(at=at(1), requests=n, input_tokens=c) for n, c in enumerate(counts, 1)]
+    assert [total.input_tokens for total in end(started(), spend=totals).spend] == [10, 11]
 
 
 def test_an_end_from_an_earlier_release_keeps_its_cost():
