@@ -54,7 +54,7 @@ class Sweeper(ViewReader):
     async def _sweep(self) -> None:
         loops, self.progress.behind = self.progress.behind, set()
         if not loops:
-            return None
+            return
         await self.journal.tail.caught_up()
         # Agents in a turn go first. A set's order differs from replica to replica, which keeps
         # two that sweep at once out of each other's way.
@@ -63,7 +63,8 @@ class Sweeper(ViewReader):
         async with asyncio.TaskGroup() as jobs:
             for number, name in enumerate(queue, 1):
                 if self.writer.sweep_due.is_set():  # begin again, with those in a turn
-                    return self.progress.behind.update([name], queue)
+                    self.progress.behind.update([name], queue)
+                    break
                 await self._room_for_one()
                 jobs.create_task(self._sweep_one(name))
                 if number % _AT_A_TIME == 0:

@@ -21,6 +21,7 @@ from ...events.override import OverrideSet, Terms
 from ...events.turn import TurnEnded
 from ..jetstream.clock import now
 from .journal_view import JournalView
+from .ticks import yielding
 from .turns_view import TurnsView
 
 _KEPT_FOR = 3600.0  # seconds after a model's last request
@@ -83,7 +84,7 @@ class HealthView:
 
     async def take_in_ends(self) -> None:
         ended, self._ended = self._ended, []
-        for turn in ended:
+        async for turn in yielding(ended):
             told_at = min(cast(TurnEnded, turn.latest).ended_at, turn.last.time).timestamp()
             if (as_one := of_turn_end(turn)) and (it := await self.placed(turn, as_one, told_at)):
                 self.add(it)
