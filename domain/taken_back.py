@@ -58,7 +58,8 @@ def fold_taken_back(
     now: Standing,
 ) -> Mapping[int, TakenBack]:
     """What is taken back after a record: each revision that a rollout left for an earlier one."""
-    if max(was.default, now.default, was.offered, now.offered) > len(revisions):
+    ended = now.rollout.taken_back if now.rollout else None  # a canary, which may have been at 0%
+    if max(was.default, now.default, was.offered, now.offered, ended or 0) > len(revisions):
         return before  # the definition is corrupt
     target = revisions[now.offered - 1]
     shipped = brought_in(target, revisions[was.default - 1])
@@ -68,7 +69,6 @@ def fold_taken_back(
         if revision != now.offered
     }
     if isinstance(record.data, RolloutSet):
-        ended = now.rollout.taken_back if now.rollout else None  # which may have been at 0%
         for revision in {was.default, ended or was.offered} - {now.default}:
             if revision > now.offered:
                 parts = brought_in(revisions[revision - 1], target)

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from ...domain.active_rollout import ActiveRollout
 from ...domain.comparison import Group, compare, is_left_out, measures_of
@@ -23,7 +23,7 @@ _Run = tuple[str, str]  # a loop, and the id of a turn
 _Given = tuple[int, bool, float]  # a score's position, whether it is the canary's, and its value
 
 
-class _Recent(OrderedDict[K, V], Generic[K, V]):
+class _Recent(OrderedDict[K, V]):
     """Keeps the entries that were set last, so that memory has a bound."""
 
     def put(self, key: K, value: V) -> None:
@@ -63,12 +63,9 @@ class Canary:
         revision, is_new = turn.definition.revision, self._is_new(turn.definition)
         if revision > len(self._revisions):
             return  # a later revision is about to replace this canary
-        group, other = self._groups[is_new], self.rollout.share.base if is_new else 0
-        own, other_revision = (
-            self._revisions[number - 1] for number in (revision, other or self.rollout.revision)
-        )
-        group.revisions.add(revision)
-        if is_left_out(turn, own, other_revision):
+        other = self.rollout.share.base if is_new else self.rollout.revision
+        (group := self._groups[is_new]).revisions.add(revision)
+        if is_left_out(turn, self._revisions[revision - 1], self._revisions[other - 1]):
             group.left_out += 1
             self._leave_out_scores((loop, turn.run_id))
         else:

@@ -1,11 +1,12 @@
 """Answers the questions about the whole fleet, from the ledger."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from ...events import queries, replies
 from ...events.questions import FleetTurn, UsageRow
@@ -129,8 +130,8 @@ class Questions(ViewReader):
             await require_known_model(self.ledger, self.journal.fleet, query.model)
         turns = await a_few_at_a_time([position for _, position in found[:limit]], self._turn)
         wanted = [turn for turn in turns if query.outcome in (None, turn.outcome or "open")]
-        page, cut = fitting(wanted, limit)
-        covered = turns.index(page[-1]) + 1 if cut else limit
+        page, cut = fitting(await self._with_scores(wanted), limit)
+        covered = turns.index(wanted[len(page) - 1]) + 1 if cut else limit
         last = found[covered - 1][0] if len(found) > covered else None
         return replies.FleetTurnsPage(
             turns=page, next=last, warnings=await warnings_of(self.ledger, query)
@@ -153,6 +154,17 @@ class Questions(ViewReader):
             warnings=await warnings_of(self.ledger, query),
         )
 
+    async def _with_scores(self, turns: Sequence[FleetTurn]) -> list[FleetTurn]:
+        runs = [hash((turn.loop, turn.run_id)) for turn in turns]  # as the ledger has them
+        scores = defaultdict[int, dict[str, float]](dict)
+        for run, name, value in await self.ledger.rows(
+            "SELECT run, name, value FROM scores WHERE run IN (SELECT unnest($1::BIGINT[])) "
+            "ORDER BY position",
+            [runs],
+        ):
+            scores[run][name] = value
+        return [replace(turn, scores=scores[run]) for turn, run in zip(turns, runs, strict=True)]
+
     async def _turn(self, position: int) -> FleetTurn:
         record, book = decode_record((await self.turns.records.get(position)).data), self.turns.book
         turn = fold_turn(None, position, record)
@@ -161,7 +173,7 @@ class Questions(ViewReader):
             # It may have ended since the ledger was read.
             now = await self.turns.find(*key) if book.index.has_ended(*key) else book.find(*key)
             turn = now or turn.abandoned()
-        fields = asdict(await self.turns.report(turn))
+        fields = asdict(turn.report(book.expiry(turn)))
         labels: Mapping[str, str] = EMPTY
         loop = self.journal.replayed.get(f"loop.{record.subject}")
         if loop and turn.latest.version <= loop.latest.version:

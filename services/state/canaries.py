@@ -62,10 +62,11 @@ class Canaries:
 
     def _follow_the_journal(self) -> None:
         """Begins a comparison for each share that is new, and drops those that are over."""
-        fleet, known, new = self._journal.fleet, self._running, []
-        self._running = {}
+        fleet, corrupt = self._journal.fleet, self._journal.corrupt
+        known, new, self._running = self._running, [], {}
         for name in fleet.rollouts:
-            if (rollout := fleet.rollout(name)) and rollout.is_canary:
+            is_sound = f"definition.{name}" not in corrupt and f"rollout.{name}" not in corrupt
+            if is_sound and (rollout := fleet.rollout(name)) and rollout.is_canary:
                 if name not in known or known[name].rollout is not rollout:
                     new.append(Canary(rollout, fleet.revisions(name)))
                     known[name] = new[-1]

@@ -1,10 +1,11 @@
 """A canary without a server: made-up turns go through the service's fold and the guard's rule.
 
-`python -m tests.harness.canaries` prints the table in docs/rollouts.md.
+`python -m tests.harness.canaries 100 500 2000` prints the table in docs/rollouts.md.
 """
 
 import itertools
 import random
+import sys
 from datetime import timedelta
 
 from msgspec.structs import replace
@@ -120,7 +121,7 @@ def main():
     }
     for name, case in cases.items():
         cells = []
-        for loops in (100, 500, 2000):
+        for loops in map(int, sys.argv[1:]):
             took = sorted(
                 filter(None, (simulate(seed, loops, 10, **case)[1] for seed in range(20)))
             )
