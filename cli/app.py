@@ -15,13 +15,14 @@ _PANELS = {
     "definitions.rollout scores.score",
     "Steer": "loops.start loops.set_ loops.label loops.interrupt loops.stop",
     "Steer a fleet": "overrides.override overrides.revert overrides.overrides overrides.failover",
+    "Spend": "spend_limits.spend_limits spend_limits.spend_limit",
     "Look": "views.show views.ls views.watch questions.turns models.models models.probe "
     "views.resolve",
     "Ask": "history.history history.explain questions.log questions.usage",
     "Audit": "audit.export audit.checkpoint audit.verify audit.restore",
 }
 _COMMANDS = {
-    path.partition(".")[2].rstrip("_"): (panel, *path.split("."))
+    path.partition(".")[2].rstrip("_").replace("_", "-"): (panel, *path.split("."))
     for panel, paths in _PANELS.items()
     for path in paths.split()
 }

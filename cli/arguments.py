@@ -139,6 +139,16 @@ def seconds_of(text: str) -> float:
     return seconds
 
 
+def dollars_of(text: str) -> float:
+    """Parses an amount such as 80, $0.50 or 1,000. One such as 0,5 or 1.000,00 is refused."""
+    amount = re.fullmatch(
+        r"\$? *((?:[1-9]\d{0,2}(?:,\d{3}){1,2}|\d{1,9})(?:\.\d+)?|\.\d+)", text.strip()
+    )
+    if amount is None:
+        raise WrongUsage(f"{quoted(text)} is no amount of dollars; write it as in 80 or 0.50")
+    return float(amount[1].replace(",", ""))
+
+
 def bytes_of(text: str | None) -> int | None:
     """Parses a size as NATS does: 1G is a billion bytes, and 1GB or 1GiB is 2 to the 30."""
     if text is None:

@@ -1,4 +1,4 @@
-"""Reads and checks TOML files of models, definitions and catalogs."""
+"""Reads and checks TOML files of models, definitions, catalogs and spend limits."""
 
 import re
 import tomllib
@@ -13,17 +13,21 @@ from ..client.wire.vendors import VENDORS
 from ..domain.binding import check_alias, define
 from ..domain.catalog import RuntimeCatalog
 from ..domain.slips import definition_slips, model_slips
+from ..domain.spend_terms import terms_of
 from ..events import limits
 from ..events.catalog import CatalogEntry
-from ..events.commands import Define, PublishCatalog
+from ..events.commands import Define, PublishCatalog, SetSpendLimit
 from ..events.definition import BoundDefinition, Definition
 from ..events.errors import ChangeError, at_place, listed, quoted
 from ..events.model import Model
+from ..events.override import Select
 from ..events.parsing import convert
 from ..events.record import encode
+from ..events.spend_limit import LimitTable
 from ..events.subjects import check_name
+from ..events.value import recast
 
-_SECTIONS = ("models", "definitions", "catalogs")
+_SECTIONS = ("models", "definitions", "catalogs", "spend_limits")
 _NAMES = ("provider", "name", "base_url", "api_format", "tools")
 _HOMES = {name: vendor.home for name, vendor in VENDORS.items()}
 _COMMAND_FIELDS = 2 * limits.KIB  # room for a reason, an id and a deadline
@@ -40,22 +44,25 @@ _File = tuple[dict[str, dict[str, Any]], dict[str, Model]]  # its sections, and 
 class FleetFile(NamedTuple):
     definitions: dict[str, tuple[Definition, BoundDefinition]]
     catalogs: dict[str, RuntimeCatalog]
+    spend_limits: dict[str, SetSpendLimit]
 
 
 def load(*paths: Path) -> FleetFile:
     """Reads files and folders. Raises ChangeError, with the file, the place and the cause."""
     files = {file: _read(file) for file in _files(paths)}
-    fleet, homes = FleetFile({}, {}), dict[tuple[str, str], Path]()
+    fleet, homes = FleetFile({}, {}, {}), dict[tuple[str, str], Path]()
     for path, (sections, own) in files.items():
         with at_place(str(path)):
             models = _shared_models(files, bool(own)) | own if _has_more(sections) else own
-            for section, name in ((s, n) for s in ("definitions", "catalogs") for n in sections[s]):
+            for section, name in ((s, n) for s in _SECTIONS[1:] for n in sections[s]):
                 if homes.setdefault((section, name), path) != path:
                     raise _bad(f"{section}.{name} is in {homes[section, name]} too; keep one")
             for name, table in sections["definitions"].items():
                 fleet.definitions[name] = _definition(name, _with_system(name, table, path), models)
             for name, tables in sections["catalogs"].items():
                 fleet.catalogs[name] = _catalog(name, tables, models)
+            for name, table in sections["spend_limits"].items():
+                fleet.spend_limits[name] = _spend_limit(name, table)
     if not homes:
         with at_place(", ".join(map(str, paths))):
             raise _bad(
@@ -239,6 +246,15 @@ def _catalog(name: str, tables: Any, models: Mapping[str, Model]) -> RuntimeCata
         )
         _check_size(PublishCatalog(entries=catalog.entries))
     return catalog
+
+
+def _spend_limit(name: str, table: Any) -> SetSpendLimit:
+    place = f"spend_limits.{name}"
+    given = convert(table, LimitTable, place)
+    with at_place(place):
+        check_name(name)
+        terms_of(command := recast(given, SetSpendLimit, select=recast(given, Select)))
+    return command
 
 
 def _with_targets(entry: Any, models: Mapping[str, Model]) -> Any:

@@ -9,6 +9,7 @@ from ..events.errors import (
     LoopsteerError,
     OutcomeUnknown,
     RuntimeCatalogError,
+    SpendLimitExceeded,
     Unavailable,
 )
 from ..events.loop import Handle
@@ -45,6 +46,7 @@ __all__ = [
     "Run",
     "RuntimeCatalogError",
     "RuntimeChoice",
+    "SpendLimitExceeded",
     "Steer",
     "ToolBudget",
     "ToolLimitExceeded",

@@ -78,9 +78,8 @@ class Controller(LiveHandle):
         With `small_model`, the run takes that of the loop's catalog entry, if there is one.
         """
         small = self.current.small if small_model else None
-        make = partial(
-            self._run, lease, trace_id, max_stale, key_labels, small and small.model_alias
-        )
+        fallback = small and small.model_alias
+        make = partial(self._run, lease, trace_id, max_stale, key_labels, fallback, reached=())
         return running(make, lambda run: run)
 
     def _run(
@@ -90,6 +89,7 @@ class Controller(LiveHandle):
         max_stale: float | None,
         key_labels: KeyLabels | None = None,
         fallback: str | None = None,
+        reached: tuple[()] | None = None,
     ) -> Run:
         keeper = self._turns
         wanted = commands.TurnStart(
@@ -99,6 +99,7 @@ class Controller(LiveHandle):
             trace_id=trace_id,
             host=keeper.host,
             fallback=fallback,
+            reached=reached,
         )
         limit = keeper.max_stale if max_stale is None else max_stale
         return Run(keeper, self._feed, wanted, limit, key_labels)

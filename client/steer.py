@@ -18,7 +18,8 @@ from ..events.errors import ChangeError, LoopsteerError
 from ..events.loop import Basis, Handle
 from ..events.override import FailoverSet, Terms
 from ..events.parsing import convert
-from ..events.record import TYPES, Record
+from ..events.record import TYPES, Record, decode_record
+from ..events.spend_limit import KIND, SpendTerms
 from ..events.subjects import DEFAULT_PREFIX, Subjects, check_actor, loop_for
 from ..events.turn import TurnReport
 from ..events.value import EMPTY, recast
@@ -35,6 +36,7 @@ from .records.cache import Cache
 from .records.feeds import Feeds
 from .records.reading import Entry
 from .records.watch import follow
+from .spend_limits import SpendLimits
 from .sweeps import RolloutOptions, Sweeps
 from .teams import Teamwork
 from .turns.keeper import TurnKeeper
@@ -87,7 +89,7 @@ async def connect(
         feeds = Feeds(caller, kept)
         turns = TurnKeeper(caller, feeds, max_stale, partial(calling, quiet=True), kept, host)
         held = HeldLoops(caller, feeds, turns.outbox, kept)
-        parts = feeds, held, turns.reporter, turns.spending
+        parts = feeds, held, turns.reporter, turns.purse, turns.spending
         tasks = [asyncio.create_task(part.run()) for part in parts]
         try:
             yield Steer(caller, feeds, turns, held)
@@ -113,7 +115,7 @@ class Stops(NamedTuple):
     failed: dict[str, LoopsteerError]
 
 
-class Steer(Sweeps, Teamwork, Questions):
+class Steer(Sweeps, SpendLimits, Teamwork, Questions):
     """A call raises ChangeError if refused, and a command OutcomeUnknown if nobody can tell."""
 
     def __init__(self, caller: Caller, feeds: Feeds, turns: TurnKeeper, held: HeldLoops) -> None:
@@ -194,6 +196,7 @@ class Steer(Sweeps, Teamwork, Questions):
         )
         feed = await self._held.start(loop, command)
         self._turns.lease.hold(loop)
+        self._turns.purse.hold(feed.handle)
         return Controller(feed, self._caller, self._turns)
 
     async def controller(self, loop: str | None = None, *, key: str | None = None) -> Controller:
@@ -293,8 +296,14 @@ class Steer(Sweeps, Teamwork, Questions):
             explanation.divert(by, *await self.diversion(by))
         return explanation
 
-    async def diversion(self, by: Diversion) -> tuple[Decision, Terms]:
+    async def diversion(self, by: Diversion) -> tuple[Decision, Terms | SpendTerms]:
         """The record that diverts a Handle or a turn: who made it and why, and its terms."""
+        if by.kind == KIND:
+            asked = queries.GetSpendLimit(at_version=by.version)
+            record = decode_record(
+                bytes((await self.query(asked, replies.RecordReply, by.name)).record)
+            )
+            return recast(record, Decision), record.data
         query = queries.GetOverride(at_version=by.version)
         it = (await self.query(query, replies.OverridePage, by.name)).override
         made = {"actor": it.updated_by, "time": it.updated_at, "type": TYPES[FailoverSet]}

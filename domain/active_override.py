@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ..events.errors import ChangeError
 from ..events.loop import Revision
-from ..events.override import FAILOVER, CarriedOverride, Terms
+from ..events.override import FAILOVER, CarriedOverride, Select, Terms
 from ..events.selector import matches
 from ..events.value import recast
 from .effective import refusal_of
@@ -39,12 +39,17 @@ class ActiveOverride(NamedTuple):
     def is_about(self, definition: Revision, labels: Mapping[str, str]) -> bool:
         """Whether the override would select such a loop at 100 percent."""
         select = self.terms.select
-        return (
-            select.definition in (None, definition.name)
-            and (not select.revisions or definition.revision in select.revisions)
-            and matches(labels, select.labels, select.selector)
-            and self.teams.covers(select.teams, definition.name)
-        )
+        is_theirs = self.teams.covers(select.teams, definition.name)
+        return is_theirs and is_about(select, definition, labels)
+
+
+def is_about(select: Select, definition: Revision, labels: Mapping[str, str]) -> bool:
+    """Whether an override or a spend limit chooses such a loop, whichever team owns it."""
+    return (
+        select.definition in (None, definition.name)
+        and (not select.revisions or definition.revision in select.revisions)
+        and matches(labels, select.labels, select.selector)
+    )
 
 
 def require_loops_kept(

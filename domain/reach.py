@@ -25,6 +25,7 @@ class Known(Protocol):
 
     def basis_of(self, loop: str) -> Basis | None: ...
     def last_terms(self, override: str) -> Terms | None: ...
+    def scope_of(self, spend_limit: str) -> Select | None: ...
 
 
 class Role(Enum):
@@ -71,7 +72,12 @@ def reach_of(
         case commands.TurnStart():
             offline = command.stale and command.stale.definition
             return _work(*_loop(find(name)), *([Loops(offline.name)] if offline else []))
-        case commands.Report() | commands.Score() | commands.TurnEnd(outcome="withdrawn"):
+        case (
+            commands.Report()
+            | commands.SpendGrant()
+            | commands.Score()
+            | commands.TurnEnd(outcome="withdrawn")
+        ):
             return _work(*_loop(find(name)))
         case commands.TurnEnd() | commands.TurnRenew():  # only a turn's own actor may, in any case
             return Reach(Role.ANYONE)
@@ -99,6 +105,10 @@ def reach_of(
             | commands.EndFailover()
         ):
             return Reach(Role.MEMBER, _override(name, known))
+        case commands.SetSpendLimit() | commands.RemoveSpendLimit():
+            old, new = known.scope_of(name), getattr(command, "select", None)
+            scopes = (_chosen(it, teams) for it, teams in ((old, ()), (new, confined)) if it)
+            return Reach(Role.MEMBER, (*scopes,))
         case commands.SetTeams():
             return Reach(Role.ADMIN, tuple(_loosened(fleet.teams, command.teams)))
         case commands.Approve() | commands.Reject():  # judged by what the proposal reaches

@@ -20,6 +20,7 @@ from .loop import (
 from .model import EFFORTS
 from .override import FailoverSet, OverrideExpired, OverrideReverted, OverrideSet
 from .record import Event, Record, UnreadableRecord, decode_record
+from .spend_limit import SpendLimitRemoved, SpendLimitSet, SpendReached, SpendWarned
 
 __all__ = [
     "EFFORTS",
@@ -38,6 +39,10 @@ __all__ = [
     "OverrideSet",
     "Record",
     "Redefined",
+    "SpendLimitRemoved",
+    "SpendLimitSet",
+    "SpendReached",
+    "SpendWarned",
     "Started",
     "Stopped",
     "Stopping",

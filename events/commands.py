@@ -12,16 +12,17 @@ from .diversion import Diversion
 from .errors import ChangeError
 from .health import Requests
 from .loop import Revision
-from .model import Model
+from .model import Dollars, Model
 from .override import Parts, Select
 from .record import encode
 from .rollout import Percent
 from .score import check_scores
 from .selector import requirements
 from .spend import RequestUsage, Spend, TurnSpend
+from .spend_limit import WARN_AT, Ask, Fraction, Period
 from .subjects import check_actor, check_name
 from .team import Team
-from .turn import Ending, Failure
+from .turn import Ending, Failure, SpendStop
 from .value import EMPTY, Count, Instant, Positive, Value, freeze, in_utc
 
 Id = Annotated[str, Meta(min_length=1)]
@@ -277,6 +278,9 @@ class TurnStart(TurnCommand, frozen=True, kw_only=True):
     continues: Id | None = None
     fallback: Id | None = None
     host: Id | None = None
+    # From a client that checks each request itself, and so is not refused here: the spend limits
+    # that it finds reached.
+    reached: tuple[str, ...] | None = None
 
     def _check(self) -> None:
         for field in ("trace_id", "continues", "fallback", "host"):
@@ -328,6 +332,7 @@ class TurnEnd(TurnCommand, frozen=True, kw_only=True):
     ended_at: Instant | None = None
     reported: bool = False  # if false, the model's health counts the turn as one request
     no_request: bool = False  # the agent is sure that it asked no model
+    stopped_by: SpendStop | None = None
 
     def _check(self) -> None:
         in_utc(self, "ended_at")
@@ -335,6 +340,8 @@ class TurnEnd(TurnCommand, frozen=True, kw_only=True):
         limits.check_text("served_models", "".join(self.served_models), limits.REASON)
         limits.check_size("served_models", len(self.served_models), limits.BATCH, "items")
         limits.check_text("sent_effort", self.sent_effort, limits.WORD)
+        if self.stopped_by:
+            check_name(self.stopped_by.limit, "stopped_by.limit")
         limits.check_size("spend", len(self.spend), limits.TOTALS, "items")
         if self.usage:
             limits.check_size("usage", len(encode(self.usage)), limits.USAGE)
@@ -390,11 +397,7 @@ class SetOverride(Command, frozen=True, kw_only=True):
             message = "give expires_at or expires_in, not both"
             raise ChangeError("bad_request", message, field="expires_in")
         limits.check_finite("expires_in", self.expires_in)
-        limits.check_finite("select.percent", self.select.percent)
-        limits.check_labels(self.select.labels)
-        requirements(self.select.selector)
-        if self.select.definition is not None:
-            check_name(self.select.definition, "select.definition")
+        _check_select(self.select)
 
 
 class Revert(Command, frozen=True, kw_only=True):
@@ -469,6 +472,72 @@ class SignOn(Command, frozen=True, kw_only=True):
         in_utc(self, "expires_at")
 
 
+class SetSpendLimit(Command, frozen=True, kw_only=True):
+    """Set a spend limit's terms. With no `select`, change only its dollars, perhaps for a time."""
+
+    verb = "spend_limit"
+    about = "spend_limit"
+
+    select: Select | None = None
+    dollars: Dollars
+    per: Period | None = None
+    zone: str | None = None
+    each_loop: bool = False
+    warn_at: Fraction = WARN_AT
+    then_model: Id | None = None
+    expires_in: Duration | None = None
+
+    def _check(self) -> None:
+        for field in ("dollars", "warn_at", "expires_in"):
+            limits.check_finite(field, getattr(self, field))
+        for field in ("zone", "then_model"):
+            limits.check_text(field, getattr(self, field), limits.WORD)
+        if self.select is None:
+            if (
+                self.per
+                or self.zone
+                or self.each_loop
+                or self.then_model
+                or self.warn_at != WARN_AT
+            ):
+                message = "say which loops it covers, or else give only its dollars"
+                raise ChangeError("bad_request", message, field="select")
+            return
+        _check_select(self.select)
+        if self.expires_in is not None:
+            message = "only dollars can change for a time, so give nothing else with expires_in"
+            raise ChangeError("bad_request", message, field="expires_in")
+
+
+class RemoveSpendLimit(Command, frozen=True, kw_only=True):
+    """Take a spend limit away."""
+
+    verb = "remove_spend_limit"
+    about = "spend_limit"
+
+
+class SpendGrant(Command, frozen=True, kw_only=True):
+    """Ask for parts of spend limits, or give them back. Report all spend first."""
+
+    verb = "spend_grant"
+
+    lease_id: str
+    serial: Count  # higher than that of the lease's last
+    asks: Sequence[Ask]
+
+    def _check(self) -> None:
+        check_name(self.lease_id, "lease_id")
+        limits.check_size("asks", len(self.asks), limits.REPORT, "items")
+
+
+def _check_select(select: Select) -> None:
+    limits.check_finite("select.percent", select.percent)
+    limits.check_labels(select.labels)
+    requirements(select.selector)
+    if select.definition is not None:
+        check_name(select.definition, "select.definition")
+
+
 COMMANDS: dict[str, type[Command]] = {
     command.verb: command
     for command in (
@@ -476,5 +545,6 @@ COMMANDS: dict[str, type[Command]] = {
         *(SetTeams, Approve, Reject, SignOn),
         *(TurnStart, TurnRenew, TurnEnd, Report, SetOverride, Revert, SetRollout, Label),
         *(Score, KeepFailover, EndFailover),
+        *(SetSpendLimit, RemoveSpendLimit, SpendGrant),
     )
 }

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, Self, get_args
 
-from .value import Value, fields_of
+from .value import Instant, Value, fields_of
 
 # fmt: off
 RequestKind = Literal[
@@ -18,7 +18,7 @@ LoopKind = Literal[
     "unknown_loop", "unknown_definition", "unknown_catalog", "unknown_version", "unknown_turn",
     "unknown_override", "loop_exists", "loop_exited", "loop_shutting_down", "turn_ended",
     "no_changes", "invalid_mode", "invalid_model", "invalid_effort", "override_lost",
-    "rollout_running", "rolled_back",
+    "rollout_running", "rolled_back", "unknown_spend_limit", "spend_limit",
 ]
 TeamKind = Literal["invalid_teams", "unknown_team", "unknown_proposal", "proposal_closed"]
 DefinitionKind = Literal[
@@ -54,6 +54,8 @@ class Problem(Value, frozen=True, kw_only=True):
     allowed: tuple[str, ...] | None = None
     version: int | None = None
     position: int | None = None
+    limit: str | None = None  # the spend limit that refuses it
+    resets_at: Instant | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -69,6 +71,8 @@ class LoopsteerError(Exception):
     allowed: Sequence[str] | None = None
     version: int | None = None
     position: int | None = None
+    limit: str | None = None
+    resets_at: Instant | None = None
 
     def __post_init__(self) -> None:
         super().__init__(self.kind, self.message)
@@ -98,6 +102,10 @@ class RuntimeCatalogError(ChangeError):
     """A catalog breaks a rule, or has no such runtime. The offending value is never repeated."""
 
 
+class SpendLimitExceeded(ChangeError):
+    """The spend limit named `limit` bars a request, until `resets_at` if that is not None."""
+
+
 class Unavailable(ChangeError):
     """NATS, the service or its journal could not be reached, and nothing was attempted."""
 
@@ -114,6 +122,8 @@ def error_for(problem: Problem, verb: str) -> LoopsteerError:
         return OutcomeUnknown.of(problem)
     if problem.kind in ("unavailable", "overloaded"):
         return Unavailable.of(problem)
+    if problem.kind == "spend_limit":
+        return SpendLimitExceeded.of(problem)
     if problem.kind not in get_args(RequestKind):
         if verb == "define":
             return DefinitionError.of(problem)

@@ -1,6 +1,7 @@
 """The events of a client's lease, which holds all of that client's turns open."""
 
 from .spend import TurnSpent
+from .spend_limit import LeaseGranted
 from .value import Instant, Value
 
 
@@ -22,4 +23,4 @@ class LeaseSpent(Value, frozen=True, kw_only=True):
     turns: tuple[TurnSpent, ...]
 
 
-LeaseEvent = LeaseRenewed | LeaseEnded | LeaseSpent
+LeaseEvent = LeaseRenewed | LeaseEnded | LeaseSpent | LeaseGranted

@@ -93,4 +93,5 @@ def _choices(shape: type, path: str) -> list[str]:
     name = path.removesuffix("`").rpartition(".")[2]
     _, structs = msgspec.json.schema_components([shape])
     fields = (struct["properties"].get(name, {}) for struct in structs.values())
-    return next((field["enum"] for field in fields if "enum" in field), [])
+    sorts = (sort for field in fields for sort in field.get("anyOf", [field]))
+    return next((sort["enum"] for sort in sorts if "enum" in sort), [])

@@ -303,6 +303,25 @@ class GetProposal(Query, frozen=True, kw_only=True):
     about = "proposal"
 
 
+class ListSpendLimits(Paged, frozen=True, kw_only=True):
+    """How each spend limit stands, by name; or those over one loop, as they stand for it."""
+
+    what = "spend_limits"
+
+    loop: str | None = None
+    wait: bool = True  # a moment, for a new limit's count of earlier spend
+    after: str | None = None
+
+
+class GetSpendLimit(Query, frozen=True, kw_only=True):
+    """One of a spend limit's records; by default the latest."""
+
+    what = "spend_limit"
+    about = "spend_limit"
+
+    at_version: Positive | None = None
+
+
 class GetSummary(Query, frozen=True, kw_only=True):
     """How many loops are wanted on each setting, and how many open turns run on it."""
 
@@ -323,5 +342,6 @@ QUERIES: dict[str, type[Query]] = {
         *(ListTeams, WhoAmI, ListProposals, GetProposal),
         *(ListDefinitions, GetRollout, GetLog, ListFleetTurns, GetUsage, ListModels, GetStatus),
         *(GetSummary, GetNews),
+        *(ListSpendLimits, GetSpendLimit),
     )
 }

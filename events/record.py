@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec.structs import force_setattr, replace
 
-from . import lease, limits, loop, override, proposal, rollout, score, team, turn
+from . import lease, limits, loop, override, proposal, rollout, score, spend_limit, team, turn
 from .catalog import CatalogPublished
 from .definition import Defined
 from .errors import ChangeError, quoted
@@ -29,6 +29,7 @@ Event = (
     | turn.TurnEvent
     | score.Scored
     | lease.LeaseEvent
+    | spend_limit.SpendEvent
 )
 E_co = TypeVar("E_co", covariant=True)
 
@@ -59,12 +60,17 @@ TYPES: dict[type[Event], str] = {
     proposal.ProposalApplied: "loopsteer.proposal.applied.v1",
     proposal.ProposalFailed: "loopsteer.proposal.failed.v1",
     proposal.EmergencyDeclared: "loopsteer.emergency.declared.v1",
+    spend_limit.SpendLimitSet: "loopsteer.spend_limit.set.v1",
+    spend_limit.SpendLimitRemoved: "loopsteer.spend_limit.removed.v1",
+    spend_limit.SpendWarned: "loopsteer.spend.warned.v1",
+    spend_limit.SpendReached: "loopsteer.spend.reached.v1",
     turn.TurnStarted: "loopsteer.turn.started.v2",
     turn.TurnRenewed: "loopsteer.turn.renewed.v1",
     turn.TurnEnded: "loopsteer.turn.ended.v1",
     score.Scored: "loopsteer.score.given.v1",
     lease.LeaseRenewed: "loopsteer.lease.renewed.v1",
     lease.LeaseEnded: "loopsteer.lease.ended.v1",
+    spend_limit.LeaseGranted: "loopsteer.lease.granted.v1",
     lease.LeaseSpent: "loopsteer.lease.spent.v1",
 }
 TURN_KINDS = "turn", "lease", "score"  # whose records are in the turns stream, with no chain

@@ -17,6 +17,7 @@ from .override import LapsedTurn, LoopRefusal, Move, OverrideReport
 from .proposal import ProposalReport
 from .questions import Difference, FleetTurn, LogLine, UsageRow
 from .rollout import DefinitionReport
+from .spend_limit import SpendLimitReport, SpendTerms, Standing
 from .team import TeamReport
 from .turn import TurnReport
 from .value import EMPTY, Instant, Value
@@ -60,6 +61,9 @@ class LoopDone(Done, frozen=True, kw_only=True):
     handle: Handle
     hidden_by: tuple[str, ...] = ()  # the overrides that keep the loop off its own selection
     lapsed: tuple[str, ...] = ()  # set by a client that waited: older turns whose lease expired
+    # At a turn's start: a digest of all spend limits, and how those over this loop stand.
+    spend_limits: int = 0
+    standings: tuple[Standing, ...] = ()
     taken_back: bool = False  # the command named a revision that a rollback took back
 
 
@@ -137,7 +141,7 @@ class LoopsPage(FilteredPage[str], frozen=True, kw_only=True):
 
 # The kinds of record that can change what `VersionsReply` says of the whole fleet. Every client
 # gets it again at once after such a record.
-FLEET_WIDE = ("override",)
+FLEET_WIDE = ("override", "spend_limit")
 
 
 class VersionsReply(Reply, frozen=True, kw_only=True):
@@ -150,6 +154,7 @@ class VersionsReply(Reply, frozen=True, kw_only=True):
     up_since: Instant | None = None  # a client checks in with a later `complete_at`
     failing: tuple[Place, ...] = ()  # the models that a run should fall back to last
     wait_limits: tuple[WaitLimit, ...] = ()  # for the failing models
+    spend_limits: int = 0  # a digest of those in force, or 0 if there is none
     failovers: Failovers = NO_FAILOVERS
 
 
@@ -248,6 +253,28 @@ class ProposalReply(Reply, frozen=True, kw_only=True):
 
 class ProposalsPage(Page[int], frozen=True, kw_only=True):
     proposals: tuple[ProposalReport, ...]
+
+
+class SpendLimitDone(Done, frozen=True, kw_only=True):
+    name: str
+    version: int
+    terms: SpendTerms | None  # None if it is removed
+    before: SpendTerms | None
+    digest: int  # of all the limits in force
+    warnings: tuple[str, ...] = ()  # about models that it would refuse
+
+
+class SpendLimitsPage(Page[str], frozen=True, kw_only=True):
+    limits: tuple[SpendLimitReport, ...]
+
+
+class GrantDone(Done, frozen=True, kw_only=True):
+    standings: tuple[Standing, ...]  # an account whose limit is gone has none
+    digest: int  # of all the limits in force
+
+
+class RecordReply(Reply, frozen=True, kw_only=True):
+    record: msgspec.Raw
 
 
 class Group(Value, frozen=True, kw_only=True, omit_defaults=False):

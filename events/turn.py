@@ -30,6 +30,13 @@ class Failure(Value, frozen=True):
         return self.kind in PROVIDER_FAULTS
 
 
+class SpendStop(Value, frozen=True):
+    """The spend limit that refused one of a turn's requests."""
+
+    limit: str
+    each_loop: bool = False
+
+
 class OfflineSetting(Selection, frozen=True, kw_only=True):
     """What a turn ran on whose loop began offline, so that it pinned no version."""
 
@@ -87,6 +94,7 @@ class TurnOutcome(TurnState, frozen=True, kw_only=True):
     model: str | None = None  # the name of the one that it ran on
     cost: float | None = None  # in US dollars, the sum over its requests; None if that is unknown
     no_request: bool = False  # it asked no model, so it names none
+    stopped_by: SpendStop | None = None
 
 
 class TurnEnded(TurnOutcome, frozen=True, kw_only=True):

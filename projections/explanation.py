@@ -9,6 +9,7 @@ from ..events.loop import Handle, Selection, Setting, Started
 from ..events.model import NO_EFFORT
 from ..events.override import CarriedOverride, Terms
 from ..events.record import Record
+from ..events.spend_limit import SpendTerms
 from ..events.value import Instant, Value, recast
 from .handle import fold
 
@@ -31,9 +32,10 @@ class Cause(Value, frozen=True, kw_only=True):
     set_by: Decision
     override: CarriedOverride | None = None  # the override that decides it
     chosen_by: Decision | None = None  # if `set_by` only lifted an override: who chose the value
-    # If a failover decides it, `set_by` is the failover's record and `chosen_by` the loop's.
+    # If a failover or a spend limit decides it, `set_by` is its record and `chosen_by` the loop's.
     diverted_by: Diversion | None = None
     failover: Terms | None = None
+    spend_limit: SpendTerms | None = None
 
 
 class Explanation:
@@ -64,10 +66,15 @@ class Explanation:
                     value=value, set_by=decision, override=override, chosen_by=chosen_by
                 )
 
-    def divert(self, by: Diversion, decision: Decision, terms: Terms) -> None:
-        """Lays a failover's record over the loop's latest. Call it last."""
+    def divert(self, by: Diversion, decision: Decision, terms: Terms | SpendTerms) -> None:
+        """Lays a failover's or a spend limit's record over the loop's latest. Call it last."""
         own, self.handle = self.handle, self.handle.diverted(by)
-        carried = ActiveOverride.named(by.name, terms, reason=decision.reason).carried
+        why: dict[str, Any]
+        if isinstance(terms, Terms):
+            carried = ActiveOverride.named(by.name, terms, reason=decision.reason).carried
+            why = {"override": carried, "failover": recast(terms, Terms)}
+        else:
+            why = {"spend_limit": recast(terms, SpendTerms)}
         moved: dict[str, Any] = {
             "model": self.handle.model and self.handle.model.at_effort(NO_EFFORT)
         }
@@ -76,10 +83,9 @@ class Explanation:
             self.causes[part] = Cause(
                 value=value,
                 set_by=decision,
-                override=carried,
                 chosen_by=self.causes[part].set_by,
                 diverted_by=by,
-                failover=recast(terms, Terms),
+                **why,
             )
 
 

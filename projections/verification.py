@@ -8,13 +8,14 @@ from ..events.diversion import Diversion
 from ..events.loop import Setting
 from ..events.override import OverrideSet
 from ..events.record import TURN_KINDS, Record, UnreadableRecord, decode_record, digest
+from ..events.spend_limit import SpendLimitSet
 from ..events.subjects import NAME
 from ..events.value import now
 from .checkpoint import Checkpoint, corrupt
 
 _ID = re.compile(rb'"id":"([a-z]+\.[A-Za-z0-9_-]+)\.')
 # The actions that begin an aggregate.
-_FIRST = "started", "set", "defined", "published", "proposed", "declared"
+_FIRST = "started", "set", "defined", "published", "warned", "reached", "proposed", "declared"
 
 
 class Pins:
@@ -118,7 +119,8 @@ class Verifier:
         if (data := self._diverting.get((by.record, by.record_hash))) is None:
             return "which the journal lacks, or holds with another hash"
         if by.kind != "override":
-            return None
+            names_it = isinstance(data, SpendLimitSet) and data.then_model == by.model
+            return None if names_it else "which is no spend limit with that `then_model`"
         to = data.set.model if isinstance(data, OverrideSet) and data.evidence else None
         sends_there = to == by.model or (to, by.model) in self._detours
         return None if sends_there else "which is no failover to that model"

@@ -15,7 +15,9 @@ PARAMETERS = {
     "actor": {
         "description": "Who is asking. It may span several tokens, as an e-mail address does"
     },
-    "kind": {"enum": ["loop", "definition", "catalog", "override", "rollout"]},
+    "kind": {
+        "enum": ["loop", "definition", "catalog", "override", "rollout", "spend_limit", "spend"]
+    },
 }
 
 

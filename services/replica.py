@@ -16,14 +16,17 @@ from .api.health import serving_health
 from .api.intake import BUDGET, Intake
 from .api.roster import Roster
 from .background.lease_keeper import LeaseKeeper
+from .background.limit_keeper import LimitKeeper
 from .background.snapshots import Snapshots
 from .background.sweeper import Sweeper
 from .background.timers import Timers
 from .commands.fleet import FleetCommands
+from .commands.limit_checks import LimitChecks
 from .commands.loops import LoopCommand, LoopCommands
 from .commands.proposals import ProposalCommands
 from .commands.reports import Reports
 from .commands.scores import ScoreCommands
+from .commands.spend_limits import SpendCommands
 from .commands.teams import TeamCommands
 from .commands.turns import TurnCommands
 from .jetstream.clock import now, skew
@@ -33,6 +36,7 @@ from .jetstream.stream import Stream
 from .queries.news import NewsQuery
 from .queries.questions import Questions
 from .queries.records import RecordQueries
+from .queries.spend_limits import SpendQueries
 from .queries.summary import SummaryQuery
 from .queries.teams import TeamQueries
 from .queries.views import ViewQueries
@@ -40,11 +44,14 @@ from .state.canaries import Canaries
 from .state.health_view import HealthView
 from .state.journal_view import JournalView
 from .state.ledger import Ledger
+from .state.limit_reports import LimitReports
 from .state.model_reports import ModelReports
 from .state.override_progress import OverrideProgress
+from .state.spend_view import SpendView
 from .state.turns_view import TurnsView
 from .state.usage_counter import UsageCounter
 from .telemetry.guard_metrics import GuardMetrics
+from .telemetry.limit_metrics import LimitMetrics
 from .telemetry.logs import log
 from .telemetry.metrics import Metrics, ModelMetrics
 from .writing.command_context import CommandHandlers
@@ -76,7 +83,10 @@ class Replica:
         )
         self._journal = journal = JournalView(journal_stream, subjects, turns.book.pins)
         health, canaries = HealthView(journal, turns), Canaries(journal, turns)
-        self.condition = Condition(journal, turns, link, ModelReports(health), canaries)
+        self._spend = spend = SpendView(journal, turns)
+        limits = LimitReports(journal, turns, spend)
+        self.metrics.registry.register(LimitMetrics(limits.all))
+        self.condition = Condition(journal, turns, link, ModelReports(health), limits, canaries)
         self._roster = Roster(link, subjects, self.condition)
         writer = Writer(journal, self.metrics)
         follow_ups = FollowUps(journal, turns, writer)
@@ -87,7 +97,10 @@ class Replica:
         progress = OverrideProgress(journal, turns)
         self._snapshots = Snapshots(journal, turns)
         on_loops = LoopCommands(journal, turns, writer, follow_ups)
-        on_turns = TurnCommands(journal, turns, follow_ups, failovers)
+        on_turns = TurnCommands(
+            journal, turns, follow_ups, failovers, LimitChecks(journal, turns, spend)
+        )
+        on_limits, of_limits = SpendCommands(journal, turns, writer, spend), SpendQueries(limits)
         on_fleet = FleetCommands(journal, turns, writer, progress)
         ledger = Ledger(journal, turns)
         questions = Questions(journal, turns, ledger)
@@ -103,6 +116,9 @@ class Replica:
             commands.EndFailover: on_fleet.end_failover,
             commands.SetRollout: on_fleet.rollout,
             **dict.fromkeys(get_args(LoopCommand), on_loops.carry_out),
+            commands.SetSpendLimit: on_limits.set,
+            commands.RemoveSpendLimit: on_limits.remove,
+            commands.SpendGrant: on_limits.grant,
             commands.TurnStart: on_turns.start,
             commands.TurnRenew: on_turns.renew,
             commands.TurnEnd: on_turns.end,
@@ -138,6 +154,8 @@ class Replica:
                 queries.ListModels: views.models,
                 queries.ListDefinitions: views.definitions,
                 queries.GetRollout: views.rollout,
+                queries.ListSpendLimits: of_limits.listing,
+                queries.GetSpendLimit: of_limits.record,
                 queries.GetLog: questions.log,
                 queries.ListFleetTurns: questions.fleet_turns,
                 queries.GetUsage: questions.usage,
@@ -158,6 +176,7 @@ class Replica:
             Sweeper(journal, turns, progress, writer, follow_ups).run,
             Timers(journal, turns, writer, follow_ups).run,
             LeaseKeeper(journal, turns).run,
+            LimitKeeper(journal, turns, writer, spend).run,
             failovers.run,
             proposals.run,
             Guards(canaries, writer).run,
@@ -201,6 +220,8 @@ class Replica:
             await tail.caught_up()
         await self._turns.storage.measure()
         self._turns.book.forget(now())
+        await self._spend.settled()
+        await self._spend.counted((*self._spend.limits.by_name.values(),), wait=None)
         await self._reports.listen()
         await self._broker.take_requests()
         with suppress(TimeoutError):

@@ -6,9 +6,20 @@ from ..events.errors import ChangeError, LoopsteerError
 from ..events.record import encode
 from ..events.replies import Refused
 
-_MISSING = "loop", "definition", "catalog", "version", "turn", "override", "team", "proposal"
+_MISSING = (
+    "loop",
+    "definition",
+    "catalog",
+    "version",
+    "turn",
+    "override",
+    "spend_limit",
+    "team",
+    "proposal",
+)
 _BY_KIND = {
     "bad_request": 400,
+    "spend_limit": 402,
     "forbidden": 403,
     "needs_approval": 403,
     "proposal_closed": 409,

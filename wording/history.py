@@ -10,10 +10,12 @@ from ..events.errors import counted
 from ..events.loop import Handle, Interrupted, hands_over
 from ..events.override import Terms
 from ..events.questions import LogLine
+from ..events.spend_limit import SpendTerms
 from ..events.turn import OfflineSetting, TurnReport
 from ..projections import Cause, Decision, Explanation, Step
 from ..projections.history import model_text
 from .layout import Cell, Changes, Diff, Link, Reason, Said, Table
+from .spend_limits import amount
 from .turns import outcome, served_by
 from .values import mode_name, when
 
@@ -54,9 +56,9 @@ def value(handle: Handle, part: str, cause: Cause) -> str:
 
 def causes(cause: Cause) -> list[Cell]:
     """Returns a line for each decision behind one part of a setting."""
-    if cause.diverted_by and cause.failover and cause.chosen_by:
+    if cause.diverted_by and (terms := cause.failover or cause.spend_limit) and cause.chosen_by:
         own: Cell = ["its own was set in ", _decision(cause.chosen_by)]
-        return [*diversion(cause.diverted_by, cause.set_by, cause.failover), own]
+        return [*diversion(cause.diverted_by, cause.set_by, terms), own]
     lines: list[Cell] = [["set in ", _decision(cause.set_by)]]
     if override := cause.override:
         name, author = Link("override", override.name), f" by {override.author}"
@@ -66,8 +68,11 @@ def causes(cause: Cause) -> list[Cell]:
     return lines
 
 
-def diversion(by: Diversion, decision: Decision, terms: Terms) -> list[Cell]:
-    """Says which record of a failover takes turns off their loop's model, and why."""
+def diversion(by: Diversion, decision: Decision, terms: Terms | SpendTerms) -> list[Cell]:
+    """Says which record of a failover or a limit takes turns off their loop's model, and why."""
+    if isinstance(terms, SpendTerms):
+        reached = f"by the spend limit {by.name}, of {amount(terms)}, which was reached"
+        return [f"diverted from {by.instead_of} {reached}", ["set in its ", _decision(decision)]]
     share = "" if by.percent is None else f", for {by.percent:g}% of new runs,"
     what: Cell = [
         f"diverted from {by.instead_of}{share} by the failover ",
@@ -120,6 +125,7 @@ def _turn_rows(run: Sequence[TurnReport]) -> list[tuple[str, Cell]]:
         *(("continues", [f"{t.turn} on version {t.version}: ", outcome(t)]) for t in earlier),
         ("pinned", _OFFLINE if turn.setting else pinned),
         *([("diverted by", f"record {by.record}, {by.record_hash}")] if by else []),
+        *([("stopped by", f"the spend limit {turn.stopped_by.limit}")] if turn.stopped_by else []),
         ("served by", served_by(turn) or "not reported"),
         ("effort sent", turn.sent_effort or "not reported"),
         ("stale", _STALE if turn.stale else "no"),

@@ -8,15 +8,19 @@ from ..events.errors import counted
 from ..events.override import FAILOVER, OverrideSet, Terms
 from ..events.record import Record
 from ..events.rollout import DefinedWithRollout, RolloutSet, RolloutTakenBack, Share
+from ..events.spend_limit import SpendLimitRemoved, SpendLimitSet, SpendMark, SpendReached
+from . import spend_limits
 from .overrides import summary
 from .revisions import share_text
 from .values import plain, safe, when
+
+Tone = Literal["info", "success", "warning", "failure"]
 
 
 class Notice(NamedTuple):
     title: str
     body: str
-    tone: Literal["info", "success", "warning", "failure"]
+    tone: Tone
 
 
 def notice_of(record: Record[Any], began: datetime | None) -> Notice:
@@ -53,6 +57,13 @@ def _what_happened(record: Record[Any], began: datetime | None) -> Notice:
             return Notice(title, f"New loops get revision {event.revision}", "warning")
         case RolloutSet():
             return _rollout(name, event.revision, event)
+        case SpendMark():
+            tone: Tone = "failure" if isinstance(event, SpendReached) else "warning"
+            return Notice(*spend_limits.mark(event), tone)
+        case SpendLimitSet():
+            return Notice(f"Spend limit {name} set", spend_limits.summary(event), "info")
+        case SpendLimitRemoved():
+            return Notice(f"Spend limit {name} removed", "", "info")
         case _:
             what = f"{record.kind.capitalize()} {name}: {record.action.replace('_', ' ')}"
             return Notice(what, f"Version {record.version}", "info")

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from ..domain.failover import evidence_text
 from ..events.errors import counted
-from ..events.override import LoopRefusal, Move, OverrideReport, Parts, Terms
+from ..events.override import LoopRefusal, Move, OverrideReport, Parts, Select, Terms
 from ..events.questions import Difference
 from ..events.replies import OverrideDone, OverridePage
 from ..projections.history import labels_text
@@ -20,18 +20,13 @@ _TIMES = "expires", "kept until", "not set again until"
 def terms(terms: Terms) -> dict[str, Cell]:
     """Returns every term by its name. `override --json` gives its changes by these names."""
     select = terms.select
-    which = [labels_text(select.labels)] if select.labels else []
-    which += [select.selector] if select.selector else []
-    which += [f"definition {select.definition}"] if select.definition else []
-    which += [f"revision {' or '.join(map(str, select.revisions))}"] if select.revisions else []
-    which += [f"but {plain(some(select.but))}"] if select.but else []
     models = [terms.when_model, *terms.or_models] if terms.when_model else []
     models += [f"any of {provider}" for provider in terms.when_providers]
     endpoint = terms.when_base_url
     if endpoint == "" and not terms.evidence:  # a failover always has it, so there it is noise
         endpoint = "the provider's own URL"
     found: dict[str, Cell] = {
-        "loops": " ".join(which) or "all",
+        "loops": scope_text(select) or "all",
         "percent": f"{100 if select.percent is None else select.percent:g}",
         "when model": (" or ".join(models) or "any") + (f" at {endpoint}" if endpoint else ""),
         "set": _parts_text(terms.set),
@@ -42,6 +37,16 @@ def terms(terms: Terms) -> dict[str, Cell]:
         "handover": "yes" if terms.handover else "no",
     }
     return {name: term for name, term in found.items() if term is not None}
+
+
+def scope_text(select: Select) -> str:
+    """Says which loops are chosen, or nothing if all are."""
+    which = [labels_text(select.labels)] if select.labels else []
+    which += [select.selector] if select.selector else []
+    which += [f"definition {select.definition}"] if select.definition else []
+    which += [f"revision {' or '.join(map(str, select.revisions))}"] if select.revisions else []
+    which += [f"but {plain(some(select.but))}"] if select.but else []
+    return " ".join(which)
 
 
 def summary(of: Terms) -> Cell:

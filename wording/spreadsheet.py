@@ -15,6 +15,7 @@ from ..events.questions import Difference, UsageRow
 from ..events.record import Record, encode
 from ..events.rollout import RolloutSet
 from ..events.score import Scored
+from ..events.spend_limit import SpendMark, SpendTerms
 from ..events.turn import Failure, TurnEnded, TurnState
 from ..projections import History
 from ..projections.history import labels_text, model_text
@@ -71,7 +72,7 @@ class Export:
         if isinstance(event, Setting):
             _, handle, changes = self._history.add(record)
             fields |= asdict(handle) | {"model": model_text(handle), "changes": changes}
-        elif isinstance(event, Terms | RolloutSet):
+        elif isinstance(event, Terms | SpendTerms | SpendMark | RolloutSet):
             fields["changes"] = encode(event).decode()
         elif isinstance(event, TurnState | Scored):
             fields = asdict(event) | fields

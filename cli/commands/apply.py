@@ -14,15 +14,18 @@ from ...domain.guard import first_step
 from ...events.catalog import CatalogPublished
 from ...events.commands import Redefine
 from ...events.definition import Defined
-from ...events.errors import LoopsteerError, counted
+from ...events.errors import LoopsteerError, counted, listed
 from ...events.queries import ListLoops
 from ...events.replies import LoopsPage
 from ...projections.revisions import catalog_changes, definition_changes
 from ...wording import revisions as wording
+from ...wording.layout import Caution
 from ...wording.loops import failures
+from ...wording.spend_limits import verdict
 from ..arguments import DryRun, Reason, Share
 from ..fleet_file import FleetFile, load
 from ..invocation import Invocation, WrongUsage, exit_for, problems_of
+from .applying_limits import Surroundings, limit_warnings, send_limits, surroundings
 
 Files = Annotated[list[Path], "TOML with models, definitions and catalogs, or folders of it."]
 
@@ -30,9 +33,15 @@ Files = Annotated[list[Path], "TOML with models, definitions and catalogs, or fo
 async def check(cli: Invocation, files: Files) -> None:
     """Check files as `apply` would, with no server."""
     fleet = load(*files)
-    found = counted(len(fleet.definitions), "definition"), counted(len(fleet.catalogs), "catalog")
+    found = [counted(len(fleet.definitions), "definition"), counted(len(fleet.catalogs), "catalog")]
     names = {"definitions": [*fleet.definitions], "catalogs": [*fleet.catalogs]}
-    cli.answer(names, f"The files are valid. They hold {' and '.join(found)}.")
+    found += (counted(len(fleet.spend_limits), "spend limit"),) * bool(fleet.spend_limits)
+    names |= {
+        "spend_limits": [*fleet.spend_limits],
+        "warnings": limit_warnings(fleet, Surroundings()),
+    }
+    valid = f"The files are valid. They hold {listed(found)}."
+    cli.answer(names, valid, *map(Caution, names["warnings"]))
 
 
 async def apply(
@@ -65,14 +74,19 @@ async def apply(
         known = {report.name: report async for report in steer.definitions()}
         needs_loops = redefine or not is_partial
         handles = await _running_loops(steer, redefine and not dry_run) if needs_loops else []
+        around = await surroundings(steer, fleet, {*known})
+        cli.say(*map(Caution, warnings := limit_warnings(fleet, around)))
         if not dry_run:  # so that a refusal, as during a canary, comes before anything is sent
             async for _ in send(steer, fleet, options | {"dry_run": True}):
                 pass
+            await send_limits(steer, fleet, reason, dry_run=True)
         taken_back = [name for name, report in known.items() if is_taken_back(report)]
         compared = taken_back if exit_code else []
         async for item in send(steer, fleet, options, compared):
             applied.append(item)
             cli.say(*wording.applied(item, dry_run))
+        limits = await send_limits(steer, fleet, reason, dry_run)
+        cli.say(*(line for done in limits for line in verdict(done, dry_run)))
         definitions = [item for item in applied if item.kind == "definition"]
         new = [item.name for item in definitions if item.changed]
         unchanged = [item for item in definitions if not item.changed]
@@ -104,11 +118,16 @@ async def apply(
     moved = [loop for loop in behind if redefine and loop not in failed]
     missing = sorted(known.keys() - fleet.definitions.keys()) if exit_code else []
     drift = exit_code and bool(missing or any(drifts(a, known.get(a.name)) for a in applied))
+    missing_limits = [*around.limits] if exit_code else []
+    drift = drift or (exit_code and bool(missing_limits or any(done.changed for done in limits)))
     fields = {
         "ok": not (failed or drift),
         "applied": applied,
         "behind": [*behind],
         "moved": moved,
+        "spend_limits": limits,
+        "missing_spend_limits": missing_limits,
+        "warnings": warnings,
     }
     fields |= {"not_moved": problems_of(failed), "rollouts": rollouts, "missing": missing}
     cli.answer(fields, *wording.rollouts_after_apply(rollouts))
@@ -121,6 +140,7 @@ async def apply(
         starts = f"{'would start' if dry_run else 'starts'} at {steps[name]:g}%"
         cli.say(f"{name} {starts}, and its guard widens it; `loopsteer rollout {name}` shows how.")
     cli.say(*(f"definition {name} is in the journal, but in none of the files" for name in missing))
+    cli.say(*(f"spend limit {name} is set, but in none of the files" for name in missing_limits))
     if redefine and (moved or not stepped):
         cli.say(f"{'Would move' if dry_run else 'Moved'} {counted(len(moved), 'loop')}.")
     elif behind:

@@ -15,6 +15,7 @@ from ...events.turn import TurnReport
 from ...projections import History
 from ...wording import history as wording
 from ...wording.layout import Changes
+from ...wording.spend_limits import over_a_loop
 from ...wording.values import when
 from ..arguments import At, Loop, Since, Until, instant_of, moment_of
 from ..exported import Exported
@@ -96,8 +97,10 @@ async def explain(
         explanation = await steer.explain(
             loop, at_version=then.version, diverted_by=then.diverted_by
         )
-    fields |= {"handle": explanation.handle, "causes": explanation.causes}
-    cli.answer(fields, *wording.explanation(explanation, run, query.at_time))
+        is_now = isinstance(steer, Steer) and not (turn or at)
+        limits = [it async for it in cast(Steer, steer).spend_limits(loop=loop)] if is_now else []
+    fields |= {"handle": explanation.handle, "causes": explanation.causes, "spend_limits": limits}
+    cli.answer(fields, *wording.explanation(explanation, run, query.at_time), *over_a_loop(limits))
 
 
 async def _run_of(steer: Steer | Exported, loop: str, turn: TurnReport) -> list[TurnReport]:

@@ -21,6 +21,7 @@ from ...events.diversion import NO_FAILOVERS, Failovers
 from ...events.errors import ChangeError
 from ...events.loop import Handle, Revision
 from ...events.record import encode
+from ...events.spend_limit import SpendLimit
 from ...transport.held_folder import hold_folder, release_folder
 from .failovers import KnownFailovers
 from .feed import Feed
@@ -28,6 +29,7 @@ from .feed import Feed
 log = logging.getLogger("loopsteer")
 
 T = TypeVar("T")
+KnownLimits = tuple[list[SpendLimit], dict[str, float]]  # with our part of each in an outage
 
 KEPT_FOR = 30 * 86400  # seconds
 _TABLES = """
@@ -44,6 +46,7 @@ CREATE TABLE IF NOT EXISTS definitions (
     name TEXT, revision INTEGER, definition BLOB, PRIMARY KEY (name, revision)
 );
 CREATE TABLE IF NOT EXISTS failovers (id INTEGER PRIMARY KEY, failovers BLOB);
+CREATE TABLE IF NOT EXISTS spend_limits (id INTEGER PRIMARY KEY, known BLOB);
 CREATE TABLE IF NOT EXISTS outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT, actor TEXT, loop TEXT, verb TEXT, body BLOB
 );
@@ -147,6 +150,13 @@ class Cache:
         known, save = KnownFailovers(stored), "INSERT OR REPLACE INTO failovers VALUES (1, ?)"
         known.listeners.add(lambda: self._write(save, [(encode(known.now),)]))
         return known
+
+    def save_limits(self, known: KnownLimits) -> None:
+        self._write("INSERT OR REPLACE INTO spend_limits VALUES (1, ?)", [(encode(known),)])
+
+    def limits(self) -> KnownLimits:
+        rows = self._read("SELECT known FROM spend_limits", [])
+        return msgspec.json.decode(rows[0][0], type=KnownLimits) if rows else ([], {})
 
     def save_definition(self, revision: Revision, definition: BoundDefinition) -> None:
         row = revision.name, revision.revision, encode(definition)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ...events.commands import Stale, TurnEnd, TurnStart
 from ...events.errors import LoopsteerError, OutcomeUnknown, Unavailable
-from ...events.loop import Handle, require_running
+from ...events.loop import require_running
 from ...events.replies import LoopDone
 from ...events.turn import Ending
 from ...events.turn_ids import new_turn_id
@@ -23,6 +23,7 @@ from ..records.feed import Feed, contradicts
 from ..records.feeds import Feeds
 from .lease import Lease
 from .outbox import CAPACITY, Outbox
+from .purse import Purse
 from .reporter import Reporter
 from .spending import Spending
 from .turn import Turn
@@ -48,6 +49,7 @@ class TurnKeeper:
         self.reporter = Reporter(caller)
         self.spending = Spending(caller, self.outbox)
         self.lease = Lease(caller, self.outbox, connect_again)
+        self.purse = Purse(caller, feeds, self.outbox, self.spending, self.lease.id, cache)
         self.feeds = feeds
         self.max_stale = max_stale
         self._caller = caller
@@ -66,7 +68,8 @@ class TurnKeeper:
         if feed.starting and self._caller.reachable:
             await asyncio.wait([feed.starting], timeout=_START_WAIT_IN_OUTAGE)
         heard_of = feed.handle.diverted_by
-        start, handle = await self._start(feed, wanted) or _stale(feed, wanted, max_stale)
+        start, done = await self._start(feed, wanted) or self._stale(feed, wanted, max_stale)
+        handle = done.handle
         try:
             definition = await self.feeds.definition(handle.definition)
         except BaseException:
@@ -75,6 +78,8 @@ class TurnKeeper:
         turn = Turn(start, handle, definition, after.budget if after else None)
         self.spending.watch(turn)
         turn.heard_of = heard_of
+        if not start.stale and self.purse.learn(done) and after is None:
+            turn.had_room_under = done.spend_limits
         self.lease.add(turn, start, now())
         return turn
 
@@ -87,10 +92,11 @@ class TurnKeeper:
     async def close(self, timeout: float) -> None:
         if self.outbox.flowing:
             await self.reporter.send()
+        await self.purse.close()
         await self.outbox.close(timeout)
         await self.lease.release()
 
-    async def _start(self, feed: Feed, wanted: TurnStart) -> tuple[TurnStart, Handle] | None:
+    async def _start(self, feed: Feed, wanted: TurnStart) -> tuple[TurnStart, LoopDone] | None:
         """Has the service record the start. Returns None if the turn must be stale."""
         if feed.starting:
             return None
@@ -98,7 +104,7 @@ class TurnKeeper:
         began, grace_until = monotonic(), None if caller.reachable else 0.0
         asked_at, second_chance = began, True
 
-        async def attempt() -> tuple[TurnStart, Handle]:
+        async def attempt() -> tuple[TurnStart, LoopDone]:
             nonlocal asked_at
             queued = self._starting.locked()
             async with self._starting:
@@ -130,7 +136,7 @@ class TurnKeeper:
                 raise
         return None
 
-    async def _start_fresh(self, feed: Feed, wanted: TurnStart) -> tuple[TurnStart, Handle]:
+    async def _start_fresh(self, feed: Feed, wanted: TurnStart) -> tuple[TurnStart, LoopDone]:
         caller, asked_at, held = self._caller, monotonic(), feed.handle
         if feed.lost:
             raise feed.loss
@@ -138,36 +144,38 @@ class TurnKeeper:
         start = replace(wanted, turn=new_turn_id(), deadline=deadline)
         wait = _START_WAIT if caller.reachable else _START_WAIT_IN_OUTAGE
         try:
-            handle = (await caller.attempt(held.id, start, LoopDone, wait)).handle
+            done = await caller.attempt(held.id, start, LoopDone, wait)
         except (OutcomeUnknown, asyncio.CancelledError):
             # Never resent: the first attempt may still be at work, and pin another version.
             self._withdraw(held.id, start)
             raise
-        if contradicts(handle, held):
+        if contradicts(done.handle, held):
             self._withdraw(held.id, start)
             self.feeds.lose(feed)
             raise feed.loss
-        feed.confirm(handle, asked_at)
-        return start, handle
+        feed.confirm(done.handle, asked_at)
+        return start, done
 
     def _withdraw(self, loop: str, start: TurnStart) -> None:
         self.outbox.send(loop, TurnEnd(turn=start.turn, outcome="withdrawn"))
 
-
-def _stale(feed: Feed, wanted: TurnStart, max_stale: float) -> tuple[TurnStart, Handle]:
-    handle, age = feed.handle, monotonic() - feed.confirmed_at
-    require_running(handle.id, handle.status)
-    if age >= max_stale:
-        raise Unavailable(
-            "unavailable",
-            f"loopsteer cannot be reached, and the Handle of {handle.id} is {age:.0f} s old, "
-            f"past max_stale ({max_stale:g} s)",
+    def _stale(self, feed: Feed, wanted: TurnStart, max_stale: float) -> tuple[TurnStart, LoopDone]:
+        handle, age = feed.handle, monotonic() - feed.confirmed_at
+        require_running(handle.id, handle.status)
+        if age >= max_stale:
+            raise Unavailable(
+                "unavailable",
+                f"loopsteer cannot be reached, and the Handle of {handle.id} is {age:.0f} s old, "
+                f"past max_stale ({max_stale:g} s)",
+            )
+        handle = self.purse.in_outage(handle, checks_requests=wanted.reached is not None)
+        handle.on_fallback(wanted.fallback)
+        offline: dict[str, Any] = (
+            {} if handle.version else {"definition": handle.definition, "mode": handle.mode}
         )
-    handle.on_fallback(wanted.fallback)
-    offline: dict[str, Any] = (
-        {} if handle.version else {"definition": handle.definition, "mode": handle.mode}
-    )
-    stale = Stale(
-        version=handle.version, started_at=now(), diverted_by=handle.diverted_by, **offline
-    )
-    return replace(wanted, turn=new_turn_id(), stale=stale), handle
+        stale = Stale(
+            version=handle.version, started_at=now(), diverted_by=handle.diverted_by, **offline
+        )
+        return replace(wanted, turn=new_turn_id(), stale=stale), LoopDone(
+            changed=True, handle=handle
+        )

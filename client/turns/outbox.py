@@ -36,7 +36,7 @@ class Outbox:
         self._sending: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._slots = defaultdict[type, asyncio.Semaphore](partial(asyncio.Semaphore, _AT_ONCE))
         self._timeouts = Timeouts(_resolve)
-        self._store_is_full = False
+        self.store_is_full = False
         self._cache = cache
         self._set_aside: dict[str, tuple[Report, int | None]] = {}  # by turn, with its cached id
         for id, loop, command in cache.undelivered() if cache else ():
@@ -50,16 +50,16 @@ class Outbox:
     def flowing(self) -> bool:
         """Whether what is sent now is likely to be recorded at once."""
         caller = self._caller
-        return caller.reachable and caller.link.nats.is_connected and not self._store_is_full
+        return caller.reachable and caller.link.nats.is_connected and not self.store_is_full
 
     def holds(self, loop: str, turn: str) -> bool:
         return (loop, turn) in self._sending
 
     def refused(self, refusal: LoopsteerError) -> None:
         """Notes that the store has no room for turn records."""
-        if not self._store_is_full:
+        if not self.store_is_full:
             log.warning("turns are stale, and wait here to be recorded: %s", refusal)
-        self._store_is_full = True
+        self.store_is_full = True
 
     def send(self, loop: str, command: Command) -> asyncio.Task[None]:
         """Queues a command behind its turn's earlier ones and its loop's start, and retries it."""
@@ -94,6 +94,11 @@ class Outbox:
             await over
         finally:
             self._timeouts.stop(over)
+
+    async def delivered(self) -> None:
+        """Returns once all that is waiting now has been recorded, or refused."""
+        if self._sending:
+            await asyncio.wait(self._sending.values())
 
     async def close(self, timeout: float) -> None:
         if self._sending and (self.flowing or not self._cache):
@@ -137,8 +142,8 @@ class Outbox:
         self.starts_waiting -= isinstance(command, TurnStart)
         if self._sending.get(key) is asyncio.current_task():
             del self._sending[key]
-        if self._store_is_full and not self._sending:
-            self._store_is_full = False
+        if self.store_is_full and not self._sending:
+            self.store_is_full = False
             log.warning("turns are being recorded again")
 
     def _timeout_of(self, command: Command) -> float:

@@ -21,6 +21,7 @@ from ...events.loop import Handle, Interrupted, hands_over
 from ...events.record import Record
 from ...events.turn import Ending, Failure
 from ..records.feed import Feed
+from .allowance import Allowance
 from .cancel_scope import CancelScope
 from .keeper import TurnKeeper
 from .reporter import TIMEOUT
@@ -69,6 +70,7 @@ class Run(PresentTurn):
         self.trace = new_trace()
         self._keeper = keeper
         self._reporter = keeper.reporter
+        self._allowance = Allowance(keeper.purse)
         self._choices = Choices(keeper.reporter.watchdog, key_labels)
         self._is_watched = key_labels is not None
         self._wanted = wanted
@@ -121,9 +123,13 @@ class Run(PresentTurn):
             left = [*self._requests]
         for request in left:
             self._reporter.ended(request)
-        for end in ends:
-            if self._keeper.outbox.flowing:
-                await self._keeper.outbox.wait_for(end)
+        self._allowance.close()
+        try:
+            for end in ends:
+                if self._keeper.outbox.flowing:
+                    await self._keeper.outbox.wait_for(end)
+        finally:
+            self._keeper.purse.owe(ends)
 
     # What a request tells its run, from any thread.
 
@@ -145,6 +151,8 @@ class Run(PresentTurn):
         with self._lock:
             known = request in self._requests
             self._requests.discard(request)
+            if known:
+                self._allowance.request_ended()
         self._reporter.ended(request)
         if request.turn is not self.turn:
             with suppress(RuntimeError):  # the event loop has closed
@@ -169,7 +177,7 @@ class Run(PresentTurn):
     def request_overdue(self, request: Request) -> None:
         turn, now = request.turn, monotonic()
         waited = now - (request.waiting_since or now)
-        if not self._choices.gives_up(turn.id, turn.place, self.feed.handle, now, waited):
+        if not self._choices.gives_up(turn.id, turn.place, self._allowed, now, waited):
             return
         if request.answered_at is None:
             turn.note(failure=TIMEOUT)
@@ -208,7 +216,7 @@ class Run(PresentTurn):
         wanted = self.feed.handle
         # The service knew at least as much as we did when the turn began, and may have known more.
         is_news = wanted.diverted_by != turn.heard_of
-        if is_news and is_handed_over(turn.handle, turn.fallback is not None, wanted):
+        if is_news and is_handed_over(turn.handle, turn.fallback is not None, self._allowed):
             return True
         began_offline = turn.version == 0  # and its loop may turn out to be in a stricter mode
         if self._handover_version <= turn.version and not (began_offline and wanted.version):
@@ -226,13 +234,19 @@ class Run(PresentTurn):
         return is_unfit and not self._over and self._ranked()[0].place != turn.place
 
     def _ranked(self) -> list[Choice]:
-        return self._choices.of(self.feed.handle, monotonic())
+        return self._choices.of(self._allowed, monotonic())
+
+    @property
+    def _allowed(self) -> Handle:
+        return self._allowance.over(self.feed.handle)
 
     def _new_request(self, tries: tuple[Try, ...]) -> Request | None:
-        """None if the run must first go on in another turn."""
+        """None if the run must first go on in another turn, or see to its spend limits."""
         with self._lock:
             turn = self.turn
             if not self._over and (self._going_on or self._is_outdated(turn)):
+                return None
+            if not (self._over or self._allowance.admits(turn, self.feed.handle)):
                 return None
             request = Request(self, turn, self._choices.key_label(turn.handle) or "", tries)
             self._requests.add(request)
@@ -253,8 +267,12 @@ class Run(PresentTurn):
                 await self._go_on("failed" if has_failed else "interrupted")
 
     async def _next_request(self, tries: tuple[Try, ...]) -> Request:
+        began = monotonic()
         while (request := self._new_request(tries)) is None:
-            if not await self._go_on("interrupted") and self.feed.handle.status != "running":
+            is_moving = self._going_on or self._is_outdated(self.turn)
+            if not (is_moving or self._allowance.should_move(self.turn, self.feed.handle)):
+                await self._allowance.make_room(self.turn, monotonic() - began)
+            elif not await self._go_on("interrupted") and self.feed.handle.status != "running":
                 self._interrupt(self.turn)  # so the run just ends
                 raise TurnInterrupted(f"turn {self.turn.id} was interrupted")
         return request
@@ -317,7 +335,8 @@ class Run(PresentTurn):
             self._going_on = None
 
     def _next_start(self, place: Place | None) -> TurnStart | None:
-        handle, start = self.feed.handle, replace(self._wanted, continues=self.turn.id)
+        handle, reached = self.feed.handle, self._keeper.purse.cover(self.feed.handle).reached
+        start = replace(self._wanted, continues=self.turn.id, reached=reached)
         for choice in self._ranked():
             if place in (None, choice.place):
                 version = handle.version if choice.fallback else None

@@ -57,6 +57,7 @@ class Turn:
         self.continues = start.continues
         self.fallback = start.fallback
         self.heard_of: Diversion | None = None  # what diverted its loop, as known when it began
+        self.had_room_under = 0  # the digest of the spend limits, if its start found room in each
         self.stale = start.stale is not None
         self.interrupted = False
         self.reported = False  # whether its requests are reported one by one

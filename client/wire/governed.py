@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
+from ...events.errors import SpendLimitExceeded
 from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
 from ..turns.run import Run
 from ..turns.turn import Turn, TurnInterrupted
@@ -15,7 +16,7 @@ from .connections import HttpClient
 from .provider import CannotEnforce, Provider
 from .reach import Reach
 
-_OURS = (CannotEnforce, ToolLimitExceeded, ToolNotAllowed, TurnInterrupted)
+_OURS = (CannotEnforce, SpendLimitExceeded, ToolLimitExceeded, ToolNotAllowed, TurnInterrupted)
 
 
 @dataclass(eq=False)

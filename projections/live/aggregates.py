@@ -14,11 +14,12 @@ from ...domain.override import Override
 from ...domain.proposal import Proposal
 from ...events.errors import ChangeError
 from ...events.loop import Basis, Handle
-from ...events.override import Terms
+from ...events.override import Select, Terms
 from ...events.record import Record, UnreadableRecord, decode_record
 from ..verification import break_in_chain
 from .failovers import FailoverHistory
 from .replayed import Replayed
+from .spend_limits import LimitHistory
 from .stops import Stops
 
 
@@ -28,6 +29,7 @@ class Aggregates:
         self.corrupt: dict[str, ChangeError] = {}  # by aggregate
         self.fleet = Fleet(self.corrupt)
         self.failovers = FailoverHistory()
+        self.limits = LimitHistory()
         self.stops = Stops()
         self._names: dict[str, list[str]] = {"loop": [], "override": [], "proposal": []}
         self._sorted: dict[str, int] = {}  # how many names of each kind the last sort had
@@ -58,9 +60,14 @@ class Aggregates:
             self._pack_if_stopped(replayed)
         else:
             self.fleet.fold(record)
+            self.limits.add(record, replayed.digest, self.fleet.teams)
             if record.kind == "override":
                 self.failovers.add(position, record, replayed.digest, self.fleet)
         return replayed
+
+    def scope_of(self, spend_limit: str) -> Select | None:
+        limit = self.limits.now.by_name.get(spend_limit)
+        return limit.select if limit else None
 
     def mark_corrupt(self, aggregate: str, position: int, why: str) -> ChangeError:
         message = f"{aggregate[:300]} is stopped by its record at position {position}: {why[:300]}"

@@ -18,6 +18,7 @@ from ...domain.override import Override
 from ...domain.proposal import Proposal
 from ...domain.revisions import Revised
 from ...domain.rollout import Rollout
+from ...domain.spend_limit import Limit, Marks
 from ...domain.statement import Statement
 from ...events.loop import Basis, Handle, OverrideApplied, OverrideRemoved, Started
 from ...events.record import TYPES, Record, decode_record, digest, encode
@@ -33,6 +34,8 @@ _AGGREGATES: dict[str, type[Aggregate]] = {
     "definition": Revised,
     "catalog": Revised,
     "rollout": Rollout,
+    "spend_limit": Limit,
+    "spend": Marks,
     "proposal": Proposal,
     **dict.fromkeys(("teams", "identity", "emergency"), Statement),
 }

@@ -12,7 +12,7 @@ from ...domain.lease import NEVER, Lease, LeaseKey, TurnKey
 from ...domain.spend import increases, newer, totals_of
 from ...domain.turn import Turn
 from ...events import limits
-from ...events.lease import LeaseEnded, LeaseEvent, LeaseSpent
+from ...events.lease import LeaseEnded, LeaseEvent, LeaseRenewed, LeaseSpent
 from ...events.record import Record
 from ...events.spend import Spend, TurnSpent
 from ...events.turn import TurnEnded, TurnEvent, TurnRenewed, TurnStarted
@@ -84,11 +84,13 @@ class TurnBook:
         if isinstance(event, LeaseSpent):
             for spent in event.turns:
                 self._add_spend(spent)
-        elif not isinstance(event, LeaseEnded):
+        elif isinstance(event, LeaseRenewed):
             lease = self.clients.setdefault(key, Lease(record.subject, record, NEVER))
             lease.extend(record, event.lease)
             lease.complete_at = max(lease.complete_at, event.complete_at or NEVER)
-        elif lease and event.lapsed_at in (None, lease.expires_at):
+        elif (
+            isinstance(event, LeaseEnded) and lease and event.lapsed_at in (None, lease.expires_at)
+        ):
             for loop, name in lease.open:
                 self._turns[loop][name] = self._turns[loop][name].abandoned()
                 self._lapsed_at[loop, name] = record.time

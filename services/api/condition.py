@@ -13,6 +13,7 @@ from ...transport.link import Link
 from ...wording import canaries
 from ..jetstream.clock import now, skew
 from ..state.canaries import Canaries
+from ..state.limit_reports import LimitReports
 from ..state.model_reports import ModelReports
 from ..state.view_reader import ViewReader
 from ..telemetry.logs import log
@@ -26,6 +27,7 @@ _LEVELS = {"warning": logging.WARNING, "problem": logging.ERROR}
 class Condition(ViewReader):
     link: Link
     models: ModelReports
+    limits: LimitReports
     canaries: Canaries
 
     def __post_init__(self) -> None:
@@ -116,6 +118,7 @@ class Condition(ViewReader):
             yield Finding(check, "problem", obstacle.message)
         yield from self.turns.storage.findings()
         yield from self.models.findings()
+        yield from self.limits.findings()
         for definition, comparison in self.canaries.comparisons().items() if self.serving else ():
             yield from canaries.findings(definition, comparison, now())
         if corrupt := next(iter(self.journal.corrupt.values()), None):

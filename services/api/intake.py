@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from nats.aio.msg import Msg
 
 from ...events import limits
-from ...events.commands import COMMANDS, Report, TurnEnd, TurnRenew, TurnStart
+from ...events.commands import COMMANDS, Report, SpendGrant, TurnEnd, TurnRenew, TurnStart
 from ...events.errors import ChangeError, Problem, quoted
 from ...events.parsing import parse
 from ...events.queries import QUERIES, GetJournal, GetNews, GetStatus, GetVersions, Query
@@ -204,7 +204,13 @@ def _must_not_be_shed(request: _Request) -> bool:
     """True if dropping it would let a lease expire, a turn go unrecorded or news come late."""
     if request.verb == TurnStart.verb:
         return b'"lease_id"' in request.message.data or b'"stale"' in request.message.data
-    return request.verb in (TurnRenew.verb, TurnEnd.verb, Report.verb, GetNews.what)
+    return request.verb in (
+        TurnRenew.verb,
+        TurnEnd.verb,
+        Report.verb,
+        SpendGrant.verb,
+        GetNews.what,
+    )
 
 
 def _known(shapes: Mapping[str, T], verb: str, what: str) -> T:

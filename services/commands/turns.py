@@ -15,7 +15,7 @@ from ...domain.loop import Loop
 from ...domain.offline import offline_handle
 from ...domain.turn import Turn
 from ...events.commands import TurnEnd, TurnRenew, TurnStart
-from ...events.errors import ChangeError, quoted
+from ...events.errors import ChangeError, SpendLimitExceeded, quoted
 from ...events.loop import Handle, require_running
 from ...events.replies import Done, LeaseRenewal, LoopDone, TurnRenewal
 from ...events.turn import TurnStarted
@@ -29,12 +29,14 @@ from ..writing.command_context import CommandContext
 from ..writing.failovers import Failovers
 from ..writing.follow_ups import FollowUps
 from ..writing.turn_writer import append_turn
+from .limit_checks import LimitChecks
 
 
 @dataclass
 class TurnCommands(ViewReader):
     follow_ups: FollowUps
     failovers: Failovers
+    limits: LimitChecks
     _ending: MutableMapping[object, asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     async def start(self, name: str, command: TurnStart, context: CommandContext) -> LoopDone:
@@ -57,6 +59,7 @@ class TurnCommands(ViewReader):
                 await self._bring_up_to_date(loop, command, context)
             handle = await past.handle_at(loop, (stale or loop.latest).version)
             pin = await past.digest_at(loop, handle.version)
+        await self.limits.prepare(handle)
         failovers = self.journal.failovers.now
         require_running(name, handle.status)
         require_version(name, loop.latest.version, command.if_version)
@@ -71,10 +74,12 @@ class TurnCommands(ViewReader):
             await self.follow_ups.sweep_if_behind(self.journal.loop(name))
             is_same = loop.latest.version == handle.version
             if not (is_same and failovers is self.journal.failovers.now):
-                latest = self._granted(loop.handle, command)
-                if not (is_same and latest.runs_like(handle)):
+                latest = None
+                with suppress(SpendLimitExceeded):  # which the new pin meets too
+                    latest = self._granted(loop.handle, command)
+                if not (is_same and latest and latest.runs_like(handle)):
                     return await self._pin_again(loop, started, command, context, seen)
-        return LoopDone(changed=True, handle=handle)
+        return await self.limits.answer(handle, command, context.actor)
 
     async def renew(
         self, name: str, command: TurnRenew, context: CommandContext
@@ -125,12 +130,15 @@ class TurnCommands(ViewReader):
         """Diverts the Handle of a starting turn. A stale one says itself what diverted it."""
         if command.stale:
             by = command.stale.diverted_by
-            if by and not self.journal.failovers.holds(by, handle):
-                message = f"no failover's record {quoted(by.record)} diverts a turn in that way"
+            if by and not (
+                self.journal.failovers.holds(by, handle) or self.journal.limits.holds(by)
+            ):
+                message = f"no record {quoted(by.record)} diverts a turn in that way"
                 raise ChangeError("bad_request", message, field="stale.diverted_by")
             return handle.diverted(by) if by else handle
         is_new_run = not (command.continues or command.fallback)
-        return diverted(handle, self.journal.failovers.now, command.turn if is_new_run else None)
+        handle = diverted(handle, self.journal.failovers.now, command.turn if is_new_run else None)
+        return self.limits.over(handle, command)
 
     def _require_progress(self, loop: Replayed[Loop], handle: Handle, command: TurnStart) -> None:
         """Refuses to move a run of our own client to where it already is.
@@ -175,9 +183,12 @@ class TurnCommands(ViewReader):
 
     async def _is_handed_over(self, loop: Replayed[Loop], turn: Turn) -> bool:
         asked = loop.aggregate.handover_version > turn.latest.version
-        if not (asked or self.journal.failovers.now.active):
+        if not (asked or self.journal.failovers.now.active or self.journal.limits.now.digest):
             return False
         runs_on, wanted = await self._setting_of(loop, turn), self.journal.current(loop)
+        if await self.limits.bars(runs_on):
+            return True
+        wanted = self.limits.diverted(wanted)
         is_diverted = is_handed_over(runs_on, turn.latest.chose_model, wanted)
         return is_diverted or (asked and not wanted.runs_like(runs_on))
 
@@ -239,12 +250,14 @@ class TurnCommands(ViewReader):
         context: CommandContext,
         seen: int,
     ) -> LoopDone:
-        handle, context.deadline = self._granted(loop.handle, command), None
+        context.deadline = None
         try:
+            handle = self._granted(loop.handle, command)
             again = rules.pin_again(started, command.fallback, handle, loop.digest)
         except ChangeError:
-            await append_turn(self.turns, handle.id, rules.withdraw(started, now()), context, seen)
+            withdrawn = rules.withdraw(started, now())
+            await append_turn(self.turns, loop.latest.subject, withdrawn, context, seen)
             context.in_doubt = False
             raise
         await append_turn(self.turns, handle.id, again, context, seen)
-        return LoopDone(changed=True, handle=handle)
+        return await self.limits.answer(handle, command, context.actor)

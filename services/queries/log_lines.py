@@ -15,6 +15,7 @@ from ...events.proposal import AboutCommand, Intent
 from ...events.questions import Difference, LogLine
 from ...events.record import Record, decode_record
 from ...events.rollout import DefinedWithRollout, RolloutSet, Share
+from ...events.spend_limit import SpendMark
 from ...events.value import recast
 from ...projections.history import History, leaf_differences
 from ...projections.revisions import catalog_changes, definition_changes, is_prompt, prompt_diff
@@ -60,6 +61,8 @@ async def line_of(journal: JournalView, record: Record[Any]) -> LogLine:
     if isinstance(event, CatalogPublished):
         changes = catalog_changes(before.data.entries, event.entries) if before else []
         return replace(line, changes=_cut(changes))
+    if isinstance(event, SpendMark):
+        return replace(line, changes=_cut(leaf_differences({}, event)))
     was = before.data if before and before.action == record.action else {}
     changes = leaf_differences(was, event) if record.action == "set" else []
     return replace(line, changes=_cut(changes))

@@ -142,6 +142,7 @@ class ViewQueries(ViewReader):
             time=now(),
             failing=self.health.failing,
             wait_limits=self.health.wait_limits,
+            spend_limits=journal.limits.now.digest,
             failovers=journal.failovers.now,
         )
 

@@ -47,6 +47,8 @@ class TurnsView:
         self.uptime = Uptime()
         self.storage = storage
         self.on_end: Callable[[Turn], None] = lambda turn: None
+        self.on_lease: list[Callable[[Record[Any]], None]] = []
+        self.on_loss: list[Callable[[], None]] = []  # after which all records come again
         self.on_result: Callable[[int, Record[Any]], None] = lambda *_: None  # an end or a score
         self.subjects = subjects
         self._filling: dict[str, asyncio.Task[None]] = {}
@@ -154,6 +156,8 @@ class TurnsView:
             self.tail.newer_type = record.type
         elif record.kind == "lease":
             self.book.add_lease(record)
+            for listener in self.on_lease:
+                listener(record)
         elif isinstance(event := record.data, Scored):
             self.book.index.add(record.filed, event.run, position, False, record.time.timestamp())
             self.on_result(position, record)
@@ -167,6 +171,8 @@ class TurnsView:
     def _begin(self, sequence: int, time: float) -> None:
         self.book.index.begin(last_position(sequence), time)
         self.records.directory.begin(sequence)
+        for listener in () if sequence else self.on_loss:
+            listener()
         self.resting.read_since = time if sequence else 0.0
 
 

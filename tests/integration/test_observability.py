@@ -97,6 +97,11 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
     requests = {
         f"cmd.keep_failover.{failover.name}.ana": {"expires_in": 60},
         f"cmd.end_failover.{failover.name}.ana": {},
+        "cmd.spend_limit.l.ana": {"select": {"selector": "team=none"}, "dollars": 5},
+        "cmd.spend_grant.a.ana": {"lease_id": "l", "serial": 1, "asks": [{"limit": "l"}]},
+        "query.spend_limits": {},
+        "query.spend_limit.l": {"at_version": 1},
+        "cmd.remove_spend_limit.l.ana": {},
         "cmd.define.assistant.ana": {"definition": plain["definition"]},
         "cmd.catalog.c.ana": {"entries": plain["entries"]},
         "cmd.start.b.ana": {"definition": "assistant"},

@@ -47,6 +47,9 @@ ROWS = {
     "revert": (MEMBERS, "override", {}),
     "keep_failover": (MEMBERS, "failover", {}),
     "end_failover": (MEMBERS, "failover", {}),
+    "spend_limit": (MEMBERS, "spend_limit", {"dollars": 2}),
+    "remove_spend_limit": (MEMBERS, "spend_limit", {}),
+    "spend_grant": (AGENTS, "loop", {"lease_id": "l", "serial": 1, "asks": []}),
     "set_teams": (ADMINS, "all", lambda _: {"teams": {f"t{next(_numbers)}": {}}}),
     "approve": (MEMBERS, "proposal", {}),
     "reject": (MEMBERS, "proposal", {}),
@@ -90,6 +93,11 @@ class Targets:
 
     async def override(self):
         await self.admin.override(name := await self.new_name(), definition=OURS, effort="low")
+        return name
+
+    async def spend_limit(self):
+        name = await self.new_name()
+        await self.admin.spend_limit(name, definition="support-other", dollars=1)
         return name
 
     async def failover(self):

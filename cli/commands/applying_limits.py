@@ -1,0 +1,45 @@
+"""The part of `apply` and `check` that concerns spend limits."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ...client import Steer
+from ...domain.spend_terms import terms_of, warnings_about
+from ...events.definition import BoundDefinition
+from ...events.replies import SpendLimitDone
+from ...events.spend_limit import SpendTerms
+from ..fleet_file import FleetFile
+
+
+class Surroundings(NamedTuple):
+    """What the service has and the files lack."""
+
+    limits: Mapping[str, SpendTerms] = {}
+    definitions: Mapping[str, BoundDefinition] = {}
+
+
+async def surroundings(steer: Steer, fleet: FleetFile, definitions: set[str]) -> Surroundings:
+    limits = {it.name: it async for it in steer.spend_limits() if it.name not in fleet.spend_limits}
+    covered = {it.select.definition for it in map(terms_of, fleet.spend_limits.values())}
+    names = (definitions if None in covered else definitions & covered) - fleet.definitions.keys()
+    return Surroundings(limits, {n: (await steer.definition(n)).definition for n in sorted(names)})
+
+
+def limit_warnings(fleet: FleetFile, around: Surroundings) -> list[str]:
+    """What the files' limits would refuse, and what any limit would of the files' definitions."""
+    own = {name: bound for name, (_, bound) in fleet.definitions.items()}
+    found = [w for name, it in around.limits.items() for w in warnings_about(name, it, own)]
+    for name, command in fleet.spend_limits.items():
+        found += warnings_about(name, terms_of(command), {**around.definitions, **own})
+    return found
+
+
+async def send_limits(
+    steer: Steer, fleet: FleetFile, reason: str | None, dry_run: bool
+) -> list[SpendLimitDone]:
+    return [
+        await steer.command(name, replace(command, reason=reason, dry_run=dry_run), SpendLimitDone)
+        for name, command in fleet.spend_limits.items()
+    ]

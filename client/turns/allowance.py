@@ -1,0 +1,138 @@
+"""The check that a run makes before each request, against the spend limits over its loop."""
+
+from copy import copy
+from time import monotonic
+
+from msgspec.structs import replace
+
+from ...domain.cover import Cover, is_diverted, typical_cost
+from ...events.errors import SpendLimitExceeded
+from ...events.loop import Handle
+from ...events.model import Model
+from ...events.spend_limit import SpendLimit
+from ...events.turn import SpendStop
+from .account import CRUMB, Account
+from .purse import Purse
+from .turn import Turn
+
+_Admitted = dict[Account, float]  # a request's accounts, and what it has reserved of each
+
+
+class Allowance:
+    """A request goes ahead while anything is left of a grant, so a run passes it by one at most.
+
+    Far from the limit, a run's first request needs no grant, since its turn's start has just found
+    room. One that it makes beside another must fit whole, at the cost of the dearest so far.
+    """
+
+    def __init__(self, purse: Purse) -> None:
+        self._purse = purse
+        self._is_first = not purse.owes_ends  # or else the start was judged on too little
+        self._used: set[Account] = set()
+        self._under_way: list[_Admitted] = []
+        self._last_move: object = None
+
+    def over(self, handle: Handle) -> Handle:
+        """The Handle as the limits leave it: perhaps diverted, and with no barred fallback."""
+        if not self._purse.limits.digest:
+            return handle
+        cover = self._purse.cover(handle)
+        handle = cover.over(handle)
+        allowed = tuple(it for it in handle.fallbacks if not cover.barring(it.model))
+        return replace(handle, fallbacks=allowed)
+
+    def should_move(self, turn: Turn, latest: Handle) -> bool:
+        """Whether to go on in a new turn: on a `then_model`, or back from one. True only once."""
+        if (move := self._move(turn, latest, self._purse.cover(turn.handle))) is None:
+            return False
+        self._last_move = move
+        return True
+
+    def admits(self, turn: Turn, latest: Handle) -> bool:
+        """Counts a request as under way if it may be sent now. Safe from any thread."""
+        purse = self._purse
+        if not (purse.is_current or purse.outage):
+            return False
+        if not (purse.limits.digest or is_diverted(turn.handle)):
+            return True
+        with purse.lock:
+            self._use(turn.handle)
+            cover = purse.cover(turn.handle)
+            if cover.barring(turn.model) or self._move(turn, latest, cover):
+                return False
+            needs = self._needs(cover, turn)
+            has_room = self._is_first and turn.had_room_under == purse.limits.digest
+            if not (has_room and all(it.is_far_off for it in needs)) and self._lacking(needs):
+                return False
+            self._is_first = False
+            self._under_way.append({it: dollars or it.usual for it, dollars in needs.items()})
+            for account, dollars in self._under_way[-1].items():
+                account.under_way += 1
+                account.reserved += dollars
+        return True
+
+    def request_ended(self) -> None:
+        with self._purse.lock:
+            for account, dollars in self._under_way.pop().items() if self._under_way else ():
+                account.under_way -= 1
+                account.reserved = account.reserved - dollars if account.under_way else 0
+
+    async def make_room(self, turn: Turn, waited: float) -> None:
+        """Asks once for what a request lacks. Raises SpendLimitExceeded if it may not be sent."""
+        purse, lacking = self._purse, list[Account]()
+        if purse.is_current or purse.outage:
+            with purse.lock:
+                if limit := (cover := purse.cover(turn.handle)).barring(turn.model):
+                    raise self._refuse(turn, limit)
+                lacking = self._lacking(needs := self._needs(cover, turn))
+                for account in lacking:
+                    least = needs[account] or self._guess(account, turn.model)
+                    account.wish = least, (turn.handle.id, turn.id)
+            if not lacking:
+                return
+            if waited > turn.timeout:  # perhaps for a stream that nobody reads
+                raise self._refuse(turn, purse.limits.by_name[lacking[0].limit])
+        await purse.next_round(lacking)
+        if purse.failure:
+            raise copy(purse.failure)
+
+    def close(self) -> None:
+        while self._under_way:
+            self.request_ended()
+        with self._purse.lock:
+            while self._used:
+                self._used.pop().runs -= 1
+
+    def _move(self, turn: Turn, latest: Handle, cover: Cover) -> object | None:
+        """What tells a move from any other, or None if none is due or this one has been tried."""
+        is_barred = cover.reached and cover.barring(turn.model)
+        if not (is_barred or is_diverted(turn.handle)) or latest.status != "running":
+            return None
+        then = self._purse.cover(latest)
+        wanted, move = then.over(latest), (turn.id, then.reached, self._purse.limits.digest)
+        is_due = not then.barring(wanted.model) and (is_barred or not is_diverted(wanted))
+        return move if is_due and move != self._last_move else None
+
+    def _use(self, handle: Handle) -> None:
+        for limit in self._purse.limits.covering(handle.definition, handle.labels):
+            account = self._purse.account(limit, handle.id)
+            account.used_at = monotonic()
+            if account not in self._used:
+                self._used.add(account)
+                account.runs += 1
+                self._purse.watch(account)
+
+    def _needs(self, cover: Cover, turn: Turn) -> _Admitted:
+        accounts = [self._purse.account(it, turn.handle.id) for it in cover.capping(turn.model)]
+        return {it: self._guess(it, turn.model) if self._under_way else 0 for it in accounts}
+
+    def _lacking(self, needs: _Admitted) -> list[Account]:
+        outage = self._purse.outage
+        return [it for it, dollars in needs.items() if it.balance(outage) <= dollars + CRUMB]
+
+    def _guess(self, account: Account, model: Model | None) -> float:
+        return account.dearest or typical_cost(model) or 0
+
+    def _refuse(self, turn: Turn, limit: SpendLimit) -> SpendLimitExceeded:
+        turn.note(stopped_by=SpendStop(limit.name, limit.each_loop))
+        return self._purse.refusal_by(limit, turn.handle)

@@ -1,0 +1,197 @@
+"""Counts spend under each limit as it is recorded, and reads back what was spent before."""
+
+import asyncio
+from collections import deque
+from contextlib import aclosing, suppress
+from datetime import datetime
+
+from msgspec import msgpack
+
+from ...domain.cover import LimitsInForce
+from ...domain.turn import Turn
+from ...events.errors import ChangeError
+from ...events.spend import Spend
+from ...events.spend_limit import Account, SpendLimit, Standing
+from ...projections.live.grant_book import Client, GrantBook
+from ...projections.live.spend_count import SpendCount
+from ...projections.live.turn_book import TurnBook
+from ..jetstream.bundles import last_position
+from ..jetstream.clock import now
+from ..jetstream.turn_records import decoded
+from ..jetstream.turns_tail import OPEN_WITHIN
+from ..telemetry.logs import log
+from .journal_view import JournalView
+from .list_prices import load_list_prices
+from .turns_view import TurnsView
+
+Charge = tuple[str, int, Spend]  # a loop, the version that its turn pinned, and what it spent
+Counts = dict[str, SpendCount]  # by limit
+
+_COUNT_WAIT = 1.0  # seconds for which an answer waits for a new limit's count
+_SLICE = 50  # records between commands
+
+
+class SpendView:
+    def __init__(self, journal: JournalView, turns: TurnsView) -> None:
+        self._journal, self._turns = journal, turns
+        self.limits = LimitsInForce()  # those that `counts` are of
+        self.counts: Counts = {}
+        self.grants = GrantBook(self._is_held)
+        self.stirred: set[Account] = set()  # which may have passed a mark
+        self._charges: deque[Charge] = deque()  # whose loops' labels are still to be looked up
+        self._taking = asyncio.Lock()
+        self._counting: dict[str, asyncio.Task[None]] = {}
+        turns.book.on_spend.append(self._on_spend)
+        turns.on_lease.append(self.grants.add)
+        turns.on_loss.append(self.close)
+
+    async def caught_up(self) -> None:
+        for ticket in self._journal.tail.caught_up(), self._turns.tail.caught_up():
+            await ticket
+        await self.settled()
+
+    async def settled(self) -> None:
+        """Returns once the counts hold all that the tails have folded."""
+        if self._charges or self.limits is not self._journal.limits.now:
+            async with self._taking:
+                await self._take(self._charges, self.limits, self.counts)
+                self._follow_limits()
+
+    async def counted(
+        self, limits: tuple[SpendLimit, ...], wait: float | None = _COUNT_WAIT
+    ) -> None:
+        """Waits a moment for the spend from before these limits were set, and for list prices."""
+        if limits:
+            await load_list_prices()
+        if tasks := {self._counting[it.name] for it in limits if it.name in self._counting}:
+            await asyncio.wait(tasks, timeout=wait)
+            await self.settled()
+
+    def standing(self, limit: SpendLimit, loop: str, client: Client | None = None) -> Standing:
+        moment, account, count = now(), limit.account(loop), self.counts[limit.name]
+        count.move_to(moment)
+        granted = self.grants.granted(account, count.window.start, moment)
+        clients = len(granted.clients) + (client not in granted.clients)
+        if limit.each_loop:
+            others = {(t.first.actor, t.latest.lease_id) for t in self._turns.book.open(loop)}
+            clients = len(others | {client})
+        return Standing(
+            limit=limit.name,
+            loop=account[1],
+            dollars=limit.dollars,
+            spent=round(count.spent.get(account[1], 0), 12),
+            lapsed=granted.lapsed,
+            held=max(round(granted.held, 12), 0),
+            granted=self.grants.of(account, client) or 0,
+            clients=clients,
+            resets_at=count.window.end,
+            counting=not count.is_whole,
+        )
+
+    async def covering(self, loop: str, version: int, of: LimitsInForce) -> tuple[SpendLimit, ...]:
+        """The limits over a turn, by the labels that its loop had at that version."""
+        journal = self._journal
+        replayed = journal.replayed.get(f"loop.{loop}")
+        if replayed is None or replayed.latest.version < version:
+            await journal.tail.caught_up()
+            if (replayed := journal.replayed.get(f"loop.{loop}")) is None:
+                return ()
+        basis = replayed.aggregate.basis
+        if (then := replayed.basis_version(version)) != replayed.basis_versions[-1]:
+            basis = (await journal.past.record_at(replayed, then)).data
+        return of.covering(basis.definition, basis.labels)
+
+    def forget_old_grants(self) -> None:
+        moment = now()
+
+        def start_of(limit: str) -> datetime:
+            return self.counts[limit].window.start if limit in self.counts else moment
+
+        self.grants.forget(start_of, moment)
+
+    def close(self) -> None:
+        """Drops the counts. They are made again from the records, if they are asked for."""
+        for task in self._counting.values():
+            task.cancel()
+        self.limits, self.counts, self._counting = LimitsInForce(), {}, {}
+        self._charges = deque()
+
+    def save(self) -> bytes:
+        whole = {name: count for name, count in self.counts.items() if count.is_whole}
+        return msgpack.encode((whole, [*self._charges], self.grants.save()))
+
+    def load(self, saved: bytes) -> None:
+        self.counts, charges, grants = msgpack.decode(
+            saved, type=tuple[Counts, list[Charge], bytes]
+        )
+        self.limits = LimitsInForce(count.limit for count in self.counts.values())
+        self._charges.extend(charges)
+        self.grants.load(grants)
+
+    def _on_spend(self, turn: Turn, increase: Spend) -> None:
+        if self.counts and increase.cost:
+            self._charges.append((turn.last.subject, turn.latest.version, increase))
+
+    def _is_held(self, client: Client) -> bool:
+        lease = self._turns.book.clients.get(client)
+        return bool(lease and lease.held)
+
+    async def _take(self, charges: deque[Charge], limits: LimitsInForce, counts: Counts) -> None:
+        while charges:
+            loop, version, spend = charges[0]
+            for limit in await self.covering(loop, version, limits):
+                counts[limit.name].add(loop, spend)
+                if counts is self.counts:
+                    self.stirred.add(limit.account(loop))
+            charges.popleft()
+
+    def _follow_limits(self) -> None:
+        """Gives each limit a count. No charge is waiting, so a new one misses and repeats none."""
+        self.limits, old, self.counts = self._journal.limits.now, self.counts, {}
+        new: Counts = {}
+        for name, limit in self.limits.by_name.items():
+            if name in old and old[name].suits(limit):
+                self.counts[name] = old[name]
+            else:
+                self.counts[name] = new[name] = SpendCount.of(limit, now())
+        if new:
+            task = asyncio.create_task(self._count_earlier(new, self._turns.tail.position))
+            self._counting |= dict.fromkeys(new, task)
+
+    async def _count_earlier(self, counts: Counts, until: int) -> None:
+        """Adds what the turn records up to a sequence hold. Later ones come by `_on_spend`."""
+        earlier = None
+        while earlier is None:
+            try:
+                earlier = await self._read_back(counts, until)
+            except Exception as error:  # NATS is away, and nothing else may stop a replica
+                log.warning("earlier spend is still to be counted", detail=repr(error))
+                await asyncio.sleep(1)
+        for name, count in counts.items():
+            count.complete(earlier[name], now())
+            if self._counting.get(name) is asyncio.current_task():
+                del self._counting[name]
+
+    async def _read_back(self, of: Counts, until: int) -> Counts:
+        limits = LimitsInForce(count.limit for count in of.values())
+        counts = {name: SpendCount(count.limit, count.window) for name, count in of.items()}
+        book, charges = TurnBook(), deque[Charge]()
+        book.on_spend.append(
+            lambda t, more: charges.append((t.last.subject, t.latest.version, more))
+        )
+        # From a little earlier, to learn what the turns that were open then had already spent.
+        since = min(count.window.start for count in counts.values()) - OPEN_WITHIN
+        after = last_position(await self._turns.tail.last_before(since))
+        async with aclosing(self._turns.records.read(after, until)) as records:
+            number = 0
+            async for stored in records:
+                with suppress(ChangeError):  # `verify` and `doctor` report a corrupt record
+                    if (record := decoded(stored)).kind == "turn":
+                        book.add(stored.position, record)
+                    elif record.kind == "lease":
+                        book.add_lease(record)
+                        self.grants.add(record)
+                await self._take(charges, limits, counts)
+                if (number := number + 1) % _SLICE == 0:
+                    await asyncio.sleep(0)
+        return counts
