@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from loopsteer.client import Failure, Model, Steer, connect
 from loopsteer.client.adapters.openai import steered
 from loopsteer.events.definition import Failover
+from loopsteer.events.guard import Guard
 from loopsteer.events.model import Price
 from tests.harness.processes import ROOT, Nats, Service, loopsteer
 from tests.harness.samples import ASSISTANT, BALANCED, WITH_FALLBACKS
@@ -85,6 +86,19 @@ async def overrule_and_take_back(steer: Steer) -> None:
     await steer.rollout("assistant", revision=before.revision, wait=10)
 
 
+async def score_and_guard(steer: Steer) -> None:
+    guard = Guard(steps=(50,), hold=60, min_loops=5, watch={"score:helpful": 0.05})
+    await steer.define(helper := replace(ASSISTANT, name="helper", guard=guard))
+    loops = [await steer.start(f"helper-{n}", definition="helper") for n in range(14)]
+    await steer.define(replace(helper, system="Be curt."), redefine=True)
+    while (it := (await steer.rollout_status("helper")).definition.rollout) and it.canary:
+        for loop in loops:
+            async with loop.turn() as turn:
+                await steer.score(loop.id, turn.id, "helpful", "curt" not in turn.system)
+        await asyncio.sleep(0.6)
+    await steer.await_rollout("helper")
+
+
 async def main(folder: Path) -> None:
     nats = Nats(folder).start()
     service = Service(folder, nats.url).start()
@@ -94,6 +108,7 @@ async def main(folder: Path) -> None:
             await fall_back_and_hand_over(steer)
             await roll_out_and_fail_over(steer)
             await overrule_and_take_back(steer)
+            await score_and_guard(steer)
         (samples := ROOT / "tests/samples" / version("loopsteer")).mkdir(exist_ok=True)
         for name, command in FILES.items():
             (samples / name).write_text(

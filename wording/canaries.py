@@ -100,7 +100,8 @@ def _plan(it: Comparison) -> str:
     if it.guard is None:
         return "It has no guard, so only a person takes it back or widens it"
     if (step := next_step(it)) is None:
-        return "The guard takes it back if it proves worse, and only a person widens it"
+        beyond = " or is worse than `watch` allows" * bool(it.guard.watch)
+        return f"The guard takes it back if it fails more often{beyond}. Only a person widens it"
     if waits := [*_waits(it)]:
         return f"Before it widens to {step:g}%, the guard waits for: {'; '.join(waits)}"
     return f"The guard is about to widen it to {step:g}%"
