@@ -276,6 +276,13 @@ class Steer(Sweeps, SpendLimits, Teamwork, Questions):
         """Gives the turn's run a named number, now or days later. The same name replaces it."""
         number = float(value) if isinstance(value, SupportsFloat) else value  # True is 1
         command = commands.Score(turn=turn, scores={name: number}, **options)
+        recording = self._turns.outbox.sending(loop, turn)
+        try:
+            return await self.command(loop, command, replies.Done)
+        except ChangeError as refusal:
+            if refusal.kind != "unknown_turn" or recording is None:
+                raise
+        await self._turns.outbox.wait_for(recording)  # the turn is from an outage that just ended
         return await self.command(loop, command, replies.Done)
 
     async def explain(

@@ -49,13 +49,17 @@ class Group:
 
 def is_left_out(turn: TurnEnded, own: BoundDefinition, other: BoundDefinition) -> bool:
     """Whether a turn failed or was diverted for a cause that would hit the other revision too."""
+    if turn.stopped_by:
+        return not turn.stopped_by.each_loop
+    if turn.diverted_by and turn.diverted_by.kind == "spend_limit":
+        return not turn.diverted_by.each_loop
     model = turn.in_place_of or (turn.failure and turn.failure.is_providers and turn.model)
     return bool(model and _both_use(model, own, other))
 
 
 def measures_of(turn: TurnEnded) -> dict[str, float]:
     """What a turn adds. One that another model had to take over is a failure of its revision."""
-    failed = turn.outcome == "failed" or turn.in_place_of is not None
+    failed = bool(turn.outcome == "failed" or turn.in_place_of or turn.stopped_by)
     seconds = max((turn.ended_at - turn.started_at).total_seconds(), 0)
     return {FAILURES: failed, SECONDS: seconds} | ({} if turn.cost is None else {COST: turn.cost})
 

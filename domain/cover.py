@@ -78,6 +78,7 @@ class Cover(NamedTuple):
                     record_hash=limit.record_hash,
                     model=limit.then_model,
                     instead_of=handle.model_alias,
+                    each_loop=limit.each_loop,
                     unlisted=then.at_effort(nearest_effort(handle.effort, then.supported_efforts)),
                 )
                 return handle.diverted(by)

@@ -13,6 +13,7 @@ class Diversion(Value, frozen=True, kw_only=True):
     instead_of: str | None = None  # the alias that it diverts from
     percent: float | None = None  # of new runs. None is all of them, and open runs too
     unlisted: Model | None = None  # that model at its effort, if the loop's record lacks it
+    each_loop: bool = False  # the record is a spend limit that holds for each loop by itself
 
     @property
     def kind(self) -> str:

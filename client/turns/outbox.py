@@ -55,6 +55,10 @@ class Outbox:
     def holds(self, loop: str, turn: str) -> bool:
         return (loop, turn) in self._sending
 
+    def sending(self, loop: str, turn: str) -> asyncio.Task[None] | None:
+        """The task that ends once all that waits of a turn is recorded."""
+        return self._sending.get((loop, turn))
+
     def refused(self, refusal: LoopsteerError) -> None:
         """Notes that the store has no room for turn records."""
         if not self.store_is_full:

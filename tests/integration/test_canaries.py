@@ -10,6 +10,7 @@ from loopsteer.client import Failure
 from loopsteer.events.guard import GUARD, Guard
 from loopsteer.wording.notices import notice_of
 from tests.harness.samples import ASSISTANT, WITH_FALLBACKS
+from tests.harness.spending import CENT, shop, spend
 from tests.harness.waiting import collect, refused, until
 from tests.unit.test_rollouts import saying, with_model
 
@@ -121,6 +122,19 @@ async def test_a_canary_on_a_dead_model_is_taken_back_although_its_runs_fall_bac
     await steer.define(with_model(WITH_FALLBACKS, name="dead"), percent=30)
     await asyncio.gather(*map(run, loops))
     assert (await taken_back(steer)).updated_by == GUARD
+
+
+@pytest.mark.parametrize("then_model", [None, "free"])
+async def test_a_runaway_canary_that_each_loops_limit_stops_is_taken_back(steer, then_model):
+    await steer.define(replace(shop(), name=NAME))
+    await steer.spend_limit(
+        "cap", dollars=2 * CENT, all=True, each_loop=True, then_model=then_model
+    )
+    await steer.define(replace(shop(system="Never stop."), name=NAME), percent=40)
+    loops = await fleet_of(steer, 30)
+    await asyncio.gather(*(spend(it, 5 if it.definition.revision == 3 else 1) for it in loops))
+    evidence = (await taken_back(steer)).evidence
+    assert evidence.new.failures == evidence.new.turns > evidence.old.failures == 0
 
 
 async def test_apply_starts_at_the_first_step_and_moves_no_other_loop(site, steer, tmp_path):

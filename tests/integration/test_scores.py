@@ -5,6 +5,7 @@ import json
 import math
 
 from loopsteer.client import ChangeEffort, ChangeModel
+from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect, refused
 
 
@@ -58,6 +59,16 @@ async def test_a_score_belongs_to_the_run_through_its_handovers(steer, loop):
     assert await scores_of(steer) == [{"early": 1, "helpful": 2}] * 3
     scored = {row.group["model"]: row.scores async for row in steer.usage(by="model") if row.scores}
     assert scored == {loop.current.model.name: {"early": 1, "helpful": 2}}
+
+
+async def test_a_turn_from_an_outage_can_be_scored_before_it_is_recorded(site):
+    async with site.replica():
+        steer = await site.client()
+        await steer.define(ASSISTANT)
+        loop = await steer.start("a", definition="assistant")
+    turn = await one_turn(loop)
+    await asyncio.gather(steer.score("a", turn, "helpful", 1), site.serve())
+    assert await scores_of(steer) == [{"helpful": 1}]
 
 
 async def test_a_bad_score_is_refused_with_the_cause(site, steer, loop):

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from loopsteer.domain.guard import waits_for
 from loopsteer.domain.rollout import Rollout
+from loopsteer.events.diversion import Diversion
 from loopsteer.events.guard import Guard
-from loopsteer.events.turn import Failure
+from loopsteer.events.turn import Failure, SpendStop
 from loopsteer.projections.live import canary
 from loopsteer.wording import canaries as wording
 from loopsteer.wording.layout import Caution, Table
@@ -164,6 +165,16 @@ def test_a_providers_fault_is_left_out_only_where_both_use_the_model(turn, old, 
     new = trial.canary.comparison.new
     assert (new.turns, new.failures, new.left_out) == ((1, 1, 0) if counts else (0, 0, 1))
     assert ("score:helpful" in said(trial)) == counts
+
+
+def test_only_a_limit_for_each_loop_makes_a_turn_count_as_failed():
+    trial = Trial(old=with_model(ASSISTANT, name="older"))
+    for each_loop in (True, False):
+        trial.turn("a", 2, failed=True, stopped_by=SpendStop("cap", each_loop))
+    by = Diversion(record="spend_limit.cap.1", record_hash="", model="backup")
+    trial.turn("a", 2, diverted_by=by, **DIVERTED)
+    new = trial.canary.comparison.new
+    assert (new.turns, new.failures, new.left_out) == (1, 1, 2)
 
 
 def test_a_request_that_the_provider_refuses_is_the_revisions_fault():
