@@ -18,6 +18,7 @@ dev: $(VENV)/.runtime nats ## Run NATS and the service, with sample loops
 
 example: $(VENV)/.runtime ## Agents at work on a mock provider; run `make dev` first
 	@$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[pydantic-ai]"
+	@$(BIN)/python examples/runaway/run.py
 	@$(BIN)/python examples/canary/run.py
 	@$(BIN)/python examples/outage/run.py $(ARGS)
 

@@ -28,6 +28,13 @@ def adapters() -> AsyncIterator[Row]:
     return steered_runs()
 
 
+def spend_limits() -> AsyncIterator[Row]:
+    """Loaded late too, since it opens blocks."""
+    from benchmarks.spend_limits import rows
+
+    return rows()
+
+
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
@@ -58,6 +65,7 @@ BENCHMARKS = {
             interfaces.interfaces,
         ),
         adapters,
+        spend_limits,
     )
 }
 

@@ -53,8 +53,8 @@ class Rig:
             Process(command, self.folder / f"{name}{next(self._numbers)}.log", "ready", cwd=ROOT)
         )
 
-    async def client(self) -> Steer:
-        return await self.enter(connect(self.nats.url, actor="bench"))
+    async def client(self, prefix: str = "loopsteer") -> Steer:
+        return await self.enter(connect(self.nats.url, actor="bench", prefix=prefix))
 
     async def add_stream(self, prefix: str) -> None:
         config = journal_config(Subjects(prefix), 1)

@@ -76,7 +76,7 @@ async def idle_loops(rig: Rig, steer: Steer) -> Row:
     return Row(work, f"{added} records", "-", "-", "0", added == 0)
 
 
-async def spend_limits() -> AsyncIterator[Row]:
+async def rows() -> AsyncIterator[Row]:
     async with new_rig() as rig:
         rig.service()
         async for row in steered_call(rig, rig.peer("provider").output.split()[-1]):

@@ -4,13 +4,14 @@ Run it from the project's root: python -m scripts.samples
 """
 
 import asyncio
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from loopsteer.client import Failure, Model, Steer, connect
+from loopsteer.client import Failure, Model, SpendLimitExceeded, Steer, connect
 from loopsteer.client.adapters.openai import steered
 from loopsteer.events.definition import Failover
 from loopsteer.events.guard import Guard
@@ -99,6 +100,21 @@ async def score_and_guard(steer: Steer) -> None:
     await steer.await_rollout("helper")
 
 
+async def reach_a_limit(steer: Steer) -> None:
+    models = {"balanced": PRICED, "fast": replace(PRICED, name="small")}
+    await steer.define(replace(ASSISTANT, name="shop", models=models, modes=[], initial_mode=""))
+    await steer.spend_limit("day", definition="shop", dollars=2, per="day", then_model="fast")
+    await steer.spend_limit("day", dollars=3, expires_in=3600, reason="a busy day")
+    await steer.spend_limit("each", definition="shop", dollars=5, each_loop=True)
+    with suppress(SpendLimitExceeded):
+        async with (await steer.start("shop-1", definition="shop")).run() as run:
+            while request := await asyncio.wrap_future(run.request()):
+                request.turn.record(usage={"input_tokens": 500_000})
+                request.succeeded()
+    await asyncio.sleep(1)
+    await steer.remove_spend_limit("each")
+
+
 async def main(folder: Path) -> None:
     nats = Nats(folder).start()
     service = Service(folder, nats.url).start()
@@ -108,6 +124,7 @@ async def main(folder: Path) -> None:
             await fall_back_and_hand_over(steer)
             await roll_out_and_fail_over(steer)
             await overrule_and_take_back(steer)
+            await reach_a_limit(steer)
             await score_and_guard(steer)
         (samples := ROOT / "tests/samples" / version("loopsteer")).mkdir(exist_ok=True)
         for name, command in FILES.items():

@@ -16,7 +16,7 @@ from ...events.queries import ListSpendLimits
 from ...events.replies import GrantDone, LoopDone, SpendLimitsPage
 from ...events.spend import Spend
 from ...events.spend_limit import Account as Key
-from ...events.spend_limit import SpendLimit
+from ...events.spend_limit import Ask, SpendLimit
 from ...events.value import recast
 from ...wording.spend_limits import refusal
 from ..caller import UNANSWERED, Caller
@@ -109,7 +109,7 @@ class Purse:
 
     def in_outage(self, handle: Handle, *, checks_requests: bool) -> Handle:
         """Judges a stale turn as the service would, by our part of each limit."""
-        self._gave_up = self._gave_up or not checks_requests
+        self._gave_up = True
         self.hold(handle)
         handle = (cover := self.cover(handle)).over(handle)
         if not checks_requests and (limit := cover.barring(handle.model)):
@@ -228,10 +228,10 @@ class Purse:
             with self.lock:
                 asks = {account: account.ask() for account in accounts[start:][:REPORT]}
             if any(account.holds for account in asks):
+                if not self._caller.reachable:  # this fails sooner than waiting for the outbox
+                    await self._send([])
                 await self._report_all()
-            serial = next(self._serials)
-            command = SpendGrant(lease_id=self._lease_id, serial=serial, asks=[*asks.values()])
-            done = await self._caller.attempt(self._loop, command, GrantDone, _WAIT)
+            done = await self._send([*asks.values()])
             standings = {(it.limit, it.loop): it for it in done.standings}
             self.hear(done.digest)
             with self.lock:
@@ -239,6 +239,10 @@ class Purse:
                     account.answered(ask, standings.get((account.limit, account.loop)))
                     served = served or not ask.want or account.ceiling > account.asked_at + ask.keep
         return served or not accounts
+
+    async def _send(self, asks: list[Ask]) -> GrantDone:
+        command = SpendGrant(lease_id=self._lease_id, serial=next(self._serials), asks=asks)
+        return await self._caller.attempt(self._loop, command, GrantDone, _WAIT)
 
     async def _report_all(self) -> None:
         async with asyncio.timeout(_WAIT):
