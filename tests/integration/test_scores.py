@@ -5,6 +5,7 @@ import json
 import math
 
 from loopsteer.client import ChangeEffort, ChangeModel
+from loopsteer.client.turns.outbox import Outbox
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect, refused
 
@@ -61,13 +62,19 @@ async def test_a_score_belongs_to_the_run_through_its_handovers(steer, loop):
     assert scored == {loop.current.model.name: {"early": 1, "helpful": 2}}
 
 
-async def test_a_turn_from_an_outage_can_be_scored_before_it_is_recorded(site):
+async def test_a_turn_from_an_outage_can_be_scored_before_it_is_recorded(site, monkeypatch):
+    async def after_a_backoff(*arguments, deliver=Outbox._deliver):
+        await asyncio.sleep(0.3)
+        await deliver(*arguments)
+
     async with site.replica():
         steer = await site.client()
         await steer.define(ASSISTANT)
         loop = await steer.start("a", definition="assistant")
-    turn = await one_turn(loop)
-    await asyncio.gather(steer.score("a", turn, "helpful", 1), site.serve())
+    monkeypatch.setattr(Outbox, "_deliver", after_a_backoff)
+    async with loop.turn() as turn:
+        await site.serve()
+        assert turn.stale and (await steer.score("a", turn.id, "helpful", 1)).changed
     assert await scores_of(steer) == [{"helpful": 1}]
 
 
