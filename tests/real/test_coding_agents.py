@@ -68,8 +68,8 @@ def agent(request):
 
 @pytest.fixture
 async def loop(site, steer, llm, agent, tmp_path):
-    """The shipped file, with its models at the mock, at a dollar for each token of input."""
-    at_the_mock = f'base_url = "{llm.url}"\nprice = {{ input = 1000, output = 0 }}\n'
+    """The shipped file, with its models at the mock, where each answer costs a cent."""
+    at_the_mock = f'base_url = "{llm.url}"\nprice = {{ input = 0, output = 5000 }}\n'
     text = re.sub(r"(?m)^(?=provider = )", at_the_mock, (EXAMPLES / "fleet.toml").read_text())
     text = re.sub(r"(?m)^models = \[", 'models = ["other", ', text)
     provider = "openai" if agent.definition == "codex" else "anthropic"
@@ -151,6 +151,15 @@ async def test_it_loses_its_shell_in_review_mode(loop, llm, agent, work):
     assert (code, marks, 'not available in mode "review"' in said) == (1, 0, True), said
     assert offers(llm.requests[0], agent.shell)
     assert not any(offers(request, agent.shell) for request in llm.requests[1:])
+
+
+async def test_it_stops_at_a_spend_limit(steer, loop, llm, agent, work):
+    await steer.spend_limit("coding", all=True, dollars=0.03)
+    llm.script = [[agent.shell]] * 99
+    code, said, marks = await work()
+    assert (code, marks, len(llm.requests)) == (1, 3, 3), said
+    assert "loopsteer refused this request" in said and "coding" in said
+    assert sum([turn.cost or 0 async for turn in steer.turns("a")]) == pytest.approx(0.03)
 
 
 async def test_an_interrupt_in_mid_stream_stops_it(loop, llm, work):
