@@ -1,6 +1,6 @@
 """An override in force: which loops it selects, and what new terms must not undo."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from hashlib import sha256
 from typing import NamedTuple, Self
 
@@ -59,8 +59,7 @@ def require_loops_kept(
 
     Selecting fewer loops is allowed.
     """
-    was_for, is_for = (replace(each.terms.select, percent=None) for each in (old, new))
-    if new.carried.effect == old.carried.effect and is_for == was_for:
+    if not may_lose_loops(old, new):
         return
     in_force, any_can, why = False, False, "they select no running loop"
     for loop, revision, labels, menu in loops:
@@ -73,6 +72,19 @@ def require_loops_kept(
             any_can, why = any_can or not refusal, str(refusal)
     if in_force and not any_can:
         raise _lost(old, why)
+
+
+def may_lose_loops(old: ActiveOverride, new: ActiveOverride) -> bool:
+    was_for, is_for = (replace(each.terms.select, percent=None) for each in (old, new))
+    return new.carried.effect != old.carried.effect or is_for != was_for
+
+
+def case_of(old: ActiveOverride, new: ActiveOverride, loop: RunningLoop) -> Hashable:
+    """Equal for loops that `require_loops_kept` treats alike, so that it needs only one of them."""
+    name, revision, labels, menu = loop
+    is_about = new.is_about(revision, labels)
+    is_selected = is_about and new.selects(name, revision, labels)
+    return old.selects(name, revision, labels), is_about, is_selected, id(menu)
 
 
 def _lost(old: ActiveOverride, why: str, cause: str | None = None) -> ChangeError:

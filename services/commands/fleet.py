@@ -1,12 +1,13 @@
 """Carries out the commands on definitions, catalogs, rollouts and overrides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from msgspec.structs import replace
 
+from ...domain.active_override import ActiveOverride, RunningLoop, case_of, may_lose_loops
 from ...domain.binding import define
 from ...domain.catalog import RuntimeCatalog
 from ...domain.failover import kept_reason
@@ -32,6 +33,7 @@ from ...events.rollout import DefinedWithRollout
 from ..jetstream.clock import now
 from ..state.failover_progress import FailoverProgress
 from ..state.override_progress import OverrideProgress
+from ..state.ticks import yielding
 from ..state.view_reader import ViewReader
 from ..writing.command_context import CommandContext
 from ..writing.writer import Create, Decide, Writer
@@ -101,6 +103,13 @@ class FleetCommands(ViewReader):
         def own_terms() -> Terms:
             return replace(terms, select=confined(terms.select, context.right.confined_to))
 
+        await journal.tail.caught_up()
+        old, is_guarded = (
+            journal.fleet.overrides.get(name),
+            not (command.force or is_amendment(terms)),
+        )
+        cases = await self._cases(old, own_terms()) if old and is_guarded else []
+
         def decide(override: Override) -> None:
             if is_amendment(terms):
                 override.amend(journal.fleet, terms, context.actor, now())
@@ -110,7 +119,8 @@ class FleetCommands(ViewReader):
                     else journal.override(name).latest.reason
                 )
             else:
-                guarded = () if command.force else journal.running_loops()
+                is_surveyed = journal.fleet.overrides.get(name) is old or not is_guarded
+                guarded = cases if is_surveyed else journal.running_loops()
                 override.redeclare(journal.fleet, own_terms(), now(), guarded)
 
         def create() -> Override:
@@ -119,6 +129,16 @@ class FleetCommands(ViewReader):
             return Override.declare(name, own_terms(), now())
 
         return await self._commit_override(name, context, decide, create)
+
+    async def _cases(self, old: ActiveOverride, terms: Terms) -> list[RunningLoop]:
+        """One loop of each kind that new terms must be tried on. A decision could not pause."""
+        new = ActiveOverride.named(old.carried.name, terms)._replace(teams=self.journal.fleet.teams)
+        cases: dict[Hashable, RunningLoop] = {}
+        async for loop in yielding(
+            self.journal.running_loops() if may_lose_loops(old, new) else ()
+        ):
+            cases.setdefault(case_of(old, new, loop), loop)
+        return [*cases.values()]
 
     async def revert(self, name: str, command: Revert, context: CommandContext) -> OverrideDone:
         return await self._on_override(name, context, lambda override: override.take_back(now()))

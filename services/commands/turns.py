@@ -2,26 +2,25 @@
 
 import asyncio
 import sys
-from collections.abc import MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from weakref import WeakValueDictionary
 
 from ...domain import turn as rules
 from ...domain.aggregate import require_version
 from ...domain.diversion import diverted, is_handed_over
-from ...domain.lease import renew
+from ...domain.lease import TurnKey, renew
 from ...domain.loop import Loop
 from ...domain.offline import offline_handle
 from ...domain.turn import Turn
-from ...events.commands import TurnEnd, TurnRenew, TurnStart
-from ...events.errors import ChangeError, SpendLimitExceeded, quoted
+from ...events.commands import TurnCommand, TurnEnd, TurnRenew, TurnStart
+from ...events.errors import ChangeError, quoted
 from ...events.loop import Handle, require_running
 from ...events.replies import Done, LeaseRenewal, LoopDone, TurnRenewal
-from ...events.turn import TurnStarted
+from ...events.turn import TurnEnded, TurnStarted
 from ...events.turn_ids import made_at
 from ...projections.live.replayed import Replayed
 from ..jetstream.clock import now
+from ..jetstream.stream import PAUSE, Conflict
 from ..state.list_prices import load_list_prices
 from ..state.paging import fitting
 from ..state.view_reader import ViewReader
@@ -37,7 +36,7 @@ class TurnCommands(ViewReader):
     follow_ups: FollowUps
     failovers: Failovers
     limits: LimitChecks
-    _ending: MutableMapping[object, asyncio.Lock] = field(default_factory=WeakValueDictionary)
+    _ending: set[TurnKey] = field(default_factory=set)
 
     async def start(self, name: str, command: TurnStart, context: CommandContext) -> LoopDone:
         """Appends the turn, then reads the loop again, and pins the new version if it changed.
@@ -45,41 +44,12 @@ class TurnCommands(ViewReader):
         A change commits first and reads the open turns second. So when the two race, at least one
         sees the other. Any change after our second read finds this turn open.
         """
-        loop, past = await self._fresh(name), self.journal.past
-        context.admit()
-        seen = self.turns.tail.position
-        if known := await self.turns.find(name, command.turn):
-            return await self._started_before(loop, known, command, context, seen)
-        context.check_deadline()
-        if (stale := command.stale) and (revision := stale.definition):
-            _, definition = self.journal.fleet.definition(revision.name, revision.revision)
-            handle, pin = offline_handle(name, revision, definition, stale.mode, now()), ""
-        else:
-            if stale is None:
-                await self._bring_up_to_date(loop, command, context)
-            handle = await past.handle_at(loop, (stale or loop.latest).version)
-            pin = await past.digest_at(loop, handle.version)
-        await self.limits.prepare(handle)
-        failovers = self.journal.failovers.now
-        require_running(name, handle.status)
-        require_version(name, loop.latest.version, command.if_version)
-        handle = self._granted(handle, command)
-        self._require_progress(loop, handle, command)
-        started = rules.start(command, handle, pin, now())
-        if command.continues:
-            started = rules.in_run_of(started, await self.turns.find(name, command.continues))
-        await append_turn(self.turns, name, started, context, seen)
-        if stale is None:
-            await self.journal.tail.caught_up()
-            await self.follow_ups.sweep_if_behind(self.journal.loop(name))
-            is_same = loop.latest.version == handle.version
-            if not (is_same and failovers is self.journal.failovers.now):
-                latest = None
-                with suppress(SpendLimitExceeded):  # which the new pin meets too
-                    latest = self._granted(loop.handle, command)
-                if not (is_same and latest and latest.runs_like(handle)):
-                    return await self._pin_again(loop, started, command, context, seen)
-        return await self.limits.answer(handle, command, context.actor)
+        is_plain = not (command.stale or command.continues or command.fallback)
+        if is_plain and self._may_guess(command) and made_at(command.turn):
+            with suppress(Conflict):
+                return await self._start(name, command, context, is_guess=True)
+        await self._fresh(name)
+        return await self._start(name, command, context, is_guess=False)
 
     async def renew(
         self, name: str, command: TurnRenew, context: CommandContext
@@ -101,30 +71,113 @@ class TurnCommands(ViewReader):
         )
 
     async def end(self, name: str, command: TurnEnd, context: CommandContext) -> Done:
-        # A resend waits for an attempt that is still running, and then finds the turn ended.
-        async with self._ending.setdefault((name, command.turn), asyncio.Lock()):
+        while (key := (name, command.turn)) in self._ending:  # a resend then finds the turn ended
+            await asyncio.sleep(PAUSE / 10)
+        self._ending.add(key)
+        try:
+            if self._may_guess(command) and self.turns.book.find(*key):
+                with suppress(Conflict, ChangeError):
+                    return await self._end(name, command, context, is_guess=True)
             await self.turns.tail.caught_up()
-            loop, seen = self.journal.replayed.get(f"loop.{name}"), self.turns.tail.position
-            if loop is None or command.if_version is not None:
-                loop = await self._fresh(name)
-            if command.outcome == "withdrawn" and not await self.turns.find(name, command.turn):
-                ended = rules.forestall(command.turn, loop.latest.version, loop.digest, now())
-            else:
-                turn, resent = await self._find(loop, command.turn, context)
-                if turn.ended:
-                    return Done(changed=resent)
-                model = pinned = None
-                with suppress(ChangeError):  # the journal may have lost what it pinned
-                    pinned = await self._setting_of(loop, turn)
-                    model = pinned.model
-                    if turn.latest.fallback and pinned.version:
-                        pinned = await self.journal.past.handle_at(loop, pinned.version)
-                is_priced_here = command.requests or command.usage or command.served_model
-                if model and model.price is None and is_priced_here and not command.spend:
-                    await load_list_prices()
-                ended = turn.end(command, now(), model, pinned)
-            await append_turn(self.turns, name, ended, context, seen)
-            return Done(changed=True)
+            return await self._end(name, command, context, is_guess=False)
+        finally:
+            self._ending.remove(key)
+
+    def _may_guess(self, command: TurnCommand) -> bool:
+        """Whether to decide on the views as they are, which spares a lone turn two round trips.
+
+        The record is then stored only as the stream's next, which proves that the turns were fresh.
+        The journal is read again after a start in any case. A guess never refuses anything.
+        """
+        is_unconditional = command.if_version is None and not command.dry_run
+        return self.turns.bundler.may_follow(self.turns.tail.position) and is_unconditional
+
+    async def _start(
+        self, name: str, command: TurnStart, context: CommandContext, is_guess: bool
+    ) -> LoopDone:
+        seen, read = self.turns.tail.position, self.journal.tail.position
+        try:
+            loop = self.journal.loop(name)
+            context.admit()
+            if known := await self.turns.find(name, command.turn):
+                if is_guess:
+                    raise Conflict
+                return await self._started_before(loop, known, command, context, seen)
+            started, handle = await self._decide_start(loop, command, context)
+        except ChangeError:
+            if is_guess:
+                raise Conflict from None
+            raise
+        await append_turn(self.turns, name, started, context, seen, as_next=is_guess)
+        if command.stale is None:
+            await self.journal.tail.caught_up()
+            await self.follow_ups.sweep_if_behind(loop := self.journal.loop(name))
+            is_read = read == self.journal.tail.position
+            if not (is_read or await self._still_gets(loop, handle, command, context)):
+                return await self._pin_again(loop, started, command, context, seen)
+        return await self.limits.answer(handle, command, context.actor)
+
+    async def _decide_start(
+        self, loop: Replayed[Loop], command: TurnStart, context: CommandContext
+    ) -> tuple[TurnStarted, Handle]:
+        name, past = loop.latest.subject, self.journal.past
+        context.check_deadline()
+        if (stale := command.stale) and (revision := stale.definition):
+            _, definition = self.journal.fleet.definition(revision.name, revision.revision)
+            handle, pin = offline_handle(name, revision, definition, stale.mode, now()), ""
+        else:
+            if stale is None:
+                await self._bring_up_to_date(loop, command, context)
+            handle = await past.handle_at(loop, (stale or loop.latest).version)
+            pin = await past.digest_at(loop, handle.version)
+        await self.limits.prepare(handle)
+        require_running(name, handle.status)
+        require_version(name, loop.latest.version, command.if_version)
+        handle = self._granted(handle, command)
+        self._require_progress(loop, handle, command)
+        started = rules.start(command, handle, pin, now())
+        if command.continues:
+            started = rules.in_run_of(started, await self.turns.find(name, command.continues))
+        return started, handle
+
+    async def _still_gets(
+        self, loop: Replayed[Loop], handle: Handle, command: TurnStart, context: CommandContext
+    ) -> bool:
+        """Whether a start would be given the same Handle, now that the journal has grown."""
+        with suppress(ChangeError):  # which the new pin meets too
+            await self.limits.prepare(handle)
+            context.admit()
+            is_same = loop.latest.version == handle.version
+            return is_same and self._granted(loop.handle, command).runs_like(handle)
+        return False
+
+    async def _end(
+        self, name: str, command: TurnEnd, context: CommandContext, is_guess: bool
+    ) -> Done:
+        loop, seen = self.journal.replayed.get(f"loop.{name}"), self.turns.tail.position
+        if loop is None or command.if_version is not None:
+            loop = await self._fresh(name)
+        if command.outcome == "withdrawn" and not await self.turns.find(name, command.turn):
+            ended = rules.forestall(command.turn, loop.latest.version, loop.digest, now())
+        else:
+            turn, resent = await self._find(loop, command.turn, context)
+            if turn.ended:
+                return Done(changed=resent)
+            ended = await self._decide_end(loop, turn, command)
+        await append_turn(self.turns, name, ended, context, seen, as_next=is_guess)
+        return Done(changed=True)
+
+    async def _decide_end(self, loop: Replayed[Loop], turn: Turn, command: TurnEnd) -> TurnEnded:
+        model = pinned = None
+        with suppress(ChangeError):  # the journal may have lost what it pinned
+            pinned = await self._setting_of(loop, turn)
+            model = pinned.model
+            if turn.latest.fallback and pinned.version:
+                pinned = await self.journal.past.handle_at(loop, pinned.version)
+        is_priced_here = command.requests or command.usage or command.served_model
+        if model and model.price is None and is_priced_here and not command.spend:
+            await load_list_prices()
+        return turn.end(command, now(), model, pinned)
 
     def _granted(self, handle: Handle, command: TurnStart) -> Handle:
         """Diverts the Handle of a starting turn. A stale one says itself what diverted it."""
@@ -252,6 +305,7 @@ class TurnCommands(ViewReader):
     ) -> LoopDone:
         context.deadline = None
         try:
+            context.admit()
             handle = self._granted(loop.handle, command)
             again = rules.pin_again(started, command.fallback, handle, loop.digest)
         except ChangeError:

@@ -2,15 +2,18 @@
 
 import asyncio
 from collections import deque
+from math import inf
+from time import monotonic
 from typing import NamedTuple
 
 from ...events import limits
 from ...events.subjects import Subjects
 from ...transport.timeouts import Timeouts
 from .bundles import BUNDLE, MOST_RECORDS, SEEN, pack
-from .stream import Stream
+from .stream import IN_ORDER, Conflict, Stream
 
 _FULL = 256 * limits.KIB
+_SHARED_FOR = 1.0  # seconds after a conflict, in which we expect other replicas to be writing too
 _PATIENCE = 0.05  # seconds for which a message waits for the one before it, whose ack may be lost
 
 
@@ -18,6 +21,7 @@ class _Waiting(NamedTuple):
     subject: str
     data: bytes
     seen: int
+    as_next: bool  # to be stored only right after the message `seen`
     stored: asyncio.Future[int]
 
 
@@ -30,10 +34,17 @@ class Bundler:
         self._senders: set[asyncio.Task[None]] = set()
         self._leader: asyncio.Task[None] | None = None  # the sender that takes the next records
         self._timeouts = Timeouts[asyncio.Task[None]](self._pass_on)
+        self._stored = 0  # the sequence of our last message
+        self._conflict_at = -inf
 
-    def append(self, subject: str, data: bytes, seen: int) -> asyncio.Future[int]:
+    def may_follow(self, sequence: int) -> bool:
+        """Whether a record that is appended now is likely to be the next after this message."""
+        is_idle = self._leader is None and sequence >= self._stored
+        return is_idle and monotonic() - self._conflict_at > _SHARED_FOR
+
+    def append(self, subject: str, data: bytes, seen: int, as_next: bool) -> asyncio.Future[int]:
         """Resolves to the sequence of the record's message, or fails as `Stream.append` does."""
-        self._waiting.append(waiting := _Waiting(subject, data, seen, asyncio.Future()))
+        self._waiting.append(waiting := _Waiting(subject, data, seen, as_next, asyncio.Future()))
         if self._leader is None:
             self._pass_on(None)
         return waiting.stored
@@ -50,7 +61,10 @@ class Bundler:
         self._timeouts.start(sender, 0 if self._waiting else _PATIENCE)
         try:
             sequence = await self._send(records) if records else 0
+            self._stored = max(self._stored, sequence)
         except Exception as error:
+            if isinstance(error, Conflict):
+                self._conflict_at = monotonic()
             for record in records:
                 if not record.stored.done():
                     record.stored.set_exception(error)
@@ -65,13 +79,19 @@ class Bundler:
     def _take(self) -> list[_Waiting]:
         records, size = list[_Waiting](), 0
         while self._waiting and len(records) < MOST_RECORDS and size < _FULL:
-            if not (record := self._waiting.popleft()).stored.cancelled():
+            if (record := self._waiting.popleft()).stored.cancelled():
+                continue
+            if record.as_next and (records or self._waiting):
+                record.stored.set_exception(Conflict())
+            else:
                 records.append(record)
                 size += len(record.data)
         return records
 
     async def _send(self, records: list[_Waiting]) -> int:
         headers = {SEEN: str(min([record.seen for record in records]))}
+        if records[0].as_next:
+            headers[IN_ORDER] = headers[SEEN]
         if len(records) == 1:
             return await self._stream.append(records[0].subject, records[0].data, headers)
         bundle = pack(self._subjects, [record.data for record in records])

@@ -1,4 +1,4 @@
-"""Appends to the turns stream. Readers ignore a repeat, so that needs no compare-and-swap."""
+"""Appends to the turns stream. Readers ignore a repeat, so records can share a message."""
 
 import os
 from hashlib import sha256
@@ -15,12 +15,18 @@ from .command_context import CommandContext
 
 
 async def append_turn(
-    turns: TurnsView, name: str, event: Event, context: CommandContext, seen: int | None = None
+    turns: TurnsView,
+    name: str,
+    event: Event,
+    context: CommandContext,
+    seen: int | None = None,
+    as_next: bool = False,
 ) -> int:
     """Retries until the record is stored or the deadline has passed. Returns its sequence.
 
     `name` is a turn's loop, or a lease's id. `seen` is where the turns' tail stood when the caller
-    found that the record is not stored yet. By default that is where it stands now.
+    found that the record is not stored yet. By default that is where it stands now. With
+    `as_next`, it raises Conflict unless that is still the stream's end.
     """
     if context.dry_run:
         return 0
@@ -35,7 +41,7 @@ async def append_turn(
     )
     with turns.storage.turn_record(len(stored), may_use_reserve):
         return await retry(
-            lambda: context.attempt(turns.bundler.append(subject, stored, seen)),
+            lambda: context.attempt(turns.bundler.append(subject, stored, seen, as_next)),
             (NoAnswer, NotSent),
             lambda _: context.check_deadline(),
         )

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from loopsteer.events.queries import GetTurnJournal
 from loopsteer.events.replies import JournalPage
+from loopsteer.events.turn_ids import new_turn_id
 from loopsteer.services.jetstream import directory, turns_tail
 from tests.harness.proxy import Proxy
 from tests.harness.samples import ASSISTANT
@@ -124,3 +125,16 @@ async def test_a_start_and_an_end_that_two_replicas_store_are_one_record_each(si
         stored = Counter((entry.record.data.turn, entry.record.action) for entry in entries)
         assert stored == {("0", "started"): 1, ("1", "started"): 1, ("1", "ended"): 1}
         assert not await turn_records(steer, after=entries[-1].position)
+
+
+async def test_a_lone_turn_is_stored_without_asking_first_where_the_stream_ends(site):
+    steer = await site.client()
+    async with Proxy(site.url) as proxy, site.replica(proxy.url):
+        await steer.define(ASSISTANT)
+        await steer.start("a", definition="assistant")
+        question, turn = f".STREAM.INFO.{site.subjects.turns_stream} ".encode(), new_turn_id()
+        for verb, body in (("turn_start", {}), ("turn_end", {"outcome": "done"})):
+            await site.ask("query.turns.a")
+            proxy.hold = lambda line: question in line
+            assert (await site.ask(f"cmd.{verb}.a.bot", body | {"turn": turn}))["ok"]
+            proxy.release()
