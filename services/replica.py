@@ -47,6 +47,7 @@ from .state.ledger import Ledger
 from .state.limit_reports import LimitReports
 from .state.model_reports import ModelReports
 from .state.override_progress import OverrideProgress
+from .state.shelver import Shelver
 from .state.spend_view import SpendView
 from .state.turns_view import TurnsView
 from .state.usage_counter import UsageCounter
@@ -84,6 +85,7 @@ class Replica:
         self._journal = journal = JournalView(journal_stream, subjects, turns.book.pins)
         health, canaries = HealthView(journal, turns), Canaries(journal, turns)
         self._spend = spend = SpendView(journal, turns)
+        turns.in_snapshots.append(spend)
         limits = LimitReports(journal, turns, spend)
         self.metrics.registry.register(LimitMetrics(limits.all))
         self.condition = Condition(journal, turns, link, ModelReports(health), limits, canaries)
@@ -195,6 +197,7 @@ class Replica:
             work = [
                 self._journal.tail.run(),
                 self._turns.tail.run(),
+                Shelver(self._journal, self._turns).run(),
                 self._work(ready),
                 self._guard(),
             ]

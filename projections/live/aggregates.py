@@ -1,8 +1,7 @@
 """Every aggregate as its records leave it, and which ones a bad record has stopped."""
 
 from bisect import bisect_right
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +17,7 @@ from ...events.override import Select, Terms
 from ...events.record import Record, UnreadableRecord, decode_record
 from ..verification import break_in_chain
 from .failovers import FailoverHistory
+from .holdings import Holdings
 from .replayed import Replayed
 from .spend_limits import LimitHistory
 from .stops import Stops
@@ -25,16 +25,15 @@ from .stops import Stops
 
 class Aggregates:
     def __init__(self) -> None:
-        self.replayed: dict[str, Replayed[Any]] = {}  # by aggregate, such as "loop.billing-7"
+        self.replayed = Holdings()
+        self.changed: set[str] = set()  # loops with a record, which may now belong on a shelf
         self.corrupt: dict[str, ChangeError] = {}  # by aggregate
         self.fleet = Fleet(self.corrupt)
         self.failovers = FailoverHistory()
         self.limits = LimitHistory()
         self.stops = Stops()
-        self._names: dict[str, list[str]] = {"loop": [], "override": [], "proposal": []}
+        self._names: dict[str, list[str]] = {"override": [], "proposal": []}
         self._sorted: dict[str, int] = {}  # how many names of each kind the last sort had
-        self._to_pack: deque[Replayed[Loop]] = deque()  # stopped loops that are still objects
-        self._on_unpack = self._pack_if_stopped  # one bound method for all loops saves memory
 
     def next_record(self, aggregate: str, stored: bytes) -> Record[Any]:
         """Decodes a record. Raises UnreadableRecord unless it follows the aggregate's latest."""
@@ -51,13 +50,12 @@ class Aggregates:
     def add(
         self, aggregate: str, position: int, record: Record[Any], stored: bytes
     ) -> Replayed[Any]:
-        if (replayed := self.replayed.get(aggregate)) is None:
-            self._add_name(aggregate)
-            replayed = self.replayed[aggregate] = Replayed(self._on_unpack)
+        if (replayed := self._awake(aggregate)) is None:
+            replayed = self.replayed.objects[aggregate] = Replayed()
         replayed.add(position, record, stored, self.fleet)
         if record.kind == "loop":
             self.stops.add(record)
-            self._pack_if_stopped(replayed)
+            self.changed.add(record.subject)
         else:
             self.fleet.fold(record)
             self.limits.add(record, replayed.digest, self.fleet.teams)
@@ -71,16 +69,9 @@ class Aggregates:
 
     def mark_corrupt(self, aggregate: str, position: int, why: str) -> ChangeError:
         message = f"{aggregate[:300]} is stopped by its record at position {position}: {why[:300]}"
-        if aggregate not in self.replayed:
-            self._add_name(aggregate)
+        self._awake(aggregate)
         self.corrupt[aggregate] = ChangeError("journal_corrupt", message, position=position)
         return self.corrupt[aggregate]
-
-    def load_loops(self, loops: Mapping[str, bytes]) -> None:
-        """Takes each loop's `Replayed.save()`, by aggregate."""
-        for aggregate, packed in loops.items():
-            self._add_name(aggregate)
-            self.replayed[aggregate] = Replayed(self._on_unpack, packed)
 
     def find(self, aggregate: str) -> Replayed[Any] | None:
         if aggregate in self.corrupt:
@@ -124,7 +115,7 @@ class Aggregates:
         return None if aggregate in self.corrupt else self.replayed.get(aggregate)
 
     def names(self, kind: str, after: str | None = None) -> list[str]:
-        """The loops, overrides or proposals, sorted, the corrupt ones included."""
+        """The overrides or proposals, sorted, the corrupt ones included."""
         names = self._names[kind]
         if self._sorted.get(kind) != len(names):
             names.sort()
@@ -132,24 +123,24 @@ class Aggregates:
         return names[bisect_right(names, after or "") :]
 
     def running_loops(self) -> Iterator[RunningLoop]:
-        for name in self._names["loop"]:
-            found = None if name in self.stops.stopped else self.sound_loop(name)
-            if found and found.aggregate.status == "running":
+        """Those that are awake, and then those that rest, which stay packed."""
+        for name in self.replayed.names():
+            if (found := self.sound_loop(name)) and found.aggregate.status == "running":
                 with suppress(ChangeError):  # its revision is corrupt
                     basis = found.aggregate.basis
                     yield name, basis.definition, basis.labels, found.aggregate.menu(self.fleet)
+        for loop in self.replayed.resting:
+            with suppress(ChangeError):
+                basis = loop.basis
+                menu = self.fleet.menu(basis.definition, basis.pin)
+                yield loop.name, basis.definition, loop.labels, menu
 
-    def pack_stopped(self, most: int) -> None:
-        for _ in range(min(most, len(self._to_pack))):
-            replayed = self._to_pack.popleft()
-            if not replayed.is_packed and replayed.aggregate.status == "stopped":
-                replayed.pack_away()
-
-    def _pack_if_stopped(self, replayed: Replayed[Loop]) -> None:
-        if replayed.aggregate.status == "stopped":
-            self._to_pack.append(replayed)
-
-    def _add_name(self, aggregate: str) -> None:
+    def _awake(self, aggregate: str) -> Replayed[Any] | None:
+        """Returns an aggregate that is about to change. If it is new, only lists its name."""
         kind, _, name = aggregate.partition(".")
-        if kind in self._names:
+        replayed = self.replayed.wake(name) if kind == "loop" else self.replayed.get(aggregate)
+        if replayed is None and kind == "loop":
+            self.replayed.awake.add(name)
+        elif replayed is None and kind in self._names:
             self._names[kind].append(name)
+        return replayed

@@ -1,4 +1,4 @@
-"""How many loops are on each revision and setting. Stopped loops are not counted."""
+"""How many loops are on each revision and setting. Stopped loops are counted apart."""
 
 from collections import defaultdict
 
@@ -8,7 +8,7 @@ from ...domain.loop import Loop
 from ...events.loop import Handle, Revision, Selection, Status
 
 GroupKey = tuple[Revision, str, str | None, Status]  # with the mode and the model
-_Saved = tuple[list[tuple[GroupKey, int]], list[tuple[Revision, int]]]
+_Saved = tuple[list[tuple[GroupKey, int]], list[tuple[Revision, int]], int]
 
 
 def group_key(definition: Revision, setting: Selection | Handle, status: Status) -> GroupKey:
@@ -24,26 +24,27 @@ class Census:
     def __init__(self) -> None:
         self.by_revision = defaultdict[Revision, int](int)
         self.never_rest = defaultdict[GroupKey, int](int)  # the loops with no idle time
-        self.maybe_awake: set[str] | None = None  # of the others; None until a summary first asks
+        self.stopped = 0
 
     def add(self, loop: Loop, count: int) -> None:
         """Call it with -1 before a loop's record, and with 1 after."""
         if loop.status == "stopped":
+            self.stopped += count
             return
         self.by_revision[loop.basis.definition] += count
         if not loop.basis.idle:
             self.never_rest[group_of(loop)] += count
-        elif self.maybe_awake is not None:
-            self.maybe_awake.add(loop.id)
 
     @property
     def may_rest(self) -> int:
         return sum(self.by_revision.values()) - sum(self.never_rest.values())
 
     def save(self) -> bytes:
-        return msgpack.encode([[*each.items()] for each in (self.never_rest, self.by_revision)])
+        return msgpack.encode(
+            ([*self.never_rest.items()], [*self.by_revision.items()], self.stopped)
+        )
 
     def load(self, saved: bytes) -> None:
-        never_rest, by_revision = msgpack.decode(saved, type=_Saved)
+        never_rest, by_revision, self.stopped = msgpack.decode(saved, type=_Saved)
         self.never_rest.update(never_rest)
         self.by_revision.update(by_revision)

@@ -3,6 +3,8 @@
 from datetime import datetime
 from math import exp
 
+from msgspec import msgpack
+
 from ...domain.tokens import Tokens
 from ...events.record import Record
 from ...events.turn import TurnEnded, TurnEvent
@@ -21,6 +23,15 @@ class RecentUse:
         if isinstance(record.data, TurnEnded) and record.data.usage:
             tokens = self.hourly(record.subject, record.time).plus(Tokens.of(record.data.usage))
             self._sums[record.subject] = tokens, record.time.timestamp()
+
+    def forget(self, loop: str) -> None:
+        self._sums.pop(loop, None)
+
+    def save(self) -> bytes:
+        return msgpack.encode(self._sums)
+
+    def load(self, saved: bytes) -> None:
+        self._sums = msgpack.decode(saved, type=dict[str, tuple[Tokens, float]])
 
     def hourly(self, loop: str, now: datetime) -> Tokens:
         tokens, then = self._sums.get(loop, _NONE)

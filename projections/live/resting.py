@@ -4,6 +4,8 @@ from datetime import datetime
 from heapq import heappop, heappush
 from typing import Any
 
+from msgspec import msgpack
+
 from ...domain.loop import Loop
 from ...events.record import Record
 from .replayed import Replayed
@@ -13,35 +15,56 @@ from .turn_book import TurnBook
 class Resting:
     def __init__(self, book: TurnBook) -> None:
         self.read_since = 0.0  # any loop may have had a turn just before the first record read
-        self.woken: set[str] = set()  # loops with a turn record since the last summary
+        self.unsettled: set[str] = set()  # loops that may have to go on a shelf, or come off one
+        self.watched: dict[str, float] = {}  # the awake loops that may rest, and when to look again
         self._book = book
-        self._active_at: dict[str, float] = {}  # by loop
-        self._due: list[tuple[float, str]] = []  # a heap of the watched loops
-        self._watched: set[str] = set()
+        self._turned_at: dict[str, float] = {}  # by loop. A shelved loop holds its own.
+        self._due: list[tuple[float, str]] = []  # a heap of `watched`
 
     def add(self, record: Record[Any]) -> None:
-        self._active_at[record.subject] = record.time.timestamp()
-        self.woken.add(record.subject)
+        self._turned_at[record.subject] = record.time.timestamp()
+        self.unsettled.add(record.subject)
+
+    def active_at(self, loop: Replayed[Loop]) -> float:
+        """The time of the loop's last start or turn."""
+        turned_at = self._turned_at.get(loop.latest.subject) or loop.turned_at or self.read_since
+        return max(loop.started_at, turned_at)
+
+    def rests_at(self, loop: Replayed[Loop]) -> float | None:
+        in_turn = bool(self._book.unended(loop.latest.subject))
+        return loop.aggregate.rests_at(self.active_at(loop), in_turn)
 
     def rests(self, loop: Replayed[Loop], now: datetime) -> bool:
-        rests_at = self._rests_at(loop)
+        rests_at = self.rests_at(loop)
         return rests_at is not None and rests_at <= now.timestamp()
 
-    def watch(self, loop: Replayed[Loop]) -> None:
-        """Makes `gone_quiet` name the loop once its idle time has passed."""
-        name = loop.latest.subject
-        if name not in self._watched and (rests_at := self._rests_at(loop)) is not None:
-            self._watched.add(name)
-            heappush(self._due, (rests_at, name))
+    def is_woken(self, name: str, idle: float | None, now: float) -> bool:
+        """Whether a shelved loop has had a turn lately. A new replica also reads older ones."""
+        return bool(self._book.unended(name)) or self._turned_at.get(name, 0) + (idle or 0) > now
 
-    def gone_quiet(self, now: datetime) -> set[str]:
+    def watch(self, name: str, at: float) -> None:
+        """Makes `due` name the loop by that time."""
+        if name not in self.watched or at < self.watched[name]:
+            self.watched[name] = at
+            heappush(self._due, (at, name))
+
+    def due(self, now: float) -> set[str]:
         names = set()
-        while self._due and self._due[0][0] <= now.timestamp():
-            names.add(heappop(self._due)[1])
-        self._watched -= names
+        while self._due and self._due[0][0] <= now:
+            at, name = heappop(self._due)
+            if self.watched.get(name) == at:
+                del self.watched[name]
+                names.add(name)
         return names
 
-    def _rests_at(self, loop: Replayed[Loop]) -> float | None:
-        name = loop.latest.subject
-        active_at = max(loop.started_at, self._active_at.get(name, self.read_since))
-        return loop.aggregate.rests_at(active_at, in_turn=bool(self._book.unended(name)))
+    def forget(self, name: str) -> None:
+        self._turned_at.pop(name, None)
+        self.watched.pop(name, None)
+
+    def save(self) -> bytes:
+        return msgpack.encode((self.read_since, self._turned_at, self.unsettled, self.watched))
+
+    def load(self, saved: bytes) -> None:
+        self.read_since, self._turned_at, unsettled, self.watched = msgpack.decode(saved)
+        self.unsettled.update(unsettled)
+        self._due = sorted((at, name) for name, at in self.watched.items())

@@ -7,18 +7,29 @@ agrees, and so that it can leave out the time in which it was down.
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+from msgspec import msgpack
 
 from ...domain.lease import NEVER, Lease, LeaseKey, TurnKey
 from ...domain.spend import increases, newer, totals_of
 from ...domain.turn import Turn
 from ...events import limits
 from ...events.lease import LeaseEnded, LeaseEvent, LeaseRenewed, LeaseSpent
-from ...events.record import Record
+from ...events.record import Record, decode_record, encode
 from ...events.spend import Spend, TurnSpent
 from ...events.turn import TurnEnded, TurnEvent, TurnRenewed, TurnStarted
 from .turn_index import TurnIndex
 
 UNHEARD_FOR = timedelta(seconds=limits.LEASE)  # a lapsed turn may still run, so answers name it
+
+# A lease and a turn in a snapshot. Each begins with its records, as they are stored.
+_SavedLease: Any = tuple[
+    bytes, tuple[str | None, str | TurnKey], str | None, datetime, float, datetime, bool
+]
+_SavedTurn: Any = tuple[bytes, bytes | None, int, bool, bool, Spend | None]
+_lease_state = attrgetter("id", "complete_at", "seconds", "expires_at", "held")
 
 
 class TurnBook:
@@ -112,6 +123,31 @@ class TurnBook:
             self._remove((loop, name), self._turns[loop][name])
             self.changed.add(loop)
 
+    def save(self) -> Iterator[bytes]:
+        """The book as it is now, less its index. Each item is encoded only when it is taken."""
+        keyed = chain(self.clients.items(), self._own.items())
+        leases = [(lease.last, key, _lease_state(lease)) for key, lease in keyed]
+        turns = [turn for of_loop in self._turns.values() for turn in of_loop.values()]
+        return chain(
+            [msgpack.encode((len(leases), self._lapsed_at))],
+            (msgpack.encode((encode(last), key, *state)) for last, key, state in leases),
+            (
+                msgpack.encode((encode(first), None if last is first else encode(last), at, *rest))
+                for at, first, last, *rest in turns
+            ),
+        )
+
+    def load(self, saved: list[bytes]) -> None:
+        leases, self._lapsed_at = msgpack.decode(saved[0], type=tuple[int, dict[TurnKey, datetime]])
+        for item in saved[1 : leases + 1]:
+            record, key, id, *state = msgpack.decode(item, type=_SavedLease)
+            (self.clients if id else self._own)[key] = Lease(id, decode_record(record), *state)
+        for item in saved[leases + 1 :]:
+            start, last, position, *rest = msgpack.decode(item, type=_SavedTurn)
+            first = decode_record(start)
+            turn = Turn(position, first, decode_record(last) if last else first, *rest)
+            self._hold((first.subject, turn.latest.turn), turn)
+
     def _add_spend(self, spent: TurnSpent) -> None:
         if (turn := self.find(spent.loop, spent.turn)) and (new := newer(turn.spent, spent.spend)):
             self._turns[spent.loop][spent.turn] = turn._replace(spent=new[-1])
@@ -138,7 +174,11 @@ class TurnBook:
             self._lapsed_at[key] = record.time
         elif isinstance(event, TurnStarted) or not lease.held:
             lease.extend(record, min(event.lease, lease.seconds) if lease.open else event.lease)
-        (lease.lapsed if turn.lapsed else lease.open).add(key)
+        self._hold(key, turn)
+
+    def _hold(self, key: TurnKey, turn: Turn) -> None:
+        leases, lease_key = self._leases_of(turn)
+        (leases[lease_key].lapsed if turn.lapsed else leases[lease_key].open).add(key)
         self._turns.setdefault(key[0], {})[key[1]] = turn
 
     def _remove(self, key: TurnKey, turn: Turn) -> None:

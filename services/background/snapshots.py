@@ -1,4 +1,4 @@
-"""Snapshots of the loops, so that a new replica need not read the whole journal.
+"""Snapshots of the loops and the turns, so that a new replica need not read either stream whole.
 
 They are a cache in a stream of their own. One that does not fit the journal is passed over.
 """
@@ -6,170 +6,213 @@ They are a cache in a stream of their own. One that does not fit the journal is 
 import asyncio
 import random
 import secrets
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from hashlib import sha256
+from datetime import timedelta
 from importlib.metadata import version
+from time import monotonic
 
 import msgspec
 from msgspec import msgpack
 
-from ...domain.loop import Loop
-from ...events import limits
 from ...events.errors import LoopsteerError
 from ...events.record import TURN_KINDS, TYPES, digest
-from ...projections.live.replayed import Replayed
+from ...projections.live.packing import pack
+from ...projections.live.shelf import Shelf
+from ..jetstream.clock import now
 from ..jetstream.consumer import read
+from ..jetstream.parts import read_parts, write_parts
 from ..jetstream.setup import identity_of, open_stream
-from ..jetstream.stream import TRANSIENT, ApiReply, StoreFailed, Stream
+from ..jetstream.stream import TRANSIENT, ApiReply, Conflict, Stored, StoreFailed, Stream
+from ..jetstream.tail import Tail
 from ..state.ticks import yielding
 from ..state.view_reader import ViewReader
 from ..telemetry.logs import log
 
-EVERY = 100_000  # records, or as many as there are loops
-_SHORT_HISTORY = 4  # records a loop. So short a journal is not worth a snapshot's cost.
+EVERY = 100_000  # records of both streams together, at the least
 _LOOK_EVERY, _AFTER_FAILURE, _LOAD_WITHIN = (2.0, 6.0), 3600.0, 60.0  # seconds
+_PAUSE = 10  # times as long as a snapshot took, before the next
+_STILL_WRITING = timedelta(seconds=10)  # after another replica's latest chunk
 _SWEEPING = 1000  # sweep records between two checks, at which a snapshot waits
-_CHUNK = 512 * limits.KIB
 _FULLEST = 0.5  # of the store; past that, the room is kept for records
 _OTHER_KINDS = {name.split(".")[1] for name in TYPES.values()} - {"loop", *TURN_KINDS}
 _FAILURES = (*TRANSIENT, LoopsteerError, StoreFailed, TimeoutError, msgspec.DecodeError)
 
 
+class _Place(msgspec.Struct):
+    """The last message of a stream that a snapshot covers."""
+
+    stream_id: str
+    position: int
+    hash: str
+
+
 class _Manifest(msgspec.Struct):
     release: str
-    journal_id: str
-    position: int
-    record_hash: str  # of the record at that position
     chunks: str  # their subject's last token
     digest: str
-
-
-class _Contents(msgspec.Struct):
-    loops: dict[str, bytes]  # by aggregate
-    folds: list[bytes]
+    journal: _Place | None = None
+    turns: _Place | None = None
 
 
 @dataclass
 class Snapshots(ViewReader):
-    _position: int = 0  # of the latest snapshot that we know of
+    _covered: int = 0  # how many records we had folded at the latest snapshot
+    _manifest_at: int = 0  # that snapshot's position in its stream
 
     async def load(self) -> None:
-        """Loads the latest snapshot, if one fits. Call it before the journal's tail runs."""
-        try:
-            async with asyncio.timeout(_LOAD_WITHIN):
-                await self._load()
-        except _FAILURES as error:
-            log.warning("the snapshot is passed over", detail=repr(error))
+        """Loads the latest snapshot, if one fits. Call it before the tails run."""
+        while (stored := await self._latest("manifest")) and stored.position != self._manifest_at:
+            self._manifest_at = stored.position
+            try:
+                async with asyncio.timeout(_LOAD_WITHIN):
+                    await self._load(msgpack.decode(stored.data, type=_Manifest))
+                return
+            except _FAILURES as error:  # perhaps since another has just replaced it
+                log.warning("the snapshot is passed over", detail=repr(error))
 
     async def run(self) -> None:
         while True:
             swept = self.journal.sweep_news.records
             await asyncio.sleep(random.uniform(*_LOOK_EVERY))
-            if self.journal.sweep_news.records - swept > _SWEEPING or not self._is_due():
+            if self._folded - self._covered < EVERY / 4:
                 continue
-            try:
-                if manifest := await self._manifest():  # another replica may have been first
-                    self._position = manifest.position
-                if self._is_due():
-                    await self._write()
-            except _FAILURES as error:
-                log.warning("no snapshot was written", detail=repr(error))
-                await asyncio.sleep(_AFTER_FAILURE)
+            stored = await self._latest("manifest")
+            if stored and stored.position != self._manifest_at:  # another replica has written one
+                self._manifest_at, self._covered = stored.position, self._folded
+            if self.journal.sweep_news.records - swept <= _SWEEPING and await self._is_due():
+                began = monotonic()
+                try:
+                    await self._write(stored.position if stored else 0)
+                except _FAILURES as error:
+                    log.warning("no snapshot was written", detail=repr(error))
+                    await asyncio.sleep(_AFTER_FAILURE)
+                await asyncio.sleep((monotonic() - began) * _PAUSE)
 
     @property
     def _stream(self) -> Stream:
         return Stream(self.journal.stream.link, self.journal.subjects.snapshots_stream)
 
-    def _is_due(self) -> bool:
-        position, loops = self.journal.tail.position, len(self.journal.replayed)
-        grown = position - self._position >= max(EVERY, loops) and position > _SHORT_HISTORY * loops
-        storage = self.turns.storage
-        return grown and max(storage.journal_fullness, storage.turns_fullness) < _FULLEST
+    @property
+    def _folded(self) -> int:
+        return self.journal.tail.position + self.turns.folded
 
-    async def _manifest(self) -> _Manifest | None:
-        """The latest manifest, if it is this release's and the journal still has its record."""
-        journal, stored = self.journal.stream, None
-        with suppress(*TRANSIENT):  # mostly, there is no such stream
-            stored = await self._stream.last(self.journal.subjects.snapshots("manifest"))
-        if stored is None:
-            return None
-        manifest, info = msgpack.decode(stored.data, type=_Manifest), await journal.info()
-        ours = (manifest.release, manifest.journal_id) == (version("loopsteer"), identity_of(info))
-        if not ours or manifest.position > info.state.last_seq:
-            return None
-        last = await journal.get(manifest.position)
-        return manifest if digest(last.data) == manifest.record_hash else None
+    async def _latest(self, name: str) -> Stored | None:
+        with suppress(*_FAILURES):  # mostly, there is no such stream
+            return await self._stream.last(self.journal.subjects.snapshots(name))
+        return None
 
-    async def _load(self) -> None:
-        journal, stream = self.journal, self._stream
-        if (manifest := await self._manifest()) is None:
+    async def _is_due(self) -> bool:
+        """Whether the records that a new replica would read cost well more than a snapshot does."""
+        held, storage = self.journal.replayed, self.turns.storage
+        shelved = len(held.resting) + len(held.stopped)
+        cost = 2 * len(held.awake) + 4 * len(self.turns.book) + shelved // 16
+        is_full = max(storage.journal_fullness, storage.turns_fullness) >= _FULLEST
+        if is_full or self._folded - self._covered < max(EVERY, cost):
+            return False
+        last = await self._latest("*")
+        return not last or last.position == self._manifest_at or last.time < now() - _STILL_WRITING
+
+    async def _load(self, manifest: _Manifest) -> None:
+        journal, turns, held = self.journal, self.turns, self.journal.replayed
+        ours = manifest.release == version("loopsteer")
+        if not (last := ours and await _message_at(manifest.journal, journal.tail)):
             return
-        subject = journal.subjects.snapshots(manifest.chunks)
-        head = (await stream.info()).state.last_seq
-        packed = b"".join([chunk.data async for chunk in read(stream, subject, 0, head)])
-        if sha256(packed).hexdigest() != manifest.digest:
-            raise msgspec.DecodeError("it is not whole")
-        contents = msgpack.decode(packed, type=_Contents)
+        last_turn = await _message_at(manifest.turns, turns.tail)
+        parts = read_parts(
+            self._stream, journal.subjects.snapshots(manifest.chunks), manifest.digest
+        )
+        resting, stopped, awake, of_journal, of_turns, book, index = await parts
         others = [
             stored
             for kind in _OTHER_KINDS
             async for stored in read(
-                journal.stream, journal.subjects.journal(f"{kind}.>"), 0, manifest.position
+                journal.stream, journal.subjects.journal(f"{kind}.>"), 0, last.position
             )
         ]
-        last = await journal.stream.get(manifest.position)
         for stored in sorted(others, key=lambda stored: stored.position):
             journal.fold(stored.position, stored.subject, stored.data)
-        journal.load_loops(contents.loops)
-        for fold, saved in zip(journal.in_snapshots, contents.folds, strict=True):
+        held.load(resting, stopped, awake)
+        for fold, saved in zip([*journal.in_snapshots, turns.resting], of_journal, strict=True):
             fold.load(saved)
         journal.tail.resume(last.position, last.data)
-        self._position = manifest.position
-        log.info("snapshot loaded", position=manifest.position)
+        if last_turn:  # else the last hour of turns is read
+            turns.book.load(book)
+            turns.book.index.load(index)
+            for fold, saved in zip(turns.in_snapshots, of_turns, strict=True):
+                fold.load(saved)
+            turns.records.directory.begin(last_turn.position)
+            turns.tail.resume(last_turn.position, last_turn.data)
+        self._covered = last.position
+        log.info("snapshot loaded", position=last.position)
 
-    async def _write(self) -> None:
-        journal, subjects = self.journal, self.journal.subjects
+    async def _write(self, replaces: int) -> None:
+        journal, turns, subjects = self.journal, self.turns, self.journal.subjects
         config = {
             "name": subjects.snapshots_stream,
             "subjects": [subjects.snapshots()],
             "num_replicas": journal.stream.config["num_replicas"],
         }
         stream, info = await open_stream(journal.stream.link, config)
-        if journal.corrupt or journal.tail.newer_type:
+        if journal.corrupt or journal.tail.newer_type or turns.tail.newer_type:
             return  # a new replica must read the bad record itself
-        position, contents = await self._contents()
-        packed = msgpack.encode(contents)
+        position, sequence, folded = journal.tail.position, turns.tail.position, self._folded
+        parts, chunks = await self._parts(), secrets.token_hex(8)
         manifest = _Manifest(
             release=version("loopsteer"),
-            journal_id=journal.tail.identity,
-            position=position,
-            record_hash=digest((await journal.stream.get(position)).data),
-            chunks=secrets.token_hex(8),
-            digest=sha256(packed).hexdigest(),
+            chunks=chunks,
+            digest=await write_parts(stream, subjects.snapshots(chunks), parts),
+            journal=await _place_of(position, journal.tail),
+            turns=await _place_of(sequence, turns.tail),
         )
-        for start in range(0, len(packed), _CHUNK):
-            await stream.append(subjects.snapshots(manifest.chunks), packed[start : start + _CHUNK])
-        await stream.append(subjects.snapshots("manifest"), msgpack.encode(manifest))
+        expect = {"Nats-Expected-Last-Subject-Sequence": str(replaces)}
+        try:
+            body = msgpack.encode(manifest)
+            self._manifest_at = await stream.append(subjects.snapshots("manifest"), body, expect)
+        except Conflict:  # another replica was first, and may have purged some of our chunks
+            await stream.call(
+                "STREAM.PURGE.{}", {"filter": subjects.snapshots(chunks)}, ApiReply, 10
+            )
+            return
         if info.state.last_seq:
             await stream.call("STREAM.PURGE.{}", {"seq": info.state.last_seq + 1}, ApiReply, 10.0)
-        self._position = position
-        log.info("snapshot written", position=position, bytes=len(packed))
+        self._covered = folded
+        log.info("snapshot written", position=position)
 
-    async def _contents(self) -> tuple[int, _Contents]:
-        """The folds at one position. Records keep coming, so a loop is saved before it changes."""
-        journal, position = self.journal, self.journal.tail.position
-        left = {name: it for name, it in journal.replayed.items() if name.startswith("loop.")}
-        contents = _Contents({}, [fold.save() for fold in journal.in_snapshots])
+    async def _parts(self) -> list[Iterable[bytes]]:
+        """The folds as they are at this call, although records keep coming."""
+        journal, turns, held = self.journal, self.turns, self.journal.replayed
+        turns.resting.unsettled |= journal.changed
+        shelves = held.resting.save(), held.stopped.save()
+        of_journal = [fold.save() for fold in [*journal.in_snapshots, turns.resting]]
+        of_turns = [fold.save() for fold in turns.in_snapshots]
+        book, index = turns.book.save(), turns.book.index.save()
+        awake, left = Shelf(), {**held.objects}
+        awake.load(held.unread.save())
 
-        def pack(aggregate: str, loop: Replayed[Loop]) -> None:
-            if left.pop(aggregate, None) is not None:
-                contents.loops[aggregate] = loop.save()
+        def save(aggregate: str) -> None:
+            if (loop := left.pop(aggregate, None)) and aggregate.startswith("loop."):
+                awake.put(pack(loop))
 
-        journal.before_change = pack
+        journal.before_change = save
         try:
-            async for item in yielding([*left.items()], 100):
-                pack(*item)
+            async for aggregate in yielding([*left], 100):
+                save(aggregate)
         finally:
             journal.before_change = None
-        return position, contents
+        return [*shelves, awake.save(), of_journal, of_turns, book, index]
+
+
+async def _place_of(position: int, tail: Tail) -> _Place | None:
+    stored = await tail.stream.following(tail.subject, position - 1) if position else None
+    is_kept = stored and stored.position == position  # retention takes turn records
+    return _Place(tail.identity, position, digest(stored.data)) if stored and is_kept else None
+
+
+async def _message_at(place: _Place | None, tail: Tail) -> Stored | None:
+    """The message, if the stream is the same one and still has it."""
+    if place is None or place.stream_id != identity_of(await tail.stream.info()):
+        return None
+    stored = await tail.stream.following(tail.subject, place.position - 1)
+    return stored if stored and digest(stored.data) == place.hash else None

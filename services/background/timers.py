@@ -18,7 +18,6 @@ from ..writing.command_context import CommandContext
 from ..writing.follow_ups import FollowUps
 from ..writing.writer import Writer
 
-_PACKED_A_TICK = 500
 _LEFT_TO_ITS_COMMAND = timedelta(seconds=0.5)  # `stop` finishes an idle loop itself
 
 
@@ -31,7 +30,6 @@ class Timers(ViewReader):
         journal = self.journal
         while True:
             await asyncio.sleep(until_the_next_tick())
-            journal.pack_stopped(_PACKED_A_TICK)
             moment = now()
             due = [
                 name

@@ -26,6 +26,7 @@ from ..jetstream.clock import now
 from ..state.list_prices import load_list_prices
 from ..state.override_progress import OverrideProgress
 from ..state.paging import fitting
+from ..state.resting_counts import RestingCounts
 from ..state.ticks import yielding
 
 _MOVES_SHOWN = 200
@@ -45,6 +46,8 @@ async def tally_of(
     async for loop in yielding(await progress.concerned(fleet, {cause}), 200):
         tally.put(loop, marks := await progress.marks_of(fleet, loop))
         each(loop, marks)
+    resting = RestingCounts(progress.journal.replayed.resting, fleet, tally)
+    await resting.finish()
     return tally
 
 

@@ -1,5 +1,6 @@
 """Tails the turn records, from as far back as an open turn can have one."""
 
+import asyncio
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
@@ -22,6 +23,7 @@ class TurnsTail(Tail):
     ) -> None:
         """`on_begin` is called with the position and time after which the sink gets all records."""
         super().__init__(stream, subject, sink)
+        self.begun = asyncio.Event()  # set once it is known from where the sink gets records
         self._on_begin = on_begin
 
     async def _is_whole(self, info: StreamInfo) -> bool:
@@ -32,6 +34,7 @@ class TurnsTail(Tail):
                 self._on_begin(position, moment.timestamp())
                 self._advance(position)
         self._advance(info.state.first_seq - 1)  # what has expired will never come
+        self.begun.set()
         return True
 
     async def _lost(self, info: StreamInfo, position: int, stored: bytes) -> None:

@@ -7,8 +7,8 @@ from ...events.queries import GetSummary
 from ...events.replies import Group, SummaryReply
 from ...projections.live.census import GroupKey, group_key, group_of
 from ...projections.live.replayed import Replayed
-from ..jetstream.clock import now
 from ..state.paging import fitting
+from ..state.shelver import Shelver
 from ..state.ticks import yielding
 from ..state.view_reader import ViewReader
 
@@ -45,7 +45,7 @@ class SummaryQuery(ViewReader):
         return SummaryReply(
             groups=largest,
             cut=cut,
-            stopped=len(journal.stops.stopped),
+            stopped=journal.census.stopped,
             resting=max(journal.census.may_rest - awake.total(), 0),
             behind=behind,
             corrupt=len(journal.corrupt),
@@ -62,24 +62,18 @@ class SummaryQuery(ViewReader):
         journal, found = self.journal, Counter[GroupKey]()
         if not (journal.failovers.now.active and any(journal.census.never_rest.values())):
             return Counter(journal.census.never_rest)
-        async for name in yielding(journal.names("loop"), 500):
-            loop = None if name in journal.stops.stopped else journal.replayed.get(f"loop.{name}")
-            if loop and not loop.aggregate.basis.idle:
+        async for name in yielding(journal.replayed.names(), 500):
+            loop = journal.replayed.awake_loop(name)
+            if loop and not loop.aggregate.basis.idle and loop.aggregate.status != "stopped":
                 found[self._wanted(loop)] += 1
         return found
 
     async def _awake(self) -> Counter[GroupKey]:
-        """Counts the loops that may rest but do not. Only the first call checks every loop."""
-        journal, census, resting = self.journal, self.journal.census, self.turns.resting
-        if census.maybe_awake is None:
-            census.maybe_awake = {*journal.names("loop")} if census.may_rest else set()
-        census.maybe_awake |= resting.woken
-        resting.woken.clear()
-        awake, moment = Counter[GroupKey](), now()
-        async for name in yielding([*census.maybe_awake], 500):
-            loop = None if name in journal.stops.stopped else journal.replayed.get(f"loop.{name}")
-            if loop and loop.aggregate.basis.idle and not resting.rests(loop, moment):
+        """Counts the loops that may rest but do not."""
+        await Shelver(self.journal, self.turns).settle()
+        awake = Counter[GroupKey]()
+        async for name in yielding([*self.turns.resting.watched], 500):
+            loop = self.journal.replayed.awake_loop(name)
+            if loop and loop.aggregate.basis.idle and loop.aggregate.status != "stopped":
                 awake[self._wanted(loop)] += 1
-            else:
-                census.maybe_awake.discard(name)
         return awake

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
+from time import monotonic
 from typing import Any
 
 from msgspec.structs import asdict
@@ -25,6 +26,7 @@ from ..state.health_view import HealthView
 from ..state.model_reports import ModelReports
 from ..state.override_progress import OverrideProgress, refusal_by
 from ..state.paging import PageBuilder, fitting
+from ..state.shelver import Shelver
 from ..state.ticks import a_few_at_a_time, yielding
 from ..state.view_reader import ViewReader
 from ..writing.follow_ups import FollowUps
@@ -32,6 +34,7 @@ from .unknown_filters import warnings_of_listing
 
 _LOOPS_NAMED = 1000
 _SWEPT_FOR_A_PAGE = 256  # resting loops, each of which takes an append
+_SEARCHING = 1.0  # seconds, after which a page goes out with the loops found so far
 _MOST_TURNS = 2000  # more than fit a page
 
 
@@ -77,19 +80,25 @@ class ViewQueries(ViewReader):
 
     async def loops(self, _: str, query: queries.ListLoops) -> replies.LoopsPage:
         await self.turns.tail.caught_up()
-        page = PageBuilder[Handle | LoopRefusal](query.limit)
-        last, open_turns, swept, selected = None, {}, 0, False
+        await Shelver(self.journal, self.turns).settle()
+        page, held = PageBuilder[Handle | LoopRefusal](query.limit), self.journal.replayed
+        shelves = {"resting": held.resting, "stopped": held.stopped}
+        asked = (shelf for status, shelf in shelves.items() if _has_status(status, query))
+        names, stop_at = held.names(query.after or "", *asked), monotonic() + _SEARCHING
+        last: str | None = None
+        open_turns, swept, selected = {}, 0, False
         resting: list[str] = []
         # Plain labels are far quicker to match than a selector is.
         plain = query.selector and as_labels(query.selector, query.labels)
         wanted, selector = (plain, None) if plain else (query.labels, query.selector)
-        async for name in yielding(self.journal.names("loop", query.after), 500):
+        async for name in yielding(names, 500):
             item: Handle | LoopRefusal
-            if name in self.journal.stops.stopped and not _has_status("stopped", query):
-                continue  # without unpacking it
-            if swept == _SWEPT_FOR_A_PAGE:
+            if swept == _SWEPT_FOR_A_PAGE or (last and monotonic() > stop_at):
                 page.more = True
                 break
+            previous, last = last, name
+            if (packed := held.shelved(name)) and not matches(packed.labels, wanted, selector):
+                continue
             if replayed := self.journal.sound_loop(name):
                 if not matches(replayed.aggregate.basis.labels, wanted, selector):
                     continue
@@ -99,14 +108,13 @@ class ViewQueries(ViewReader):
                     continue
                 swept += rests and await self.follow_ups.sweep_if_behind(replayed)
                 if not _matches(item := self.journal.current(replayed), query):
-                    last = name
                     continue
             else:
                 item = refusal_by(name, self.journal.corrupt[f"loop.{name}"])
             turns = self.turns.book.open(name)
             if not page.add(item, extra=len(name) + 64 if turns or query.status else 0):
+                last = previous
                 break
-            last = name
             resting += [name] * bool(replayed and rests)
             if turns:
                 oldest = min(turn.latest.version for turn in turns)

@@ -3,22 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...domain.loop import Loop
 from ...events.record import Record, UnreadableRecord
 from ...events.subjects import Subjects
 from ...projections.live.aggregates import Aggregates
 from ...projections.live.census import Census
 from ...projections.live.interrupts import Interrupts
-from ...projections.live.replayed import Replayed
-from ...projections.live.stops import Stops
+from ...projections.live.saved import Saved
 from ...projections.live.sweep_news import SweepNews
 from ..jetstream.journal_tail import JournalTail
 from ..jetstream.stream import Stream
 from ..telemetry.logs import log
 from .followers import Followers
 from .past import Past
-
-_Saved = Stops | Census | Interrupts
 
 
 class JournalView(Aggregates):
@@ -34,8 +30,8 @@ class JournalView(Aggregates):
         self.interrupted = Interrupts()
         self.sweep_news = SweepNews()
         self.followers = Followers()
-        self.in_snapshots: list[_Saved] = [self.stops, self.census, self.interrupted]
-        self.before_change: Callable[[str, Replayed[Loop]], None] | None = None  # of a loop
+        self.in_snapshots: list[Saved] = [self.stops, self.census, self.interrupted]
+        self.before_change: Callable[[str], None] | None = None  # given a loop's aggregate
         self._prefix_length = len(subjects.journal(""))
 
     def fold(self, position: int, subject: str, stored: bytes) -> None:
@@ -66,7 +62,7 @@ class JournalView(Aggregates):
         if loop := self.replayed.get(aggregate):
             self.past.keep(loop.latest)
             if self.before_change:
-                self.before_change(aggregate, loop)
+                self.before_change(aggregate)
             self.census.add(loop.aggregate, -1)
         self.census.add(self.add(aggregate, position, record, stored).aggregate, 1)
         self.interrupted.add(record)

@@ -18,10 +18,13 @@ from ...events.loop import Revision, Setting
 from ...events.override import LapsedTurn, LoopRefusal, OverrideReport
 from ...events.record import Record
 from ...events.rollout import DefinitionReport, RevisionReport
+from ...projections.live.packing import Packed
 from ...projections.live.replayed import Replayed
 from ...projections.live.tally import Tally
 from ..jetstream.clock import now
 from .journal_view import JournalView
+from .resting_counts import RestingCounts
+from .shelver import Shelver
 from .ticks import yielding
 from .turns_view import TurnsView
 
@@ -41,6 +44,10 @@ class OverrideProgress:
         self.turns = turns
         self._counted = 0  # of the journal's sweep causes
         self._counting: asyncio.Task[None] | None = None
+        # Resting loops are counted apart, so that a million of them delay no sweep.
+        self._resting = RestingCounts(journal.replayed.resting, journal.fleet, self.tally)
+        self._counting_resting: asyncio.Task[None] | None = None
+        journal.replayed.on_resting = self._on_resting
 
     async def recount(self) -> None:
         """Brings the tally up to date with what the views hold now."""
@@ -59,6 +66,8 @@ class OverrideProgress:
         with suppress(TimeoutError):
             async with asyncio.timeout(_COUNT_WAIT):
                 await self.recount()
+                if self._counting_resting:
+                    await asyncio.shield(self._counting_resting)
                 moving = {name for name, mark in +self.tally.counts if mark is Mark.MOVING}
                 await self.turns.tail.caught_up()
                 awaited = self.turns.awaited
@@ -122,14 +131,14 @@ class OverrideProgress:
         return setting.overrides
 
     async def marks_of(self, fleet: Fleet, name: str) -> Marks:
-        unended = self.turns.book.unended(name)
-        over = name in self.journal.stops.stopped and not unended
-        if over or (replayed := self.journal.sound_loop(name)) is None:
+        """A shelved loop has none, since `RestingCounts` counts it."""
+        unended, replayed = self.turns.book.unended(name), self.journal.replayed.awake_loop(name)
+        if replayed is None or f"loop.{name}" in self.journal.corrupt:
             return frozenset()
-        if replayed.aggregate.basis.idle:
-            if self.turns.resting.rests(replayed, now()):
-                return resting_marks(fleet, replayed.aggregate)
-            self.turns.resting.watch(replayed)
+        if replayed.aggregate.status == "stopped" and not unended:
+            return frozenset()
+        if replayed.aggregate.basis.idle and self.turns.resting.rests(replayed, now()):
+            return resting_marks(fleet, replayed.aggregate)
         pinned: list[Overrides] = []
         lapsed: list[Overrides] = []
         alike = {(turn.latest.version, turn.lapsed): turn for turn in unended}
@@ -139,16 +148,16 @@ class OverrideProgress:
         return awake_marks(fleet, replayed.aggregate, tuple(pinned), tuple(lapsed))
 
     async def concerned(self, fleet: Fleet, causes: set[str]) -> list[str]:
-        """The loops whose marks these overrides and rollouts may change."""
+        """The awake loops whose marks these overrides and rollouts may change."""
         journal = self.journal
         active = [fleet.overrides[name] for name in causes if name in fleet.overrides]
         counted = {(name, mark) for name in causes for mark in Mark}
 
         def concerns(name: str) -> bool:
-            if name in journal.stops.stopped or name in journal.stops.stopping:
-                return bool(self.turns.book.unended(name))  # a turn may run on a dropped override
             if (loop := journal.sound_loop(name)) is None:
                 return False
+            if loop.aggregate.status != "running":
+                return bool(self.turns.book.unended(name))  # a turn may run on a dropped override
             basis, carried = loop.aggregate.basis, loop.aggregate.setting.overrides
             if any(override.is_about(basis.definition, basis.labels) for override in active):
                 return True
@@ -157,7 +166,7 @@ class OverrideProgress:
 
         return [
             name
-            async for name in yielding(journal.names("loop"), 1000)
+            async for name in yielding(journal.replayed.names(), 1000)
             if not counted.isdisjoint(self.tally.of(name)) or concerns(name)
         ]
 
@@ -174,15 +183,24 @@ class OverrideProgress:
                 if why:
                     yield refusal_by(loop, why)
 
+    def _on_resting(self, loop: Packed, change: int) -> None:
+        self._resting.moved(loop, change)
+        self.tally.put(loop.name, frozenset())
+        if change < 0 and self.journal.sweep_news.causes:
+            self.journal.sweep_news.changed.add(loop.name)
+
     async def _recount(self) -> None:
         journal, turns, news = self.journal, self.turns, self.journal.sweep_news
-        loops = news.changed | turns.book.changed | turns.resting.gone_quiet(now())
+        await Shelver(journal, turns).settle()
+        loops = news.changed | turns.book.changed
         news.changed.clear()
         turns.book.changed.clear()
         if not news.causes:
             return
         if causes := {*news.causes[self._counted :]}:
             self._counted = len(news.causes)
+            self._resting.begin()
+            self._counting_resting = asyncio.create_task(self._resting.finish())
             loops.update(await self.concerned(journal.fleet, causes))
         async for name in yielding(loops, 200):
             try:

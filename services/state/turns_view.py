@@ -17,6 +17,7 @@ from ...events.turn import TurnEnded, TurnEvent, TurnReport, TurnStarted
 from ...events.turn_ids import made_at
 from ...projections.live.recent_use import RecentUse
 from ...projections.live.resting import Resting
+from ...projections.live.saved import Saved
 from ...projections.live.turn_book import TurnBook, fold_turn
 from ..jetstream.bundler import Bundler
 from ..jetstream.bundles import BUNDLE, filed_under, last_position, sequence_of, unpack
@@ -43,6 +44,8 @@ class TurnsView:
         self.book = TurnBook()
         self.resting = Resting(self.book)
         self.recent_use = RecentUse()
+        self.in_snapshots: list[Saved] = [self.recent_use]  # beside the book and `resting`
+        self.folded = 0  # records, by this replica
         self.tail = TurnsTail(stream, subjects.turns(), self._fold, self._begin)
         self.uptime = Uptime()
         self.storage = storage
@@ -146,6 +149,7 @@ class TurnsView:
     def _fold(self, sequence: int, subject: str, data: bytes) -> None:
         is_bundle = filed_under(subject) == BUNDLE
         for stored in unpack(Stored(sequence, subject, data)):
+            self.folded += 1
             if record := _readable(stored):
                 self._add(stored.position, record)
                 if is_bundle:

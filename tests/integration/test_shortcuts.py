@@ -16,6 +16,7 @@ from loopsteer.events.subjects import Subjects
 from loopsteer.projections import Explanation
 from loopsteer.projections.live import replayed
 from loopsteer.services.background import snapshots
+from loopsteer.services.jetstream import parts
 from loopsteer.services.jetstream.setup import journal_config, open_stream
 from loopsteer.services.jetstream.stream import Conflict
 from loopsteer.transport.endpoint import Endpoint
@@ -66,8 +67,9 @@ async def test_explain_reads_few_records_and_says_the_same_as_all(site, steer, l
 async def snapshotted(site, monkeypatch, caplog):
     """What a replica that wrote snapshots while it worked would answer."""
     monkeypatch.setattr(snapshots, "EVERY", 20)
+    monkeypatch.setattr(snapshots, "_PAUSE", 0)
     monkeypatch.setattr(snapshots, "_LOOK_EVERY", (0.01, 0.02))
-    monkeypatch.setattr(snapshots, "_CHUNK", 500)
+    monkeypatch.setattr(parts, "_CHUNK", 500)
     caplog.set_level(logging.INFO, "loopsteer")
     steer, first = await site.client(), {"mode": "review", "command_id": "1", "handover": True}
 
@@ -123,8 +125,9 @@ async def test_a_snapshot_is_used_only_if_its_release_record_and_checksum_fit(
     (_, before), subject = snapshotted, site.subjects.snapshots("manifest")
     stored = await site.nats.jsm().get_last_msg(site.subjects.snapshots_stream, subject)
     manifest, loaded = msgpack.decode(stored.data), []
-    wrong = {"release": "0.0.1", "record_hash": "0" * 64, "digest": "0" * 64, "position": 10**6}
-    for field, value in [*wrong.items(), ("release", manifest["release"])]:
+    wrong = [("release", "0.0.1"), ("digest", "0" * 64)]
+    wrong += [("journal", manifest["journal"] | it) for it in ({"hash": "0"}, {"position": 10**6})]
+    for field, value in [*wrong, ("release", manifest["release"])]:
         await site.nats.jetstream().publish(subject, msgpack.encode(manifest | {field: value}))
         caplog.clear()
         async with site.replica():
@@ -152,19 +155,6 @@ async def test_appends_share_batches_and_one_conflict_fails_no_other(spawn, tmp_
         )
         assert [n for n, result in enumerate(results, 600) if not isinstance(result, int)] == [650]
         assert (type(results[50]), (await stream.info()).state.messages) == (Conflict, 699)
-
-
-async def test_a_stopped_loop_is_packed_away_and_still_answers(site, steer, loop, monkeypatch):
-    packed, pack = [], replayed.Replayed.pack_away
-    monkeypatch.setattr(replayed.Replayed, "pack_away", lambda it: (pack(it), packed.append(it)))
-    first = await loop.stop(command_id="s")
-    await until(lambda: packed)
-    await steer.override("o", all=True, mode="review", wait=30)
-    assert (await collect(steer.loops(status="live")), len(packed)) == ([], 1)
-    assert await loop.stop(command_id="s") == first
-    await until(lambda: len(packed) > 1 and packed[0].is_packed)
-    again = await steer.start("a", definition="assistant", restart=True)
-    assert (again.version, again.mode) == (4, "review")
 
 
 @asynccontextmanager

@@ -1,0 +1,99 @@
+"""Where a replica holds each aggregate: as an object or, for a loop that is over, on a shelf.
+
+Reading a shelved loop leaves it there. A record of its own or a turn takes it off.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from heapq import merge
+from itertools import islice
+from typing import Any
+from weakref import WeakValueDictionary
+
+from sortedcontainers import SortedList
+
+from ...domain.loop import Loop
+from .packing import Packed, pack, unpack
+from .replayed import Replayed
+from .shelf import Shelf
+
+_SLICE = 256
+
+
+class Holdings:
+    def __init__(self) -> None:
+        self.objects: dict[str, Replayed[Any]] = {}  # by aggregate, such as "loop.billing-7"
+        self.resting, self.stopped = Shelf(), Shelf()
+        self.unread = Shelf()  # the awake loops of a snapshot, until each is first used
+        self.awake = SortedList()  # the names of the loops on neither of the first two shelves
+        self.on_resting: Callable[[Packed, int], None] = lambda loop, change: None  # 1 or -1
+        # A request may still hold a shelved loop's object, which must get the loop's next record.
+        self._lent: WeakValueDictionary[str, Replayed[Loop]] = WeakValueDictionary()
+        self._lent_lately: deque[Replayed[Loop]] = deque(maxlen=_SLICE)
+
+    def get(self, aggregate: str) -> Replayed[Any] | None:
+        return self.objects.get(aggregate) or self._unpacked(aggregate)
+
+    def __getitem__(self, aggregate: str) -> Replayed[Any]:
+        return self.get(aggregate) or self.objects[aggregate]
+
+    def awake_loop(self, name: str) -> Replayed[Loop] | None:
+        """The loop, unless it is unknown or shelved."""
+        if (loop := self.objects.get(f"loop.{name}")) is None and (it := self.unread.take(name)):
+            loop = self.objects[f"loop.{name}"] = unpack(it)
+        return loop
+
+    def shelved(self, name: str) -> Packed | None:
+        if f"loop.{name}" in self.objects:
+            return None
+        return self.resting.find(name) or self.stopped.find(name)
+
+    def shelve(self, loop: Replayed[Loop]) -> None:
+        packed = pack(loop)
+        self._lent[packed.name] = self.objects.pop(f"loop.{packed.name}")
+        self.awake.remove(packed.name)
+        if loop.aggregate.status == "stopped":
+            self.stopped.put(packed)
+        else:
+            self.resting.put(packed)
+            self.on_resting(packed, 1)
+
+    def wake(self, name: str) -> Replayed[Loop] | None:
+        """Returns the loop, after taking it off any shelf that it is on."""
+        if loop := self.awake_loop(name):
+            return loop
+        if packed := self.resting.take(name):
+            self.on_resting(packed, -1)
+        elif not (packed := self.stopped.take(name)):
+            return None
+        self.awake.add(name)
+        loop = self._lent.pop(name) if name in self._lent else unpack(packed)
+        self.objects[f"loop.{name}"] = loop
+        return loop
+
+    def names(self, after: str = "", *shelves: Shelf) -> Iterator[str]:
+        """The awake loops and those on these shelves, in order. Loops may move meanwhile."""
+        while True:
+            awake = self.awake.irange(after, inclusive=(False, True))
+            shelved = ([loop.name for loop in shelf.after(after, _SLICE)] for shelf in shelves)
+            if not (names := [*islice(merge(awake, *shelved), _SLICE)]):
+                return
+            yield from names
+            after = names[-1]
+
+    def load(self, resting: list[bytes], stopped: list[bytes], awake: list[bytes]) -> None:
+        """Takes what three shelves have saved."""
+        self.resting.load(resting)
+        self.stopped.load(stopped)
+        self.unread.load(awake)
+        self.awake.update(loop.name for loop in self.unread)
+
+    def _unpacked(self, aggregate: str) -> Replayed[Loop] | None:
+        kind, _, name = aggregate.partition(".")
+        if kind != "loop":
+            return None
+        loop = self._lent.get(name) or self.awake_loop(name)
+        if loop is None and (packed := self.shelved(name)):
+            loop = self._lent[name] = unpack(packed)
+            self._lent_lately.append(loop)
+        return loop

@@ -1,0 +1,75 @@
+"""Packed loops in the order of their names. Each is one bytes object, which saves most memory."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from msgspec import msgpack
+from sortedcontainers import SortedList
+
+from .packing import Packed
+
+_NUMBER = 4  # bytes, of a shape's number. An entry is a name, a zero, that number and the rest.
+
+
+class Shelf:
+    def __init__(self) -> None:
+        self._entries = SortedList()
+        self._shapes: dict[bytes, bytes] = {}  # by number
+        self._numbers: dict[bytes, bytes] = {}  # by shape
+        self._uses = Counter[bytes]()  # by number
+        self._last_number = 0
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def put(self, loop: Packed) -> None:
+        if (number := self._numbers.get(loop.shape)) is None:
+            self._last_number += 1
+            number = self._numbers[loop.shape] = self._last_number.to_bytes(_NUMBER)
+            self._shapes[number] = loop.shape
+        self._uses[number] += 1
+        self._entries.add(b"%b\0%b%b" % (loop.name.encode(), number, loop.own))
+
+    def find(self, name: str) -> Packed | None:
+        return self._packed(entry) if (entry := self._entry(name)) else None
+
+    def take(self, name: str) -> Packed | None:
+        if (entry := self._entry(name)) is None:
+            return None
+        loop = self._packed(entry)
+        self._entries.remove(entry)
+        self._uses[number := self._numbers[loop.shape]] -= 1
+        if not self._uses[number]:
+            del self._uses[number], self._shapes[number], self._numbers[loop.shape]
+        return loop
+
+    def after(self, name: str, most: int | None = None) -> list[Packed]:
+        following = self._entries.irange(name.encode(errors="replace") + b"\1")
+        return [*map(self._packed, islice(following, most))]
+
+    def __iter__(self) -> Iterator[Packed]:
+        """Every loop. The shelf may change meanwhile."""
+        last = ""
+        while loops := self.after(last, 256):
+            yield from loops
+            last = loops[-1].name
+
+    def save(self) -> list[bytes]:
+        return [*self._entries, msgpack.encode((self._shapes, self._uses, self._last_number))]
+
+    def load(self, saved: list[bytes]) -> None:
+        self._shapes, uses, self._last_number = msgpack.decode(saved.pop())
+        self._numbers = {shape: number for number, shape in self._shapes.items()}
+        self._entries, self._uses = SortedList(saved), Counter(uses)
+
+    def _entry(self, name: str) -> bytes | None:
+        if not self._shapes:
+            return None
+        start = name.encode(errors="replace") + b"\0"
+        entry: bytes = next(self._entries.irange(start), b"")
+        return entry if entry.startswith(start) else None
+
+    def _packed(self, entry: bytes) -> Packed:
+        name, _, rest = entry.partition(b"\0")
+        return Packed(name.decode(), self._shapes[rest[:_NUMBER]], rest[_NUMBER:])

@@ -1,0 +1,62 @@
+"""Counts the shelved loops that overrides and rollouts will reach, with nothing kept for each."""
+
+import asyncio
+from collections import Counter
+
+from ...domain.fleet import Fleet
+from ...domain.marks import Mark, Marks, resting_marks
+from ...projections.live.packing import Packed, unpack
+from ...projections.live.shelf import Shelf
+from ...projections.live.tally import Tally
+
+_AT_ONCE = 1000
+_PAST_ALL = "~"  # sorts after every name
+
+
+class RestingCounts:
+    """Adds its counts to a tally. They hold for the fleet as it was at `begin`."""
+
+    def __init__(self, shelf: Shelf, fleet: Fleet, tally: Tally) -> None:
+        self._shelf, self._fleet, self._tally = shelf, fleet, tally
+        self._counts = Counter[tuple[str, Mark]]()
+        self._known: dict[object, Marks] = {}
+        self._until = ""  # the last loop that is counted
+
+    def begin(self) -> None:
+        """Takes the counts back, for `finish` to make anew."""
+        self._tally.counts.subtract(self._counts)
+        self._counts.clear()
+        self._known.clear()
+        self._until = ""
+
+    async def finish(self) -> None:
+        while self._until != _PAST_ALL:
+            loops = self._shelf.after(self._until, _AT_ONCE) if self._matters else []
+            for marks, count in Counter(map(self._marks_of, loops)).items():
+                self._add(marks, count)
+            self._until = loops[-1].name if len(loops) == _AT_ONCE else _PAST_ALL
+            await asyncio.sleep(0)
+
+    def moved(self, loop: Packed, change: int) -> None:
+        """Takes in that a loop went on the shelf, with 1, or came off it, with -1."""
+        if self._matters and loop.name <= self._until:
+            self._add(self._marks_of(loop), change)
+
+    @property
+    def _matters(self) -> bool:
+        return bool(self._fleet.overrides or self._fleet.rollouts)
+
+    def _add(self, marks: Marks, count: int) -> None:
+        for mark in marks:
+            self._counts[mark] += count
+            self._tally.counts[mark] += count
+
+    def _marks_of(self, loop: Packed) -> Marks:
+        """Loops of one shape that are selected alike have the same marks, so one is unpacked."""
+        definition, labels = loop.basis.definition, loop.labels
+        rollout = self._fleet.rollouts.get(definition.name)
+        selecting = [it.name for it in self._fleet.selecting(loop.name, definition, labels)]
+        alike = loop.shape, rollout and rollout.is_for(loop.name, labels), *selecting
+        if (marks := self._known.get(alike)) is None:
+            marks = self._known[alike] = resting_marks(self._fleet, unpack(loop).aggregate)
+        return marks
