@@ -1,5 +1,6 @@
 """The live view of a loop, with the commands that steer it."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
@@ -16,6 +17,7 @@ from ..events.errors import ChangeError, LoopsteerError
 from ..events.loop import Handle
 from ..events.queries import GetHandle, ListTurns
 from ..events.replies import HandleReply, LoopDone, TurnsPage
+from ..wording.loops import taken_back
 from ..wording.values import awaiting
 from .adoption import NotAdopted, ask_until, check_wait
 from .caller import Caller
@@ -214,6 +216,8 @@ class Controller(LiveHandle):
         check_wait(wait)
         check_interrupt(command, interrupt)
         done = await self._caller.command(self.id, command, LoopDone)
+        if done.taken_back:
+            logging.getLogger("loopsteer").warning("%s", taken_back(done.handle))
         if not command.takes_effect:
             return done
         self._feed.learn(done.handle)

@@ -10,7 +10,7 @@ from time import monotonic
 from ..events.commands import Start
 from ..events.definition import DEFAULT_IDLE
 from ..events.errors import LoopsteerError
-from ..events.replies import LoopDone
+from ..events.replies import LoopDone, VersionsReply
 from ..events.subjects import check_name
 from ..events.value import now
 from ..wording.loops import taken_back
@@ -33,6 +33,8 @@ class HeldLoops:
         self._outbox = outbox
         self._cache = cache
         self._held: dict[str, Feed] = {}
+        self._taken_back = cache.taken_back() if cache else {}
+        feeds.on_status.append(self._heard)
 
     async def open(self, loop: str) -> Feed:
         ask, held = partial(self._ask, check_name(loop)), self._in_memory(loop)
@@ -144,9 +146,8 @@ class HeldLoops:
 
         That is not the default, since a loop that we have never seen may be in a stricter mode.
         """
-        # A revision that all of our loops have left may have been taken back.
-        newest = self._feeds.newest_in_use(command.definition)
-        known = self._feeds.latest_definition(command.definition, command.revision or newest)
+        revision = command.revision or self._offline_revision(command.definition)
+        known = self._feeds.latest_definition(command.definition, revision) if revision else None
         seen = self._feeds.get(loop) or (
             self._cache and self._cache.feed(loop, self._feeds.failovers)
         )
@@ -165,6 +166,21 @@ class HeldLoops:
             return feed
 
         return begin
+
+    def _offline_revision(self, name: str) -> int | None:
+        """The newest that one of our loops runs, or else that we know, unless it was taken back."""
+        newest = self._feeds.latest_definition(name, self._feeds.newest_in_use(name))
+        for revision in range(newest[0].revision if newest else 0, 0, -1):
+            is_sound = revision not in self._taken_back.get(name, ())
+            if is_sound and self._feeds.latest_definition(name, revision):
+                return revision
+        return None
+
+    def _heard(self, status: VersionsReply) -> None:
+        if status.taken_back != self._taken_back:
+            self._taken_back = status.taken_back
+            if self._cache:
+                self._cache.save_taken_back(status.taken_back)
 
     async def _start_later(self, feed: Feed, sent: asyncio.Task[None]) -> None:
         await asyncio.shield(sent)

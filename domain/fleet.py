@@ -37,6 +37,8 @@ class Fleet:
         self.teams = NO_TEAMS
         self._groups: dict[str, GroupsSet] = {}  # by actor
         self._taken_back: dict[str, Mapping[int, TakenBack]] = {}  # by definition and revision
+        # Those that a client could start a loop on offline, so that it must hear of them.
+        self.taken_back_offline: Mapping[str, tuple[int, ...]] = EMPTY
         self._corrupt = corrupt  # by aggregate: those whose latest revision cannot be known
         self._revisions: dict[str, dict[str, list[Any]]] = {"definition": {}, "catalog": {}}
         # Cached, since building a menu costs more the larger its definition and catalog are.
@@ -81,6 +83,9 @@ class Fleet:
             self._taken_back[name] = fold_taken_back(
                 self.taken_back(name), record, revisions, was, self.standing(name)
             )
+            offline = tuple(n for n in self.taken_back(name) if revisions[n - 1].start_offline)
+            if offline != self.taken_back_offline.get(name, ()):
+                self.taken_back_offline = {**self.taken_back_offline, name: offline}
 
     def add_revision(self, name: str, event: Defined | CatalogPublished) -> None:
         if isinstance(event, Defined):

@@ -141,7 +141,7 @@ class LoopsPage(FilteredPage[str], frozen=True, kw_only=True):
 
 # The kinds of record that can change what `VersionsReply` says of the whole fleet. Every client
 # gets it again at once after such a record.
-FLEET_WIDE = ("override", "spend_limit")
+FLEET_WIDE = ("override", "spend_limit", "rollout")
 
 
 class VersionsReply(Reply, frozen=True, kw_only=True):
@@ -156,6 +156,7 @@ class VersionsReply(Reply, frozen=True, kw_only=True):
     wait_limits: tuple[WaitLimit, ...] = ()  # for the failing models
     spend_limits: int = 0  # a digest of those in force, or 0 if there is none
     failovers: Failovers = NO_FAILOVERS
+    taken_back: Mapping[str, tuple[int, ...]] = EMPTY  # revisions not to start a loop on offline
 
 
 class NewsReply(VersionsReply, frozen=True, kw_only=True):

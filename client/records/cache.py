@@ -47,6 +47,7 @@ CREATE TABLE IF NOT EXISTS definitions (
 );
 CREATE TABLE IF NOT EXISTS failovers (id INTEGER PRIMARY KEY, failovers BLOB);
 CREATE TABLE IF NOT EXISTS spend_limits (id INTEGER PRIMARY KEY, known BLOB);
+CREATE TABLE IF NOT EXISTS taken_back (id INTEGER PRIMARY KEY, revisions BLOB);
 CREATE TABLE IF NOT EXISTS outbox (
     id INTEGER PRIMARY KEY AUTOINCREMENT, actor TEXT, loop TEXT, verb TEXT, body BLOB
 );
@@ -157,6 +158,14 @@ class Cache:
     def limits(self) -> KnownLimits:
         rows = self._read("SELECT known FROM spend_limits", [])
         return msgspec.json.decode(rows[0][0], type=KnownLimits) if rows else ([], {})
+
+    def taken_back(self) -> Mapping[str, tuple[int, ...]]:
+        """The revisions that were last heard to be taken back, by definition."""
+        rows = self._read("SELECT revisions FROM taken_back", [])
+        return msgspec.json.decode(rows[0][0], type=dict[str, tuple[int, ...]]) if rows else {}
+
+    def save_taken_back(self, revisions: Mapping[str, tuple[int, ...]]) -> None:
+        self._write("INSERT OR REPLACE INTO taken_back VALUES (1, ?)", [(encode(revisions),)])
 
     def save_definition(self, revision: Revision, definition: BoundDefinition) -> None:
         row = revision.name, revision.revision, encode(definition)

@@ -31,6 +31,7 @@ def _shared(marks: Marks) -> Marks:
 class Tally:
     def __init__(self) -> None:
         self.counts: Counter[tuple[str, Mark]] = Counter()
+        self.pinned_on_shelf = defaultdict[str, set[str]](set)  # by rollout. `put` never sees them.
         self._marks: dict[str, Marks] = {}  # by loop
         self._named: defaultdict[tuple[str, Mark], set[str]] = defaultdict(set)
 
@@ -87,6 +88,7 @@ class Tally:
         if (rollout := fleet.rollout(definition)) is None:
             return None
         name, cause = rollout_name(definition), rollout.cause
+        pinned = *self.loops(name, Mark.PINNED), *self.pinned_on_shelf[name]
         return RolloutReport(
             **fields_of(rollout.share, Share),
             revision=rollout.revision,
@@ -102,5 +104,5 @@ class Tally:
             refused=self.counts[name, Mark.REFUSED],
             taken_back=rollout.taken_back,
             pinned=self.counts[name, Mark.PINNED],
-            pinned_loops=tuple(nsmallest(_PINNED_NAMED, self.loops(name, Mark.PINNED))),
+            pinned_loops=tuple(nsmallest(_PINNED_NAMED, pinned)),
         )

@@ -150,6 +150,7 @@ class ViewQueries(ViewReader):
             time=now(),
             failing=self.health.failing,
             wait_limits=self.health.wait_limits,
+            taken_back=journal.fleet.taken_back_offline,
             spend_limits=journal.limits.now.digest,
             failovers=journal.failovers.now,
         )

@@ -1,7 +1,7 @@
 """Counts the shelved loops that overrides and rollouts will reach, with nothing kept for each."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 
 from ...domain.fleet import Fleet
 from ...domain.marks import Mark, Marks, resting_marks
@@ -27,29 +27,36 @@ class RestingCounts:
         self._tally.counts.subtract(self._counts)
         self._counts.clear()
         self._known.clear()
+        self._tally.pinned_on_shelf.clear()
         self._until = ""
 
     async def finish(self) -> None:
         while self._until != _PAST_ALL:
             loops = self._shelf.after(self._until, _AT_ONCE) if self._matters else []
-            for marks, count in Counter(map(self._marks_of, loops)).items():
-                self._add(marks, count)
+            alike = defaultdict[Marks, list[str]](list)
+            for loop in loops:
+                alike[self._marks_of(loop)].append(loop.name)
+            for marks, names in alike.items():
+                self._add(marks, names, 1)
             self._until = loops[-1].name if len(loops) == _AT_ONCE else _PAST_ALL
             await asyncio.sleep(0)
 
     def moved(self, loop: Packed, change: int) -> None:
         """Takes in that a loop went on the shelf, with 1, or came off it, with -1."""
         if self._matters and loop.name <= self._until:
-            self._add(self._marks_of(loop), change)
+            self._add(self._marks_of(loop), [loop.name], change)
 
     @property
     def _matters(self) -> bool:
         return bool(self._fleet.overrides or self._fleet.rollouts)
 
-    def _add(self, marks: Marks, count: int) -> None:
+    def _add(self, marks: Marks, loops: list[str], change: int) -> None:
         for mark in marks:
-            self._counts[mark] += count
-            self._tally.counts[mark] += count
+            self._counts[mark] += change * len(loops)
+            self._tally.counts[mark] += change * len(loops)
+            if mark[1] is Mark.PINNED:
+                pinned = self._tally.pinned_on_shelf[mark[0]]
+                (pinned.update if change > 0 else pinned.difference_update)(loops)
 
     def _marks_of(self, loop: Packed) -> Marks:
         """Loops of one shape that are selected alike have the same marks, so one is unpacked."""

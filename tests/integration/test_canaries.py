@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import logging
 
 import pytest
 from msgspec.structs import replace
 
 from loopsteer.client import Failure
 from loopsteer.events.guard import GUARD, Guard
+from loopsteer.services.background import snapshots
 from loopsteer.wording.notices import notice_of
 from tests.harness.samples import ASSISTANT, WITH_FALLBACKS
 from tests.harness.spending import CENT, shop, spend
@@ -91,7 +93,23 @@ async def test_a_selectors_canary_is_warned_of_until_a_person_takes_it_back(site
     assert [h.id async for h in steer.loops() if h.definition.revision == 2] == ["own"]
 
 
-async def test_a_new_replica_has_the_same_comparison(site):
+async def test_back_names_a_pinned_loop_that_rests(site, steer):
+    await steer.define(saying("bad", idle=0.1), percent=10)
+    await site.ask("cmd.start.own.ana", {"definition": NAME, "revision": 2})
+    await until(lambda: collect(steer.loops(status="resting")))
+    for dry_run in (True, False):
+        rollout = (await steer.rollout(NAME, back=True, dry_run=dry_run)).definition.rollout
+        assert (rollout.pinned, rollout.pinned_loops) == (1, ("own",))
+    await site.ask("cmd.redefine.own.ana")
+    assert (await rollout_of(steer)).pinned_loops == ()
+
+
+@pytest.mark.parametrize("snapshot", [True, False])
+async def test_a_new_replica_has_the_same_comparison_and_scores(
+    site, snapshot, monkeypatch, caplog
+):
+    monkeypatch.setattr(snapshots, "_LOOK_EVERY", (0.01, 0.02))
+    caplog.set_level(logging.INFO, "loopsteer")
     async with site.replica():
         steer = await site.client()
         await steer.define(ASSISTANT)
@@ -102,7 +120,12 @@ async def test_a_new_replica_has_the_same_comparison(site):
             await steer.score(turn.loop, turn.turn, "helpful", value)
         await steer.score(turn.loop, turn.turn, "helpful", 0)
         before = (await steer.rollout_status(NAME)).comparison
+        if snapshot:
+            monkeypatch.setattr(snapshots, "EVERY", 50)
+            await until(lambda: "snapshot written" in caplog.text)
     await site.serve()
+    assert ("snapshot loaded" in caplog.text) == snapshot
+    assert [it.scores async for it in steer.turns(turn.loop)] == [{"helpful": 0}]
     after = (await steer.rollout_status(NAME)).comparison
     assert (after.old, after.new, after.complete) == (before.old, before.new, True)
     assert before.old.turns + before.new.turns == 40
