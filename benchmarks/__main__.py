@@ -15,6 +15,7 @@ from benchmarks import (
     precedence,
     questions,
     scale,
+    teams,
     turns,
     working,
 )
@@ -43,6 +44,7 @@ BENCHMARKS = {
             commands.against_peers,
             commands.flood,
             commands.two_replicas,
+            teams.teams,
             incidents.override,
             turns.turns_on_one_node,
             turns.turns_on_three_nodes,

@@ -51,6 +51,8 @@ At = Annotated[
 Reason = Annotated[str | None, "Why; it goes into the record."]
 IfVersion = Annotated[int | None, typer.Option(min=0, help="Refuse unless it is at this version.")]
 DryRun = Annotated[bool, "Show what would happen, and change nothing."]
+Propose = Annotated[bool, "Store it with its dry run, for somebody else to approve."]
+Emergency = Annotated[bool, "Apply it without approval. It needs a --reason, and sends a notice."]
 CommandId = Annotated[str | None, "To resend a command whose outcome was unknown."]
 Wait = Annotated[
     str | None,
@@ -79,6 +81,8 @@ class Sending:
     reason: Reason = None
     dry_run: DryRun = False
     command_id: CommandId = None
+    propose: Propose = False
+    emergency: Emergency = False
 
 
 @dataclass(kw_only=True)

@@ -1,4 +1,4 @@
-"""Reads and checks TOML files of models, definitions, catalogs and spend limits."""
+"""Reads and checks TOML files of models, definitions, catalogs, spend limits and teams."""
 
 import re
 import tomllib
@@ -14,6 +14,7 @@ from ..domain.binding import check_alias, define
 from ..domain.catalog import RuntimeCatalog
 from ..domain.slips import definition_slips, model_slips
 from ..domain.spend_terms import terms_of
+from ..domain.team_checks import check_teams
 from ..events import limits
 from ..events.catalog import CatalogEntry
 from ..events.commands import Define, PublishCatalog, SetSpendLimit
@@ -25,10 +26,11 @@ from ..events.parsing import convert
 from ..events.record import encode
 from ..events.spend_limit import LimitTable
 from ..events.subjects import check_name
+from ..events.team import Team
 from ..events.value import recast
 
-_SECTIONS = ("models", "definitions", "catalogs", "spend_limits")
-_NAMES = ("provider", "name", "base_url", "api_format", "tools")
+_SECTIONS = ("models", "definitions", "catalogs", "spend_limits", "teams")
+_NAMES = ("provider", "name", "base_url", "api_format", "tools", "members", "agents", "definitions")
 _HOMES = {name: vendor.home for name, vendor in VENDORS.items()}
 _COMMAND_FIELDS = 2 * limits.KIB  # room for a reason, an id and a deadline
 _NOT_TOML = {  # a common mistake in a line, and its remedy
@@ -45,12 +47,13 @@ class FleetFile(NamedTuple):
     definitions: dict[str, tuple[Definition, BoundDefinition]]
     catalogs: dict[str, RuntimeCatalog]
     spend_limits: dict[str, SetSpendLimit]
+    teams: dict[str, Team]
 
 
 def load(*paths: Path) -> FleetFile:
     """Reads files and folders. Raises ChangeError, with the file, the place and the cause."""
     files = {file: _read(file) for file in _files(paths)}
-    fleet, homes = FleetFile({}, {}, {}), dict[tuple[str, str], Path]()
+    fleet, homes = FleetFile({}, {}, {}, {}), dict[tuple[str, str], Path]()
     for path, (sections, own) in files.items():
         with at_place(str(path)):
             models = _shared_models(files, bool(own)) | own if _has_more(sections) else own
@@ -63,6 +66,9 @@ def load(*paths: Path) -> FleetFile:
                 fleet.catalogs[name] = _catalog(name, tables, models)
             for name, table in sections["spend_limits"].items():
                 fleet.spend_limits[name] = _spend_limit(name, table)
+            teams = {n: convert(it, Team, f"teams.{n}") for n, it in sections["teams"].items()}
+            fleet.teams.update(teams)
+            check_teams(teams, fleet.teams)
     if not homes:
         with at_place(", ".join(map(str, paths))):
             raise _bad(

@@ -21,9 +21,10 @@ from typer.core import TyperCommand
 from ..client import NotAdopted, Steer, connect
 from ..client.caller import UNANSWERED
 from ..events.errors import JOURNAL_DAMAGED, LoopsteerError, OutcomeUnknown, Unavailable
-from ..events.replies import Refused
+from ..events.replies import Done, Refused
 from ..events.subjects import DEFAULT_PREFIX, Subjects, loop_for
 from ..transport.endpoint import ConnectionOptions, Endpoint
+from ..wording import teams
 from ..wording.layout import Paragraph
 from .terminal import clear_screen, print_json, say, warn, warn_of
 
@@ -35,7 +36,12 @@ Action = Callable[..., Coroutine[Any, Any, None]]
 # A refusal that names one of these fields is a mistake in the command line, and exits with 2.
 _FILTERS = "selector", "when_model", "when_provider", "by", "types", "redefine"
 _USAGE_FIELDS = {*_FILTERS, "server", "tls", "actor", "prefix", *ConnectionOptions.__annotations__}
-_EXCLUSIVE = ("handover", "interrupt"), ("mode", "base_mode"), ("turn", "at")
+_EXCLUSIVE = (
+    ("propose", "emergency"),
+    ("handover", "interrupt"),
+    ("mode", "base_mode"),
+    ("turn", "at"),
+)
 
 
 def _option(*names: str, help: str, metavar: str | None = None) -> Any:
@@ -112,6 +118,15 @@ class Invocation:
         self.answer(reply, *paragraphs)
         if not reply["ok"]:
             raise typer.Exit(FAILED)
+
+    def heed_approval(self, done: Done) -> None:
+        """Ends a command whose change was only proposed. After a dry run, says if it must be."""
+        if proposal := done.proposal:
+            how = f"Somebody else applies it with `loopsteer approve {proposal.id}`."
+            self.answer({"changed": False, "proposal": proposal}, *teams.proposal(proposal), how)
+            raise typer.Exit
+        if done.needs_approval:
+            self.say(teams.would_need_approval(done.needs_approval))
 
     def say(self, *paragraphs: Paragraph) -> None:
         """Prints for people, so not with --json."""

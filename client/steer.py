@@ -227,16 +227,14 @@ class Steer(Sweeps, SpendLimits, Teamwork, Questions):
         if corrupt:
             raise ChangeError("journal_corrupt", corrupt[0].message, position=corrupt[0].position)
 
-    async def stop_loops(
-        self, selector: str, *, reason: str | None = None, dry_run: bool = False
-    ) -> Stops:
-        """Stops every loop that matches, resting ones too."""
+    async def stop_loops(self, selector: str, **options: Unpack[Options]) -> Stops:
+        """Stops every loop that matches, resting ones too, or proposes that for each."""
         loops = [
             h.id async for h in self.loops(selector=selector, status="all") if h.status == "running"
         ]
-        if dry_run:
+        if options.get("dry_run"):
             return Stops(loops, {})
-        failed = await self.command_each(dict.fromkeys(loops, commands.Stop(reason=reason)))
+        failed = await self.command_each(dict.fromkeys(loops, commands.Stop(**options)))
         return Stops([loop for loop in loops if loop not in failed], failed)
 
     async def definition(self, name: str, revision: int | None = None) -> replies.DefinitionReply:

@@ -146,9 +146,14 @@ def terms_of(command: SetOverride, now: datetime) -> Terms:
     )
 
 
-def confined(select: Select, teams: tuple[str, ...]) -> Select:
-    """A member's choice of loops, kept to the definitions that their teams own at any time."""
-    return replace(select, teams=teams) if teams and not select.teams else select
+def confined(select: Select, teams: tuple[str, ...], old: Select | None) -> Select:
+    """Keeps a member's choice of loops to the definitions that their teams own at any time.
+
+    The same choice again stays as it was, so an admin who applies a team's file widens nothing.
+    """
+    if select.teams:
+        return select
+    return old if old and replace(old, teams=()) == select else replace(select, teams=teams or ())
 
 
 def is_amendment(terms: Terms) -> bool:

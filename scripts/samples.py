@@ -5,17 +5,26 @@ Run it from the project's root: python -m scripts.samples
 
 import asyncio
 from contextlib import suppress
+from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from loopsteer.client import Failure, Model, SpendLimitExceeded, Steer, connect
+from loopsteer.client import ChangeError, Failure, Model, SpendLimitExceeded, Steer, connect
 from loopsteer.client.adapters.openai import steered
+from loopsteer.domain.proposal import LASTS
+from loopsteer.events.commands import SignOn
 from loopsteer.events.definition import Failover
 from loopsteer.events.guard import Guard
 from loopsteer.events.model import Price
+from loopsteer.events.record import encode
+from loopsteer.events.subjects import Subjects, identity_for
+from loopsteer.events.team import AUTH
+from loopsteer.events.value import now
+from loopsteer.transport.endpoint import Endpoint
+from loopsteer.transport.link import Link
 from tests.harness.processes import ROOT, Nats, Service, loopsteer
 from tests.harness.samples import ASSISTANT, BALANCED, WITH_FALLBACKS
 
@@ -25,6 +34,7 @@ FILES = {
     "journal.jsonl": "export",
     "handles.json": "ls --json",
 }
+ADMIN = "ana@example.com"
 LOCAL = Model(provider="vllm", name="qwen3", base_url="http://vllm.svc:8000/v1", plain_http=True)
 PRICED = replace(BALANCED, price=Price(input=2, output=10, cached_input=0.2))
 
@@ -115,17 +125,43 @@ async def reach_a_limit(steer: Steer) -> None:
     await steer.remove_spend_limit("each")
 
 
+async def approve_and_sign_on(url: str, steer: Steer) -> None:
+    support = {"members": ["group:support"], "definitions": ["assistant"], "approval": "team=pay"}
+    await steer.set_teams({"support": support, "platform": {"members": [ADMIN], "admin": True}})
+    token = SignOn(actor="al", groups=("support",), issued_at=now(), expires_at=now() + LASTS)
+    async with Link.open(Endpoint(server=url)) as link:
+        await link.request(
+            Subjects().command("sign_on", identity_for("al"), AUTH), encode(token), 9
+        )
+    async with connect(url, actor="al") as member:
+        await member.override(
+            "night", selector="team=pay", effort="low", emergency=True, reason="!"
+        )
+        loop = await member.controller("pay-1")
+        await member.await_override("night")
+        ids = [(await loop.label({"n": n}, propose=True)).proposal.id for n in "12"]
+        await steer.reject(ids[0])
+        await steer.approve(ids[1])
+        soon = now() + timedelta(seconds=1)
+        late = await member.override("night", expires_at=soon, propose=True)
+        await asyncio.sleep(1)
+        with suppress(ChangeError):  # its expiry has passed, so it fails
+            await steer.approve(late.proposal.id)
+        await steer.revert("night", wait=10, emergency=True, reason="morning")
+
+
 async def main(folder: Path) -> None:
     nats = Nats(folder).start()
     service = Service(folder, nats.url).start()
     try:
-        async with connect(nats.url, actor="ana@example.com", host="pod-1") as steer:
+        async with connect(nats.url, actor=ADMIN, host="pod-1") as steer:
             await override_and_force(steer)
             await fall_back_and_hand_over(steer)
             await roll_out_and_fail_over(steer)
             await overrule_and_take_back(steer)
             await reach_a_limit(steer)
             await score_and_guard(steer)
+            await approve_and_sign_on(nats.url, steer)
         (samples := ROOT / "tests/samples" / version("loopsteer")).mkdir(exist_ok=True)
         for name, command in FILES.items():
             (samples / name).write_text(

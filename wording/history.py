@@ -16,6 +16,7 @@ from ..projections import Cause, Decision, Explanation, Step
 from ..projections.history import model_text
 from .layout import Cell, Changes, Diff, Link, Reason, Said, Table
 from .spend_limits import amount
+from .teams import backing
 from .turns import outcome, served_by
 from .values import mode_name, when
 
@@ -31,13 +32,13 @@ def step(step: Step) -> Cell:
     if isinstance(record.data, Interrupted):
         how = f" {counted(len(record.data.turns), 'turn')}{how}"
     what = Link("loop", record.subject, record.version, record.action)
-    return [what, f"{how} by {record.actor}", Reason(record.reason)]
+    return [what, f"{how} by {record.actor}{backing(record)}", Reason(record.reason)]
 
 
 def log_line(line: LogLine) -> Cell:
     what: Cell = [f"{line.kind} ", Link(line.kind, line.name), f" v{line.version} {line.type}"]
     swept = f", on {counted(line.loops, 'loop')}" if line.loops else ""
-    return [what, " by ", Link("actor", line.actor), swept, Reason(line.reason)]
+    return [what, " by ", Link("actor", line.actor), backing(line), swept, Reason(line.reason)]
 
 
 def log(lines: Iterable[LogLine]) -> Said:
@@ -78,7 +79,11 @@ def diversion(by: Diversion, decision: Decision, terms: Terms | SpendTerms) -> l
         f"diverted from {by.instead_of}{share} by the failover ",
         Link("override", by.name),
     ]
-    made: Cell = [f"in its version {by.version} at ", decision.time, f" by {decision.actor}"]
+    made: Cell = [
+        f"in its version {by.version} at ",
+        decision.time,
+        f" by {decision.actor}{backing(decision)}",
+    ]
     lines: list[Cell] = [what, [made, Reason(decision.reason)]]
     if terms.kept_until:
         lines.append([f"kept on {terms.set.model} by {terms.kept_by} until ", terms.kept_until])

@@ -6,13 +6,15 @@ from typing import Any, Literal, NamedTuple
 
 from ..events.errors import counted
 from ..events.override import FAILOVER, OverrideSet, Terms
+from ..events.proposal import EmergencyDeclared, Intent
 from ..events.record import Record
 from ..events.rollout import DefinedWithRollout, RolloutSet, RolloutTakenBack, Share
 from ..events.spend_limit import SpendLimitRemoved, SpendLimitSet, SpendMark, SpendReached
 from . import spend_limits
 from .overrides import summary
 from .revisions import share_text
-from .values import plain, safe, when
+from .teams import backing
+from .values import plain, safe, sides, when
 
 Tone = Literal["info", "success", "warning", "failure"]
 
@@ -26,7 +28,7 @@ class Notice(NamedTuple):
 def notice_of(record: Record[Any], began: datetime | None) -> Notice:
     """`began` is when the incident began, if the record is part of one."""
     title, body, tone = _what_happened(record, began)
-    lines = [body, record.reason, f"By {record.actor} at {when(record.time)}"]
+    lines = [body, record.reason, f"By {record.actor}{backing(record)} at {when(record.time)}"]
     return Notice(safe(title), "\n".join(safe(line) for line in lines if line), tone)
 
 
@@ -64,6 +66,8 @@ def _what_happened(record: Record[Any], began: datetime | None) -> Notice:
             return Notice(f"Spend limit {name} set", spend_limits.summary(event), "info")
         case SpendLimitRemoved():
             return Notice(f"Spend limit {name} removed", "", "info")
+        case Intent():
+            return _intent(record)
         case _:
             what = f"{record.kind.capitalize()} {name}: {record.action.replace('_', ' ')}"
             return Notice(what, f"Version {record.version}", "info")
@@ -92,3 +96,12 @@ def _failover(record: Record[Terms], began: datetime | None) -> Notice:
 def _rollout(definition: str, revision: int, share: Share) -> Notice:
     title = f"Rollout: {definition} {share_text(revision, share)}"
     return Notice(title, f"The others run revision {share.base}" * share.is_partial, "info")
+
+
+def _intent(record: Record[Intent]) -> Notice:
+    intent = record.data
+    what = f"{intent.verb.replace('_', ' ')} {intent.name}"
+    changes = "; ".join(f"{it.field}: {' → '.join(sides(it))}" for it in intent.changes[:5])
+    if isinstance(intent, EmergencyDeclared):
+        return Notice(f"Emergency, with no approval: {what}", changes, "failure")
+    return Notice(f"Proposal {record.subject} waits for approval: {what}", changes, "info")

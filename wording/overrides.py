@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import asdict
 
 from ..domain.failover import evidence_text
-from ..events.errors import counted
+from ..events.errors import counted, listed
 from ..events.override import LoopRefusal, Move, OverrideReport, Parts, Select, Terms
 from ..events.questions import Difference
 from ..events.replies import OverrideDone, OverridePage
@@ -46,6 +46,7 @@ def scope_text(select: Select) -> str:
     which += [f"definition {select.definition}"] if select.definition else []
     which += [f"revision {' or '.join(map(str, select.revisions))}"] if select.revisions else []
     which += [f"but {plain(some(select.but))}"] if select.but else []
+    which += [f"within {listed(select.teams)}"] if select.teams else []
     return " ".join(which)
 
 

@@ -11,11 +11,13 @@ from msgspec.structs import asdict
 
 from ..events.loop import Setting
 from ..events.override import Terms
+from ..events.proposal import Intent
 from ..events.questions import Difference, UsageRow
 from ..events.record import Record, encode
 from ..events.rollout import RolloutSet
 from ..events.score import Scored
 from ..events.spend_limit import SpendMark, SpendTerms
+from ..events.team import GroupsSet, TeamsSet
 from ..events.turn import Failure, TurnEnded, TurnState
 from ..projections import History
 from ..projections.history import labels_text, model_text
@@ -23,8 +25,9 @@ from ..projections.numbers import as_number
 from .values import failure_text, safe, sides, when
 
 _DECISION = "position", "time", "kind", "name", "version", "type", "actor", "reason"
-LOG = *_DECISION, "labels", "loops", "changes", "diff"
-CHANGE_RECORDS = *_DECISION, "command_id", "status", "mode", "model", "effort", "changes"
+_BACKING = "team", "proposal", "approved_by", "emergency"
+LOG = *_DECISION, "labels", "loops", "changes", "diff", *_BACKING
+CHANGE_RECORDS = *_DECISION, "command_id", "status", "mode", "model", "effort", "changes", *_BACKING
 TURN_RECORDS = (
     *(*_DECISION, "command_id", "turn", "stale", "outcome", "served_model", "usage"),
     *("continues", "fallback", "failure", "model", "cost", "scores"),
@@ -72,8 +75,10 @@ class Export:
         if isinstance(event, Setting):
             _, handle, changes = self._history.add(record)
             fields |= asdict(handle) | {"model": model_text(handle), "changes": changes}
-        elif isinstance(event, Terms | SpendTerms | SpendMark | RolloutSet):
+        elif isinstance(event, Terms | SpendTerms | SpendMark | RolloutSet | TeamsSet | GroupsSet):
             fields["changes"] = encode(event).decode()
+        elif isinstance(event, Intent):
+            fields["changes"] = event.asked, *event.changes
         elif isinstance(event, TurnState | Scored):
             fields = asdict(event) | fields
             if isinstance(event, TurnEnded):

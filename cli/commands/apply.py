@@ -1,6 +1,6 @@
 """`apply` and `check`: definitions and catalogs, from files."""
 
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -8,24 +8,25 @@ from typing import Annotated
 
 from ...client import ChangeError, Handle, Steer
 from ...client.controller import Options
-from ...client.sweeps import RolloutOptions
 from ...domain.drift import Applied, Behind, Document, drifts, is_held, is_taken_back, loops_behind
 from ...domain.guard import first_step
 from ...events.catalog import CatalogPublished
 from ...events.commands import Redefine
 from ...events.definition import Defined
 from ...events.errors import LoopsteerError, counted, listed
+from ...events.proposal import ProposalReport
 from ...events.queries import ListLoops
-from ...events.replies import LoopsPage
-from ...projections.revisions import catalog_changes, definition_changes
+from ...events.replies import CatalogDone, DefinitionDone, LoopsPage, SpendLimitDone, TeamsDone
 from ...wording import revisions as wording
+from ...wording import teams as team_wording
 from ...wording.layout import Caution
 from ...wording.loops import failures
 from ...wording.spend_limits import verdict
-from ..arguments import DryRun, Reason, Share
+from ..arguments import DryRun, Emergency, Propose, Reason, Share
 from ..fleet_file import FleetFile, load
 from ..invocation import Invocation, WrongUsage, exit_for, problems_of
-from .applying_limits import Surroundings, limit_warnings, send_limits, surroundings
+from .applying_limits import Surroundings, limit_warnings, surroundings
+from .sending import revision_applied, send
 
 Files = Annotated[list[Path], "TOML with models, definitions and catalogs, or folders of it."]
 
@@ -36,8 +37,10 @@ async def check(cli: Invocation, files: Files) -> None:
     found = [counted(len(fleet.definitions), "definition"), counted(len(fleet.catalogs), "catalog")]
     names = {"definitions": [*fleet.definitions], "catalogs": [*fleet.catalogs]}
     found += (counted(len(fleet.spend_limits), "spend limit"),) * bool(fleet.spend_limits)
+    found += (counted(len(fleet.teams), "team"),) * bool(fleet.teams)
     names |= {
         "spend_limits": [*fleet.spend_limits],
+        "teams": [*fleet.teams],
         "warnings": limit_warnings(fleet, Surroundings()),
     }
     valid = f"The files are valid. They hold {listed(found)}."
@@ -54,6 +57,8 @@ async def apply(
     ] = False,
     redefine: Annotated[bool, "Move every running loop to these revisions."] = False,
     reason: Reason = None,
+    propose: Propose = False,
+    emergency: Emergency = False,
 ) -> None:
     """Check whole files, then send what differs. It is safe to run again.
 
@@ -66,27 +71,39 @@ async def apply(
         raise WrongUsage("--redefine moves every loop; leave it out for --percent or -l")
     is_partial, force = bool(share.label) or share.percent is not None, share.force
     # --exit-code asks about all loops, or a running canary would hide the drift.
-    options = share.options(redefine or (exit_code and not is_partial))
-    options |= {"reason": reason, "dry_run": dry_run}
+    whom = share.options(redefine or (exit_code and not is_partial))
+    options = Options(reason=reason, dry_run=dry_run, propose=propose, emergency=emergency)
     fleet = load(*files)
     applied, failed = list[Applied](), dict[str, LoopsteerError]()
+    limits, proposals, teams = list[SpendLimitDone](), list[ProposalReport](), None
     async with cli.connect() as steer:
         known = {report.name: report async for report in steer.definitions()}
         needs_loops = redefine or not is_partial
         handles = await _running_loops(steer, redefine and not dry_run) if needs_loops else []
         around = await surroundings(steer, fleet, {*known})
         cli.say(*map(Caution, warnings := limit_warnings(fleet, around)))
-        if not dry_run:  # so that a refusal, as during a canary, comes before anything is sent
-            async for _ in send(steer, fleet, options | {"dry_run": True}):
-                pass
-            await send_limits(steer, fleet, reason, dry_run=True)
         taken_back = [name for name, report in known.items() if is_taken_back(report)]
         compared = taken_back if exit_code else []
-        async for item in send(steer, fleet, options, compared):
-            applied.append(item)
-            cli.say(*wording.applied(item, dry_run))
-        limits = await send_limits(steer, fleet, reason, dry_run)
-        cli.say(*(line for done in limits for line in verdict(done, dry_run)))
+        async for name, done in send(steer, fleet, options, whom):
+            if done.proposal:
+                proposals.append(done.proposal)
+                cli.say(*team_wording.proposal(done.proposal))
+            elif isinstance(done, DefinitionDone | CatalogDone):
+                applied.append(item := await revision_applied(steer, name, done, fleet, compared))
+                cli.say(*wording.applied(item, dry_run))
+            elif isinstance(done, SpendLimitDone):
+                limits.append(done)
+                cli.say(*verdict(done, dry_run))
+            elif isinstance(done, TeamsDone):
+                cli.say(*team_wording.teams_set(teams := done, dry_run))
+            if done.needs_approval:
+                cli.say(team_wording.would_need_approval(done.needs_approval))
+        if propose and not dry_run:
+            first = {"proposal": proposals[0]} if proposals else {}
+            cli.answer(
+                first | {"proposals": proposals}, f"Made {counted(len(proposals), 'proposal')}."
+            )
+            return
         definitions = [item for item in applied if item.kind == "definition"]
         new = [item.name for item in definitions if item.changed]
         unchanged = [item for item in definitions if not item.changed]
@@ -103,13 +120,12 @@ async def apply(
         if redefine and behind and dry_run:
             failed = await _dry_move(steer, behind, fleet, applied, force)
         elif redefine and behind:
+            options["force"] = force
             stale = {handle.definition.name for handle in handles if behind.get(handle.id)}
             for item in unchanged:
                 if item.name in stale:
-                    await steer.rollout(
-                        item.name, item.revision, redefine=True, reason=reason, force=force
-                    )
-            failed = await _move(steer, latest, reason, force)
+                    await steer.rollout(item.name, item.revision, redefine=True, **options)
+            failed = await _move(steer, latest, options)
         rolled = [] if dry_run else new if is_partial else [item.name for item in stepped]
         pages = [await steer.await_rollout(name) for name in rolled]
         for name in () if redefine and is_partial else rolled:
@@ -119,7 +135,8 @@ async def apply(
     missing = sorted(known.keys() - fleet.definitions.keys()) if exit_code else []
     drift = exit_code and bool(missing or any(drifts(a, known.get(a.name)) for a in applied))
     missing_limits = [*around.limits] if exit_code else []
-    drift = drift or (exit_code and bool(missing_limits or any(done.changed for done in limits)))
+    differs = any(done and done.changed for done in (*limits, teams))
+    drift = drift or (exit_code and bool(missing_limits or differs))
     fields = {
         "ok": not (failed or drift),
         "applied": applied,
@@ -127,6 +144,7 @@ async def apply(
         "moved": moved,
         "spend_limits": limits,
         "missing_spend_limits": missing_limits,
+        "teams": teams,
         "warnings": warnings,
     }
     fields |= {"not_moved": problems_of(failed), "rollouts": rollouts, "missing": missing}
@@ -135,7 +153,7 @@ async def apply(
         cli.say("No revision is new, so no share was set; `loopsteer rollout` changes a share.")
     elif is_partial and dry_run:
         percent = 100 if share.percent is None else share.percent
-        cli.say(f"Each new revision would go to {percent:g}% of {options['selector'] or 'all'}.")
+        cli.say(f"Each new revision would go to {percent:g}% of {whom['selector'] or 'all'}.")
     for name in (item.name for item in stepped):
         starts = f"{'would start' if dry_run else 'starts'} at {steps[name]:g}%"
         cli.say(f"{name} {starts}, and its guard widens it; `loopsteer rollout {name}` shows how.")
@@ -151,26 +169,6 @@ async def apply(
         raise exit_for(failed)
 
 
-async def send(
-    steer: Steer, fleet: FleetFile, options: RolloutOptions, compared: Collection[str] = ()
-) -> AsyncIterator[Applied]:
-    """Sends each definition and catalog. Those in `compared` get a diff even if unchanged."""
-    for_catalogs = Options(reason=options.get("reason"), dry_run=options.get("dry_run", False))
-    for name, (definition, bound) in fleet.definitions.items():
-        done = await steer.define(definition, **options)
-        changes = []
-        if done.base and (done.changed or name in compared):
-            before = (await steer.definition(name, done.base)).definition
-            changes = definition_changes(before, bound)
-        yield Applied("definition", name, done.revision, done.changed, changes, done.base)
-    for name, catalog in fleet.catalogs.items():
-        sent = await steer.publish_catalog(name, entries := catalog.entries, **for_catalogs)
-        is_next = sent.changed and sent.revision > 1
-        earlier = (await steer.catalog(name, sent.revision - 1)).entries if is_next else entries
-        changes = catalog_changes(earlier, entries)
-        yield Applied("catalog", name, sent.revision, sent.changed, changes)
-
-
 async def _running_loops(steer: Steer, resting_too: bool = True) -> list[Handle]:
     """Listing a resting loop updates it, which writes records. So a dry run leaves those out."""
     pages = steer.pages(ListLoops(status="all" if resting_too else "running"), LoopsPage)
@@ -178,14 +176,14 @@ async def _running_loops(steer: Steer, resting_too: bool = True) -> list[Handle]
 
 
 async def _move(
-    steer: Steer, latest: Mapping[Document, int], reason: str | None, force: bool
+    steer: Steer, latest: Mapping[Document, int], options: Options
 ) -> dict[str, LoopsteerError]:
     """Waits for the rollouts, and redefines each loop that they left. Returns those that fail."""
     for kind, name in latest:
         if kind == "definition":
             await steer.await_rollout(name)
     left = loops_behind(await _running_loops(steer), latest)
-    redefine = partial(Redefine, reason=reason, force=force)
+    redefine = partial(Redefine, **options)
     return await steer.command_each(
         {loop: redefine(catalog_only=due is None) for loop, due in left.items()}
     )

@@ -3,12 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from ...client import Steer
 from ...domain.spend_terms import terms_of, warnings_about
 from ...events.definition import BoundDefinition
-from ...events.replies import SpendLimitDone
 from ...events.spend_limit import SpendTerms
 from ..fleet_file import FleetFile
 
@@ -34,12 +31,3 @@ def limit_warnings(fleet: FleetFile, around: Surroundings) -> list[str]:
     for name, command in fleet.spend_limits.items():
         found += warnings_about(name, terms_of(command), {**around.definitions, **own})
     return found
-
-
-async def send_limits(
-    steer: Steer, fleet: FleetFile, reason: str | None, dry_run: bool
-) -> list[SpendLimitDone]:
-    return [
-        await steer.command(name, replace(command, reason=reason, dry_run=dry_run), SpendLimitDone)
-        for name, command in fleet.spend_limits.items()
-    ]

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
+from ...client.controller import check_interrupt
 from ...events.catalog import RuntimeChoice
 from ...events.commands import Change, Command, Interrupt, Label, Restart, Start, Stop, WireItem
 from ...events.errors import LoopsteerError, counted, quoted
@@ -129,17 +130,19 @@ async def stop(
     if loop is None:
         if if_version is not None or sending.command_id or wait:
             raise WrongUsage("--if-version, --command-id and --wait are for one loop")
-        await _stop_all(cli, selector_of(label) or "", sending.reason, sending.dry_run)
+        await _stop_all(cli, selector_of(label) or "", sending)
     else:
         await _carry_out(cli, loop, Stop(if_version=if_version, **vars(sending)), wait)
 
 
-async def _stop_all(cli: Invocation, selector: str, reason: str | None, dry_run: bool) -> None:
+async def _stop_all(cli: Invocation, selector: str, sending: arguments.Sending) -> None:
     async with cli.connect() as steer:
-        stopped, failed = await steer.stop_loops(selector, reason=reason, dry_run=dry_run)
+        stopped, failed = await steer.stop_loops(selector, **vars(sending))
+    did = "Would stop" if sending.dry_run else "Proposed to stop" if sending.propose else "Stopped"
+    listed = "proposed" if sending.propose else "stopped"
     cli.answer(
-        {"ok": not failed, "stopped": stopped, "not_stopped": problems_of(failed)},
-        f"{'Would stop' if dry_run else 'Stopped'} {counted(len(stopped), 'loop')}.",
+        {"ok": not failed, listed: stopped, "not_stopped": problems_of(failed)},
+        f"{did} {counted(len(stopped), 'loop')}.",
         *(f"  {loop}" for loop in stopped),
         *wording.failures("stop", failed),
     )
@@ -152,10 +155,12 @@ async def _carry_out(
 ) -> None:
     """Sends a command and says what it did. Then interrupts or waits for open turns, if asked."""
     seconds = None if command.dry_run else wait_of(wait)
+    check_interrupt(command, interrupt)
     async with cli.connect() as steer:
         controller = None if isinstance(command, Start) else await steer.controller(loop)
         before = controller.current if controller else None
         done = await steer.command(loop, command, LoopDone)
+        cli.heed_approval(done)
         if not done.changed:
             before = done.handle
         elif not isinstance(command, Stop):  # a stop can make two records
@@ -164,7 +169,7 @@ async def _carry_out(
         cli.say(*wording.change(command, done, before))
         adopted, changes = None if seconds is None else False, differences(before, done.handle)
         try:
-            if controller and not command.dry_run:
+            if controller and command.takes_effect:
                 done = await controller.see_through(done, command, seconds, interrupt)
                 adopted = None if seconds is None else True
         finally:

@@ -30,7 +30,7 @@ async def notify(
         typer.Option(
             "--type",
             metavar="TYPE",
-            help="Such as mode_changed. May repeat. Default: override, failover and rollout.",
+            help="Such as proposal. May repeat. Default: fleet-wide changes and emergencies.",
         ),
     ] = None,
     http_port: HealthPort = None,

@@ -161,6 +161,7 @@ async def _carry_out(
     async with cli.connect() as steer:
         before = await active_override(steer, name)
         done = await send(steer, name, **vars(sending))
+        cli.heed_approval(done)
         cli.say(*wording.verdict(done, before, ends, dry_run))
         changes = [] if ends else wording.changed_terms(before, done.override)
         carried = before.applied if before and ends else 0

@@ -25,7 +25,7 @@ from ..arguments import bytes_of, port_option, seconds_of
 from ..fleet_file import load
 from ..invocation import Invocation, WrongUsage, run_as_server
 from ..terminal import warn
-from .apply import send
+from .sending import send
 
 SAMPLE = Path(__file__).parents[1] / "sample.toml"
 _DATA = Path(".loopsteer")
@@ -157,7 +157,7 @@ def _console_socket(port: int | None) -> socket.socket:
 
 async def _add_samples(steer: Steer) -> None:
     if (await steer.query(GetJournal(limit=1), JournalPage)).head == 0:
-        async for _ in send(steer, load(SAMPLE), {"reason": "sample"}):
+        async for _ in send(steer, load(SAMPLE), {"reason": "sample"}, {}):
             pass
         for loop, labels in _SAMPLE_LOOPS.items():
             await steer.start(loop, definition="assistant", labels=labels, reason="sample")

@@ -11,7 +11,7 @@ from ...domain.proposal import LASTS, Proposal, versions_behind
 from ...domain.rights import right_to
 from ...domain.statement import Statement
 from ...events import limits
-from ...events.commands import Command
+from ...events.commands import Command, Define, PublishCatalog, SetSpendLimit, SetTeams
 from ...events.errors import ChangeError
 from ...events.proposal import EmergencyDeclared, Intent, Proposed
 from ...events.record import Record, digest, encode
@@ -22,6 +22,8 @@ from ..queries.log_lines import line_of
 from ..state.journal_view import JournalView
 from ..writing.command_context import CommandContext, CommandHandler, CommandHandlers
 from ..writing.writer import Writer
+
+_FROM_FILES = Define, PublishCatalog, SetSpendLimit, SetTeams
 
 
 @dataclass
@@ -41,6 +43,10 @@ class Gate:
             context.admit()
         except ChangeError:
             await self.journal.tail.caught_up()  # a refusal is never out of date
+            if command.dry_run and isinstance(command, _FROM_FILES):
+                same = cast(Done, await handler(name, command, context.aside()))
+                if not same.changed:  # so that `apply` can pass over another team's things
+                    return same
             context.admit()
         if command.propose and not command.dry_run:
             return await self._propose(handler, name, command, context)

@@ -101,7 +101,9 @@ class FleetCommands(ViewReader):
         terms, journal = terms_of(command, now()), self.journal
 
         def own_terms() -> Terms:
-            return replace(terms, select=confined(terms.select, context.right.confined_to))
+            active = journal.fleet.overrides.get(name)
+            old = active.terms.select if active else None
+            return replace(terms, select=confined(terms.select, context.right.confined_to, old))
 
         await journal.tail.caught_up()
         old, is_guarded = (

@@ -31,7 +31,8 @@ class SpendCommands(ViewReader):
         self, name: str, command: SetSpendLimit, context: CommandContext
     ) -> SpendLimitDone:
         def own() -> SetSpendLimit:
-            select = command.select and confined(command.select, context.right.confined_to)
+            teams, old = context.right.confined_to, self.journal.scope_of(name)
+            select = command.select and confined(command.select, teams, old)
             return replace(command, select=select)
 
         await load_list_prices()

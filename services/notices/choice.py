@@ -8,7 +8,7 @@ from ...events.record import OLDER_TYPES, TURN_KINDS, TYPES, Record
 from ...events.subjects import Subjects
 from ...wording.notices import is_by_a_person, topic_of
 
-DEFAULT_TYPES = ("override", "failover", "spend_limit", "spend", "rollout")
+DEFAULT_TYPES = ("emergency", "override", "failover", "spend_limit", "spend", "rollout")
 
 _NAMES = [name.split(".")[1:3] for name in TYPES.values()]
 _ACTIONS = [(kind, action) for kind, action in _NAMES if kind not in TURN_KINDS]

@@ -84,6 +84,7 @@ class Questions(ViewReader):
         where, limit = _Where(query, ("basis", "old_basis")), min(query.limit, _MOST_READ)
         where.add("list_contains({}, actor)", query.by)
         where.add("list_contains({}, type) OR list_contains({}, cause)", types_named(query.types))
+        where.add("type != {}", None if query.types or query.by else "identity.set")  # sign-ons
         where.add("line < {}", query.after)
         found = await self.ledger.rows(
             f"""WITH swept AS (

@@ -126,6 +126,8 @@ async def test_an_approval_whose_replica_stopped_is_still_applied(site, monkeypa
 async def test_whatever_could_reach_a_guarded_loop_needs_approval(bo, ana, prod):
     dev = await ana.controller("support-chat-dev")
     for attempt in (
+        ana.spend_limit("cap", definition=OURS, dollars=0),
+        ana.define(replace(BRIEF, guard=False), selector="env=dev"),
         prod.label({"env": None}),
         prod.redefine(labels={}),
         prod.stop(),
@@ -166,6 +168,8 @@ async def test_what_cannot_reach_a_guarded_loop_needs_none(site, bo, ana):
     ):
         with refused("needs_approval"):
             await attempt
+    await ana.rollout(OURS, percent=50, emergency=True, reason="cannot wait")
+    assert (await ana.rollout(OURS, back=True)).changed
 
 
 async def test_an_emergency_applies_at_once_and_is_marked(site, ana, prod):

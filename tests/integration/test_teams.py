@@ -165,3 +165,21 @@ async def test_groups_follow_the_newest_token(site, bo):
     assert await teams_after(4, "pay", until=2021) == ()
     as_auth = await site.ask(f"cmd.stop.legacy-dev.{AUTH}")
     assert as_auth["error"]["kind"] == "forbidden"
+
+
+async def test_a_members_limit_keeps_to_its_team_even_if_an_admin_sends_it_again(site, bo, ana):
+    for steer in ana, bo:
+        await steer.spend_limit("cap", selector="env=prod", dollars=0)
+    covering = {it.id async for it in bo.loops() if await collect(bo.spend_limits(loop=it.id))}
+    assert covering == {"support-chat-prod"}
+    with refused("forbidden"):
+        await (await site.client(actor="cy")).remove_spend_limit("cap")
+
+
+async def test_corrupt_teams_stop_changes_but_no_agent(site, bo):
+    await site.nats.jetstream().publish(site.subjects.journal("teams.all"), b"{}")
+    loop = await bo.controller("billing-dev")
+    with refused("journal_corrupt"):
+        await loop.set_mode("review")
+    async with loop.turn():
+        pass

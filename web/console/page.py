@@ -19,6 +19,7 @@ from ...wording import (
     overrides,
     proof,
     revisions,
+    teams,
     turns,
     values,
 )
@@ -35,7 +36,19 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {each.__name__: each for each in (counted, values.plain, values.mode_name)}
 _TEMPLATES.filters["type"] = lambda value: type(value).__name__
-_WORDING = canaries, history, layout, loops, models, overrides, proof, revisions, turns, values
+_WORDING = (
+    canaries,
+    history,
+    layout,
+    loops,
+    models,
+    overrides,
+    proof,
+    revisions,
+    teams,
+    turns,
+    values,
+)
 _TEMPLATES.globals["wording"] = SimpleNamespace(**{m.__name__.split(".")[-1]: m for m in _WORDING})
 _TEMPLATES.globals["efforts"] = EFFORTS
 

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from .screens import audit, change, definitions, fleet, login, loop, models, overrides
+from .screens import audit, change, definitions, fleet, login, loop, models, overrides, proposals
 from .visit import Visit
 
 Screen = Callable[[Visit], Awaitable[Response]]
@@ -22,6 +22,8 @@ def console_routes() -> list[BaseRoute]:
         _screen("/overrides/{name}", overrides.override),
         _screen("/definitions", definitions.definitions),
         _screen("/definitions/{name}", definitions.definition),
+        _screen("/proposals", proposals.proposals),
+        _screen("/proposals/{name}", proposals.proposal, "GET", "POST"),
         _screen("/audit", audit.log),
         _screen("/audit/log.csv", audit.log_csv),
         _screen("/audit/turns", audit.turns),

@@ -16,7 +16,7 @@ from ....events.operations import reply_to
 from ....events.override import Terms
 from ....events.parsing import convert
 from ....events.queries import GetHandle
-from ....events.replies import HandleReply, LoopDone, OverrideDone, Reply, RolloutDone
+from ....events.replies import Done, HandleReply, LoopDone, OverrideDone, Reply, RolloutDone
 from ....events.subjects import check_name
 from ....wording import loops, overrides, revisions
 from ....wording.layout import Said
@@ -40,6 +40,9 @@ async def change(visit: Visit) -> Response:
         done = await steer.command(name, command, reply_to(command))
     except LoopsteerError as error:
         return visit.page("not_applied", status_of(error), error=error, form=form, name=name)
+    assert isinstance(done, Done)
+    if done.proposal:
+        return go_to(visit.request, f"/proposals/{done.proposal.id}")
     home = f"/{kind}s/{name}"
     if not command.dry_run:
         visit.login.known["outcome", command.command_id] = [*loops.outcome(done)]
@@ -49,7 +52,9 @@ async def change(visit: Visit) -> Response:
         form["if_version"] = str(handle.version)  # so that only what was previewed is applied
     said = _preview(command, done, handle, terms)
     back = "/overrides" if command.verb == "override" else home
-    return visit.page("preview", form=form, name=name, back=back, said=said)
+    return visit.page(
+        "preview", form=form, name=name, back=back, said=said, guarded=done.needs_approval
+    )
 
 
 def _preview(command: Command, done: Reply, handle: Handle | None, terms: Terms | None) -> Said:
@@ -73,7 +78,7 @@ def _command_from(form: Mapping[str, str]) -> Command:
         "reason": filled["reason"],
         "command_id": filled.get("command_id"),
         "if_version": _number(filled.get("if_version")),
-        "force": "force" in filled,
+        **{flag: flag in filled for flag in ("force", "propose", "emergency")},
     }
     verb = filled.get("verb", "")
     fields = _fields(verb, filled)
