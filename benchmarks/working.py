@@ -8,8 +8,7 @@ import subprocess
 from array import array
 from collections import Counter
 from collections.abc import AsyncIterator
-from pathlib import Path
-from statistics import quantiles
+from statistics import median, quantiles
 from time import time
 
 from benchmarks.measure import Row, at_most, cpu_of
@@ -20,7 +19,7 @@ from tests.harness.samples import WITH_FALLBACKS
 from tests.harness.waiting import until
 
 AGENTS, CLIENTS = int(os.environ.get("AGENTS", 100_000)), 10
-WELL, OUTAGE = 25, 60  # seconds
+WELL, OUTAGE = 50, 60  # seconds
 
 
 async def working_agents() -> AsyncIterator[Row]:
@@ -37,20 +36,24 @@ async def working_agents() -> AsyncIterator[Row]:
         cpu = [cpu_of(*pids) for pids in sides]
         await asyncio.sleep(OUTAGE)
         busy = [(cpu_of(*pids) - was) / OUTAGE for pids, was in zip(sides, cpu, strict=True)]
-        await _come_back(steer, before)
-        counts, waits = await _results(rig.folder, clients)
-        records, p99 = await rig.head() - before, quantiles(waits, n=100)[98]
+        counts, waits = await _counts(clients, "so far"), array("f")
+        for number in range(CLIENTS):
+            waits.frombytes((rig.folder / f"waits{number}").read_bytes())
 
         work = f"A provider dies for {OUTAGE} s under {AGENTS:,} working agents"
-        broken = counts["failed"] + counts["stale"]
-        ours = f"{counts['failed']:,} of {counts['runs']:,} runs, {counts['stale']:,} turns"
-        yield Row(f"{work}: failed runs, and stale turns", ours, "", "", "0", not broken)
-        wasted = counts["to the dead"]
-        yield at_most("Requests to it after the first 3 s", wasted, "500 allowed", wasted / 500, 1)
-        ours = f"{p99:.2f} s, and {max(waits):.2f} s at worst"
+        wasted, p99 = counts["to the dead"], quantiles(waits, n=100)[98]
+        yield at_most(f"{work}: requests to it after 3 s", wasted, "500 allowed", wasted / 500, 1)
+        ours = f"{p99:.2f} s; the median is {median(waits):.2f} s"
         yield at_most("The 99th percentile of a wait for loopsteer", ours, "0.5 s", p99 / 0.5, 1)
         ours = "service {:.2f}, clients {:.2f}, NATS {:.2f}".format(*busy)
         yield Row("Cores in use during that minute", ours, "", "", "", None)
+        yield _unbroken("Failed runs and stale turns, until it recovers", counts)
+        await _come_back(steer, before)
+        (rig.folder / "over").touch()
+        yield _unbroken("The same, until the fleet is back", await _counts(clients, "in all"))
+        for client in clients:
+            client.kill()
+        records = await rig.head() - before
         yield at_most("The journal's records, there and back", records, "20", records / 20, 1)
         yield await asyncio.to_thread(_proof, rig, service)
 
@@ -62,15 +65,15 @@ async def _come_back(steer: Steer, before: int) -> None:
                 return
 
 
-async def _results(folder: Path, clients: list[Process]) -> tuple[Counter[str], "array[float]"]:
-    (folder / "over").touch()
-    await until(lambda: all(" in all" in client.output for client in clients), 120)
-    counts, waits = Counter[str](), array("f")
-    for number, client in enumerate(clients):
-        counts.update(json.loads(re.findall(r"counted (.*) in all", client.output)[0]))
-        waits.frombytes((folder / f"waits{number}").read_bytes())
-        client.kill()
-    return counts, waits
+async def _counts(clients: list[Process], when: str) -> Counter[str]:
+    await until(lambda: all(when in client.output for client in clients), 120)
+    said = (re.findall(f"counted (.*) {when}", client.output)[0] for client in clients)
+    return sum((Counter(json.loads(text)) for text in said), Counter[str]())
+
+
+def _unbroken(work: str, counts: Counter[str]) -> Row:
+    ours = f"{counts['failed']:,} and {counts['stale']:,}, in {counts['runs']:,} runs"
+    return Row(work, ours, "", "", "0", not (counts["failed"] or counts["stale"]))
 
 
 def _proof(rig: Rig, service: Process) -> Row:

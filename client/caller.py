@@ -186,7 +186,9 @@ class Caller:
             answer = await self.link.request(subject, body, wait, headers)
         except (NotSent, NoAnswer) as failure:
             error = self._explained(failure)
-            self._out_of_touch(error.message)
+            # A service that has answered another request since is only busy, or we are.
+            if isinstance(failure, NotSent) or self.answered_at < asked_at:
+                self._out_of_touch(error.message)
             await self.link.failed(asked_at)
             raise error from None
         self.link.worked()

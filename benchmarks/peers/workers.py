@@ -19,7 +19,6 @@ import uvloop
 
 from loopsteer.client import Controller, Failure, connect
 from loopsteer.client.turns.request import Request
-from loopsteer.client.turns.turn import Turn
 from tests.harness.waiting import in_parallel, until
 
 T = TypeVar("T")
@@ -27,7 +26,7 @@ T = TypeVar("T")
 REQUESTS = 3
 SHORTEST, LONGEST = 10, 50  # seconds that an answer takes
 REFUSED_IN = 0.05  # seconds, by a dead provider
-RAMP = 20  # seconds, over which the agents begin
+RAMP = 45  # seconds, over which the agents begin
 GRACE = 3  # seconds after the death, in which requests to that model are not counted
 
 
@@ -52,7 +51,7 @@ class Workers:
             requests, part = REQUESTS, 1
 
     async def _run(self, loop: Controller, requests: int, part: float) -> None:
-        turns, began = set[Turn](), time()
+        turns, began = set[str](), time()
         async with loop.run() as run:
             self._waited(began)
             for _ in range(requests):
@@ -68,10 +67,10 @@ class Workers:
         self._waited(began)
         self.counts["runs"] += 1
 
-    async def _is_answered(self, request: Request, part: float, turns: set[Turn]) -> bool:
+    async def _is_answered(self, request: Request, part: float, turns: set[str]) -> bool:
         """A request that is under way when its model dies fails when its answer was due."""
-        if request.turn not in turns:
-            turns.add(request.turn)
+        if request.turn.id not in turns:
+            turns.add(request.turn.id)
             self.counts["stale"] += request.turn.stale
         is_usual = request.turn.handle.model_alias == "balanced"
         if is_usual and self._is_dead():
@@ -108,9 +107,11 @@ async def main(url: str, folder: Path, number: int, agents: int) -> None:
         await until((folder / "outage").exists, 3600)
         workers.dies_at, workers.recovers_at = json.loads((folder / "outage").read_bytes())
         tasks = [asyncio.create_task(workers.work(loop)) for loop in loops]
+        await asyncio.sleep(workers.recovers_at + GRACE - time())
+        (folder / f"waits{number}").write_bytes(workers.waits.tobytes())
+        print(f"counted {json.dumps(workers.counts)} so far", flush=True)
         while not (folder / "over").exists():
             await asyncio.sleep(0.5)
-        (folder / f"waits{number}").write_bytes(workers.waits.tobytes())
         print(f"counted {json.dumps(workers.counts)} in all", flush=True)
         await asyncio.wait(tasks)
 

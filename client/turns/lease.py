@@ -17,6 +17,7 @@ from ...events.errors import LoopsteerError
 from ...events.replies import LeaseRenewal, VersionsReply
 from ..caller import Caller
 from ..threads import call_on
+from .collector import MANY_TURNS, ease_collector
 from .heartbeat import Heartbeat
 from .outbox import Outbox
 from .turn import Turn
@@ -63,6 +64,8 @@ class Lease:
 
     def add(self, turn: Turn, start: TurnStart, began: datetime) -> None:
         self._turns[turn.id] = held = _Held(turn, start, began, monotonic())
+        if len(self._turns) == MANY_TURNS:
+            ease_collector()
         self._asked[start.lease] += 1
         self.hold(turn.handle.id, start.lease)
         if start.stale:

@@ -31,6 +31,8 @@ class Owner(Protocol):
 
     def request_overdue(self, request: "Request") -> None: ...
 
+    def is_outdated(self, turn: Turn) -> bool: ...
+
 
 class Request:
     """No method blocks, and each is safe from any thread. Only its first ending counts."""
@@ -53,6 +55,10 @@ class Request:
         if turn.model and not turn.model.price:
             preload_list_prices()
 
+    @property
+    def is_cancellable(self) -> bool:
+        return self._cancel is not None
+
     def on_handover(self, cancel: Callable[[], object]) -> None:
         """`cancel` is called once at most, from any thread, and only before `answering`.
 
@@ -62,7 +68,7 @@ class Request:
         with self._lock:
             self._cancel = cancel
             due = self._handed_over
-        if due:
+        if due or self._run.is_outdated(self.turn):
             self.hand_over()
 
     def answering(self) -> None:

@@ -38,7 +38,7 @@ _OUTDATED_CHOICE = ("version_conflict", "invalid_model", "loop_shutting_down", "
 async def running(make: Callable[[], "Run"], give: Callable[["Run"], T]) -> AsyncIterator[T]:
     run = make()
     run.feed.listeners.add(run.listen)  # before the start: an interrupt can overtake its reply
-    run.feed.failovers.listeners.add(run.obey)
+    run.feed.failovers.listeners.add(run.hear_of_failover)
     try:
         with run.trace.current():
             await run.begin()
@@ -51,7 +51,7 @@ async def running(make: Callable[[], "Run"], give: Callable[["Run"], T]) -> Asyn
                 await run.end()
     finally:
         run.feed.listeners.discard(run.listen)
-        run.feed.failovers.listeners.discard(run.obey)
+        run.feed.failovers.listeners.discard(run.hear_of_failover)
 
 
 class Run(PresentTurn):
@@ -103,10 +103,16 @@ class Run(PresentTurn):
     def listen(self, record: Record[Any], handle: Handle) -> None:
         if isinstance(record.data, Interrupted):
             self._interrupts.append((record.data, handle))
-            self.obey()
+            self._obey()
         elif hands_over(record.data):
             self._handover_version = record.version
-            self.obey()
+            self._obey()
+
+    def hear_of_failover(self) -> None:
+        """Every run of the client hears this at once, so one with nothing to cancel does little."""
+        self._stirred.set()
+        if any(request.is_cancellable for request in [*self._requests]):
+            self._obey()
 
     async def begin(self) -> None:
         self._take(await self._keeper.begin(self.feed, self._wanted, self._max_stale))
@@ -193,10 +199,9 @@ class Run(PresentTurn):
         turn.watched, turn.in_trace = self._is_watched, self.trace.current
         self.trace.turn_began(turn, handed_over)
         self._turn, self._open[turn] = turn, None
-        self.obey()
+        self._obey()
 
-    def obey(self) -> None:
-        """Acts on the interrupts, handovers and failovers that have been heard of."""
+    def _obey(self) -> None:
         self._stirred.set()
         for turn in self._open if self._interrupts else ():
             if any(_is_meant(turn, *interrupt) for interrupt in self._interrupts):
@@ -204,7 +209,7 @@ class Run(PresentTurn):
         with self._lock:
             requests = [*self._requests]
         for request in requests:
-            if self._is_outdated(request.turn):
+            if self.is_outdated(request.turn):
                 request.hand_over()
 
     def _interrupt(self, turn: Turn) -> None:
@@ -212,7 +217,7 @@ class Run(PresentTurn):
         turn.interrupted = self.turn.interrupted = True
         self.scope.interrupt(turn.id)
 
-    def _is_outdated(self, turn: Turn) -> bool:
+    def is_outdated(self, turn: Turn) -> bool:
         wanted = self.feed.handle
         # The service knew at least as much as we did when the turn began, and may have known more.
         is_news = wanted.diverted_by != turn.heard_of
@@ -244,7 +249,7 @@ class Run(PresentTurn):
         """None if the run must first go on in another turn, or see to its spend limits."""
         with self._lock:
             turn = self.turn
-            if not self._over and (self._going_on or self._is_outdated(turn)):
+            if not self._over and (self._going_on or self.is_outdated(turn)):
                 return None
             if not (self._over or self._allowance.admits(turn, self.feed.handle)):
                 return None
@@ -269,7 +274,7 @@ class Run(PresentTurn):
     async def _next_request(self, tries: tuple[Try, ...]) -> Request:
         began = monotonic()
         while (request := self._new_request(tries)) is None:
-            is_moving = self._going_on or self._is_outdated(self.turn)
+            is_moving = self._going_on or self.is_outdated(self.turn)
             if not (is_moving or self._allowance.should_move(self.turn, self.feed.handle)):
                 await self._allowance.make_room(self.turn, monotonic() - began)
             elif not await self._go_on("interrupted") and self.feed.handle.status != "running":
@@ -288,13 +293,15 @@ class Run(PresentTurn):
             if chosen.not_before > monotonic():
                 await self._pause(chosen.not_before - monotonic())
                 continue
-            if chosen.model == self.turn.place:
+            has_moved = False
+            if chosen.model != self.turn.place:
+                self._choices.note_failure(failed, monotonic())
+                with suppress(LoopsteerError):
+                    has_moved = await self._go_on("failed", chosen.model)
+            if chosen.model == self.turn.place and not (self._over or self.turn.interrupted):
                 return await self._next_request(tries)
-            self._choices.note_failure(failed, monotonic())
-            with suppress(LoopsteerError):
-                if await self._go_on("failed", chosen.model):
-                    continue
-            out_of_reach.add(chosen.model)
+            if not has_moved:
+                out_of_reach.add(chosen.model)
         return None
 
     async def _pause(self, seconds: float) -> None:
@@ -320,10 +327,11 @@ class Run(PresentTurn):
                 except LoopsteerError as refusal:
                     if refusal.kind in _OUTDATED_CHOICE and feed.handle.version == known[0]:
                         await self._keeper.feeds.open(old.handle.id)
-                    if refusal.field == "continues" and place is None:
+                    has_learned = (feed.handle.version, feed.handle.diverted_by) != known
+                    if refusal.field == "continues" and (has_learned or place is None):
                         old.heard_of = feed.handle.diverted_by
-                        return True  # it is on what the service would give it
-                    if (feed.handle.version, feed.handle.diverted_by) == known:
+                        return True  # it has what the service would give it, so choose again
+                    if not has_learned:
                         raise
                 else:
                     self._open[old] = ending

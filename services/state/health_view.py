@@ -3,9 +3,11 @@
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from math import inf
+from time import monotonic
 from typing import NamedTuple, cast
 
 from ...domain.failover import Standing, wait_limits
@@ -27,6 +29,7 @@ from .turns_view import TurnsView
 _KEPT_FOR = 3600.0  # seconds after a model's last request
 _MOST_MODELS = 10_000
 _TURNS_LOOKED_AT = 2000
+_HOSTS_KEPT_FOR = 1.0  # seconds
 
 
 class ModelRequests(NamedTuple):
@@ -160,6 +163,7 @@ class DefinitionHealth:
 
     view: HealthView
     name: str
+    _hosts: dict[Model, tuple[float, set[str]]] = field(default_factory=dict)
 
     def health(self, model: Model, alias: str | None = None) -> ModelHealth:
         if (health := self.view.models.get(place := (self.name, model.served_at))) is None:
@@ -177,10 +181,11 @@ class DefinitionHealth:
         return any(self._runs_on(model, turn) for loop in loops for turn in book.open(loop))
 
     def _hosts_with_turns_on(self, model: Model) -> set[str]:
-        hosts = set[str]()
-        for turn in self._some_open_turns():
-            if turn.host not in hosts and self._runs_on(model, turn):
-                hosts.add(turn.host)
+        """A model that is failing already is reviewed often, so its answer is kept for a while."""
+        at, hosts = self._hosts.get(model, (-inf, set[str]()))
+        if not self.health(model).failing or monotonic() - at > _HOSTS_KEPT_FOR:
+            hosts = {turn.host for turn in self._some_open_turns() if self._runs_on(model, turn)}
+            self._hosts[model] = monotonic(), hosts
         return hosts
 
     def _some_open_turns(self) -> Iterator[Turn]:
