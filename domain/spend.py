@@ -45,7 +45,7 @@ def newer(counted: Spend | None, totals: Iterable[Spend]) -> list[Spend]:
 
 def is_credible(total: Spend) -> bool:
     """False for a total so large that a sum with it could not be stored."""
-    return max(astuple(total)[1:]) < 2**60
+    return all(count < 2**60 for count in astuple(total)[1:])
 
 
 def increases(counted: Spend | None, totals: Iterable[Spend]) -> Iterator[Spend]:
