@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from ...domain.active_override import RunningLoop
@@ -21,6 +22,8 @@ from .holdings import Holdings
 from .replayed import Replayed
 from .spend_limits import LimitHistory
 from .stops import Stops
+
+_RESTING_TRIED = 100_000  # Keyed loops' names are hashes, so the first are a fair sample.
 
 
 class Aggregates:
@@ -123,13 +126,13 @@ class Aggregates:
         return names[bisect_right(names, after or "") :]
 
     def running_loops(self) -> Iterator[RunningLoop]:
-        """Those that are awake, and then those that rest, which stay packed."""
+        """Those that are awake, and then as many resting ones as a command has time for."""
         for name in self.replayed.names():
             if (found := self.sound_loop(name)) and found.aggregate.status == "running":
                 with suppress(ChangeError):  # its revision is corrupt
                     basis = found.aggregate.basis
                     yield name, basis.definition, basis.labels, found.aggregate.menu(self.fleet)
-        for loop in self.replayed.resting:
+        for loop in islice(self.replayed.resting, _RESTING_TRIED):
             with suppress(ChangeError):
                 basis = loop.basis
                 menu = self.fleet.menu(basis.definition, basis.pin)

@@ -197,7 +197,7 @@ class Snapshots(ViewReader):
 
         journal.before_change = save
         try:
-            async for aggregate in yielding([*left], 100):
+            async for aggregate in yielding([*left]):
                 save(aggregate)
         finally:
             journal.before_change = None

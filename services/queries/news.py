@@ -72,7 +72,7 @@ class NewsQuery(ViewReader):
         soon = now() + _SWEEP_TAKES
         return {
             name
-            async for name in yielding([*follower.loops], 500)
+            async for name in yielding([*follower.loops])
             if (loop := self.journal.sound_loop(name))
             and self.turns.resting.rests(loop, soon)
             and loop.aggregate.is_behind(self.journal.fleet)

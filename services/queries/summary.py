@@ -19,7 +19,7 @@ class SummaryQuery(ViewReader):
     async def summary(self, _: str, query: GetSummary) -> SummaryReply:
         await self.turns.tail.caught_up()
         journal, running, behind = self.journal, Counter[GroupKey](), 0
-        async for turn in yielding(self.turns.book.all_open(), 500):
+        async for turn in yielding(self.turns.book.all_open()):
             loop = journal.sound_loop(turn.last.subject)
             is_plain = not (turn.latest.fallback or journal.failovers.now.active)
             if loop and turn.latest.version == loop.latest.version and is_plain:
@@ -62,7 +62,7 @@ class SummaryQuery(ViewReader):
         journal, found = self.journal, Counter[GroupKey]()
         if not (journal.failovers.now.active and any(journal.census.never_rest.values())):
             return Counter(journal.census.never_rest)
-        async for name in yielding(journal.replayed.names(), 500):
+        async for name in yielding(journal.replayed.names()):
             loop = journal.replayed.awake_loop(name)
             if loop and not loop.aggregate.basis.idle and loop.aggregate.status != "stopped":
                 found[self._wanted(loop)] += 1
@@ -72,7 +72,7 @@ class SummaryQuery(ViewReader):
         """Counts the loops that may rest but do not."""
         await Shelver(self.journal, self.turns).settle()
         awake = Counter[GroupKey]()
-        async for name in yielding([*self.turns.resting.watched], 500):
+        async for name in yielding([*self.turns.resting.watched]):
             loop = self.journal.replayed.awake_loop(name)
             if loop and loop.aggregate.basis.idle and loop.aggregate.status != "stopped":
                 awake[self._wanted(loop)] += 1

@@ -166,7 +166,7 @@ class OverrideProgress:
 
         return [
             name
-            async for name in yielding(journal.replayed.names(), 1000)
+            async for name in yielding(journal.replayed.names())
             if not counted.isdisjoint(self.tally.of(name)) or concerns(name)
         ]
 
@@ -202,7 +202,7 @@ class OverrideProgress:
             self._resting.begin()
             self._counting_resting = asyncio.create_task(self._resting.finish())
             loops.update(await self.concerned(journal.fleet, causes))
-        async for name in yielding(loops, 200):
+        async for name in yielding(loops):
             try:
                 self.tally.put(name, found := await self.marks_of(journal.fleet, name))
             except ChangeError:  # the leader cannot give a record just now

@@ -9,7 +9,7 @@ from ...projections.live.packing import Packed, unpack
 from ...projections.live.shelf import Shelf
 from ...projections.live.tally import Tally
 
-_AT_ONCE = 1000
+_AT_ONCE = 250  # loops, between two pauses for commands
 _PAST_ALL = "~"  # sorts after every name
 
 

@@ -9,7 +9,7 @@ from ..jetstream.clock import now
 from .ticks import until_the_next_tick
 from .view_reader import ViewReader
 
-_AT_ONCE = 100  # loops, between two pauses for commands
+_AT_ONCE = 40  # loops, between two pauses for commands
 _LOOK_AGAIN = 60.0  # seconds, at a stopped loop whose lapsed turn may yet end
 
 
