@@ -16,7 +16,8 @@ _PANELS = {
     "Steer": "loops.start loops.set_ loops.label loops.interrupt loops.stop",
     "Steer a fleet": "overrides.override overrides.revert overrides.overrides overrides.failover",
     "Spend": "spend_limits.spend_limits spend_limits.spend_limit",
-    "Teams": "teams.teams teams.whoami teams.proposals teams.approve teams.reject",
+    "Teams": "teams.teams teams.whoami teams.proposals teams.approve teams.reject "
+    "sign_on.login sign_on.logout sign_on.auth",
     "Look": "views.show views.ls views.watch questions.turns models.models models.probe "
     "views.resolve",
     "Ask": "history.history history.explain questions.log questions.usage",

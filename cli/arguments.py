@@ -72,6 +72,15 @@ HealthPort = Annotated[
     int | None, port_option(min=1, help="Serve /healthz, /readyz and /metrics here.")
 ]
 HealthHost = Annotated[str, "The address for --http-port."]
+Issuer = Annotated[
+    str | None,
+    typer.Option(metavar="URL", envvar="LOOPSTEER_ISSUER", help="Your OpenID Connect provider."),
+]
+CLIENT_ID = "loopsteer"
+ClientId = Annotated[
+    str | None,
+    typer.Option(envvar="LOOPSTEER_CLIENT_ID", help="Ours at that provider. Default: loopsteer."),
+]
 
 
 @dataclass(kw_only=True)

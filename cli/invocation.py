@@ -35,7 +35,15 @@ Action = Callable[..., Coroutine[Any, Any, None]]
 
 # A refusal that names one of these fields is a mistake in the command line, and exits with 2.
 _FILTERS = "selector", "when_model", "when_provider", "by", "types", "redefine"
-_USAGE_FIELDS = {*_FILTERS, "server", "tls", "actor", "prefix", *ConnectionOptions.__annotations__}
+_USAGE_FIELDS = {
+    "issuer",
+    *_FILTERS,
+    "server",
+    "tls",
+    "actor",
+    "prefix",
+    *ConnectionOptions.__annotations__,
+}
 _EXCLUSIVE = (
     ("propose", "emergency"),
     ("handover", "interrupt"),
@@ -73,6 +81,10 @@ class Invocation:
         str | None, _option(help="Better in NATS_PASSWORD, which ps does not show.")
     ] = None
     token: Annotated[str | None, _option(help="Better in NATS_TOKEN.")] = None
+    token_file: Annotated[
+        str | None,
+        _option(help="A token that is renewed. Default: NATS_TOKEN_FILE.", metavar="FILE"),
+    ] = None
     nkey: Annotated[str | None, _option(help="A seed. Default: NATS_NKEY.", metavar="FILE")] = None
     tls_ca: Annotated[
         str | None, _option("--tls-ca", "--tlsca", help="Default: NATS_CA.", metavar="FILE")

@@ -169,14 +169,17 @@ class Controller(LiveHandle):
         return await self._send(commands.Stop(**options), wait)
 
     async def see_through(
-        self, done: LoopDone, command: Command, wait: float | None, interrupt: bool = False
+        self,
+        done: LoopDone,
+        wait: float | None,
+        interrupt: bool = False,
+        reason: str | None = None,
+        emergency: bool = False,
     ) -> LoopDone:
         """Interrupts and waits, after a committed command. Any failure is raised as NotAdopted."""
         try:
             if interrupt:
-                await self.interrupt(
-                    outdated=True, reason=command.reason, emergency=command.emergency
-                )
+                await self.interrupt(outdated=True, reason=reason, emergency=emergency)
             if wait is not None:
                 done = replace(done, lapsed=await self._adopted(done.handle.version, wait))
                 if done.handle.status == "stopping":
@@ -221,7 +224,7 @@ class Controller(LiveHandle):
         if not command.takes_effect:
             return done
         self._feed.learn(done.handle)
-        return await self.see_through(done, command, wait, interrupt)
+        return await self.see_through(done, wait, interrupt, command.reason, command.emergency)
 
 
 def check_interrupt(command: Command, interrupt: bool) -> None:

@@ -65,7 +65,9 @@ class Fleet:
                 self.overrides.pop(name, None)
             if isinstance(event, OverrideSet):
                 active = ActiveOverride.named(name, event, record.actor, record.reason)
-                self.overrides[name] = active._replace(teams=self.teams)
+                backing = {it: getattr(record, it) for it in ("team", "approved_by", "emergency")}
+                carried = replace(active.carried, **backing)
+                self.overrides[name] = active._replace(carried=carried, teams=self.teams)
 
     def _fold_release(self, name: str, record: Record[Any]) -> None:
         event = record.data

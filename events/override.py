@@ -79,6 +79,9 @@ class CarriedOverride(Value, frozen=True, kw_only=True, cache_hash=True):
     handover: bool = False
     author: str
     reason: str | None = None
+    team: str | None = None  # whose right its author used
+    approved_by: str | None = None
+    emergency: bool = False
 
     @property
     def replaces(self) -> tuple[str, ...]:

@@ -2,7 +2,10 @@
 
 import re
 import ssl
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -10,6 +13,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from ..events.errors import ChangeError, quoted
 from .environment import variable
 from .nats_context import read_context, selected_context
+from .tokens import SavedLogin, actor_in, read_token
 
 DEFAULT_SERVER = "nats://127.0.0.1:4222"
 
@@ -19,6 +23,7 @@ VARIABLES = {
     "user": "NATS_USER",
     "password": "NATS_PASSWORD",
     "token": "NATS_TOKEN",
+    "token_file": "NATS_TOKEN_FILE",
     "creds": "NATS_CREDS",
     "nkey": "NATS_NKEY",
     "tls_ca": "NATS_CA",
@@ -33,7 +38,8 @@ class ConnectionOptions(TypedDict, total=False):
     context: str | None  # of the `nats` command line tool
     user: str | None
     password: str | None
-    token: str | None
+    token: str | Callable[[], str] | None  # a function is asked again at each reconnect
+    token_file: str | Path | None  # read again at each reconnect
     creds: str | Path | None
     nkey: str | Path | None  # a file with the seed
     tls_ca: str | Path | None
@@ -48,7 +54,7 @@ class Endpoint:
     server: str = field(default=DEFAULT_SERVER, repr=False)  # commas separate a cluster's nodes
     user: str | None = None
     password: str | None = field(default=None, repr=False)
-    token: str | None = field(default=None, repr=False)
+    token: str | Callable[[], str] | None = field(default=None, repr=False)
     creds: str | Path | None = None
     nkey: str | Path | None = None
     tls_ca: str | Path | None = None
@@ -60,21 +66,30 @@ class Endpoint:
 
     @classmethod
     def find(cls, server: str | None = None, **options: Unpack[ConnectionOptions]) -> Self:
-        """Takes what is not given from the environment, and then from a context of `nats`."""
+        """Takes what is not given from the environment, and then from a context of `nats`.
+
+        If none of them has a login, it is the one that `loopsteer login` saved for this server.
+        """
         found: dict[str, Any] = {name: variable(v) for name, v in VARIABLES.items()}
         found = _given(found) | _given({"server": server, **options})
         # A server that is named explicitly must not get the selected context's secrets.
         if name := found.pop("context", None) or ("server" not in found and selected_context()):
             found = _given(read_context(name)) | found
-        return cls(**found)
+        if (file := found.pop("token_file", None)) and not options.get("token"):
+            found["token"] = partial(read_token, file)
+        endpoint = cls(**found)
+        if not endpoint.has_own_login and (saved := SavedLogin(endpoint.address)).read():
+            return replace(endpoint, token=saved)
+        return endpoint
 
-    def with_only(self, user: str | None, password: str | None) -> Self:
+    def with_only(self, user: str | None, password: str | None, token: str | None = None) -> Self:
         """Returns the same servers with this login, and with no other credential of ours."""
         urls = (url._replace(netloc=url.netloc.rpartition("@")[2]) for url in self._urls())
         return type(self)(
             server=",".join(url.geturl() for url in urls),
             user=user,
             password=password,
+            token=token,
             tls_ca=self.tls_ca,
             tls_first=self.tls_first,
         )
@@ -85,8 +100,18 @@ class Endpoint:
         return ", ".join(url.netloc.rpartition("@")[2] for url in self._urls())
 
     @property
+    def has_own_login(self) -> bool:
+        """Whether it has any credential but a saved sign-on."""
+        token = self.token and not isinstance(self.token, SavedLogin)
+        return bool(token or self.user or self.creds or self.nkey or self._urls()[0].username)
+
+    @cached_property
     def login(self) -> str | None:
-        """The NATS user's name, if there is one."""
+        """The NATS user's name or the actor that an identity token stands for, if there is one."""
+        return self._user or actor_in(self.token() if callable(self.token) else self.token)
+
+    @property
+    def _user(self) -> str | None:
         url = self._urls()[0]
         in_url = unquote(url.username or "") if url.password is not None else None
         return in_url or self.user
@@ -115,17 +140,23 @@ class Endpoint:
             "tls_handshake_first": self.tls_first,
         }
         # Credentials outside the URL also work on the nodes that a cluster announces.
-        if self.login:
+        if self._user:
             password = unquote(urls[0].password or "") or self.password
-            options |= {"user": self.login, "password": password}
-        if self.token:
-            options["token"] = self.token
+            options |= {"user": self._user, "password": password}
+        if self.token:  # NATS may take 3 s to hear from its auth callout
+            options |= {"token": self._token_or_none, "connect_timeout": 4}
         if self.creds:
             _find_in(self.creds, _CREDS, "creds", "a user JWT and an nkey seed")
             options["user_credentials"] = str(self.creds)
         elif self.nkey:
             options["nkeys_seed_str"] = _find_in(self.nkey, _SEED, "nkey", "a user's nkey seed")
         return options
+
+    def _token_or_none(self) -> str:
+        """An exception would end nats-py's reconnecting for good, whereas a refusal does not."""
+        with suppress(Exception):
+            return self.token() if callable(self.token) else self.token or ""
+        return ""
 
     def _urls(self) -> list[SplitResult]:
         return [_url(server.strip()) for server in self.server.split(",")]

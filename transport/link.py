@@ -18,6 +18,7 @@ from .endpoint import Endpoint
 from .nats_internals import NatsClient, enable_websockets, status_of
 from .retry import retry
 from .timeouts import Timeouts
+from .tokens import has_expired, why_refused
 
 _LOG = logging.getLogger("loopsteer")
 _SILENT = logging.Logger("loopsteer", logging.CRITICAL)
@@ -45,6 +46,11 @@ class NoAnswer(Exception):
     """The request may have been received, or may yet be."""
 
 
+def inbox_of(identity: str) -> str:
+    """The identity is one subject token in it, so that a permission can make it private."""
+    return f"_INBOX.{identity.replace('.', '~')}"
+
+
 class Link:
     def __init__(self, endpoint: Endpoint, identity: str, quiet: bool) -> None:
         self.log = _SILENT if quiet else _LOG
@@ -53,8 +59,7 @@ class Link:
         self.jetstream_api = endpoint.jetstream_api
         self.closed = asyncio.Event()
         self.losses = 0  # how often the connection was lost
-        # The identity is one subject token, so that a permission can make its inbox private.
-        self._inboxes = endpoint.inbox_prefix or f"_INBOX.{identity.replace('.', '~')}"
+        self._inboxes = endpoint.inbox_prefix or inbox_of(identity)
         self._replies = self.new_inbox()
         self._numbers = count()
         self._pending: dict[str, tuple[str, asyncio.Future[bytes]]] = {}  # subject, answer
@@ -105,9 +110,15 @@ class Link:
     @property
     def why_closed(self) -> str:
         """The reason for people, with the account's limit if that made NATS close it."""
+        if self._token_is_spent:
+            return "the connection is closed, since its token has expired"
         said = str(self.nats.last_error or "").removeprefix("nats: ")
         limit = next((f" ({name})" for words, name in _LIMITS.items() if words in said), "")
         return f"NATS closed the connection: {said}{limit}" if said else "the connection is closed"
+
+    @property
+    def _token_is_spent(self) -> bool:
+        return isinstance(token := self.endpoint.token, str) and has_expired(token)
 
     def worked(self) -> None:
         """Notes that a request through this node was answered."""
@@ -226,13 +237,19 @@ class Link:
             raise ChangeError("forbidden", message)
 
     def _cannot_connect(self, error: Exception) -> ChangeError:
-        address = self.endpoint.address
+        address, token = self.endpoint.address, self.endpoint.token
         if limit := next((v for words, v in _LIMITS.items() if words in str(error).lower()), None):
             return Unavailable("unavailable", f"NATS at {address} is at its limit {limit}")
         # A server that turns us away may close the socket before we have read why.
         hung_up = isinstance(error, ConnectionResetError | BrokenPipeError | nats.errors.Error)
+        if self.nats.server_requires("auth") and not (self.endpoint.has_own_login or token):
+            hung_up = hung_up or isinstance(error, TimeoutError)  # its auth callout may be down
         if "authorization" in str(error).lower() or (hung_up and self.nats.server_requires("auth")):
             hint = "check --creds, --nkey, NATS_TOKEN, or --user and NATS_PASSWORD"
+            if token and self.endpoint.login:
+                hint = why_refused(token() if callable(token) else token)
+            elif not self.endpoint.has_own_login:
+                hint += ", or run `loopsteer login`"
             return ChangeError("forbidden", f"NATS at {address} refused the login; {hint}")
         tls = isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError)
         if tls or (hung_up and self.nats.server_requires("tls")):
@@ -259,6 +276,8 @@ class Link:
         self._last_error = error
         text = str(error)
         self.log.debug("NATS: %s", type(error).__name__)
+        if self.losses and self._token_is_spent:  # reconnecting would go on in vain
+            self._closing = asyncio.create_task(self.nats.close())
         if "permissions violation for publish" in text:
             # nats-py lowercases the text. Denials come in order, so take the oldest request.
             for subject, answer in self._pending.values():

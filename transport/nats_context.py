@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from ..events.errors import ChangeError, quoted
-from .environment import variable
+from .environment import config_folder
 
 _UNSUPPORTED = ("nsc", "socks_proxy", "user_jwt", "user_seed", "jetstream_api_prefix")
 
@@ -20,14 +20,15 @@ _FIELDS = {"url": "server", "jetstream_domain": "js_domain"} | {
 def selected_context() -> str | None:
     """Returns the name of the context that `nats context select` chose."""
     try:
-        return (_folder() / "context.txt").read_text("utf-8-sig").strip() or None
+        return (config_folder("nats") / "context.txt").read_text("utf-8-sig").strip() or None
     except OSError:
         return None
 
 
 def read_context(name: str) -> dict[str, object]:
     """Returns a context's settings, under the names of Endpoint's fields."""
-    file = Path(name) if name.endswith(".json") else _folder() / "context" / f"{name}.json"
+    named = config_folder("nats") / "context" / f"{name}.json"
+    file = Path(name) if name.endswith(".json") else named
     try:
         fields = msgspec.json.decode(
             file.read_bytes().removeprefix(BOM_UTF8), type=dict[str, object]
@@ -41,10 +42,6 @@ def read_context(name: str) -> dict[str, object]:
         for theirs, ours in _FILES.items()
         if fields.get(theirs)
     }
-
-
-def _folder() -> Path:
-    return Path(variable("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "nats")  # noqa: PTH111
 
 
 def _unusable(name: str, why: str) -> ChangeError:

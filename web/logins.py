@@ -4,9 +4,10 @@ import asyncio
 from base64 import b64decode
 from collections.abc import AsyncIterator, Hashable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from time import monotonic
-from typing import Any
+from typing import Any, Self
+from weakref import WeakValueDictionary
 
 from cachetools import TTLCache
 from starlette.requests import Request
@@ -15,6 +16,7 @@ from ..client import Steer, connect
 from ..events.errors import ChangeError, Unavailable
 from ..events.subjects import ACTOR
 from ..transport.endpoint import Endpoint
+from ..transport.tokens import actor_in, why_refused
 from .statuses import NotLoggedIn
 from .throttle import Throttle
 
@@ -26,7 +28,14 @@ _TIMEOUT, _NO_SERVICE_TIMEOUT = 10.0, 1.0
 @dataclass(frozen=True)
 class Credentials:
     user: str
-    password: str = field(repr=False)
+    password: str = field(default="", repr=False)
+    token: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def of_token(cls, token: str) -> Self:
+        if (actor := actor_in(token)) is None:
+            raise NotLoggedIn("forbidden", "a bearer token is a JWT from the identity provider")
+        return cls(actor, token=token)
 
 
 class Login:
@@ -48,12 +57,14 @@ class Logins:
         self.closing = asyncio.Event()
         self._endpoint, self._prefix, self._actor = endpoint, prefix, actor
         self._open: dict[Credentials, Login] = {}
-        self._opening = asyncio.Lock()  # so that the throttle counts parallel guesses too
+        # Passwords share one lock, so that the throttle counts parallel guesses too. A token has
+        # its own, since it may wait for an auth callout that is down.
+        self._opening: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
         self._throttle = Throttle()
 
     async def try_anonymous(self) -> None:
         """Finds out whether NATS checks passwords, by connecting without one."""
-        self.anyone = await self._connect(None, None)
+        self.anyone = await self._connect(None)
 
     @property
     def streams(self) -> int:
@@ -80,19 +91,21 @@ class Logins:
 
     async def _find(self, credentials: Credentials | None, address: str | None) -> Login:
         if credentials is None:
-            raise NotLoggedIn("forbidden", "log in as a NATS user; a program sends Basic auth")
-        if not (ACTOR.fullmatch(credentials.user) and 0 < len(credentials.password) <= 1024):
-            raise _refused()
+            raise NotLoggedIn("forbidden", "log in; a program sends Basic auth or a bearer token")
+        if credentials.token:
+            address = None  # a signature cannot be guessed, and a forged name must pause nobody
+        elif not (ACTOR.fullmatch(credentials.user) and 0 < len(credentials.password) <= 1024):
+            raise _refused(credentials)
         if login := self._held(credentials, address):
             return login
-        async with self._opening:
+        async with self._opening.setdefault(credentials.token, asyncio.Lock()):
             if login := self._held(credentials, address):
                 return login
             await self._make_room(credentials)
-            if not (login := await self._connect(credentials.user, credentials.password)):
+            if not (login := await self._connect(credentials)):
                 if address:
                     self._throttle.failed(address, credentials.user, credentials.password)
-                raise _refused()
+                raise _refused(credentials)
             if not login.steer.authenticated:
                 await login.close()
                 message = "NATS no longer checks passwords; restart `loopsteer web`"
@@ -109,15 +122,18 @@ class Logins:
     async def _make_room(self, newcomer: Credentials) -> None:
         for credentials, login in sorted(self._open.items(), key=lambda item: item[1].used_at):
             spare = len(self._open) >= MOST_LOGINS or monotonic() - login.used_at > _IDLE
-            if credentials == newcomer or (spare and not login.requests):
-                await self._open.pop(credentials).close()
+            is_over = credentials.token and not login.steer.authenticated
+            is_due = credentials == newcomer or ((spare or is_over) and not login.requests)
+            if is_due and self._open.pop(credentials, None):
+                await login.close()
         if len(self._open) >= MOST_LOGINS:
             raise Unavailable("overloaded", f"{MOST_LOGINS} users are busy here; try again shortly")
 
-    async def _connect(self, user: str | None, password: str | None) -> Login | None:
+    async def _connect(self, credentials: Credentials | None) -> Login | None:
         """Returns None if NATS refuses the login."""
+        user, password, token = astuple(credentials) if credentials else (None, None, None)
         connecting = connect(
-            self._endpoint.with_only(user, password),
+            self._endpoint.with_only(None if token else user, password, token),
             actor=user or self._actor,
             prefix=self._prefix,
             timeout=_TIMEOUT,
@@ -133,7 +149,7 @@ class Logins:
 
 
 def login_of(request: Request) -> AbstractAsyncContextManager[Login]:
-    """Logs a program in by Basic auth. Cookies are ignored, so no page can act through the API."""
+    """Logs a program in by its header. Cookies are ignored, so no page can act through the API."""
     logins: Logins = request.app.state.logins
     scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
     credentials = None
@@ -141,8 +157,11 @@ def login_of(request: Request) -> AbstractAsyncContextManager[Login]:
         with suppress(ValueError):
             user, _, password = b64decode(encoded, validate=True).decode().partition(":")
             credentials = Credentials(user, password)
+    elif scheme.lower() == "bearer" and not logins.anyone:
+        credentials = Credentials.of_token(encoded.strip())
     return logins.use(credentials, request.client.host if request.client else "unknown")
 
 
-def _refused() -> NotLoggedIn:
-    return NotLoggedIn("forbidden", "NATS refused this login; check the user and the password")
+def _refused(credentials: Credentials) -> NotLoggedIn:
+    why = why_refused(credentials.token) if credentials.token else "check the user and the password"
+    return NotLoggedIn("forbidden", f"NATS refused this login; {why}")

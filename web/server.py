@@ -5,6 +5,7 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, nullcontext
 from ipaddress import ip_address
+from typing import TYPE_CHECKING
 
 import uvicorn
 from starlette.applications import Starlette
@@ -21,6 +22,9 @@ from .console.sessions import Sessions
 from .guard import Guard, origin_of
 from .logins import Logins
 from .statuses import NoSuchAddress, refusal
+
+if TYPE_CHECKING:
+    from ..transport.openid import OpenIdClient
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -41,6 +45,7 @@ async def serving(
     prefix: str,
     actor: str | None = None,
     public_url: str | None = None,
+    openid: "OpenIdClient | None" = None,
 ) -> AsyncIterator[str]:
     """Runs the server until the block ends, and yields its URL."""
     host, port = listener.getsockname()[:2]
@@ -57,7 +62,7 @@ async def serving(
             routes=[*api_routes(), *console_routes()],
             exception_handlers={LoopsteerError: _refuse, HTTPException: _refuse},
         )
-        app.state.logins, app.state.sessions = logins, Sessions()
+        app.state.logins, app.state.sessions = logins, Sessions(openid)
         app.state.public_url, app.state.verifying = public_url, asyncio.Lock()
         config = uvicorn.Config(
             Guard(app, host, public_url),

@@ -62,7 +62,7 @@ def causes(cause: Cause) -> list[Cell]:
         return [*diversion(cause.diverted_by, cause.set_by, terms), own]
     lines: list[Cell] = [["set in ", _decision(cause.set_by)]]
     if override := cause.override:
-        name, author = Link("override", override.name), f" by {override.author}"
+        name, author = Link("override", override.name), f" by {override.author}{backing(override)}"
         lines.append(["under the override ", name, author, Reason(override.reason)])
     if cause.chosen_by:
         lines.append(["chosen in ", _decision(cause.chosen_by)])

@@ -170,7 +170,9 @@ async def _carry_out(
         adopted, changes = None if seconds is None else False, differences(before, done.handle)
         try:
             if controller and command.takes_effect:
-                done = await controller.see_through(done, command, seconds, interrupt)
+                done = await controller.see_through(
+                    done, seconds, interrupt, command.reason, command.emergency
+                )
                 adopted = None if seconds is None else True
         finally:
             smaller = wording.smaller_window(before, done.handle) is not None

@@ -30,7 +30,7 @@ from .sending import send
 SAMPLE = Path(__file__).parents[1] / "sample.toml"
 _DATA = Path(".loopsteer")
 PORT = 8800
-_CREDENTIALS = "user", "password", "token", "creds", "nkey", "tls_cert", "tls_key"
+_CREDENTIALS = "user", "password", "token", "token_file", "creds", "nkey", "tls_cert", "tls_key"
 _SAMPLE_LOOPS = {
     "billing-7": {"env": "prod", "team": "billing"},
     "billing-8": {"env": "prod", "team": "billing"},
@@ -118,15 +118,24 @@ async def web(
     public_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Where people reach it, as through a proxy.")
     ] = None,
+    issuer: arguments.Issuer = None,
+    client_id: arguments.ClientId = None,
 ) -> None:
-    """Serve the HTTP API and the console. People and programs log in as NATS users."""
+    """Serve the HTTP API and the console. People and programs log in as NATS users, or by token."""
     from ...web.server import listen, serving
 
     if given := next((name for name in _CREDENTIALS if getattr(cli, name)), None):
         raise WrongUsage(f"web has no login of its own; leave --{given.replace('_', '-')} out")
     stop = run_as_server(logging.WARNING)
+    openid = None
+    if issuer:
+        from ...transport.openid import OpenIdClient
+
+        openid = OpenIdClient(issuer, client_id or arguments.CLIENT_ID)
     with listen(host, port) as listener:
-        async with serving(listener, cli.endpoint, cli.prefix, cli.actor, public_url) as url:
+        async with serving(
+            listener, cli.endpoint, cli.prefix, cli.actor, public_url, openid
+        ) as url:
             cli.answer({"url": url}, f"The console is ready at {url}. Ctrl-C stops it.")
             await stop.wait()
 

@@ -121,6 +121,8 @@ async def test_an_approval_whose_replica_stopped_is_still_applied(site, monkeypa
     await bo.await_override("inc")
     swept = (await collect(bo.history("support-chat-prod")))[-1]
     assert (swept.action, swept.actor, swept.approved_by) == ("override_applied", "ana", "bo")
+    await bo.start("later", definition=OURS, labels=PROD)
+    assert (await bo.explain("later")).causes["mode"].override.approved_by == "bo"
 
 
 async def test_whatever_could_reach_a_guarded_loop_needs_approval(bo, ana, prod):

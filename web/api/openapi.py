@@ -47,12 +47,15 @@ def document() -> dict[str, Any]:
     return {
         "openapi": "3.1.0",
         "info": {"title": "loopsteer", "version": version("loopsteer")},
-        "security": [{"natsUser": []}, {}],
+        "security": [{"natsUser": []}, {"identityToken": []}, {}],
         "paths": paths | {"/v1/events": {"get": _EVENTS}},
         "components": {
             "schemas": schemas,
             "responses": {"Refused": {"description": "See error.kind"} | _json(Refused)},
-            "securitySchemes": {"natsUser": {"type": "http", "scheme": "basic"}},
+            "securitySchemes": {
+                "natsUser": {"type": "http", "scheme": "basic"},
+                "identityToken": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},
+            },
         },
     }
 

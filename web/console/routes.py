@@ -31,6 +31,8 @@ def console_routes() -> list[BaseRoute]:
         _screen("/audit/verify", audit.verify, "GET", "POST"),
         _screen("/change", change.change, "POST"),
         Route("/login", login.log_in, methods=["GET", "POST"]),
+        Route("/login/sso", login.leave_for_provider),
+        Route("/login/callback", login.back_from_provider),
         Route("/logout", login.log_out, methods=["POST"]),
         Mount("/static", StaticFiles(packages=[(__package__, "static")])),
     ]
@@ -39,6 +41,7 @@ def console_routes() -> list[BaseRoute]:
 def _screen(path: str, screen: Screen, *methods: str) -> Route:
     async def endpoint(request: Request) -> Response:
         state = request.app.state
+        await state.sessions.renew(request)
         async with state.logins.use(state.sessions.credentials(request)) as user:
             return await screen(Visit(request, user))
 
