@@ -68,15 +68,20 @@ def _in_groups(
 ) -> Callable[[Msg], Awaitable[None]]:
     """Returns a callback that sheds excess requests, and gives FastStream the rest in batches.
 
-    FastStream takes as long over one message, or one batch, as we take to decide a command.
+    FastStream takes as long over one message, or one batch, as we take to decide a command. So
+    the starts and ends of turns, which far outnumber all else, go straight to the intake.
     """
     consume, group = subscriber.consume, list[Msg]()
+    of_turns = f"{intake.subjects.prefix}.cmd.turn_"
 
     async def gather(message: Msg) -> None:
         nonlocal group
         queued = _queued(subscriber) + len(group)
         if message.subject != ignored and not await intake.shed(message, queued):
-            group.append(message)
+            if message.subject.startswith(of_turns) and not group:
+                await intake.accept([message])
+            else:
+                group.append(message)
         if len(group) >= _GROUP or (group and not _queued(subscriber)):
             requests, group = group, []
             await consume(requests)
