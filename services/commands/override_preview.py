@@ -43,7 +43,7 @@ async def tally_of(
     """Counts the loops that an override or a rollout would move or refuse, in a supposed fleet."""
     tally = Tally()
     await progress.recount()
-    async for loop in yielding(await progress.concerned(fleet, {cause}), 200):
+    async for loop in yielding(await progress.concerned(fleet, {cause})):
         tally.put(loop, marks := await progress.marks_of(fleet, loop))
         each(loop, marks)
     resting = RestingCounts(progress.journal.replayed.resting, fleet, tally)

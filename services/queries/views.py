@@ -91,7 +91,7 @@ class ViewQueries(ViewReader):
         # Plain labels are far quicker to match than a selector is.
         plain = query.selector and as_labels(query.selector, query.labels)
         wanted, selector = (plain, None) if plain else (query.labels, query.selector)
-        async for name in yielding(names, 500):
+        async for name in yielding(names):
             item: Handle | LoopRefusal
             if swept == _SWEPT_FOR_A_PAGE or (last and monotonic() > stop_at):
                 page.more = True

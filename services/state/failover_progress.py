@@ -25,7 +25,7 @@ class FailoverProgress(ViewReader):
         await self.turns.tail.caught_up()
         targets = {it.diversion.name: it.diversion.model for it in journal.failovers.now.active}
         keys = [key for lease in book.leases() for key in (*lease.open, *lease.lapsed)]
-        async for key in yielding(keys, 500):
+        async for key in yielding(keys):
             if (turn := book.find(*key)) is None or turn.latest.chose_model:
                 continue
             by, loop = turn.latest.diverted_by, journal.sound_loop(key[0])

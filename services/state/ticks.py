@@ -21,7 +21,7 @@ def until_the_next_tick() -> float:
     return left if left > TICK / 10 else left + TICK
 
 
-async def yielding(items: Iterable[T], every: int = 0) -> AsyncIterator[T]:
+async def yielding(items: Iterable[T]) -> AsyncIterator[T]:
     """The items, with a pause after each millisecond, so that a long scan holds up no command."""
     pause_at = monotonic() + _SLICE
     for item in items:
