@@ -8,7 +8,9 @@ import uvloop
 from benchmarks import (
     commands,
     console,
+    conversations,
     fleet,
+    hearing,
     incidents,
     interfaces,
     outage,
@@ -51,6 +53,9 @@ BENCHMARKS = {
         ),
         *(
             scale.journal_size,
+            conversations.resting_conversations,
+            conversations.long_lived_client,
+            hearing.hearing,
             scale.turn_memory,
             scale.audit_memory,
             incidents.recovery,

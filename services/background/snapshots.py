@@ -17,16 +17,15 @@ import msgspec
 from msgspec import msgpack
 
 from ...events.errors import LoopsteerError
-from ...events.record import TURN_KINDS, TYPES, digest
+from ...events.record import digest
 from ...projections.live.packing import pack
 from ...projections.live.shelf import Shelf
 from ..jetstream.clock import now
-from ..jetstream.consumer import read
 from ..jetstream.parts import read_parts, write_parts
 from ..jetstream.setup import identity_of, open_stream
 from ..jetstream.stream import TRANSIENT, ApiReply, Conflict, Stored, StoreFailed, Stream
 from ..jetstream.tail import Tail
-from ..state.ticks import yielding
+from ..state.ticks import a_few_at_a_time, yielding
 from ..state.view_reader import ViewReader
 from ..telemetry.logs import log
 
@@ -36,7 +35,6 @@ _PAUSE = 10  # times as long as a snapshot took, before the next
 _STILL_WRITING = timedelta(seconds=10)  # after another replica's latest chunk
 _SWEEPING = 1000  # sweep records between two checks, at which a snapshot waits
 _FULLEST = 0.5  # of the store; past that, the room is kept for records
-_OTHER_KINDS = {name.split(".")[1] for name in TYPES.values()} - {"loop", *TURN_KINDS}
 _FAILURES = (*TRANSIENT, LoopsteerError, StoreFailed, TimeoutError, msgspec.DecodeError)
 
 
@@ -123,15 +121,10 @@ class Snapshots(ViewReader):
         parts = read_parts(
             self._stream, journal.subjects.snapshots(manifest.chunks), manifest.digest
         )
-        resting, stopped, awake, of_journal, of_turns, book, index = await parts
-        others = [
-            stored
-            for kind in _OTHER_KINDS
-            async for stored in read(
-                journal.stream, journal.subjects.journal(f"{kind}.>"), 0, last.position
-            )
-        ]
-        for stored in sorted(others, key=lambda stored: stored.position):
+        resting, stopped, awake, others, of_journal, of_turns, book, index = await parts
+        # By position, since NATS would search a million loops' records for each other kind.
+        positions = sorted(map(int, others))
+        for stored in await a_few_at_a_time(positions, journal.stream.get):
             journal.fold(stored.position, stored.subject, stored.data)
         held.load(resting, stopped, awake)
         for fold, saved in zip([*journal.in_snapshots, turns.resting], of_journal, strict=True):
@@ -189,10 +182,12 @@ class Snapshots(ViewReader):
         of_turns = [fold.save() for fold in turns.in_snapshots]
         book, index = turns.book.save(), turns.book.index.save()
         awake, left = Shelf(), {**held.objects}
+        others = [left.pop(name) for name in held.objects if not name.startswith("loop.")]
+        positions = [b"%d" % position for other in others for position in other.positions]
         awake.load(held.unread.save())
 
         def save(aggregate: str) -> None:
-            if (loop := left.pop(aggregate, None)) and aggregate.startswith("loop."):
+            if loop := left.pop(aggregate, None):
                 awake.put(pack(loop))
 
         journal.before_change = save
@@ -201,7 +196,7 @@ class Snapshots(ViewReader):
                 save(aggregate)
         finally:
             journal.before_change = None
-        return [*shelves, awake.save(), of_journal, of_turns, book, index]
+        return [*shelves, awake.save(), positions, of_journal, of_turns, book, index]
 
 
 async def _place_of(position: int, tail: Tail) -> _Place | None:

@@ -65,9 +65,9 @@ class Directory:
         if self._is_due():
             await self._drop_the_written()
         if self._is_due():
-            last, notes = self._last, [*map(bytes, self._notes)]
-            for number, noted in enumerate(notes):
-                page = b"".join(_ENTRY.pack(*entry) for entry in _entries(noted))
+            last, notes = self._last, [(noted, len(noted)) for noted in self._notes]
+            for number, (noted, size) in enumerate(notes):
+                page = b"".join(_ENTRY.pack(*entry) for entry in _entries(noted[:size]))
                 for start in range(0, len(page), _PAGE_BYTES):
                     await self._append(f"{DIRECTORY}{number}", page[start : start + _PAGE_BYTES])
             await self._append(_UNTIL, b"%d" % last)
