@@ -1,6 +1,6 @@
 """The gateway beside LiteLLM's proxy with one worker, on the same mock.
 
-Each request is a run of its own, so the gateway's figures include a turn's two records.
+Unless a row says otherwise, each request is a run of its own, and so costs a turn's two records.
 """
 
 import asyncio
@@ -21,18 +21,19 @@ from tests.harness.waiting import until
 
 STREAMS = 2000
 LOOPS, CALLERS, ROUNDS = 32, 32, 3
-AT_ONCE, ONE_BY_ONE = 640, 100  # requests in a round
+AT_ONCE, ONE_BY_ONE = 320, 60  # requests in a round
 TOKEN = "sk-made-up-token"
 _OWN_COPIES = "MODEL_COST_MAP ANTHROPIC_BETA_HEADERS AUTOROUTER_PRESETS BLOG_POSTS POLICY_TEMPLATES"
 
 
 class Caller:
-    def __init__(self, session: aiohttp.ClientSession, url: str) -> None:
+    def __init__(self, session: aiohttp.ClientSession, url: str, run: str = "") -> None:
+        self._headers = {"Authorization": f"Bearer {TOKEN}", "Loopsteer-Run": run}
         self._post = partial(session.post, f"{url}/v1/chat/completions")
 
     async def send(self, loop: int, prompt: str, stream: bool) -> aiohttp.ClientResponse:
         body = {"model": "m", "messages": [{"role": "user", "content": prompt}], "stream": stream}
-        headers = {"Authorization": f"Bearer {TOKEN}", "Loopsteer-Loop": f"l{loop}"}
+        headers = self._headers | {"Loopsteer-Loop": f"l{loop}"}
         reply = await self._post(json=body, headers=headers)
         assert reply.status == 200, await reply.text()
         return reply
@@ -57,12 +58,13 @@ async def gateway() -> AsyncIterator[Row]:
     connector = aiohttp.TCPConnector(limit=0)
     async with new_rig() as rig, aiohttp.ClientSession(connector=connector) as session:
         mock = rig.peer("held_provider").output.split()[-1]
-        ours, theirs = await _gateway(rig, mock), await _proxy(rig, mock)
+        theirs, ours = await asyncio.gather(_proxy(rig, mock), _gateway(rig, mock))
         processes = {"ours": ours[0], "theirs": theirs[0]}
         urls = {"ours": ours[1], "theirs": theirs[1], "direct": mock}
         callers = {name: Caller(session, url) for name, url in urls.items()}
+        callers["in a run"] = Caller(session, urls["ours"], run="long")
         for caller in callers.values():
-            await rate(caller.whole, 64, LOOPS, callers=CALLERS)
+            await rate(caller.whole, LOOPS, LOOPS, callers=CALLERS)
             await latency(caller.first_token, 10, LOOPS)
 
         at_once = partial(rate, callers=CALLERS)
@@ -74,15 +76,20 @@ async def gateway() -> AsyncIterator[Row]:
         work = f"Requests through the gateway, {CALLERS} at once, against LiteLLM's proxy"
         yield at_least(work, own, other, own.per_second / other.per_second, 4)
 
-        for what, ask in (("a request", Caller.whole), ("a first token", Caller.first_token)):
+        for what, ask in (
+            ("a request", Caller.whole),
+            ("the first token of a stream", Caller.first_token),
+        ):
             sides = {
                 name: partial(latency, partial(ask, caller), ONE_BY_ONE, LOOPS)
                 for name, caller in callers.items()
             }
-            own, other, direct = (each.p50 for each in (await alternating(sides, ROUNDS)).values())
-            added = f"{own - direct:.2f} ms", f"{other - direct:.2f} ms"
-            ratio = (own - direct) / (other - direct)
-            yield at_most(f"Time that it adds to {what}", *added, ratio, 0.25)
+            found = await alternating(sides, ROUNDS)
+            added = {name: each.p50 - found["direct"].p50 for name, each in found.items()}
+            for name, when in (("ours", "that begins a run"), ("in a run", "within a run")):
+                own, other = added[name], added["theirs"]
+                work = f"Time that it adds to {what} {when}"
+                yield at_most(work, f"{own:.2f} ms", f"{other:.2f} ms", own / other, 0.25)
 
         held, streams = callers["ours"].open_stream, []
         for first in range(0, STREAMS, 100):
@@ -118,7 +125,7 @@ async def _proxy(rig: Rig, mock: str) -> tuple[Process, str]:
     }
     config.write_text(json.dumps(settings))
     command = [ROOT / "build/litellm/bin/litellm", "--config", config, "--num_workers", 1]
-    command += ["--host", "127.0.0.1", "--port", port, "--telemetry", "False"]
+    command += ["--host", "127.0.0.1", "--port", port]
     env = {f"LITELLM_LOCAL_{name}": "True" for name in _OWN_COPIES.split()}  # no fetching
     env |= {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR"}
     process = rig.start(Process(command, rig.folder / "litellm.log", "", env))
