@@ -21,6 +21,7 @@ from benchmarks import (
     turns,
     working,
 )
+from benchmarks.gateway import gateway
 from benchmarks.measure import Row
 
 
@@ -62,6 +63,7 @@ BENCHMARKS = {
             incidents.failover,
             outage.leaving_a_provider,
             outage.beside_litellm,
+            gateway,
             working.working_agents,
             fleet.running_agents,
             fleet.running_turns,

@@ -80,7 +80,7 @@ class Controller(LiveHandle):
         With `small_model`, the run takes that of the loop's catalog entry, if there is one.
         """
         small = self.current.small if small_model else None
-        fallback = small and small.model_alias
+        fallback = small.model_alias if small else None
         make = partial(self._run, lease, trace_id, max_stale, key_labels, fallback, reached=())
         return running(make, lambda run: run)
 
