@@ -14,6 +14,7 @@ _NO_REQUEST = "no request"
 def outcome(turn: TurnReport) -> Cell:
     on = f" on {turn.model}" if turn.model else ""
     why = f" ({failure_text(turn.failure)}{on})" if turn.failure else ""
+    why = f" (the spend limit {turn.stopped_by.limit})" if turn.stopped_by else why
     return [State(turn.outcome or "open"), why, ", stale" * turn.stale]
 
 

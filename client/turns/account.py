@@ -14,7 +14,7 @@ from ...events.value import now
 CRUMB = 1e-9  # dollars, below which a sum of prices is nothing
 _IDLE = 5.0  # seconds with no request, after which a grant is given back
 _STARVED = 10.0  # seconds for which a request waits for what other clients hold
-_REQUESTS, _ASKS = 10, 3  # a grant is to last for so many requests, or times the last one's use
+_REQUESTS, _ASKS = 25, 3  # a grant is to last for so many requests, or times the last one's use
 _NEWEST = 0.2  # the weight of a request in the usual cost
 
 

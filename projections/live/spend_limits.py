@@ -39,7 +39,8 @@ class LimitHistory:
                 self._hashes[record.id] = digest
                 named = {"name": name, "version": record.version, "record_hash": digest}
                 limits.append(recast(event, SpendLimit, **named))
-            else:
+            old = self.now.by_name.get(name)
+            if old is None or old.dollars != event.dollars:
                 self._marks = {key: it for key, it in self._marks.items() if key[0] != name}
             self.now = LimitsInForce(_confined(limit, teams) for limit in limits)
         elif isinstance(event, TeamsSet):

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import timedelta
+
+from msgspec.structs import replace
 
 from ...domain.grants import state_of
 from ...domain.windows import outlasts
@@ -13,13 +16,17 @@ from ..jetstream.clock import now
 from .spend_view import SpendView
 from .view_reader import ViewReader
 
+_NEWS_FOR = timedelta(days=1)  # after the last mark of a limit for each loop
+
 
 @dataclass
 class LimitReports(ViewReader):
     spend: SpendView
 
     def all(self) -> list[SpendLimitReport]:
-        return [self.of(limit) for limit in self.spend.limits.by_name.values()]
+        """For `doctor` and the metrics, where a runaway of long ago must not raise an alarm."""
+        reports = map(self.of, self.spend.limits.by_name.values())
+        return [replace(it, state="ok") if self._is_old_news(it) else it for it in reports]
 
     def of(self, limit: SpendLimit, loop: str | None = None) -> SpendLimitReport:
         count = self.spend.counts[limit.name]
@@ -52,3 +59,7 @@ class LimitReports(ViewReader):
                 "may count too little; raise `serve --turn-retention`"
             )
             yield Finding("spend limits", "warning", detail)
+
+    def _is_old_news(self, report: SpendLimitReport) -> bool:
+        marks = self.journal.replayed.get(f"spend.{report.name}")
+        return bool(report.each_loop and marks and now() - marks.latest.time > _NEWS_FOR)

@@ -3,15 +3,18 @@
 import asyncio
 import time
 import zoneinfo
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import pytest
+from nats.js.errors import NotFoundError
 
 from loopsteer.client import Failure, SpendLimitExceeded
 from loopsteer.client.turns import account
 from loopsteer.events.definition import Failover
+from loopsteer.services.background import snapshots
+from loopsteer.services.state.spend_view import SpendView
 from tests.harness.spending import CENT, USAGE, ask, report_of, shop, spend, zone_whose_hour_ends
-from tests.harness.waiting import collect, refused, until
+from tests.harness.waiting import collect, in_parallel, refused, until
 
 TEAM = {"selector": "team=a"}
 
@@ -147,6 +150,11 @@ async def test_a_run_goes_on_with_then_model_and_returns_after_a_raise(site, ste
     await until(is_as_before)
     assert await spend(loop, 1) == ["cheap"]
 
+    async def is_told_again():
+        return (await marks(steer)).count(("reached", "")) == 2
+
+    await until(is_told_again)
+
 
 async def test_another_limit_caps_then_model(steer, loop):
     await steer.spend_limit("team", dollars=CENT, then_model="cheap", **TEAM)
@@ -248,6 +256,39 @@ async def test_a_silent_clients_grant_counts_until_it_reports(site, steer, loop,
         assert {(await report_of(steer)).state for _ in range(8)} == {"reached"}
     await grant(3)
     assert len(await until(lambda: spend(loop))) == 5
+
+
+async def test_two_replicas_never_grant_the_same_dollar(site, steer, loop):
+    async def granted(lease):
+        ask = {"limit": "team", "want": 1, "turn": ["a", lease]}
+        body = {"lease_id": lease, "serial": 1, "asks": [ask]}
+        return (await site.ask("cmd.spend_grant.a.js", body))["standings"][0].get("granted", 0)
+
+    await site.serve()
+    await steer.spend_limit("team", dollars=1, **TEAM)
+    leases = [f"l{n}" for n in range(100)]
+    await in_parallel(site.ask("cmd.turn_start.a.js", {"turn": n, "lease_id": n}) for n in leases)
+    assert sum(await asyncio.gather(*map(granted, leases))) <= 1 + 1e-6
+    assert (await report_of(steer)).held <= 1 + 1e-6
+
+
+async def test_a_new_replica_takes_its_counts_from_a_snapshot(site, monkeypatch):
+    async def is_in_a_snapshot():
+        with suppress(NotFoundError):
+            manifest = site.subjects.snapshots("manifest")
+            return await streams.get_last_msg(site.subjects.snapshots_stream, manifest)
+
+    streams = site.nats.jsm()
+    monkeypatch.setattr(snapshots, "_LOOK_EVERY", (0.2, 0.2))
+    async with site.replica(), site.connect() as steer:
+        await steer.define(shop())
+        await steer.spend_limit("team", dollars=5 * CENT, each_loop=True, **TEAM)
+        await spend(await start(steer), 3)
+        monkeypatch.setattr(snapshots, "EVERY", 1)
+        await until(is_in_a_snapshot)
+    monkeypatch.setattr(SpendView, "_read_back", None)
+    async with site.replica(), site.connect() as steer:
+        assert len(await spend(await start(steer))) == 2
 
 
 async def test_in_an_outage_each_client_spends_its_even_part_and_all_is_counted(site, tmp_path):

@@ -1,4 +1,5 @@
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -10,10 +11,12 @@ from loopsteer.domain.cover import Cover
 from loopsteer.domain.grants import more_for, state_of
 from loopsteer.domain.offline import offline_handle
 from loopsteer.domain.windows import window_of
+from loopsteer.events.lease import LeaseEnded
 from loopsteer.events.loop import Revision
 from loopsteer.events.override import Select
 from loopsteer.events.spend import Spend
-from loopsteer.events.spend_limit import SpendLimit, Standing
+from loopsteer.events.spend_limit import Grant, LeaseGranted, SpendLimit, Standing
+from loopsteer.projections.live.grant_book import GrantBook
 from loopsteer.projections.live.spend_count import SpendCount
 from tests.harness.spending import shop
 from tests.harness.waiting import refused
@@ -95,6 +98,21 @@ def test_spend_that_is_reported_late_stays_in_its_own_window():
     for minutes, cost in (0, 1), (31, 2), (29, 4):
         count.add("a", Spend(at=NOON + timedelta(minutes=minutes), cost=cost))
     assert count.spent == {"": 2}
+
+
+def test_a_lapsed_grant_counts_until_its_window_ends():
+    def record(event, minutes):
+        return SimpleNamespace(actor="bot", subject="l", data=event, time=after(minutes))
+
+    def after(minutes):
+        return NOON + timedelta(minutes=minutes)
+
+    book = GrantBook(is_held=lambda client: False)
+    book.add(record(LeaseGranted(serial=1, grants=(Grant(limit="team", dollars=2),)), 29))
+    book.add(record(LeaseEnded(), 31))  # it may have spent that in the window that has just begun
+    book.forget(lambda limit: after(30), after(89))
+    assert book.granted(("team", ""), since=after(30), now=after(89)).lapsed == 2
+    assert book.granted(("team", ""), since=after(90), now=after(90)).lapsed == 0
 
 
 def test_ten_dimes_reach_a_dollar():
