@@ -25,8 +25,9 @@ example: $(VENV)/.runtime ## Agents at work on a mock provider; run `make dev` f
 test: $(VENV)/.dev nats $(NEWEST_NATS) ## Run the tests; ARGS=--docker takes NATS from testcontainers
 	$(BIN)/pytest -n 3 --dist loadgroup -m "not javascript" $(ARGS)
 
-test-js: $(VENV)/.dev nats ## Run the JavaScript examples; needs Node.js
-	$(BIN)/pytest -m javascript tests/e2e/test_deployment.py tests/e2e/test_gateway_javascript.py tests/web/test_api.py
+test-js: $(VENV)/.dev nats ## Run the JavaScript examples and single sign-on; needs Node.js
+	$(BIN)/pytest -m javascript tests/e2e/test_deployment.py tests/e2e/test_gateway_javascript.py tests/web/test_api.py \
+		tests/web/test_sign_on.py
 
 test-pythons: $(PYTHONS:%=build/python%/.dev) nats ## Test the adapters and clients on each Python; no part of CI
 	@for version in $(PYTHONS); do echo "Python $$version"; \
