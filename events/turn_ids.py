@@ -3,15 +3,15 @@
 Any text will do for an id. One of these spares the service a search of the loop's older turns.
 """
 
-import os
 import re
+import secrets
 import time
 
 _TIMED = re.compile(r"([0-9a-f]{12})7[0-9a-f]{3}[89ab][0-9a-f]{15}")
 
 
 def new_turn_id() -> str:
-    random = os.urandom(9).hex()
+    random = secrets.token_hex(9)
     return f"{time.time_ns() // 1_000_000:012x}7{random[:3]}8{random[3:]}"
 
 

@@ -126,7 +126,7 @@ async def test_an_end_that_is_sent_many_times_counts_once(site, steer, bot, repl
         await asyncio.gather(*(site.ask("cmd.turn_end.b.bot", each) for each in ends))
     records = [entry.record async for entry in steer.journal(turns=True)]
     ids = [record.id for record in records if record.action == "ended"]
-    assert len(ids if replicas == 1 else {*ids}) == 10
+    assert len(ids) == 10
     assert sum(float(row["cost"] or 0) for row in await sheet(site, "export", "--turns")) == 10
 
 
