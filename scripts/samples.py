@@ -86,6 +86,8 @@ async def roll_out_and_fail_over(steer: Steer) -> None:
 async def overrule_and_take_back(steer: Steer) -> None:
     [failover] = [report.name async for report in steer.overrides() if report.evidence]
     await steer.keep_failover(failover, wait=10, reason="down until the morning")
+    async with (await steer.controller("billing-7")).turn():
+        pass  # a turn that the failover diverts
     await steer.end_failover(failover, wait=10)
     local = replace(WITH_FALLBACKS, models={**ASSISTANT.models, "balanced": LOCAL})
     before = await steer.define(local)

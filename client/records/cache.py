@@ -134,13 +134,15 @@ class Cache:
     def drop_expired(self) -> None:
         self._write("DELETE FROM expiries WHERE at < ?", [(time(),)])
 
-    def feed(self, loop: str, failovers: KnownFailovers) -> Feed | None:
+    def feed(self, loop: str, failovers: KnownFailovers | None = None) -> Feed | None:
         query = "SELECT handle, folded, digest, confirmed_at FROM loops WHERE id = ?"
         if not (rows := self._read(query, [loop])):
             return None
         [row] = rows
         handle, folded = (msgspec.json.decode(stored, type=Handle) for stored in row[:2])
-        feed = Feed(folded, row[2], monotonic() - abs(time() - row[3]), failovers)
+        feed = Feed(
+            folded, row[2], monotonic() - abs(time() - row[3]), failovers or KnownFailovers()
+        )
         feed.learn(handle)
         return feed
 

@@ -11,6 +11,7 @@ from ...events import limits
 from ...events.catalog import CatalogPublished
 from ...events.definition import Defined
 from ...events.loop import Setting
+from ...events.override import OverrideSet, Terms
 from ...events.proposal import AboutCommand, Intent
 from ...events.questions import Difference, LogLine
 from ...events.record import Record, decode_record
@@ -63,6 +64,9 @@ async def line_of(journal: JournalView, record: Record[Any]) -> LogLine:
         return replace(line, changes=_cut(changes))
     if isinstance(event, SpendMark):
         return replace(line, changes=_cut(leaf_differences({}, event)))
+    if isinstance(event, Terms) and event.evidence:  # its reason has the evidence
+        earlier = _failover_terms(before.data) if before and before.action == record.action else {}
+        return replace(line, changes=_cut(leaf_differences(earlier, _failover_terms(event))))
     was = before.data if before and before.action == record.action else {}
     changes = leaf_differences(was, event) if record.action == "set" else []
     return replace(line, changes=_cut(changes))
@@ -77,6 +81,14 @@ def _of_revision(line: LogLine, record: Record[Any], journal: JournalView) -> Lo
     if isinstance(new, DefinedWithRollout):
         changes += leaf_differences({}, new.rollout, "rollout")
     return replace(line, changes=_cut(changes), diff=_short(diff, _DIFF) or None)
+
+
+def _failover_terms(terms: Terms) -> dict[str, object]:
+    if not isinstance(terms, OverrideSet):
+        return {"barred_until": terms.barred_until} if terms.barred_until else {}
+    step, kept = terms.evidence and terms.evidence.step, terms.kept_until
+    found = {"from": terms.when_model, "to": terms.set.model, "step": step, "kept_until": kept}
+    return {name: value for name, value in found.items() if value}
 
 
 def _standing_terms(was: Standing) -> dict[str, object]:
