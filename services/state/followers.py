@@ -70,7 +70,9 @@ class Followers:
             self._by_loop[loop] = *self._by_loop.get(loop, ()), follower
             follower.unheard.append(News(changed_at, loop, None))
 
-    def add(self, position: int, aggregate: str, stored: bytes | None) -> None:
+    def add(
+        self, position: int, aggregate: str, stored: bytes | None, may_sweep: bool = True
+    ) -> None:
         """Takes the journal's next record, or None in place of a corrupt one."""
         kind, _, name = aggregate.partition(".")
         if kind == "loop":
@@ -80,7 +82,7 @@ class Followers:
                 follower.woken.set()
                 if len(follower.unheard) > _MOST_UNHEARD or follower.expires_at < monotonic():
                     self._forget(follower)
-        if kind in _SWEEPING_KINDS:
+        if may_sweep and kind in _SWEEPING_KINDS:
             self.sweep_at = position
         if kind in FLEET_WIDE:
             self.fleet_wide_at = position

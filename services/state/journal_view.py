@@ -52,11 +52,14 @@ class JournalView(Aggregates):
             self._fold_loop(aggregate, position, record, stored)
         else:
             self.add(aggregate, position, record, stored)
+        causes = len(self.sweep_news.causes)
         self.sweep_news.add(record)
         if record.kind == "teams":  # a team's overrides follow its definitions
             overrides = self.fleet.overrides.items()
             self.sweep_news.causes += [name for name, it in overrides if it.terms.select.teams]
-        self.followers.add(position, aggregate, stored)
+        # A failover has no sweep, and must not make each client's next answer look at its loops.
+        may_sweep = record.kind != "override" or len(self.sweep_news.causes) > causes
+        self.followers.add(position, aggregate, stored, may_sweep)
 
     def _fold_loop(self, aggregate: str, position: int, record: Record[Any], stored: bytes) -> None:
         if loop := self.replayed.get(aggregate):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from loopsteer.client import ChangeEffort, Failure, NotAdopted
 from loopsteer.events.definition import Failover
 from loopsteer.events.value import now
+from loopsteer.services.queries.news import NewsQuery
 from tests.harness.processes import ROOT, loopsteer
 from tests.harness.samples import WITH_FALLBACKS
 from tests.harness.waiting import collect, until
@@ -186,3 +187,17 @@ async def test_a_failover_of_0_2_0_opens_as_it_was_and_comes_back(site):
     await until(is_back)
     assert {handle.model_alias async for handle in steer.loops()} == {"balanced"}
     await site.cli("verify", "--checkpoint", OLD / "checkpoint.json", check=True)
+
+
+async def test_a_client_of_many_loops_hears_of_it_with_no_look_at_each(
+    site, steer, loops, monkeypatch
+):
+    looked = []
+    monkeypatch.setattr(
+        NewsQuery, "_left_behind", lambda *_: looked.append(1) or asyncio.sleep(0, set())
+    )
+    many = [await steer.start(f"m{n}", definition="assistant") for n in range(40)]
+    await until(lambda: steer._feeds._following and steer._feeds._following._after)
+    looked.clear()
+    await fail_over(site, many[-1])
+    assert (many[0].model_alias, looked) == ("backup", [])
