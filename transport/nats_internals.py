@@ -38,7 +38,7 @@ class NatsClient(Client):
     async def listen(self, subject: str, listener: Listener) -> Subscription:
         """Subscribes, and calls the listener as each message is read, with its headers unparsed.
 
-        A client with many loops hears every event, and nats-py's callbacks would double its CPU.
+        A replica reads every record, and nats-py's callbacks would double the CPU of that.
         """
         self._listeners[self._sid + 1] = listener
         return await self.subscribe(subject)

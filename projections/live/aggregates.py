@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from ...domain.active_override import RunningLoop
@@ -22,8 +21,6 @@ from .holdings import Holdings
 from .replayed import Replayed
 from .spend_limits import LimitHistory
 from .stops import Stops
-
-_RESTING_TRIED = 100_000  # Keyed loops' names are hashes, so the first are a fair sample.
 
 
 class Aggregates:
@@ -132,7 +129,7 @@ class Aggregates:
                 with suppress(ChangeError):  # its revision is corrupt
                     basis = found.aggregate.basis
                     yield name, basis.definition, basis.labels, found.aggregate.menu(self.fleet)
-        for loop in islice(self.replayed.resting, _RESTING_TRIED):
+        for loop in self.replayed.resting.sample()[1]:
             with suppress(ChangeError):
                 basis = loop.basis
                 menu = self.fleet.menu(basis.definition, basis.pin)

@@ -86,7 +86,7 @@ class Holdings:
         self.resting.load(resting)
         self.stopped.load(stopped)
         self.unread.load(awake)
-        self.awake.update(loop.name for loop in self.unread)
+        self.awake.update(loop.name for loop in self.unread.after(""))
 
     def _unpacked(self, aggregate: str) -> Replayed[Loop] | None:
         kind, _, name = aggregate.partition(".")

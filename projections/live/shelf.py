@@ -10,6 +10,7 @@ from sortedcontainers import SortedList
 from .packing import Packed
 
 _NUMBER = 4  # bytes, of a shape's number. An entry is a name, a zero, that number and the rest.
+SAMPLE = 100_000  # loops, which a command has the time to look at
 
 
 class Shelf:
@@ -32,12 +33,12 @@ class Shelf:
         self._entries.add(b"%b\0%b%b" % (loop.name.encode(), number, loop.own))
 
     def find(self, name: str) -> Packed | None:
-        return self._packed(entry) if (entry := self._entry(name)) else None
+        return _packed(entry, self._shapes) if (entry := self._entry(name)) else None
 
     def take(self, name: str) -> Packed | None:
         if (entry := self._entry(name)) is None:
             return None
-        loop = self._packed(entry)
+        loop = _packed(entry, self._shapes)
         self._entries.remove(entry)
         self._uses[number := self._numbers[loop.shape]] -= 1
         if not self._uses[number]:
@@ -46,14 +47,12 @@ class Shelf:
 
     def after(self, name: str, most: int | None = None) -> list[Packed]:
         following = self._entries.irange(name.encode(errors="replace") + b"\1")
-        return [*map(self._packed, islice(following, most))]
+        return [_packed(entry, self._shapes) for entry in islice(following, most)]
 
-    def __iter__(self) -> Iterator[Packed]:
-        """Every loop. The shelf may change meanwhile."""
-        last = ""
-        while loops := self.after(last, 256):
-            yield from loops
-            last = loops[-1].name
+    def sample(self, most: int = SAMPLE) -> tuple[int, Iterator[Packed]]:
+        """All loops or, of very many, an even sample, with how many loops each stands for."""
+        step, shapes = (len(self) - 1) // most + 1 or 1, {**self._shapes}
+        return step, (_packed(entry, shapes) for entry in [*islice(self._entries, 0, None, step)])
 
     def save(self) -> list[bytes]:
         return [*self._entries, msgpack.encode((self._shapes, self._uses, self._last_number))]
@@ -70,6 +69,7 @@ class Shelf:
         entry: bytes = next(self._entries.irange(start), b"")
         return entry if entry.startswith(start) else None
 
-    def _packed(self, entry: bytes) -> Packed:
-        name, _, rest = entry.partition(b"\0")
-        return Packed(name.decode(), self._shapes[rest[:_NUMBER]], rest[_NUMBER:])
+
+def _packed(entry: bytes, shapes: dict[bytes, bytes]) -> Packed:
+    name, _, rest = entry.partition(b"\0")
+    return Packed(name.decode(), shapes[rest[:_NUMBER]], rest[_NUMBER:])

@@ -46,8 +46,7 @@ async def tally_of(
     async for loop in yielding(await progress.concerned(fleet, {cause})):
         tally.put(loop, marks := await progress.marks_of(fleet, loop))
         each(loop, marks)
-    resting = RestingCounts(progress.journal.replayed.resting, fleet, tally)
-    await resting.finish()
+    await RestingCounts(progress.journal.replayed.resting, fleet, tally).estimate()
     return tally
 
 

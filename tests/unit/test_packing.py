@@ -58,7 +58,8 @@ def test_a_shelf_keeps_the_order_of_names_and_no_shape_that_is_unused():
     for name in reversed(names):
         shelf.put(Packed(name, b"shape %d" % len(name), b"\0\xff"))
     (copy := Shelf()).load(shelf.save())
-    assert [loop.name for loop in copy] == names
+    samples = [(step, [it.name for it in loops]) for step, loops in map(copy.sample, (5, 2))]
+    assert samples == [(1, names), (3, ["a", "aa"])]
     assert [loop.name for loop in copy.after("a", 2)] == ["a-", "a0"]
     assert (copy.find("a"), copy.find("ab")) == (Packed("a", b"shape 1", b"\0\xff"), None)
     assert [copy.take(name).name for name in ("a", "b")] == ["a", "b"]
