@@ -24,6 +24,8 @@ from ..events.turn import TurnEnded
 from .intervals import Sample, is_uneven, margin
 
 _ENOUGH_LOOPS = 10  # on each side, to say "no clear difference" in place of "too early"
+# Differences that say nothing of a revision. A client's first turn on one waits for its definition.
+NEGLIGIBLE = {SECONDS: 0.02}
 
 
 @dataclass
@@ -102,7 +104,7 @@ def _measure(name: str, old: Sample, new: Sample, allowance: float | None, enoug
         if (half := margin(old, new, _typical(name, old.mean, new.mean))) is not None:
             interval = difference - half, difference + half
             least, most = worse_by(name, interval)
-            if least > 0 or most < 0:
+            if max(least, -most) > NEGLIGIBLE.get(name, 0):
                 verdict = "worse" if least > 0 else "better"
             elif min(old.loops, new.loops) >= enough:
                 verdict = "no clear difference"

@@ -11,7 +11,7 @@ from ..events.errors import DefinitionError, quoted
 from ..events.guard import FAILURES, RELATIVE, SCORE, Comparison, Guard, Measure
 from ..events.rollout import Share
 from ..events.score import SCORE_NAME
-from .comparison import worse_by
+from .comparison import NEGLIGIBLE, worse_by
 
 DEFAULT_GUARD = Guard()
 LONG_WAIT = timedelta(days=1)  # on one share, after which `doctor` warns
@@ -119,7 +119,8 @@ def _is_within(measure: Measure) -> bool:
 
 def _allowed(measure: Measure) -> float:
     assert measure.allowance is not None and measure.old is not None
-    return measure.allowance * (measure.old if measure.name in RELATIVE else 1)
+    allowed = measure.allowance * (measure.old if measure.name in RELATIVE else 1)
+    return max(allowed, NEGLIGIBLE.get(measure.name, 0))
 
 
 def _fails_far_more(comparison: Comparison) -> bool:
