@@ -36,6 +36,7 @@ _COMMAND_FIELDS = 2 * limits.KIB  # room for a reason, an id and a deadline
 _NOT_TOML = {  # a common mistake in a line, and its remedy
     r"^\s*```": "take out the lines with ```, which belong to Markdown",
     r"=\s*(\d+,\d|\.\d|\$\d)": "write a number with digits and a point, as in 0.25",
+    r"[{,.]\s*score:|^\s*score:": 'put the name of a score in quotes, as in "score:helpful"',
     r"\{\s*$": "a table in braces stands on one line",
     r'=\s*"[^"]*\\[^"\\bfnrtu]': "write a path with /, and any other backslash twice",
 }

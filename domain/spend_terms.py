@@ -1,12 +1,13 @@
 """Checks a spend limit's terms, and finds what they would do to a definition's models."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from ..events.commands import SetSpendLimit
 from ..events.definition import BoundDefinition
 from ..events.errors import ChangeError, listed, quoted
 from ..events.spend_limit import SpendTerms
 from ..events.value import recast
+from .known_names import unknown
 from .prices import has_price
 from .windows import check_zone
 
@@ -33,6 +34,12 @@ def terms_of(command: SetSpendLimit) -> SpendTerms:
 def unknown_limit(name: str) -> ChangeError:
     message = f"there is no spend limit {name}; declare it under [spend_limits.{name}], and apply"
     return ChangeError("unknown_spend_limit", message)
+
+
+def unknown_definition(name: str, terms: SpendTerms, known: Collection[str]) -> Iterator[str]:
+    """Warns of what may be a typo. It is not refused, since a limit may come first."""
+    if terms.select.definition and (why := unknown("definition", terms.select.definition, known)):
+        yield f"the spend limit {name} covers no loop, since {why}"
 
 
 def warnings_about(

@@ -26,8 +26,8 @@ _PER = {"hour": " an hour", "day": " a day", "week": " a week", "month": " a mon
 def amount(terms: SpendTerms) -> str:
     """Returns `$50.00 a day`, or `$1.00 for each loop`."""
     zone = f" ({terms.zone})" if terms.zone else ""
-    text = f"{dollars(terms.dollars)}{_PER[terms.per]}{zone}{' for each loop' * terms.each_loop}"
-    return f"{text} until {when(terms.until)}, then {dollars(terms.usual)}" if terms.until else text
+    text = f"{_sum(terms.dollars)}{_PER[terms.per]}{zone}{' for each loop' * terms.each_loop}"
+    return f"{text} until {when(terms.until)}, then {_sum(terms.usual)}" if terms.until else text
 
 
 def summary(terms: SpendTerms) -> str:
@@ -78,7 +78,7 @@ def findings(reports: Sequence[SpendLimitReport]) -> Iterator[Finding]:
 
 def over_a_loop(reports: Sequence[SpendLimitReport]) -> Said:
     for it in reports:
-        spent = dollars(it.spent + it.lapsed)
+        spent = _sum(it.spent + it.lapsed)
         yield f"spend limit {it.name}: {spent} of {amount(it)}, set by {it.updated_by}"
     yield from (Caution(text) for text in map(trouble, reports) if text)
 
@@ -118,7 +118,12 @@ def refusal(
 def _used(spent: float, lapsed: float, of: float, resets_at: datetime | None) -> str:
     silent = f", and clients that went silent may have spent {dollars(lapsed)}" * bool(lapsed)
     resets = f" It resets at {when(resets_at)}." if resets_at else ""
-    return f"{dollars(spent)} of {dollars(of)} is spent{silent}.{resets}"
+    return f"{_sum(spent)} of {_sum(of)} is spent{silent}.{resets}"
+
+
+def _sum(money: float | None) -> str:
+    """Returns `$0.50` for whole cents, where a request's cost would be written `$0.5000`."""
+    return f"${money:,.2f}" if money and money == round(money, 2) else dollars(money)
 
 
 def _then(alias: str | None) -> str:
@@ -140,7 +145,7 @@ def _terms(terms: SpendTerms) -> dict[str, str]:
 
 def _spent(report: SpendLimitReport) -> Cell:
     by = f" by {report.loop}" if report.loop else ""
-    return f"{dollars(report.spent)}{by}{' (still counting)' * report.counting}"
+    return f"{_sum(report.spent)}{by}{' (still counting)' * report.counting}"
 
 
 _COLUMNS: Columns[SpendLimitReport] = {

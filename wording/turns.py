@@ -25,7 +25,9 @@ def served_by(turn: TurnReport) -> str | None:
 def place_in_run(turn: TurnReport) -> str | None:
     words = [f"continues {turn.continues}"] if turn.continues else []
     words += [f"on the fallback {turn.fallback}"] if turn.chose_model else []
-    words += [f"diverted to {by.model} by {by.name}"] if (by := turn.diverted_by) else []
+    if by := turn.diverted_by:
+        cause = f"the spend limit {by.name}" if by.kind == "spend_limit" else by.name
+        words.append(f"diverted to {by.model} by {cause}")
     return " ".join(words) or None
 
 

@@ -25,7 +25,7 @@ from ...wording.spend_limits import verdict
 from ..arguments import DryRun, Emergency, Propose, Reason, Share
 from ..fleet_file import FleetFile, load
 from ..invocation import Invocation, WrongUsage, exit_for, problems_of
-from .applying_limits import Surroundings, limit_warnings, surroundings
+from .applying_limits import Surroundings, likely_typos, limit_warnings, surroundings
 from .sending import revision_applied, send
 
 Files = Annotated[list[Path], "TOML with models, definitions and catalogs, or folders of it."]
@@ -81,7 +81,8 @@ async def apply(
         needs_loops = redefine or not is_partial
         handles = await _running_loops(steer, redefine and not dry_run) if needs_loops else []
         around = await surroundings(steer, fleet, {*known})
-        cli.say(*map(Caution, warnings := limit_warnings(fleet, around)))
+        warnings = [*likely_typos(fleet, known, handles), *limit_warnings(fleet, around)]
+        cli.say(*map(Caution, warnings))
         taken_back = [name for name, report in known.items() if is_taken_back(report)]
         compared = taken_back if exit_code else []
         async for name, done in send(steer, fleet, options, whom):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ...domain.grants import more_for
 from ...domain.override import confined
 from ...domain.spend_limit import Limit
-from ...domain.spend_terms import unknown_limit, warnings_about
+from ...domain.spend_terms import unknown_definition, unknown_limit, warnings_about
 from ...events.commands import RemoveSpendLimit, SetSpendLimit, SpendGrant
 from ...events.replies import GrantDone, SpendLimitDone
 from ...events.spend_limit import Ask, Grant, LeaseGranted, SpendLimit, SpendLimitSet, SpendTerms
@@ -42,13 +42,12 @@ class SpendCommands(ViewReader):
             lambda limit: limit.change(own(), now()),
             lambda: Limit.declare(name, own(), now()),
         )
+        if (terms := done.terms) is None:
+            return done
         fleet = self.journal.fleet
         latest = {each: fleet.revisions(each)[-1] for each in fleet.definition_names()}
-        return (
-            replace(done, warnings=(*warnings_about(name, done.terms, latest),))
-            if done.terms
-            else done
-        )
+        warnings = *unknown_definition(name, terms, latest), *warnings_about(name, terms, latest)
+        return replace(done, warnings=warnings)
 
     async def remove(
         self, name: str, command: RemoveSpendLimit, context: CommandContext

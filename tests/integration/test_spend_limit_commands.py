@@ -51,7 +51,7 @@ async def test_a_limit_from_its_file_to_its_removal(site, tmp_path):
     steer = await site.client()
     (file := tmp_path / "fleet.toml").write_text(FLEET)
     said = await site.cli("apply", file, "--reason", "the budget", check=True)
-    assert "spend limit team is now $0.0500 a month (Europe/Berlin)" in said.stdout
+    assert "spend limit team is now $0.05 a month (Europe/Berlin)" in said.stdout
     assert "to local of shop" in said.stdout + said.stderr
     await spend(await steer.start("a", definition="shop", labels={"team": "a"}))
     assert await until(notices) == [
