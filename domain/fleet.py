@@ -34,6 +34,7 @@ class Fleet:
         self.rollouts: dict[str, ActiveRollout] = {}  # by definition
         self.defined: dict[str, list[Record[Any]]] = {}  # each definition's records
         self.stood_before: dict[str, Standing] = {}  # by the id of a revision's or a step's record
+        self.records = 0  # that have been folded
         self.teams = NO_TEAMS
         self._groups: dict[str, GroupsSet] = {}  # by actor
         self._taken_back: dict[str, Mapping[int, TakenBack]] = {}  # by definition and revision
@@ -49,6 +50,7 @@ class Fleet:
     def fold(self, record: Record[Any]) -> None:
         """Takes in any record but a loop's."""
         name, event = record.subject, record.data
+        self.records += 1
         if isinstance(event, CatalogPublished):
             self.add_revision(name, event)
         elif isinstance(event, Defined | RolloutSet):

@@ -151,9 +151,9 @@ def confined(select: Select, teams: tuple[str, ...], old: Select | None) -> Sele
 
     The same choice again stays as it was, so an admin who applies a team's file widens nothing.
     """
-    if select.teams:
+    if select.teams and (not teams or {*select.teams} <= {*teams}):
         return select
-    return old if old and replace(old, teams=()) == select else replace(select, teams=teams or ())
+    return old if old and replace(old, teams=()) == select else replace(select, teams=teams)
 
 
 def is_amendment(terms: Terms) -> bool:

@@ -1,5 +1,6 @@
 """Every command passes here: may its sender do this, and must somebody else approve it?"""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -8,7 +9,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from ...domain.proposal import LASTS, Proposal, versions_behind
-from ...domain.rights import right_to
+from ...domain.rights import FREE, Right, right_to
 from ...domain.statement import Statement
 from ...events import limits
 from ...events.commands import Command, Define, PublishCatalog, SetSpendLimit, SetTeams
@@ -38,7 +39,7 @@ class Gate:
         self, handler: CommandHandler, name: str, command: Command, context: CommandContext
     ) -> Reply:
         """Asks on the view as it is. The writer asks again on a fresh one, at each decision."""
-        context.ask = partial(right_to, context.actor, name, command, self.journal, now())
+        context.ask = self._asking(context.actor, name, command)
         try:
             context.admit()
         except ChangeError:
@@ -56,6 +57,22 @@ class Gate:
         if context.rehearsed and context.lacks_approval:
             return replace(reply, needs_approval=context.right.guarded_by)
         return reply
+
+    def _asking(self, actor: str, name: str, command: Command) -> Callable[[], Right]:
+        """Returns a function that runs the rule, unless nothing that the rule reads has changed."""
+        journal, fleet = self.journal, self.journal.fleet
+        asked_at: object = None
+        right = FREE
+
+        def ask() -> Right:
+            nonlocal asked_at, right
+            version = journal.version_of(f"loop.{name}") if fleet.teams.by_name else 0
+            view = fleet.records, version, len(journal.corrupt)
+            if view != asked_at:
+                right, asked_at = right_to(actor, name, command, journal, now()), view
+            return right
+
+        return ask
 
     async def _propose(
         self, handler: CommandHandler, name: str, command: Command, context: CommandContext

@@ -162,3 +162,18 @@ async def test_who_may_send_what(new_site, spawn, tmp_path, over):
     teams_used = {(r.actor, r.team) for r in records if r.actor in SENDERS and r.team}
     assert teams_used == {("bo", "platform"), ("ana", "support"), ("bot", "support")}
     assert not [r for r in records if r.actor in (OTHER, STRANGER)]
+
+
+async def test_every_change_can_be_proposed_and_approved(site):
+    await site.serve()
+    targets = Targets(site, await company(site), await site.client(actor="al"))
+    for verb, (allowed, target, body) in ROWS.items():
+        if allowed == MEMBERS and target != "proposal":
+            name = await getattr(targets, target)()
+            proposed = (body(name) if callable(body) else body) | {"propose": True}
+            reply = await site.ask(f"cmd.{verb}.{name}.ana", msgspec.json.encode(proposed))
+            assert "proposal" in reply, (verb, reply)
+            done = await targets.colleague.approve(reply["proposal"]["id"])
+            assert done.proposal.status == "applied", verb
+            lines = await collect(targets.admin.log(by="ana"))
+            assert any(it.proposal == done.proposal.id and it.name == name for it in lines), verb

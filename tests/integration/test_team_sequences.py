@@ -15,7 +15,7 @@ DEFINITIONS = ["support-chat"] * 4 + ["billing", "legacy"]
 LOOPS = [f"{it}-{env}" for it in DEFINITIONS for env in ("prod", "dev")] + ["new-1", "new-2"]
 LABELS = {}, PROD, {"env": "dev"}, {"tier": "1"}
 SELECTORS = None, "env=dev", "env=dev", "env=prod", "env!=prod", "tier=1", "!env", "env"
-STEPS = 400
+STEPS, BACK = 400, "rollout --back, which alone needs no approval"
 
 
 def any_command(pick):
@@ -30,7 +30,7 @@ def any_command(pick):
         [
             ("define", definition, {"definition": revised, **share}),
             ("rollout", definition, {"revision": revision, **share}),
-            ("rollout", definition, {"back": True}),
+            ("rollout", definition, {"back": True, "reason": BACK}),
             ("catalog", "c", {"entries": [entry]}),
             ("start", loop, start),
             *[("restart", loop, start)] * 2,
@@ -61,9 +61,9 @@ async def test_no_sequence_reaches_another_team_or_a_guarded_loop_unseen(site, s
     for _ in range(STEPS):
         verb, name, body = any_command(pick)
         way = pick([{}] * 7 + [{"propose": True}] * 3 + [{"force": True}, {"emergency": True}])
-        sent = msgspec.json.encode(body | way | {"reason": "why not"})
+        sent = msgspec.json.encode({"reason": "why not"} | body | way)
         reply = await site.ask(f"cmd.{verb}.{name}.{pick(['ana'] * 5 + ['bot'])}", sent)
-        is_seen = "emergency" in way
+        is_seen = "emergency" in way or "back" in body
         if "proposal" in reply:
             approver = pick(["al"] * 3 + ["ana", "bot"])
             reply = await site.ask(f"cmd.approve.{reply['proposal']['id']}.{approver}")
@@ -84,6 +84,7 @@ async def test_no_sequence_reaches_another_team_or_a_guarded_loop_unseen(site, s
         if before and entry.position > set_up:
             assert {it.definition.name for it in handles} == {"support-chat"}, record
             if any(it.labels.get("env") == "prod" for it in handles):
-                assert record.emergency or record.approved_by == "al", record
+                is_seen = record.emergency or record.approved_by == "al"
+                assert is_seen or record.reason == BACK, record
             seen.add((record.emergency, record.approved_by))
     assert seen == {(False, None), (True, None), (False, "al")}

@@ -76,6 +76,9 @@ async def test_a_members_selector_keeps_to_the_definitions_that_its_team_owns(si
     claimed = {"select": {"selector": "env", "teams": ["billing"]}, "set": {"mode": "review"}}
     assert (await site.ask("cmd.override.x.ana", claimed))["error"]["kind"] == "forbidden"
 
+    claimed["select"]["definition"] = "support-chat"  # it must not wake when billing gets that
+    assert (await site.ask("cmd.override.x.ana", claimed))["ok"]
+
     await bo.override("inc", expires_in=3600)  # an admin's amendment does not widen it
     support = TEAMS["support"] | {"definitions": ["support-new"]}
     await bo.set_teams(

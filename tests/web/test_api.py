@@ -60,6 +60,9 @@ async def test_every_query_answers_as_the_openapi_document_says(steer, loop, htt
         pass
     openapi = (await http.get("/openapi.json")).json()
     names = {"loops": "a", "definitions": "assistant", "catalogs": "c", "overrides": "o"}
+    await steer.spend_limit("cap", all=True, dollars=1)
+    names["spend_limits"] = "cap"
+    names["proposals"] = (await loop.set_mode("review", propose=True)).proposal.id
     given = {
         "versions": "loops=a&loops=b",
         "news": "loops=a&follower=f&number=1",
