@@ -53,10 +53,12 @@ async def steered_call(rig: Rig, url: str) -> AsyncIterator[Row]:
 
 
 async def idle_loops(rig: Rig, steer: Steer) -> Row:
-    """Each loop has spent something, so that each has an account."""
+    """One loop in twenty has spent something, and so has an account."""
 
     async def spend(number: int) -> None:
         await rig.send(f"loopsteer.cmd.start.l{number}.bench", b'{"definition":"idle"}')
+        if number % 20:
+            return
         await rig.send(f"loopsteer.cmd.turn_start.l{number}.bench", b'{"turn":"1"}')
         end = b'{"turn":"1","outcome":"done","usage":{"input_tokens":1000,"output_tokens":100}}'
         await rig.send(f"loopsteer.cmd.turn_end.l{number}.bench", end)
@@ -65,10 +67,10 @@ async def idle_loops(rig: Rig, steer: Steer) -> Row:
         return await rig.head() + await rig.head("LOOPSTEER_TURNS")
 
     await steer.define(Definition(name="idle", model=Model(provider="p", name="m", price=_PRICE)))
-    await steer.spend_limit("each", definition="idle", dollars=1, per="hour", each_loop=True)
+    await steer.spend_limit("each", definition="idle", dollars=1, per="day", each_loop=True)
     await rate(spend, LOOPS, LOOPS, callers=256)
-    [last] = [report async for report in steer.spend_limits(loop=f"l{LOOPS - 1}")]
-    assert last.spent > 0
+    [first] = [report async for report in steer.spend_limits(loop="l0")]
+    assert first.spent > 0
     before = await stored()
     await asyncio.sleep(IDLE)
     added = await stored() - before

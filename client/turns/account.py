@@ -36,6 +36,7 @@ class Account:
     runs: int = 0  # that are open, and have made a request under it
     under_way: int = 0  # requests
     used_at: float = 0
+    is_spent: bool = False  # by `standing`
     is_outdated: bool = False  # its limit has changed since `standing`
     is_gone: bool = False
     wish: tuple[float, tuple[str, str]] | None = None  # dollars, and the turn that waits for them
@@ -48,7 +49,7 @@ class Account:
         if outage and self.in_outage - self.spent <= CRUMB:
             return True
         is_starved = not outage and monotonic() - self.starved_since > _STARVED
-        return is_starved or bool(self.standing and self.standing.is_reached)
+        return is_starved or self.is_spent
 
     @property
     def is_active(self) -> bool:
@@ -112,7 +113,7 @@ class Account:
     def hear(self, standing: Standing, spent_by_then: float) -> None:
         if self.standing and standing.free > max(self.standing.free, 0):
             self.starved_since = inf
-        self.standing, self.is_outdated = standing, False
+        self.standing, self.is_spent, self.is_outdated = standing, standing.is_reached, False
         self.in_outage = max(self.ceiling, spent_by_then) + share_in_outage(standing)
 
     def give_up_grant(self) -> None:

@@ -31,6 +31,7 @@ class Allowance:
         self._used: set[Account] = set()
         self._under_way: list[_Admitted] = []
         self._last_move: object = None
+        self._judged: tuple[object, list[Account]] = None, []  # a cache for a turn's later requests
 
     def over(self, handle: Handle) -> Handle:
         """The Handle as the limits leave it: perhaps diverted, and with no barred fallback."""
@@ -56,11 +57,9 @@ class Allowance:
         if not (purse.limits.digest or is_diverted(turn.handle)):
             return True
         with purse.lock:
-            self._use(turn.handle)
-            cover = purse.cover(turn.handle)
-            if cover.barring(turn.model) or self._move(turn, latest, cover):
+            if (accounts := self._capping(turn, latest)) is None:
                 return False
-            needs = self._needs(cover, turn)
+            needs = self._needs(accounts, turn)
             has_room = self._is_first and turn.had_room_under == purse.limits.digest
             if not (has_room and all(it.is_far_off for it in needs)) and self._lacking(needs):
                 return False
@@ -68,6 +67,7 @@ class Allowance:
             self._under_way.append({it: dollars or it.usual for it, dollars in needs.items()})
             for account, dollars in self._under_way[-1].items():
                 account.under_way += 1
+                account.used_at = monotonic()
                 account.reserved += dollars
         return True
 
@@ -84,7 +84,7 @@ class Allowance:
             with purse.lock:
                 if limit := (cover := purse.cover(turn.handle)).barring(turn.model):
                     raise self._refuse(turn, limit)
-                lacking = self._lacking(needs := self._needs(cover, turn))
+                lacking = self._lacking(needs := self._needs(self._accounts(cover, turn), turn))
                 for account in lacking:
                     least = needs[account] or self._guess(account, turn.model)
                     account.wish = least, (turn.handle.id, turn.id)
@@ -102,6 +102,25 @@ class Allowance:
         with self._purse.lock:
             while self._used:
                 self._used.pop().runs -= 1
+
+    def _capping(self, turn: Turn, latest: Handle) -> list[Account] | None:
+        """The accounts that must have room for a request, or None if it is barred or must move."""
+        purse, (judged, accounts) = self._purse, self._judged
+        if judged == (turn, purse.limits) and not any(
+            it.is_reached(purse.outage) for it in accounts
+        ):
+            return accounts
+        self._use(turn.handle)
+        cover = purse.cover(turn.handle)
+        if cover.barring(turn.model) or self._move(turn, latest, cover):
+            return None
+        accounts = self._accounts(cover, turn)
+        if not is_diverted(turn.handle):  # which must look each time for its way back
+            self._judged = (turn, purse.limits), accounts
+        return accounts
+
+    def _accounts(self, cover: Cover, turn: Turn) -> list[Account]:
+        return [self._purse.account(it, turn.handle.id) for it in cover.capping(turn.model)]
 
     def _move(self, turn: Turn, latest: Handle, cover: Cover) -> object | None:
         """What tells a move from any other, or None if none is due or this one has been tried."""
@@ -122,8 +141,7 @@ class Allowance:
                 account.runs += 1
                 self._purse.watch(account)
 
-    def _needs(self, cover: Cover, turn: Turn) -> _Admitted:
-        accounts = [self._purse.account(it, turn.handle.id) for it in cover.capping(turn.model)]
+    def _needs(self, accounts: list[Account], turn: Turn) -> _Admitted:
         return {it: self._guess(it, turn.model) if self._under_way else 0 for it in accounts}
 
     def _lacking(self, needs: _Admitted) -> list[Account]:

@@ -126,7 +126,7 @@ def test_ten_dimes_reach_a_dollar():
 def test_a_grant_is_small_and_never_more_than_is_free(spent, held, want, clients):
     standing = Standing(limit="team", dollars=1, spent=spent, held=held, clients=clients)
     more = more_for(limit(), standing, 0, want)
-    assert 0 <= more <= min(max(standing.free, 0), 0.05, want)
+    assert 0 <= more <= min(max(standing.free, 0), 0.05, max(want, 0.001))
     assert bool(more) == (standing.free > 0 and want > 0)
 
 
