@@ -12,6 +12,7 @@ R = TypeVar("R")
 TICK = 0.25
 _READ_AT_ONCE = 25
 _SLICE = 0.001  # a command needs some ten passes of the event loop, and waits for a slice in each
+_LONGEST_SLICE = 0.01
 _PHASE = random.uniform(0, TICK)  # so that two replicas do not act at the same instant
 
 
@@ -26,9 +27,11 @@ async def yielding(items: Iterable[T]) -> AsyncIterator[T]:
     pause_at = monotonic() + _SLICE
     for item in items:
         yield item
-        if monotonic() > pause_at:
+        if (paused_at := monotonic()) > pause_at:
             await asyncio.sleep(0)
-            pause_at = monotonic() + _SLICE
+            # A busy event loop is long in coming back, and the scan must end all the same.
+            share = (monotonic() - paused_at) / 4
+            pause_at = monotonic() + min(max(share, _SLICE), _LONGEST_SLICE)
 
 
 async def a_few_at_a_time(items: Sequence[T], read: Callable[[T], Awaitable[R]]) -> list[R]:
