@@ -16,7 +16,6 @@ from ...events.value import recast
 from ..jetstream.clock import now
 from ..state.followers import Follower
 from ..state.paging import PageBuilder
-from ..state.ticks import yielding
 from ..state.view_reader import ViewReader
 from .views import ViewQueries
 
@@ -48,7 +47,7 @@ class NewsQuery(ViewReader):
         if follower and followers.is_answering(follower, query):
             records, changed, until = _page(follower, query.after)
             if followers.sweep_at > query.after:
-                changed |= await self._left_behind(follower)
+                changed |= self._left_behind(follower)
             if len(changed := changed.difference(query.loops)) <= _MOST:
                 return recast(
                     status,
@@ -67,15 +66,23 @@ class NewsQuery(ViewReader):
                 self.journal.followers.follow(follower, name, loop.positions[-1] if loop else 0)
         return follower
 
-    async def _left_behind(self, follower: Follower) -> set[str]:
-        """The follower's resting loops that an override or a rollout reaches only once named."""
-        soon = now() + _SWEEP_TAKES
+    def _left_behind(self, follower: Follower) -> set[str]:
+        """The follower's resting loops, which an override or a rollout reaches only once named.
+
+        It does not pause, which on a busy replica would outlast the question. So it unpacks none.
+        """
+        journal, resting, soon = self.journal, self.turns.resting, now() + _SWEEP_TAKES
+        by_then = soon.timestamp()
         return {
             name
-            async for name in yielding([*follower.loops])
-            if (loop := self.journal.sound_loop(name))
-            and self.turns.resting.rests(loop, soon)
-            and loop.aggregate.is_behind(self.journal.fleet)
+            for name in follower.loops
+            if (loop := journal.replayed.objects.get(f"loop.{name}")) is None
+            or (
+                loop.aggregate.basis.idle
+                and resting.watched.get(name, 0) <= by_then
+                and resting.rests(loop, soon)
+                and loop.aggregate.is_behind(journal.fleet)
+            )
         }
 
 
