@@ -149,12 +149,16 @@ class Turn(NamedTuple):
         elif counted and (rest := rest_of(usage, counted)):
             return (plus(counted, charge_for(model, rest, now, served, estimated=True)),)
         elif not counted and (usage or served):
-            return (charge_for(model, usage, self.latest.started_at, served),)
+            return (charge_for(model, usage, min(self.latest.started_at, now), served),)
         return (counted,) if counted else ()
 
     def _in_time(self, total: Spend, now: datetime) -> Spend:
-        """An agent's clock may be wrong, but its request was made within its turn."""
-        at = max(min(total.at, now), self.latest.started_at)
+        """An agent's clock may be wrong, but its request was made within its turn.
+
+        That clock also dates a stale turn's start, and a time in the future would end the window
+        of every spend limit over the loop.
+        """
+        at = min(max(total.at, self.latest.started_at), now)
         return total if at is total.at else replace(total, at=at)
 
     def _state(self, **changes: Any) -> dict[str, Any]:

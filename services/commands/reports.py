@@ -24,7 +24,7 @@ from ..jetstream.clock import now
 from ..state.health_view import HealthView, ModelRequests
 from ..state.list_prices import load_list_prices
 from ..writing.command_context import CommandContext
-from ..writing.turn_writer import append_turn
+from ..writing.turn_writer import append_turn, restate_if_forgotten
 
 _decode = msgspec.json.Decoder(ModelRequests).decode_lines
 _NO_LEASE = "-"  # the subject for turns that have leases of their own
@@ -60,6 +60,7 @@ class Reports:
                 continue
             model = await self._model_of(turn) if each.requests else None
             if totals := turn.new_totals(each.spend, each.requests, model, now()):
+                await restate_if_forgotten(self.health.turns, turn, context)
                 spent = TurnSpent(loop=each.loop, turn=each.turn, spend=totals)
                 by_lease[turn.latest.lease_id or _NO_LEASE].append(spent)
         for lease, turns in by_lease.items():

@@ -5,6 +5,8 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from ...domain import turn as rules
 from ...domain.aggregate import require_version
 from ...domain.diversion import diverted, is_handed_over
@@ -27,7 +29,7 @@ from ..state.view_reader import ViewReader
 from ..writing.command_context import CommandContext
 from ..writing.failovers import Failovers
 from ..writing.follow_ups import FollowUps
-from ..writing.turn_writer import append_turn
+from ..writing.turn_writer import append_turn, restate_if_forgotten
 from .limit_checks import LimitChecks
 
 
@@ -163,6 +165,8 @@ class TurnCommands(ViewReader):
             turn, resent = await self._find(loop, command.turn, context)
             if turn.ended:
                 return Done(changed=resent)
+            if turn.lapsed and turn.spent:
+                await restate_if_forgotten(self.turns, turn, context)
             ended = await self._decide_end(loop, turn, command)
         await append_turn(self.turns, name, ended, context, seen, as_next=is_guess)
         return Done(changed=True)
@@ -286,7 +290,8 @@ class TurnCommands(ViewReader):
         handle = await (
             past.pinned_by(loop, pin) if is_whole else past.handle_at(loop, pin.version)
         )
-        return LoopDone(changed=resent or revived, handle=handle)
+        done = await self.limits.answer(handle, command, context.actor)
+        return replace(done, changed=resent or revived)
 
     async def _was_overtaken(self, loop: Replayed[Loop], turn: Turn, pin: TurnStarted) -> bool:
         """Whether an open turn missed an earlier change, as its start died before checking."""

@@ -41,6 +41,7 @@ class SpendView:
         self._charges: deque[Charge] = deque()  # whose loops' labels are still to be looked up
         self._taking = asyncio.Lock()
         self._counting: dict[str, asyncio.Task[None]] = {}
+        self._lacks_old_grants = True  # a new replica's tail begins only an hour back
         turns.book.on_spend.append(self._on_spend)
         turns.on_lease.append(self.grants.add)
         turns.on_loss.append(self.close)
@@ -127,6 +128,7 @@ class SpendView:
         self.limits = LimitsInForce(count.limit for count in self.counts.values())
         self._charges.extend(charges)
         self.grants.load(grants)
+        self._lacks_old_grants = False
 
     def _on_spend(self, turn: Turn, increase: Spend) -> None:
         if self.counts and increase.cost:
@@ -155,15 +157,17 @@ class SpendView:
             else:
                 self.counts[name] = new[name] = SpendCount.of(limit, now())
         if new:
-            task = asyncio.create_task(self._count_earlier(new, self._turns.tail.position))
-            self._counting |= dict.fromkeys(new, task)
+            counting = self._count_earlier(new, self._turns.tail.position, self._lacks_old_grants)
+            self._counting |= dict.fromkeys(new, asyncio.create_task(counting))
+        # Read again later, a grant could come back after its client has given it up.
+        self._lacks_old_grants = False
 
-    async def _count_earlier(self, counts: Counts, until: int) -> None:
+    async def _count_earlier(self, counts: Counts, until: int, with_grants: bool) -> None:
         """Adds what the turn records up to a sequence hold. Later ones come by `_on_spend`."""
         earlier = None
         while earlier is None:
             try:
-                earlier = await self._read_back(counts, until)
+                earlier = await self._read_back(counts, until, with_grants)
             except Exception as error:  # NATS is away, and nothing else may stop a replica
                 log.warning("earlier spend is still to be counted", detail=repr(error))
                 await asyncio.sleep(1)
@@ -172,7 +176,7 @@ class SpendView:
             if self._counting.get(name) is asyncio.current_task():
                 del self._counting[name]
 
-    async def _read_back(self, of: Counts, until: int) -> Counts:
+    async def _read_back(self, of: Counts, until: int, with_grants: bool) -> Counts:
         limits = LimitsInForce(count.limit for count in of.values())
         counts = {name: SpendCount(count.limit, count.window) for name, count in of.items()}
         book, charges = TurnBook(), deque[Charge]()
@@ -190,7 +194,8 @@ class SpendView:
                         book.add(stored.position, record)
                     elif record.kind == "lease":
                         book.add_lease(record)
-                        self.grants.add(record)
+                        if with_grants:
+                            self.grants.add(record)
                 await self._take(charges, limits, counts)
                 if (number := number + 1) % _SLICE == 0:
                     await asyncio.sleep(0)

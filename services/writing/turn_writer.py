@@ -3,6 +3,7 @@
 import os
 from hashlib import sha256
 
+from ...domain.turn import Turn
 from ...events.lease import LeaseRenewed, LeaseSpent
 from ...events.record import TYPES, Event, encode
 from ...events.score import Scored
@@ -45,6 +46,16 @@ async def append_turn(
             (NoAnswer, NotSent),
             lambda _: context.check_deadline(),
         )
+
+
+async def restate_if_forgotten(turns: TurnsView, turn: Turn, context: CommandContext) -> None:
+    """Records again a turn that lapsed long ago, with what it had spent. Call it before more spend.
+
+    Replicas have dropped such a turn, so they could not tell what a new running total adds.
+    """
+    loop = turn.last.subject
+    if not (context.dry_run or turns.book.find(loop, turn.latest.turn)):
+        await append_turn(turns, loop, turn.lapse(), CommandContext.following(turn.last))
 
 
 def _unique_part(event: Event) -> str:
