@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from ..events.commands import Command, SignOn
+from ..events.commands import Change, Command, SetMode, SignOn
 from ..events.errors import ChangeError, listed
 from ..events.team import AUTH
 from .reach import Known, Loops, Reach, Role, reach_of
@@ -20,6 +20,9 @@ class Right(NamedTuple):
 
 FREE = Right()
 
+# The commonest changes reach just their loop as it is, so loops that are alike share one answer.
+_BY_THE_LOOP_ALONE, _REMEMBERED = {SetMode, Change}, 4096
+
 
 def right_to(actor: str, name: str, command: Command, known: Known, now: datetime | None) -> Right:
     """Decides by what the command would reach. Raises `forbidden`."""
@@ -29,6 +32,21 @@ def right_to(actor: str, name: str, command: Command, known: Known, now: datetim
     if not (teams.by_name or is_special or is_sign_on or fleet.corrupt_teams):
         return FREE
     sender = fleet.membership(actor, now)
+    is_plain = type(command) in _BY_THE_LOOP_ALONE and not (is_special or fleet.corrupt_teams)
+    if not (is_plain and (basis := known.basis_of(name))):
+        return _decide(sender, name, command, known)
+    key = sender, basis.definition.name, *basis.labels.items()
+    right: Right | None = teams.rights.get(key)
+    if right is None:
+        if len(teams.rights) >= _REMEMBERED:
+            teams.rights.clear()
+        right = teams.rights[key] = _decide(sender, name, command, known)
+    return right
+
+
+def _decide(sender: Membership, name: str, command: Command, known: Known) -> Right:
+    fleet, actor = known.fleet, sender.actor
+    teams, is_special = fleet.teams, command.propose or command.emergency
     confined = () if sender.admin else sender.teams
     reach = reach_of(name, command, known, confined)
     if (reach.role is Role.AUTH) != (actor == AUTH):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..events.team import GROUP, Team
 
@@ -29,6 +29,7 @@ class Teams:
         self.admins = tuple(name for name, team in by_name.items() if team.admin)
         self._members = _index((name, team.members) for name, team in by_name.items())
         self._agents = _index((name, team.agents) for name, team in by_name.items())
+        self.rights: dict[object, Any] = {}  # a cache for `right_to`
         self.owner = lru_cache(_REMEMBERED)(self._owner)
         self.membership = lru_cache(_REMEMBERED)(self._membership)
 
