@@ -14,7 +14,7 @@ from loopsteer.client.adapters.openai import steered
 from loopsteer.events.model import Price
 
 LOOPS = int(os.getenv("LOOPS", "100000"))
-CALLS, ROUNDS = 40, 41  # short rounds, so that a noisy second falls on both sides
+CALLS, ROUNDS = 40, 25  # short rounds, so that a noisy second falls on both sides
 IDLE = 12  # seconds, which is longer than any of a limit's timers
 
 _PRICE = Price(input=3, output=15)
