@@ -29,6 +29,11 @@ class LimitsInForce:
         self.digest = crc32(encode(hashes)) + 1 if hashes else 0
         self.covering = lru_cache(maxsize=1024)(self._covering)
 
+    def bar_as_unpriced(self, handle: Handle, model: Model | None) -> bool:
+        """Whether the model has no price, and a limit covers the loop."""
+        is_unpriced = self.digest and typical_cost(model) is None
+        return bool(is_unpriced and self.covering(handle.definition, handle.labels))
+
     def _covering(self, definition: Revision, labels: Mapping[str, str]) -> tuple[SpendLimit, ...]:
         return tuple(it for it in self.by_name.values() if _covers(it, definition, labels))
 

@@ -115,6 +115,14 @@ def refusal(
     )
 
 
+def uncounted(limit: SpendLimit, loop: str) -> SpendLimitExceeded:
+    why = (
+        f"an earlier request of {loop} could not be priced, so the spend limit {limit.name} cannot "
+        "count this run; record each `usage` with input_tokens and output_tokens"
+    )
+    return SpendLimitExceeded("spend_limit", why, cause="unpriced", limit=limit.name)
+
+
 def _used(spent: float, lapsed: float, of: float, resets_at: datetime | None) -> str:
     silent = f", and clients that went silent may have spent {dollars(lapsed)}" * bool(lapsed)
     resets = f" It resets at {when(resets_at)}." if resets_at else ""

@@ -11,6 +11,7 @@ from ...events.loop import Handle
 from ...events.model import Model
 from ...events.spend_limit import SpendLimit
 from ...events.turn import SpendStop
+from ...wording.spend_limits import uncounted
 from .account import CRUMB, Account
 from .purse import Purse
 from .turn import Turn
@@ -59,6 +60,8 @@ class Allowance:
         with purse.lock:
             if (accounts := self._capping(turn, latest)) is None:
                 return False
+            if accounts and _has_lost_count(turn):
+                return False
             needs = self._needs(accounts, turn)
             has_room = self._is_first and turn.had_room_under == purse.limits.digest
             if not (has_room and all(it.is_far_off for it in needs)) and self._lacking(needs):
@@ -84,6 +87,8 @@ class Allowance:
             with purse.lock:
                 if limit := (cover := purse.cover(turn.handle)).barring(turn.model):
                     raise self._refuse(turn, limit)
+                if _has_lost_count(turn) and (limits := cover.capping(turn.model)):
+                    raise self._refuse(turn, limits[0], uncounted(limits[0], turn.handle.id))
                 lacking = self._lacking(needs := self._needs(self._accounts(cover, turn), turn))
                 for account in lacking:
                     least = needs[account] or self._guess(account, turn.model)
@@ -151,6 +156,13 @@ class Allowance:
     def _guess(self, account: Account, model: Model | None) -> float:
         return account.dearest or typical_cost(model) or 0
 
-    def _refuse(self, turn: Turn, limit: SpendLimit) -> SpendLimitExceeded:
+    def _refuse(
+        self, turn: Turn, limit: SpendLimit, why: SpendLimitExceeded | None = None
+    ) -> SpendLimitExceeded:
         turn.note(stopped_by=SpendStop(limit.name, limit.each_loop))
-        return self._purse.refusal_by(limit, turn.handle)
+        return why or self._purse.refusal_by(limit, turn.handle)
+
+
+def _has_lost_count(turn: Turn) -> bool:
+    """Whether a request of the turn could not be priced, so that no limit would ever stop it."""
+    return bool(turn.meter.total and turn.meter.total.unpriced)

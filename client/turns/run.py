@@ -17,7 +17,7 @@ from ...domain.retries import Try, next_try
 from ...events.commands import TurnStart
 from ...events.errors import LoopsteerError
 from ...events.health import Place
-from ...events.loop import Handle, Interrupted, hands_over
+from ...events.loop import Handle, Interrupted, Selection, hands_over
 from ...events.record import Record
 from ...events.turn import Ending, Failure
 from ..records.feed import Feed
@@ -71,7 +71,8 @@ class Run(PresentTurn):
         self._keeper = keeper
         self._reporter = keeper.reporter
         self._allowance = Allowance(keeper.purse)
-        self._choices = Choices(keeper.reporter.watchdog, key_labels)
+        self._choices = Choices(keeper.reporter.watchdog, self._key_label)
+        self._key_labels: KeyLabels = key_labels or (lambda _: "")
         self._is_watched = key_labels is not None
         self._wanted = wanted
         if self.trace.id and not wanted.trace_id:
@@ -238,6 +239,13 @@ class Run(PresentTurn):
         is_unfit = self._choices.is_unfit(turn.id, turn.handle, turn.stands_in, monotonic())
         return is_unfit and not self._over and self._ranked()[0].place != turn.place
 
+    def _key_label(self, setting: Handle | Selection) -> str | None:
+        """A model that spend limits could not count is passed over, like one with no key."""
+        return None if self._is_unpriced(setting) else self._key_labels(setting)
+
+    def _is_unpriced(self, setting: Handle | Selection) -> bool:
+        return self._keeper.purse.limits.bar_as_unpriced(self.feed.handle, setting.model)
+
     def _ranked(self) -> list[Choice]:
         return self._choices.of(self._allowed, monotonic())
 
@@ -274,7 +282,8 @@ class Run(PresentTurn):
     async def _next_request(self, tries: tuple[Try, ...]) -> Request:
         began = monotonic()
         while (request := self._new_request(tries)) is None:
-            is_moving = self._going_on or self.is_outdated(self.turn)
+            is_unfit = self._is_unpriced(self.turn.handle) and self._should_leave()
+            is_moving = is_unfit or self._going_on or self.is_outdated(self.turn)
             if not (is_moving or self._allowance.should_move(self.turn, self.feed.handle)):
                 await self._allowance.make_room(self.turn, monotonic() - began)
             elif not await self._go_on("interrupted") and self.feed.handle.status != "running":
