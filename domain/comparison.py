@@ -52,7 +52,7 @@ class Group:
 def is_left_out(turn: TurnEnded, own: BoundDefinition, other: BoundDefinition) -> bool:
     """Whether a turn failed or was diverted for a cause that would hit the other revision too."""
     if turn.stopped_by:
-        return not turn.stopped_by.each_loop
+        return not (turn.stopped_by.each_loop or turn.stopped_by.unpriced)
     if turn.diverted_by and turn.diverted_by.kind == "spend_limit":
         return not turn.diverted_by.each_loop
     model = turn.in_place_of or (turn.failure and turn.failure.is_providers and turn.model)

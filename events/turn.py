@@ -35,6 +35,7 @@ class SpendStop(Value, frozen=True):
 
     limit: str
     each_loop: bool = False
+    unpriced: bool = False  # the model has no price, so it is refused however much is left
 
 
 class OfflineSetting(Selection, frozen=True, kw_only=True):

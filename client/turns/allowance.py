@@ -28,7 +28,7 @@ class Allowance:
 
     def __init__(self, purse: Purse) -> None:
         self._purse = purse
-        self._is_first = not purse.owes_ends  # or else the start was judged on too little
+        self._is_first = not purse.owes_ends  # an unrecorded end hides spend from the start
         self._used: set[Account] = set()
         self._under_way: list[_Admitted] = []
         self._last_move: object = None
@@ -128,7 +128,7 @@ class Allowance:
         return [self._purse.account(it, turn.handle.id) for it in cover.capping(turn.model)]
 
     def _move(self, turn: Turn, latest: Handle, cover: Cover) -> object | None:
-        """What tells a move from any other, or None if none is due or this one has been tried."""
+        """A key for the move to or from a `then_model`. None if none is due, or it was tried."""
         is_barred = cover.reached and cover.barring(turn.model)
         if not (is_barred or is_diverted(turn.handle)) or latest.status != "running":
             return None
@@ -159,7 +159,8 @@ class Allowance:
     def _refuse(
         self, turn: Turn, limit: SpendLimit, why: SpendLimitExceeded | None = None
     ) -> SpendLimitExceeded:
-        turn.note(stopped_by=SpendStop(limit.name, limit.each_loop))
+        unpriced = typical_cost(turn.model) is None
+        turn.note(stopped_by=SpendStop(limit.name, limit.each_loop, unpriced))
         return why or self._purse.refusal_by(limit, turn.handle)
 
 

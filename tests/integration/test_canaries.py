@@ -160,6 +160,15 @@ async def test_a_runaway_canary_that_each_loops_limit_stops_is_taken_back(steer,
     assert evidence.new.failures == evidence.new.turns > evidence.old.failures == 0
 
 
+async def test_a_canary_on_an_unpriced_model_is_taken_back_under_a_shared_limit(steer):
+    await steer.define(replace(shop(), name=NAME))
+    await steer.spend_limit("cap", dollars=100, all=True)
+    await steer.define(replace(shop(model="unpriced"), name=NAME), percent=40)
+    await asyncio.gather(*(spend(it, 1) for it in await fleet_of(steer, 30)))
+    evidence = (await taken_back(steer)).evidence
+    assert evidence.new.failures == evidence.new.turns > evidence.old.failures == 0
+
+
 async def test_apply_starts_at_the_first_step_and_moves_no_other_loop(site, steer, tmp_path):
     await fleet_of(steer)
     await steer.start("own", definition=NAME, revision=1)
