@@ -14,7 +14,7 @@ from ..events.turn import TurnEnded
 from .prices import DIGITS, charge_for
 from .tokens import Tokens, Usage
 
-# The most totals that are kept as they are, and else the seconds within which one stands for all.
+# In each pair: if there are more totals than the first, keep one for each period of those seconds.
 _THINNING = (8, 60), (limits.TOTALS, 900), (limits.TOTALS, 3600), (limits.TOTALS, 86400)
 
 

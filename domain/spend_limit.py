@@ -51,8 +51,11 @@ class Limit(Aggregate):
             self.trigger_event(self.Removed, **asdict(self.terms))
 
 
-class Marks(Aggregate):
-    """Apart from the limit, so that spend changes neither its version nor wakes every client."""
+class SpendMarks(Aggregate):
+    """The records that tell when a limit was nearly reached, and when it was reached.
+
+    They are apart from the limit, since each record of that wakes every client.
+    """
 
     class Event(CanMutateAggregate[str]):
         pass

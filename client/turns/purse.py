@@ -46,15 +46,13 @@ class Purse:
     ) -> None:
         self.lock = threading.RLock()
         self.limits = LimitsInForce()
-        self.is_current = (
-            True  # false from when we hear that the limits changed, until we have them
-        )
+        self.is_current = True  # false while we know of newer limits than ours
         self.failure: LoopsteerError | None = None  # of our last ask
         self._caller, self._feeds, self._outbox, self._spending = caller, feeds, outbox, spending
         self._lease_id, self._cache = lease_id, cache
         self._accounts: dict[Key, Account] = {}
-        self._active: set[Account] = set()  # that are looked at every second
-        self._wishing: set[Account] = set()  # that the next round asks for
+        self._active: set[Account] = set()  # the accounts that are checked every second
+        self._wishing: set[Account] = set()  # the accounts that the next round asks about
         self._late_ends: set[asyncio.Task[None]] = set()
         self._loop = ""  # for the subject: one of ours, since our role may allow no other
         self._serials = count(1)
@@ -174,7 +172,7 @@ class Purse:
         self._answered.set()
 
     async def _try_round(self) -> bool:
-        """False if to ask again at once would be in vain."""
+        """Talks to the service once. False if we should pause before the next round."""
         began = monotonic()
         try:
             served = await self._round()

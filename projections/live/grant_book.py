@@ -41,7 +41,7 @@ _Grants = dict[Account, dict[Client, float]]
 
 class GrantBook:
     def __init__(self, is_held: Callable[[Client], bool]) -> None:
-        """`is_held` says whether a client's lease is."""
+        """`is_held` says whether a client's lease is in force."""
         self._is_held = is_held
         self._grants: _Grants = {}
         self._holders: dict[Client, _Holder] = {}

@@ -14,7 +14,7 @@ from ...domain.override import Override
 from ...domain.proposal import Proposal
 from ...domain.revisions import Revised
 from ...domain.rollout import Rollout
-from ...domain.spend_limit import Limit, Marks
+from ...domain.spend_limit import Limit, SpendMarks
 from ...domain.statement import Statement
 from ...events.loop import Basis, Handle, OverrideApplied, OverrideRemoved, Started
 from ...events.record import Record, digest
@@ -30,7 +30,7 @@ _AGGREGATES: dict[str, type[Aggregate]] = {
     "catalog": Revised,
     "rollout": Rollout,
     "spend_limit": Limit,
-    "spend": Marks,
+    "spend": SpendMarks,
     "proposal": Proposal,
     **dict.fromkeys(("teams", "identity", "emergency"), Statement),
 }

@@ -4,11 +4,10 @@ Every replica tries, and compare-and-swap lets one act.
 """
 
 import asyncio
-import os
 from dataclasses import dataclass
 
 from ...domain.grants import marks_passed
-from ...domain.spend_limit import Marks
+from ...domain.spend_limit import SpendMarks
 from ...events.errors import ChangeError
 from ...events.spend_limit import LIMITS, SpendLimit, SpendMark
 from ..jetstream.clock import now
@@ -67,17 +66,15 @@ class LimitKeeper(ViewReader):
     async def _record(self, name: str, loop: str) -> None:
         """The mark is looked for again in the decision, since another replica may be first."""
 
-        def add(marks: Marks) -> None:
+        def add(marks: SpendMarks) -> None:
             if mark := self._mark_due(name, loop):
                 marks.add(mark)
 
-        def begin() -> Marks | None:
-            return Marks.begin(mark) if (mark := self._mark_due(name, loop)) else None
+        def begin() -> SpendMarks | None:
+            return SpendMarks.begin(mark) if (mark := self._mark_due(name, loop)) else None
 
         await self.spend.caught_up()
-        id = os.urandom(16).hex()
-        context = CommandContext(actor=LIMITS, reason=None, command_id=id, command_hash=id)
-        await self.writer.transact(f"spend.{name}", context, add, begin)
+        await self.writer.transact(f"spend.{name}", CommandContext.of_service(LIMITS), add, begin)
 
     async def _expire(self, limit: SpendLimit) -> None:
         aggregate = f"spend_limit.{limit.name}"

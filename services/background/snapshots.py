@@ -67,7 +67,7 @@ class Snapshots(ViewReader):
                 async with asyncio.timeout(_LOAD_WITHIN):
                     await self._load(msgpack.decode(stored.data, type=_Manifest))
                 return
-            except _FAILURES as error:  # perhaps since another has just replaced it
+            except _FAILURES as error:  # a newer snapshot may just have replaced this one
                 log.warning("the snapshot is passed over", detail=repr(error))
 
     async def run(self) -> None:

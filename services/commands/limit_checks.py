@@ -20,7 +20,7 @@ class LimitChecks(ViewReader):
     spend: SpendView
 
     async def prepare(self, handle: Handle) -> None:
-        """Call it on fresh views, before `over`."""
+        """Brings the counts of a loop's limits up to the views. Call it before `over`."""
         await self.spend.settled()
         if self.spend.limits.digest:
             await self.spend.counted(self._covering(handle))

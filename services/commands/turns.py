@@ -146,7 +146,7 @@ class TurnCommands(ViewReader):
         self, loop: Replayed[Loop], handle: Handle, command: TurnStart, context: CommandContext
     ) -> bool:
         """Whether a start would be given the same Handle, now that the journal has grown."""
-        with suppress(ChangeError):  # which the new pin meets too
+        with suppress(ChangeError):  # `_pin_again` then raises it, and withdraws the turn
             await self.limits.prepare(handle)
             context.admit()
             is_same = loop.latest.version == handle.version

@@ -1,4 +1,4 @@
-"""Answers how the spend limits stand, and what one was."""
+"""Answers how the spend limits stand, and gives a limit's record at any version."""
 
 from dataclasses import dataclass
 

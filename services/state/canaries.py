@@ -1,7 +1,7 @@
 """Keeps a comparison for each canary. With no canary, a turn costs one lookup."""
 
 import asyncio
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from datetime import timedelta
 from typing import Any
 
@@ -14,17 +14,14 @@ from ...events.record import Record
 from ...events.score import Scored
 from ...events.turn import TurnEnded
 from ...projections.live.canary import Canary
-from ..jetstream.bundles import last_position
 from ..jetstream.clock import now
 from ..jetstream.stream import TRANSIENT, WAIT
-from ..jetstream.turn_records import decoded
 from ..telemetry.logs import log
 from .journal_view import JournalView
 from .turns_view import TurnsView
 
 _READ_WAIT = 1.5  # seconds that a query waits for the earlier turns
 _CLOCKS_DIFFER = timedelta(seconds=5)  # those of the two streams' leaders
-_SLICE = 50  # records between commands
 
 
 class Canaries:
@@ -88,15 +85,11 @@ class Canaries:
 
     async def _read(self, canaries: list[Canary], until: int) -> None:
         since = min(canary.since for canary in canaries) - _CLOCKS_DIFFER
-        after = last_position(await self._turns.tail.last_before(since))
-        async with aclosing(self._turns.records.read(after, until)) as records:
-            async for stored in records:
-                with suppress(ChangeError):  # `verify` reports a corrupt record
-                    self._add(stored.position, decoded(stored), canaries)
-                if stored.position % _SLICE == 0:
-                    await asyncio.sleep(0)
-                    if {*canaries}.isdisjoint(self._running.values()):
-                        return
+        async with aclosing(self._turns.since(since, until)) as records:
+            async for position, record in records:
+                if {*canaries}.isdisjoint(self._running.values()):
+                    return
+                self._add(position, record, canaries)
 
     def _add(self, position: int, record: Record[Any], only: list[Canary] | None = None) -> None:
         event = record.data

@@ -2,22 +2,19 @@
 
 import asyncio
 from collections import deque
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from datetime import datetime
 
 from msgspec import msgpack
 
 from ...domain.cover import LimitsInForce
 from ...domain.turn import Turn
-from ...events.errors import ChangeError
 from ...events.spend import Spend
 from ...events.spend_limit import Account, SpendLimit, Standing
 from ...projections.live.grant_book import Client, GrantBook
 from ...projections.live.spend_count import SpendCount
 from ...projections.live.turn_book import TurnBook
-from ..jetstream.bundles import last_position
 from ..jetstream.clock import now
-from ..jetstream.turn_records import decoded
 from ..jetstream.turns_tail import OPEN_WITHIN
 from ..telemetry.logs import log
 from .journal_view import JournalView
@@ -28,7 +25,6 @@ Charge = tuple[str, int, Spend]  # a loop, the version that its turn pinned, and
 Counts = dict[str, SpendCount]  # by limit
 
 _COUNT_WAIT = 1.0  # seconds for which an answer waits for a new limit's count
-_SLICE = 50  # records between commands
 
 
 class SpendView:
@@ -37,7 +33,7 @@ class SpendView:
         self.limits = LimitsInForce()  # those that `counts` are of
         self.counts: Counts = {}
         self.grants = GrantBook(self._is_held)
-        self.stirred: set[Account] = set()  # which may have passed a mark
+        self.stirred: set[Account] = set()  # accounts to check for a warning or a limit
         self._charges: deque[Charge] = deque()  # whose loops' labels are still to be looked up
         self._taking = asyncio.Lock()
         self._counting: dict[str, asyncio.Task[None]] = {}
@@ -132,7 +128,7 @@ class SpendView:
 
     def _on_spend(self, turn: Turn, increase: Spend) -> None:
         if self.counts and increase.cost:
-            self._charges.append((turn.last.subject, turn.latest.version, increase))
+            self._charges.append(_charge(turn, increase))
 
     def _is_held(self, client: Client) -> bool:
         lease = self._turns.book.clients.get(client)
@@ -168,7 +164,7 @@ class SpendView:
         while earlier is None:
             try:
                 earlier = await self._read_back(counts, until, with_grants)
-            except Exception as error:  # NATS is away, and nothing else may stop a replica
+            except Exception as error:  # mostly an outage of NATS; requests wait, so try again
                 log.warning("earlier spend is still to be counted", detail=repr(error))
                 await asyncio.sleep(1)
         for name, count in counts.items():
@@ -180,23 +176,20 @@ class SpendView:
         limits = LimitsInForce(count.limit for count in of.values())
         counts = {name: SpendCount(count.limit, count.window) for name, count in of.items()}
         book, charges = TurnBook(), deque[Charge]()
-        book.on_spend.append(
-            lambda t, more: charges.append((t.last.subject, t.latest.version, more))
-        )
+        book.on_spend.append(lambda *spent: charges.append(_charge(*spent)))
         # From a little earlier, to learn what the turns that were open then had already spent.
         since = min(count.window.start for count in counts.values()) - OPEN_WITHIN
-        after = last_position(await self._turns.tail.last_before(since))
-        async with aclosing(self._turns.records.read(after, until)) as records:
-            number = 0
-            async for stored in records:
-                with suppress(ChangeError):  # `verify` and `doctor` report a corrupt record
-                    if (record := decoded(stored)).kind == "turn":
-                        book.add(stored.position, record)
-                    elif record.kind == "lease":
-                        book.add_lease(record)
-                        if with_grants:
-                            self.grants.add(record)
+        async with aclosing(self._turns.since(since, until)) as records:
+            async for position, record in records:
+                if record.kind == "turn":
+                    book.add(position, record)
+                elif record.kind == "lease":
+                    book.add_lease(record)
+                    if with_grants:
+                        self.grants.add(record)
                 await self._take(charges, limits, counts)
-                if (number := number + 1) % _SLICE == 0:
-                    await asyncio.sleep(0)
         return counts
+
+
+def _charge(turn: Turn, increase: Spend) -> Charge:
+    return turn.last.subject, turn.latest.version, increase

@@ -1,8 +1,9 @@
 """Feeds the turn records to the folds, and reads older turns from their stream."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing, suppress
+from datetime import datetime
 from time import monotonic
 from typing import Any
 
@@ -31,9 +32,10 @@ from .uptime import Uptime
 
 # How many more records a full page reads, to find the late end of an abandoned turn.
 _LATE_END_WITHIN = 50_000
-_PAGE_SECONDS = 1.0  # after which a page takes no more turns. It looks for ends twice as long.
+_PAGE_SECONDS = 1.0  # for which a page takes turns. It looks for their ends twice as long.
 _CLOCKS_DIFFER = 600  # seconds by which the time in a turn's id may be off
 _INDEX_WAIT = 1.5
+_SLICE = 50  # records that `since` reads between two pauses for commands
 
 
 class TurnsView:
@@ -51,7 +53,7 @@ class TurnsView:
         self.storage = storage
         self.on_end: Callable[[Turn], None] = lambda turn: None
         self.on_lease: list[Callable[[Record[Any]], None]] = []
-        self.on_loss: list[Callable[[], None]] = []  # after which all records come again
+        self.on_loss: list[Callable[[], None]] = []  # called before the tail starts again at 0
         self.on_result: Callable[[int, Record[Any]], None] = lambda *_: None  # an end or a score
         self.subjects = subjects
         self._filling: dict[str, asyncio.Task[None]] = {}
@@ -117,6 +119,18 @@ class TurnsView:
             held[name]._replace(position=turn.position) if name in held else turn.abandoned()
             for name, turn in turns.items()
         ], more
+
+    async def since(
+        self, moment: datetime, until: int
+    ) -> AsyncGenerator[tuple[int, Record[Any]], None]:
+        """Yields the records from a time up to a sequence, each with its position."""
+        after, number = last_position(await self.tail.last_before(moment)), 0
+        async with aclosing(self.records.read(after, until)) as records:
+            async for stored in records:
+                with suppress(ChangeError):  # `verify` reports a corrupt record
+                    yield stored.position, decoded(stored)
+                if (number := number + 1) % _SLICE == 0:
+                    await asyncio.sleep(0)
 
     def _is_indexed(self, loop: str, name: str) -> bool:
         index = self.book.index

@@ -94,6 +94,13 @@ class CommandContext:
             emergency=cause.emergency,
         )
 
+    @classmethod
+    def of_service(cls, actor: str) -> Self:
+        """Makes the context of a record that the service decides on by itself."""
+        id = os.urandom(16).hex()
+        hashed = sha256(id.encode()).hexdigest()
+        return cls(actor=actor, reason=None, command_id=id, command_hash=hashed)
+
     def aside(self, **changes: Any) -> Self:
         """Makes the context of a record about this command, which is not the change itself."""
         own: dict[str, Any] = {"ask": None, "announce": None, "if_version": None, "in_doubt": False}

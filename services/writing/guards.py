@@ -1,14 +1,12 @@
 """Writes the guard's decisions. Every replica decides, and compare-and-swap lets one act."""
 
 import asyncio
-import secrets
 from dataclasses import dataclass
 
 from ...domain.guard import Decision, decide
 from ...domain.rollout import Rollout
 from ...events.errors import ChangeError
 from ...events.guard import GUARD
-from ...events.record import digest, encode
 from ...wording.canaries import reason
 from ..jetstream.clock import now
 from ..jetstream.stream import WAIT, StoreFailed
@@ -45,10 +43,7 @@ class Guards:
 
     async def _write(self, name: str) -> None:
         """Decides again under the lock, since a person or another replica may have been first."""
-        fleet, id = self.writer.journal.fleet, secrets.token_hex(16)
-        context = CommandContext(
-            actor=GUARD, reason=None, command_id=id, command_hash=digest(encode(id))
-        )
+        fleet, context = self.writer.journal.fleet, CommandContext.of_service(GUARD)
 
         def decision() -> Decision | None:
             comparison = self.canaries.comparisons().get(name)
