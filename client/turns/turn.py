@@ -120,6 +120,8 @@ class Turn:
         self.note(**{name: getattr(checked, name) for name in given})
         if checked.usage:
             self._charge_by_hand(checked.usage)
+        elif usage is not None:  # the provider told nothing, which is not the same as free
+            self._answered = True
 
     def charge(self, asked: Asked, usage: Usage | None, estimated: bool = False) -> None:
         """Prices a request, and adds it to the turn's spend."""
