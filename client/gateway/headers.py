@@ -1,7 +1,8 @@
 """Decides which headers cross the gateway, in each direction."""
 
 import re
-from urllib.parse import quote, unquote
+from functools import lru_cache
+from urllib.parse import quote, unquote_to_bytes
 
 import httpx2
 from aiohttp import web
@@ -16,21 +17,29 @@ _NOT_TO_THE_PROVIDER = {*_OF_ONE_HOP, b"accept-encoding", b"content-type", b"coo
 # An agent that followed a redirect would take its token along.
 _NOT_TO_THE_AGENT = {*_OF_ONE_HOP, b"alt-svc", b"location", b"set-cookie"}
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-")
+_SHORTEST_SECRET = 12  # a shorter one may be part of a word by chance
+
+
+@lru_cache
+def pattern_of(secret: str) -> re.Pattern[bytes]:
+    """Finds a token or a key. A short one, as local servers take, counts only as a whole word."""
+    text = re.escape(secret.encode())
+    return re.compile(text if len(secret) >= _SHORTEST_SECRET else rb"(?<![\w-])%s(?![\w-])" % text)
 
 
 def for_provider(request: web.BaseRequest, body: bytes, token: str) -> httpx2.Request:
     """The agent's request, without its token and what it says to the gateway."""
-    secret = token.encode()
+    holds_token = pattern_of(token).search
     headers = [
         (name, value)
         for name, value in request.raw_headers
         if name.lower() not in _NOT_TO_THE_PROVIDER
         and not name.lower().startswith(b"loopsteer-")
-        and secret not in value.split()
+        and not holds_token(value)
     ]
     headers.append((b"content-type", b"application/json"))
     parameters = request.rel_url.raw_query_string.split("&")
-    query = "&".join(each for each in parameters if unquote(each.partition("=")[2]) != token)
+    query = "&".join(each for each in parameters if not holds_token(unquote_to_bytes(each)))
     return httpx2.Request("POST", f"/?{query}", headers=headers, content=body)
 
 

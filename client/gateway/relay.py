@@ -34,7 +34,7 @@ class Relay:
                 raise exchange.error
             assert exchange.response
             if exchange.is_stream:
-                return await self._stream(exchange, exchange.response)
+                return await self._stream(exchange, exchange.response, self._call)
             self._pass_on(exchange)
             return self._named(whole(exchange.response, exchange.content, self._call.provider))
         except Exception as error:
@@ -44,7 +44,9 @@ class Relay:
                 self._exchange.close()
             self._runs.leave(self._run, self._asked, self._retry_within)
 
-    async def _stream(self, exchange: Exchange, head: httpx2.Response) -> web.StreamResponse:
+    async def _stream(
+        self, exchange: Exchange, head: httpx2.Response, call: Call
+    ) -> web.StreamResponse:
         response = self._named(web.StreamResponse(headers=headers.for_agent(head)))
         self._retry_within = 0  # an agent that hangs up now wants no more
         try:
@@ -54,7 +56,9 @@ class Relay:
                     if refusal := self._run.refusal:
                         raise refusal_for(refusal)
                     self._pass_on(exchange)
-                    await response.write(event)
+                    await response.write(
+                        _without_key(event, call.provider) if exchange.failure else event
+                    )
         except ConnectionError:  # the agent's. A provider's comes as an error of httpx
             pass
         except Exception as error:
@@ -89,8 +93,15 @@ class Relay:
 def whole(response: httpx2.Response, content: bytes, provider: Provider) -> web.Response:
     if response.is_redirect:
         raise Refusal(400, "provider_moved", "the provider redirects; mend the model's base_url")
-    if response.is_error and provider.key != NO_KEY:  # some quote a key that they refuse
-        content = content.replace(provider.key.encode(), b"[key]")
+    if response.is_error:
+        content = _without_key(content, provider)
     return web.Response(
         status=response.status_code, body=content, headers=headers.for_agent(response)
+    )
+
+
+def _without_key(error: bytes, provider: Provider) -> bytes:
+    """Some providers quote a key that they refuse."""
+    return (
+        error if provider.key == NO_KEY else headers.pattern_of(provider.key).sub(b"[key]", error)
     )

@@ -147,8 +147,9 @@ class Gateway:
 
 def api_of(request: web.BaseRequest) -> Api:
     """The API in whose shape an error is given."""
-    is_anthropics = "/messages" in request.path or "anthropic-version" in request.headers
-    return "anthropic" if is_anthropics else "chat"
+    _, path = _split(request)
+    is_anthropics = "/messages" in path or "anthropic-version" in request.headers
+    return _CALLS.get(path, "anthropic" if is_anthropics else "chat")
 
 
 def _split(request: web.BaseRequest) -> tuple[str | None, str]:
