@@ -68,7 +68,7 @@ def _decide(sender: Membership, name: str, command: Command, known: Known) -> Ri
 
 def team_approving(teams: Teams, sender: Membership, proposer: str, proposed: Right) -> str | None:
     """Returns the team whose right lets an actor decide on a proposal. Raises `forbidden`."""
-    if sender.actor == proposer:
+    if sender.actor.lower() == proposer.lower():  # signing on puts an address in lower case
         raise _forbidden(f"{proposer} proposed it, so somebody else must approve it")
     needed = {*proposed.guarded_by} or proposed.owners
     if needed <= {*sender.teams}:

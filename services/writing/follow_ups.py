@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ...domain.active_override import is_about
 from ...domain.loop import Loop
 from ...domain.sweep import has_moved, outdated_by
 from ...domain.turn import Turn
 from ...events.loop import Stopping
+from ...events.override import OverrideSet
 from ...events.record import Record
 from ...projections.live.replayed import Replayed
 from ..state.view_reader import ViewReader
@@ -39,12 +41,37 @@ class FollowUps(ViewReader):
             await lock.commit(context, partial(Loop.follow_rollout, fleet=fleet))
             await lock.wait_until_folded()
         while step := loop.aggregate.next_step(fleet):
-            if (cause := self.journal.replayed.get(f"override.{step.override.name}")) is None:
+            if (override := self.journal.replayed.get(f"override.{step.override.name}")) is None:
                 return  # it is corrupt from its first record, so there is nobody to act for
+            cause = await self._last_to_reach(override, loop) or override.latest
             await lock.commit(
-                CommandContext.following(cause.latest), partial(Loop.sweep, fleet=fleet, step=step)
+                CommandContext.following(cause), partial(Loop.sweep, fleet=fleet, step=step)
             )
             await lock.wait_until_folded()
+
+    async def _last_to_reach(
+        self, override: Replayed[Any], loop: Replayed[Loop]
+    ) -> Record[Any] | None:
+        """The override's last record whose terms, or those that it replaced, chose this loop.
+
+        Any later record may be another team's, which has only taken up the name.
+        """
+        basis, teams = loop.aggregate.basis, self.journal.fleet.teams
+
+        def chooses(record: Record[Any]) -> bool:
+            select = record.data.select
+            is_theirs = teams.covers(select.teams, basis.definition.name)
+            return is_theirs and is_about(select, basis.definition, basis.labels)
+
+        record = override.latest
+        while not chooses(record):
+            if record.version == 1:
+                return None
+            before = await self.journal.past.record_at(override, record.version - 1)
+            if isinstance(before.data, OverrideSet) and chooses(before):
+                break
+            record = before
+        return record
 
     def interruptible(self, loop: str) -> list[Turn]:
         """The turns that may be running, and that nobody has interrupted yet."""
@@ -79,9 +106,11 @@ class FollowUps(ViewReader):
         outdated = await self.outdated(loop) if names else []
         for name in names:
             if turns := [turn for turn in outdated if await self._outdated_by(name, loop, turn)]:
-                cause = self.journal.replayed[f"override.{name}"].latest
-                await self.interrupt(lock, CommandContext.following(cause), turns, outdated=True)
-                await lock.wait_until_folded()
+                override = self.journal.replayed[f"override.{name}"]
+                if (cause := override.latest) is await self._last_to_reach(override, loop):
+                    context = CommandContext.following(cause)
+                    await self.interrupt(lock, context, turns, outdated=True)
+                    await lock.wait_until_folded()
 
     async def _outdated_by(self, name: str, loop: Replayed[Loop], turn: Turn) -> bool:
         """Finds the record in which the override moved, and asks `outdated_by` about it."""
