@@ -99,12 +99,6 @@ async def apply(
                 cli.say(*team_wording.teams_set(teams := done, dry_run))
             if done.needs_approval:
                 cli.say(team_wording.would_need_approval(done.needs_approval))
-        if propose and not dry_run:
-            first = {"proposal": proposals[0]} if proposals else {}
-            cli.answer(
-                first | {"proposals": proposals}, f"Made {counted(len(proposals), 'proposal')}."
-            )
-            return
         definitions = [item for item in applied if item.kind == "definition"]
         new = [item.name for item in definitions if item.changed]
         unchanged = [item for item in definitions if not item.changed]
@@ -123,10 +117,18 @@ async def apply(
         elif redefine and behind:
             options["force"] = force
             stale = {handle.definition.name for handle in handles if behind.get(handle.id)}
-            for item in unchanged:
-                if item.name in stale:
-                    await steer.rollout(item.name, item.revision, redefine=True, **options)
-            failed = await _move(steer, latest, options)
+            for item in (each for each in unchanged if each.name in stale):
+                step = await steer.rollout(item.name, item.revision, redefine=True, **options)
+                if step.proposal:
+                    proposals.append(step.proposal)
+                    cli.say(*team_wording.proposal(step.proposal))
+            failed = {} if propose else await _move(steer, latest, options)
+        if propose and not dry_run:
+            first = {"proposal": proposals[0]} if proposals else {}
+            cli.answer(
+                first | {"proposals": proposals}, f"Made {counted(len(proposals), 'proposal')}."
+            )
+            return
         rolled = [] if dry_run else new if is_partial else [item.name for item in stepped]
         pages = [await steer.await_rollout(name) for name in rolled]
         for name in () if redefine and is_partial else rolled:

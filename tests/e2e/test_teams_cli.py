@@ -74,3 +74,20 @@ async def test_a_shared_file_is_applied_proposed_approved_and_exported(site, tmp
     ]
     assert notice.title == "Emergency, with no approval: stop a"
     assert "INC-1\nBy ana for support" in notice.body
+
+
+async def test_moving_loops_to_a_revision_that_is_already_there_can_be_proposed(site, tmp_path):
+    await site.serve()
+    steer, file = await site.client(actor="al"), tmp_path / "fleet.toml"
+    file.write_text(FILE.format(support="One.", billing="One."))
+    await site.cli("apply", file, "--actor", "bo")
+    await steer.start("a", definition="support-chat", labels={"env": "prod"})
+    file.write_text(FILE.format(support="Two.", billing="One."))
+    await site.cli("apply", file, "--actor", "ana", "--emergency", "--reason", "INC-1")
+
+    said = await site.cli("apply", file, "--actor", "ana", "--redefine", "--propose", "--json")
+
+    [proposal] = json.loads(said.stdout)["proposals"]
+    await steer.approve(proposal["id"])
+    await steer.await_rollout("support-chat")
+    assert [it.definition.revision async for it in steer.loops()] == [2]
