@@ -23,7 +23,7 @@ example: $(VENV)/.runtime ## Agents at work on a mock provider; run `make dev` f
 	@$(BIN)/python examples/outage/run.py $(ARGS)
 
 test: $(VENV)/.dev nats $(NEWEST_NATS) ## Run the tests; ARGS=--docker takes NATS from testcontainers
-	$(BIN)/pytest -n 3 --dist loadgroup -m "not javascript" $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadgroup -m "not javascript" $(ARGS)
 
 test-js: $(VENV)/.dev nats ## Run the JavaScript examples and single sign-on; needs Node.js
 	$(BIN)/pytest -m javascript tests/e2e/test_deployment.py tests/e2e/test_gateway_javascript.py tests/web/test_api.py \

@@ -34,8 +34,8 @@ TURN_RECORDS = (
 )
 TURNS = (
     *("loop", "turn", "started_at", "ended_at", "version", "actor", "labels", "model"),
-    *("served_model", "outcome", "failure", "stale", "continues", "fallback"),
-    *("estimated", "unpriced", "usage", "cost", "scores"),
+    *("served_model", "outcome", "failure", "stale", "continues", "fallback", "usage", "cost"),
+    *("estimated", "unpriced", "scores"),
 )
 USAGE = UsageRow.__struct_fields__[1:]  # these follow a column for each group
 

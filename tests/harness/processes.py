@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from loopsteer.services.admin.local_server import find_program
+from tests.harness.forked import run_forked
 
 ROOT = Path(__file__).parents[2]
 NEWEST_NATS = ROOT / "build/nats-sid/nats-server"  # `make test` and `make bench` fetch it
@@ -148,5 +149,9 @@ def loopsteer(*arguments, url=None, env=None, **options):
     """Runs the command line to its end."""
     variables = clean_environment(**({"NATS_URL": url} if url else {}) | (env or {}))
     options = {"text": True, "timeout": 120} | options
-    command = [*LOOPSTEER, *map(str, arguments)]
-    return subprocess.run(command, env=variables, capture_output=True, **options)
+    words = [*map(str, arguments)]
+    # A fork is too late for variables that Python reads as it starts, such as the locale's.
+    is_plain = options.keys() == {"text", "timeout"} and all("NATS_" in n for n in env or ())
+    if is_plain and "PYTEST_CURRENT_TEST" in os.environ:  # a benchmark times the imports too
+        return run_forked(words, variables, **options)
+    return subprocess.run([*LOOPSTEER, *words], env=variables, capture_output=True, **options)

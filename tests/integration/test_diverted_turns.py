@@ -193,9 +193,7 @@ async def test_a_client_of_many_loops_hears_of_it_with_no_look_at_each(
     site, steer, loops, monkeypatch
 ):
     looked = []
-    monkeypatch.setattr(
-        NewsQuery, "_left_behind", lambda *_: looked.append(1) or asyncio.sleep(0, set())
-    )
+    monkeypatch.setattr(NewsQuery, "_left_behind", lambda *_: looked.append(1) or set())
     many = [await steer.start(f"m{n}", definition="assistant") for n in range(40)]
     await until(lambda: steer._feeds._following and steer._feeds._following._after)
     looked.clear()

@@ -37,6 +37,6 @@ async def test_the_turns_tell_of_no_request_of_a_typo_and_of_plain_costs(steer, 
     page = await new_page(web.url, "bob")
     await page.goto("/audit/turns")
     await expect(page.get_by_text("no request")).to_have_count(1)
-    assert ",0.0000011\r\n" in await (await page.request.get("/audit/turns.csv")).text()
+    assert ",0.0000011," in await (await page.request.get("/audit/turns.csv")).text()
     await page.goto("/audit/turns?selector=env%3Dprdo")
     await sees(page, 'did you mean "env=prod"?')
