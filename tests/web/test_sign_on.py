@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import stat
+from contextlib import AsyncExitStack
 from types import SimpleNamespace
 
 import httpx2
@@ -177,9 +178,11 @@ async def test_access_ends_with_the_token_unless_there_is_a_new_one(company):
         return company.provider.token("di@example.com", lasts=3)
 
     url = company.cluster.url
-    async with connect(url, token=brief) as renewing, connect(url, token=brief()) as ending:
+    async with connect(url, token=brief) as renewing, AsyncExitStack() as stack:
         before = renewing._caller.link.losses
-        await until(ending._caller.link.closed.is_set)
+        # Many, since closing races nats-py's attempts to reconnect.
+        ending = [await stack.enter_async_context(connect(url, token=brief())) for _ in range(30)]
+        await until(lambda: all(steer._caller.link.closed.is_set() for steer in ending))
         await until(lambda: renewing._caller.link.losses > before and renewing.authenticated)
 
 
