@@ -156,7 +156,9 @@ def _split(request: web.BaseRequest) -> tuple[str | None, str]:
     """The loop that the path names, if any, and the rest of the path."""
     found = _PATH.fullmatch(re.sub("/+", "/", request.path).rstrip("/"))
     assert found
-    return found["loop"], found["path"]
+    # Given one ANTHROPIC_BASE_URL, some SDKs add /v1/messages, and others only /messages.
+    path = found["path"]
+    return found["loop"], f"/v1{path}" if path.startswith("/messages") else path
 
 
 def _labels(request: web.BaseRequest) -> dict[str, str]:

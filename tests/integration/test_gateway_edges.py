@@ -41,6 +41,13 @@ async def test_an_error_in_a_stream_does_not_quote_the_key(steer, start, llm):
     assert "[key]" in reply.text and "overloaded_error" not in reply.text
 
 
+async def test_messages_are_served_with_no_version_in_the_path(steer, start, llm):
+    await start("anthropic")
+    async with gateway_for(steer) as server, http_for(server.url) as http:
+        reply = await http.post("/loops/a/messages", json=GO | {"max_tokens": 9})
+    assert (reply.json()["type"], len(llm.requests)) == ("message", 1)
+
+
 @pytest.mark.parametrize(
     ("path", "headers"),
     [
