@@ -97,6 +97,7 @@ async def test_the_loss_can_be_accepted_and_clients_then_open_their_loops_again(
     await site.go_back()
     await until(lambda: logged(site.service, "went back"))
     await site.restore(await site.export("left", "--salvage"))
+    await until(lambda: steer._caller.reachable)  # or the turn would be a stale one
     with refused("journal_replaced"):
         await one_turn(loop)
     assert await one_turn(await steer.start("a", definition="assistant")) == ("work", False)
@@ -126,7 +127,7 @@ async def test_an_older_copy_that_has_grown_again_fools_no_replica_or_client(
 
 @pytest.mark.parametrize("replica", ["running", "new"])
 async def test_a_truncated_block_is_noticed_and_what_is_left_can_be_restored(
-    site, steer, loop, replica
+    site, steer, loop, replica, caplog
 ):
     for effort in ("low", "high", "max"):
         await loop.change(ChangeEffort(effort))
@@ -137,6 +138,7 @@ async def test_a_truncated_block_is_noticed_and_what_is_left_can_be_restored(
         site.service.launch()
     await site.everyone_refuses("export --salvage")
     await site.restore(await site.export("left", "--salvage"))
+    await until(lambda: "no longer holds version 4 of a" in caplog.text)  # at its next check
     assert (await steer.controller("a")).effort == "high"
 
 

@@ -134,18 +134,20 @@ async def test_usage_equals_the_providers_own_bill(site, steer, llm, monkeypatch
 
     monkeypatch.setattr(steer._caller, "attempt", lossy)
 
-    async def run(loop, adapter, apis):
+    async def run(loop, adapter, apis, pick):
         async with adapter.steered(loop) as turn:
-            for _ in range(pick.randrange(1, 12)):
+            for number in range(pick.randrange(2, 12)):
                 with suppress(openai.InternalServerError):
                     answer = await ask(turn, pick.choice(apis), stream := pick.random() < 0.5)
                     await collect(answer) if stream else None
-                if loop is gpt and pick.random() < 0.2:
-                    await loop.change(ChangeModel(pick.choice(["gpt", "spare"])), handover=True)
+                if loop is gpt and (number == 0 or pick.random() < 0.1):
+                    other = "spare" if turn.handle.model_alias == "gpt" else "gpt"
+                    await loop.change(ChangeModel(other), handover=True)
 
-    for _ in range(4):
+    for number in range(4):  # each run has its own dice, so timing cannot change what it does
         await asyncio.gather(
-            run(gpt, on_openai, ["chat", "responses"]), run(claude, on_anthropic, ["anthropic"])
+            run(gpt, on_openai, ["chat", "responses"], random.Random(f"{seed} gpt {number}")),
+            run(claude, on_anthropic, ["anthropic"], random.Random(f"{seed} claude {number}")),
         )
     row = await costs(steer, billing.dollars.total())
     assert (row.requests, row.estimated, row.unpriced) == (billing.requests, 0, 0)
