@@ -187,7 +187,9 @@ async def test_a_dead_nats_is_logged_once_by_a_replica_and_by_a_client(site, ste
     with pytest.raises(Unavailable):
         await AsyncExitStack().enter_async_context(loop.turn(max_stale=1))
     await doctor_says("no NATS server answers", code=3, url=site.url)
-    assert len(site.service.output.splitlines()) - 1 == len(logged(site.service, "lost the")) == 1
+    # The client's lease may have been in the middle of a renewal, which has a line of its own.
+    lines = [line for line in site.service.output.splitlines() if '"turn_renew"' not in line]
+    assert len(lines) - 1 == len(logged(site.service, "lost the")) == 1
     assert [record.getMessage()[:18] for record in caplog.records] == ["lost the NATS node"]
     await asyncio.to_thread(site.nats.start)
     await until(lambda: logged(site.service, "connected to") and "connected to" in caplog.text)
