@@ -59,6 +59,7 @@ from .writing.command_context import CommandHandlers
 from .writing.failovers import Failovers
 from .writing.follow_ups import FollowUps
 from .writing.guards import Guards
+from .writing.spend_marks import MarkWriter
 from .writing.writer import Writer
 
 
@@ -102,7 +103,8 @@ class Replica:
         on_turns = TurnCommands(
             journal, turns, follow_ups, failovers, LimitChecks(journal, turns, spend)
         )
-        on_limits, of_limits = SpendCommands(journal, turns, writer, spend), SpendQueries(limits)
+        marks, of_limits = MarkWriter(writer, spend), SpendQueries(limits)
+        on_limits = SpendCommands(journal, turns, writer, spend, marks)
         on_fleet = FleetCommands(journal, turns, writer, progress)
         ledger = Ledger(journal, turns)
         questions = Questions(journal, turns, ledger)
@@ -178,7 +180,7 @@ class Replica:
             Sweeper(journal, turns, progress, writer, follow_ups).run,
             Timers(journal, turns, writer, follow_ups).run,
             LeaseKeeper(journal, turns).run,
-            LimitKeeper(journal, turns, writer, spend).run,
+            LimitKeeper(journal, turns, writer, spend, marks).run,
             failovers.run,
             proposals.run,
             Guards(canaries, writer).run,

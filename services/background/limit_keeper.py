@@ -6,10 +6,8 @@ Every replica tries, and compare-and-swap lets one act.
 import asyncio
 from dataclasses import dataclass
 
-from ...domain.grants import marks_passed
-from ...domain.spend_limit import SpendMarks
 from ...events.errors import ChangeError
-from ...events.spend_limit import LIMITS, SpendLimit, SpendMark
+from ...events.spend_limit import SpendLimit
 from ..jetstream.clock import now
 from ..jetstream.stream import StoreFailed
 from ..state.spend_view import SpendView
@@ -17,6 +15,7 @@ from ..state.ticks import until_the_next_tick
 from ..state.view_reader import ViewReader
 from ..telemetry.logs import log
 from ..writing.command_context import CommandContext
+from ..writing.spend_marks import MarkWriter
 from ..writing.writer import Writer
 
 
@@ -24,6 +23,7 @@ from ..writing.writer import Writer
 class LimitKeeper(ViewReader):
     writer: Writer
     spend: SpendView
+    marks: MarkWriter
 
     async def run(self) -> None:
         try:
@@ -44,39 +44,10 @@ class LimitKeeper(ViewReader):
         for limit in spend.limits.by_name.values():
             if limit.until and limit.until <= now():
                 await self._expire(limit)
-            if not limit.each_loop:  # a lapse or new terms can take it past a mark, with no spend
-                spend.stirred.add((limit.name, ""))
-        while spend.stirred:
-            name, loop = spend.stirred.pop()
-            try:
-                while self._mark_due(name, loop):
-                    await self._record(name, loop)
-            except BaseException:
-                spend.stirred.add((name, loop))
-                raise
-
-    def _mark_due(self, name: str, loop: str) -> SpendMark | None:
-        limit = self.spend.limits.by_name.get(name)
-        if limit is None or limit.each_loop != bool(loop):
-            return None
-        standing = self.spend.standing(limit, loop)
-        marks = () if standing.counting else marks_passed(limit, standing)
-        return next((mark for mark in marks if not self.journal.limits.has(mark)), None)
-
-    async def _record(self, name: str, loop: str) -> None:
-        """The mark is looked for again in the decision, since another replica may be first."""
-
-        def add(marks: SpendMarks) -> None:
-            if mark := self._mark_due(name, loop):
-                marks.add(mark)
-
-        def begin() -> SpendMarks | None:
-            return SpendMarks.begin(mark) if (mark := self._mark_due(name, loop)) else None
-
-        await self.spend.caught_up()
-        await self.writer.transact(f"spend.{name}", CommandContext.of_service(LIMITS), add, begin)
+        await self.marks.record_due()
 
     async def _expire(self, limit: SpendLimit) -> None:
+        await self.marks.before_a_change_of(limit.name)
         aggregate = f"spend_limit.{limit.name}"
         context = CommandContext.following(self.journal.replayed[aggregate].latest)
         context.reason = f"expired: {context.reason}" if context.reason else "expired"

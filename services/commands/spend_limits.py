@@ -18,6 +18,7 @@ from ..state.list_prices import load_list_prices
 from ..state.spend_view import SpendView
 from ..state.view_reader import ViewReader
 from ..writing.command_context import CommandContext
+from ..writing.spend_marks import MarkWriter
 from ..writing.turn_writer import append_turn
 from ..writing.writer import Create, Decide, Writer
 
@@ -26,6 +27,7 @@ from ..writing.writer import Create, Decide, Writer
 class SpendCommands(ViewReader):
     writer: Writer
     spend: SpendView
+    marks: MarkWriter
 
     async def set(
         self, name: str, command: SetSpendLimit, context: CommandContext
@@ -115,6 +117,7 @@ class SpendCommands(ViewReader):
     async def _commit(
         self, name: str, context: CommandContext, decide: Decide, create: Create
     ) -> SpendLimitDone:
+        await self.marks.before_a_change_of(name)
         aggregate = f"spend_limit.{name}"
         made = await self.writer.transact(aggregate, context, decide, create)
         record = made or self.journal.replayed[aggregate].latest

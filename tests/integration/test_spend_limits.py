@@ -11,7 +11,7 @@ from nats.js.errors import NotFoundError
 from loopsteer.client import Failure, SpendLimitExceeded
 from loopsteer.client.turns import account
 from loopsteer.events.definition import Failover
-from loopsteer.services.background import snapshots
+from loopsteer.services.background import limit_keeper, snapshots
 from loopsteer.services.state.spend_view import SpendView
 from tests.harness.spending import CENT, USAGE, ask, report_of, shop, spend, zone_whose_hour_ends
 from tests.harness.waiting import collect, in_parallel, refused, until
@@ -134,7 +134,7 @@ async def test_a_run_goes_on_with_then_model_and_returns_after_a_raise(site, ste
         assert [await ask(run) for _ in range(12)] == ["dear"] * 2 + ["cheap"] * 10
         diverted = run.id
         assert await spend(loop, 10) == ["cheap"] * 10
-        await steer.spend_limit("team", dollars=1, expires_in=1.5, reason="a busy day")
+        await steer.spend_limit("team", dollars=1, expires_in=3600, reason="a busy day")
         assert await ask(run) == "dear"
     first, second, _, last = await collect(steer.turns("a"))
     assert (second.continues, last.continues) == (first.turn, diverted)
@@ -147,6 +147,7 @@ async def test_a_run_goes_on_with_then_model_and_returns_after_a_raise(site, ste
     async def is_as_before():
         return (await report_of(steer)).dollars == 2 * CENT
 
+    await steer.spend_limit("team", dollars=1, expires_in=0.01)
     await until(is_as_before)
     assert await spend(loop, 1) == ["cheap"]
 
@@ -154,6 +155,22 @@ async def test_a_run_goes_on_with_then_model_and_returns_after_a_raise(site, ste
         return (await marks(steer)).count(("reached", "")) == 2
 
     await until(is_told_again)
+
+
+@pytest.mark.parametrize("each_loop", [False, True])
+async def test_a_limit_that_is_changed_as_soon_as_it_is_reached_was_still_reached(
+    site, monkeypatch, each_loop
+):
+    monkeypatch.setattr(limit_keeper, "until_the_next_tick", lambda: 3600)
+    await site.serve()
+    steer = await site.client()
+    await steer.define(shop())
+    await steer.spend_limit("team", dollars=2 * CENT, each_loop=each_loop, **TEAM)
+    assert len(await spend(loop := await start(steer))) == 2
+    await steer.spend_limit("team", dollars=4 * CENT)
+    assert len(await spend(loop)) == 2
+    await steer.remove_spend_limit("team")
+    assert await marks(steer) == [("warned", "a" * each_loop), ("reached", "a" * each_loop)] * 2
 
 
 async def test_another_limit_caps_then_model(steer, loop):
