@@ -2,8 +2,8 @@ from playwright.async_api import expect
 
 from tests.integration.test_canaries import fleet_of, on_canary, work
 from tests.unit.test_rollouts import saying
+from tests.web.acting import apply, preview, sees
 from tests.web.conftest import looks_right
-from tests.web.test_console import apply, preview, sees
 from tests.web.test_same_words import line_of, warns
 
 
@@ -16,6 +16,6 @@ async def test_the_console_compares_a_canary_and_takes_it_back(site, steer, web,
     await expect(page.get_by_role("row", name="failures")).to_contain_text("10 (100.0%)")
     await warns(page, await line_of(site, "looks worse", "rollout", "assistant"))
     await looks_right(page, "canary")
-    await preview(page, "Take the canary back")
+    await preview(page, "Go back")
     await apply(page)
     await sees(page, "revision 2 taken back by bob")

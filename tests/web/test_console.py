@@ -12,6 +12,7 @@ from loopsteer.client import ChangeEffort
 from tests.harness.processes import LOOPSTEER, ROOT, Process, Service, free_port
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect, until
+from tests.web.acting import apply, press, preview, sees
 from tests.web.conftest import log_in, looks_right
 
 MARKUP = "=1+1 <img src=x onerror=alert(1)>"
@@ -30,28 +31,6 @@ async def steer(site, service):
         labels = {"env": "prod" if number < 5 else "staging"}
         await steer.start(f"billing-{number}", definition="assistant", labels=labels)
     return steer
-
-
-async def sees(page, text):
-    await expect(page.locator("main")).to_contain_text(text, use_inner_text=True)
-
-
-async def press(page, button):
-    await page.get_by_role("button", name=button).click()
-
-
-async def preview(page, title, reason="because", **fields):
-    form = page.get_by_role("form", name=title)
-    for name, value in (fields | {"reason": reason}).items():
-        field = form.locator(f"[name={name}]")
-        is_choice = await field.evaluate("field => field.tagName == 'SELECT'")
-        await (field.select_option if is_choice else field.fill)(value)
-    await form.get_by_role("button", name="Preview").click()
-
-
-async def apply(page):
-    await page.get_by_role("button", name="Apply").click()
-    await sees(page, "The change is applied")
 
 
 async def test_empty_screens_say_what_to_do_and_stale_ones_say_so(service, web, new_page):
@@ -172,7 +151,7 @@ async def test_overrides_and_rollouts_are_tried_widened_and_taken_back(steer, we
         await sees(page, text)
         await looks_right(page, path or "fleet")
     await page.goto("/definitions/assistant")
-    await preview(page, "Roll out", selector="")
+    await preview(page, "Roll out", revision="2")
     await apply(page)
     await sees(page, "6 of 6 moved")
     await preview(page, "Roll out", revision="1")
@@ -202,7 +181,7 @@ async def test_an_auditor_reads_and_verifies_and_can_change_nothing(site, steer,
     page = await new_page(web.url, "auditor")
     for path in ("loops/billing-1", "overrides", "overrides/cheap", "definitions/assistant"):
         assert (await page.goto(f"/{path}")).ok
-        await expect(page.locator("main button")).to_have_count(0)
+        await expect(page.locator("main .actions")).to_have_count(0)
     csrf = await page.locator("[name=csrf]").input_value()
     stop = {"csrf": csrf, "verb": "stop", "name": "billing-1", "reason": "x", "command_id": "1"}
     refusal = await page.request.post("/change", form=stop)

@@ -6,7 +6,7 @@ from playwright.async_api import expect
 from loopsteer.client.adapters.openai import steered
 from loopsteer.events.model import Model, Price
 from tests.harness.samples import ASSISTANT
-from tests.web.test_console import apply, press, preview, sees
+from tests.web.acting import apply, press, preview, sees
 
 
 async def test_what_was_taken_back_is_shipped_only_on_a_second_word(steer, loop, web, new_page):

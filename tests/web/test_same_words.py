@@ -8,8 +8,8 @@ from loopsteer.events.definition import Failover
 from tests.harness.samples import ASSISTANT, WITH_FALLBACKS
 from tests.harness.waiting import collect, until
 from tests.integration.test_failover import LOOPS, end_turns
+from tests.web.acting import apply, press, preview, sees
 from tests.web.conftest import looks_right
-from tests.web.test_console import apply, press, preview, sees
 
 
 async def line_of(site, words, *command):

@@ -30,6 +30,7 @@ def console_routes() -> list[BaseRoute]:
         _screen("/audit/turns.csv", audit.turns_csv),
         _screen("/audit/verify", audit.verify, "GET", "POST"),
         _screen("/change", change.change, "POST"),
+        _screen("/change/{form}", change.form),
         Route("/login", login.log_in, methods=["GET", "POST"]),
         Route("/login/sso", login.leave_for_provider),
         Route("/login/callback", login.back_from_provider),

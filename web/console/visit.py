@@ -59,7 +59,7 @@ class Visit:
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
         # After a change, the address names the command, so that the page can say what it did.
         outcome = self.login.known.get(("outcome", self.given("done")))
-        return page(self.request, template, status, outcome=outcome, **values)
+        return page(self.request, template, status, done=outcome, **values)
 
     async def ask(self, query: Query, reply: type[R], name: str | None = None) -> R:
         """Sends a query. Automatic refreshes share a cached answer; a page load never does."""

@@ -21,9 +21,16 @@ from ....events.subjects import check_name
 from ....wording import loops, overrides, revisions
 from ....wording.layout import Said
 from ....wording.values import mode_name
-from ...statuses import status_of
+from ...statuses import NoSuchAddress, status_of
+from ..actions import FORMS
 from ..page import go_to
 from ..visit import Visit, read_form
+
+
+async def form(visit: Visit) -> Response:
+    if (key := visit.request.path_params["form"]) not in FORMS:
+        raise NoSuchAddress("bad_request", f"the console has no form for {quoted(key)}")
+    return visit.page("form", key=key, form=FORMS[key], name=visit.given("name"))
 
 
 async def change(visit: Visit) -> Response:

@@ -4,8 +4,9 @@ import asyncio
 
 from starlette.responses import Response
 
-from ....events import commands, queries, replies
+from ....events import queries, replies
 from ....projections.revisions import definition_changes, is_prompt, prompt_diff
+from .. import actions
 from ..visit import Visit
 
 
@@ -20,10 +21,9 @@ async def definition(visit: Visit) -> Response:
     new = visit.number("to") or status.definition.latest
     bases = {it.revision: it.base for it in status.definition.revisions}
     old = visit.number("from") or bases.get(new) or 1
-    before, after, may = await asyncio.gather(
+    before, after = await asyncio.gather(
         visit.ask(queries.GetDefinition(revision=old), replies.DefinitionReply, name),
         visit.ask(queries.GetDefinition(revision=new), replies.DefinitionReply, name),
-        visit.may(commands.SetRollout(), name),
     )
     both = before.definition, after.definition
     return visit.page(
@@ -35,5 +35,5 @@ async def definition(visit: Visit) -> Response:
         shown=after.definition,
         changes=[change for change in definition_changes(*both) if not is_prompt(change)],
         diff=prompt_diff(*both, (f"{name}@{old}", f"{name}@{new}")),
-        may=may,
+        actions=await actions.on_definition(visit, status.definition),
     )

@@ -6,11 +6,12 @@ from typing import Any
 from starlette.responses import Response
 
 from ....client.inspecting import open_turns
-from ....events import commands, queries, replies
+from ....events import queries, replies
 from ....events.loop import Handle
 from ....events.record import decode_record
 from ....projections import Explanation, History, Step
 from ....wording.loops import activity
+from .. import actions
 from ..visit import ROWS, Visit
 
 _RUNS = 15
@@ -20,31 +21,26 @@ async def loop(visit: Visit) -> Response:
     name, version = visit.name, visit.number("version")
     reply = await visit.ask(queries.GetHandle(at_version=version), replies.HandleReply, name)
     handle = reply.handle
-    revision = queries.GetDefinition(revision=handle.definition.revision)
     until = handle.updated_at if version else None
-    explanation, steps, defined, runs = await asyncio.gather(
+    explanation, steps, runs = await asyncio.gather(
         _explanation(visit, handle),
         _steps(visit, handle),
-        visit.ask(revision, replies.DefinitionReply, handle.definition.name),
         visit.ask_aside(
             queries.ListFleetTurns(loop=name, until=until, limit=_RUNS), replies.FleetTurnsPage
         ),
     )
     timeline: list[tuple[Any, str, object]] = [(step.record.time, "change", step) for step in steps]
     timeline += [(turn.started_at, "run", turn) for turn in (runs.turns if runs else ())]
-    actions = commands.Change(changes=[]), commands.Interrupt(), commands.Stop()
-    steerable = version is None and handle.status == "running"
     running = None if version else await open_turns(visit.login.steer, name)
     return visit.page(
         "loop",
         handle=handle,
         activity=activity(handle, *running, reply.resting) if running else (),
         causes=explanation.causes,
-        aliases=[*defined.definition.models],
         timeline=sorted(timeline, key=lambda item: item[0], reverse=True),
         runs_known=runs is not None,
         earlier=max(handle.version - ROWS, 0),
-        may=[action.verb for action in actions if steerable and await visit.may(action, name)],
+        actions=[] if version else await actions.on_loop(visit, handle),
     )
 
 

@@ -4,17 +4,15 @@ import asyncio
 
 from starlette.responses import Response
 
-from ....events import commands, queries, replies
+from ....events import queries, replies
+from .. import actions
 from ..visit import ROWS, Visit
-
-_ANY_NAME = "console"
 
 
 async def overrides(visit: Visit) -> Response:
-    pages, definitions, may = await asyncio.gather(
+    pages, definitions = await asyncio.gather(
         visit.ask_all(queries.ListOverrides(), replies.OverridesPage),
         visit.ask_all(queries.ListDefinitions(), replies.DefinitionsPage),
-        visit.may(commands.SetOverride(), _ANY_NAME),
     )
     reports = [report for page in pages for report in page.overrides]
     reports.sort(key=lambda report: (report.active, report.updated_at), reverse=True)
@@ -25,13 +23,11 @@ async def overrides(visit: Visit) -> Response:
         more=len(reports) > shown,
         corrupt=[problem for page in pages for problem in page.corrupt],
         definitions=[report for page in definitions for report in page.definitions],
-        may=may,
+        actions=await actions.on_overrides(visit),
     )
 
 
 async def override(visit: Visit) -> Response:
     status = await visit.ask(visit.filters(queries.GetOverride), replies.OverridePage, visit.name)
-    report, actions = status.override, (commands.SetOverride(), commands.Revert())
-    offered = (commands.KeepFailover(), commands.EndFailover()) if report.evidence else actions
-    may = [each.verb for each in offered if report.active and await visit.may(each, visit.name)]
-    return visit.page("override", status=status, report=report, may=may)
+    offered = await actions.on_override(visit, status.override)
+    return visit.page("override", status=status, report=status.override, actions=offered)

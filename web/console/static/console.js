@@ -73,27 +73,6 @@ async function keepLive() {
   }
 }
 
-for (const input of all("[data-instant]")) {
-  const field = input.form.elements[input.dataset.instant];
-  const given = new Date(field.value);
-  if (!isNaN(given)) input.valueAsNumber = given - given.getTimezoneOffset() * 60_000;
-  input.addEventListener("change", () => (field.value = input.value && new Date(input.value).toISOString()));
-}
-for (const link of all("[data-back]")) {
-  link.addEventListener("click", (click) => {
-    if (history.length < 2) return;
-    click.preventDefault();
-    history.back();
-  });
-}
-addEventListener("submit", (submit) => submit.submitter?.setAttribute("aria-busy", "true"));
-addEventListener("pageshow", () => all("[aria-busy]").forEach((button) => button.removeAttribute("aria-busy")));
-
-// The notice stays, but a copied address does not claim a change.
-addEventListener("load", () => {
-  if (location.hash === "#applied") history.replaceState(null, "", location.pathname);
-});
-
 byId("zone").textContent = clock.resolvedOptions().timeZone;
 localise(document);
 if (served.size || all("[data-retry]").length) keepLive();
