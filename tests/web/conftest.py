@@ -1,13 +1,18 @@
 import os
+import re
 import shutil
 from contextlib import AsyncExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx2
 import pytest
+from axe_playwright_python.base import AXE_SCRIPT
 from playwright.async_api import async_playwright, expect
 
-from tests.harness.processes import Nats
+from loopsteer.transport.endpoint import Endpoint
+from loopsteer.web.server import listen, serving
+from tests.harness.processes import Nats, Process
 from tests.harness.web import Web
 
 PASSWORD = "s3cret"
@@ -17,7 +22,13 @@ USERS = f"""authorization {{ users: [
   {{ user: "ana@example.com", password: {PASSWORD} }}
   {{ user: auditor, password: {PASSWORD}, permissions: {{ publish: ["*.query.>"] }} }}
 ] }}"""
-_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
+_CHROMIUM = """--headless --no-sandbox --remote-debugging-port=0 --no-first-run --hide-scrollbars
+--disable-gpu --disable-quic --disable-background-networking --disable-component-update
+--disable-extensions --disable-sync --disable-dev-shm-usage --disable-back-forward-cache
+--disable-background-timer-throttling --disable-renderer-backgrounding --no-startup-window
+--disable-features=RenderDocument,Translate,OptimizationHints,MediaRouter"""
+_VIOLATIONS = """async (only) => (await axe.run({resultTypes: ["violations"], ...only})).violations
+  .flatMap(rule => rule.nodes.map(node => `${rule.id}: ${node.html} ${node.failureSummary}`))"""
 
 
 @pytest.fixture(scope="session")
@@ -32,11 +43,18 @@ async def site(new_site, nats_with_users):
     return await new_site(nats_with_users)
 
 
+web_as_a_process = pytest.mark.parametrize("web", ["process"], indirect=True)
+
+
 @pytest.fixture
-def web(site, spawn, tmp_path):
-    """It is given a login both in its URL and in its environment, and must use neither."""
-    login = {"NATS_USER": "ana", "NATS_PASSWORD": PASSWORD}
-    return spawn(Web(tmp_path, site.url, "--prefix", site.prefix, env=login))
+async def web(request, site, spawn, tmp_path):
+    """It is given a login in its URL, and as a process in its environment, and must use neither."""
+    if hasattr(request, "param"):
+        login = {"NATS_USER": "ana", "NATS_PASSWORD": PASSWORD}
+        yield spawn(Web(tmp_path, site.url, "--prefix", site.prefix, env=login))
+    else:
+        async with serving(listen("127.0.0.1", 0), Endpoint(server=site.url), site.prefix) as url:
+            yield SimpleNamespace(url=url)
 
 
 def http_client(url, user="ana"):
@@ -49,19 +67,29 @@ async def http(web):
         yield client
 
 
-@pytest.fixture
-async def new_page():
-    """A test fails if a script throws, or if a page breaks its content security policy."""
-    program, faults = shutil.which("chromium"), []
+@pytest.fixture(scope="session")
+def chromium(tmp_path_factory):
+    """The address of one browser for all of a worker's tests."""
+    program, folder = shutil.which("chromium"), tmp_path_factory.mktemp("chromium")
     assert program, "the console's tests need `chromium` on PATH"
+    command = [program, *_CHROMIUM.split(), f"--user-data-dir={folder}"]
+    browser = Process(command, folder / "log", "/devtools/browser/").start()
+    yield re.search(r"ws://\S+", browser.output)[0]
+    browser.stop()
+
+
+@pytest.fixture
+async def new_page(chromium):
+    """A test fails if a script throws, or if a page breaks its content security policy."""
+    faults = []
     expect.set_options(timeout=20_000)
     async with AsyncExitStack() as stack:
         playwright = await stack.enter_async_context(async_playwright())
-        browser = await playwright.chromium.launch(executable_path=program, args=_QUIET)
-        stack.push_async_callback(browser.close)
+        browser = await playwright.chromium.connect_over_cdp(chromium, is_local=True)
 
         async def new_page(url, user=None):
             page = await browser.new_page(base_url=url, timezone_id="Asia/Tokyo", locale="en-GB")
+            stack.push_async_callback(page.context.close)
             page.on("pageerror", faults.append)
             page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
             await page.goto("/")
@@ -89,3 +117,15 @@ async def looks_right(page, name):
         assert await page.evaluate("document.documentElement.scrollWidth") <= width, name
         if folder:
             await page.screenshot(path=Path(folder, f"{name}-{width}.png"), full_page=True)
+
+
+async def accessible(page):
+    """Axe finds no fault on a phone in the dark, nor with the colours on a desk in the light."""
+    await page.evaluate(AXE_SCRIPT)
+    for width, scheme, only in (
+        (390, "dark", {}),
+        (1280, "light", {"runOnly": ["color-contrast"]}),
+    ):
+        await page.set_viewport_size({"width": width, "height": 720})
+        await page.emulate_media(color_scheme=scheme)
+        assert await page.evaluate(_VIOLATIONS, only) == [], f"{page.url} in the {scheme}"

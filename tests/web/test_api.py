@@ -15,7 +15,7 @@ from loopsteer.web.api.events import MOST_FOR_A_USER
 from tests.harness.processes import ROOT, clean_environment, loopsteer
 from tests.harness.samples import GATEWAY, numbered
 from tests.harness.waiting import collect, until
-from tests.web.conftest import PASSWORD
+from tests.web.conftest import PASSWORD, web_as_a_process
 
 
 async def test_each_outcome_has_its_status(site, loop, http):
@@ -101,6 +101,7 @@ async def test_the_summary_sets_what_is_wanted_against_what_runs(steer, loop):
     assert (await steer.query(GetSummary(), SummaryReply)).stopped == 1
 
 
+@web_as_a_process
 async def test_nats_decides_who_may_do_what(site, loop, web, http):
     for login in (None, ("ana", ""), ("", ""), ("ana", "wrong"), ("nobody", PASSWORD)):
         reply = await http.get("/v1/loops", auth=login)
@@ -174,6 +175,7 @@ async def test_a_stream_that_is_cut_resumes_with_no_gap_or_repeat(loop, web, htt
         assert (await http.get("/v1/events", headers={"Last-Event-ID": bad})).status_code == status
 
 
+@web_as_a_process
 async def test_streams_are_bounded_and_do_not_hold_a_shutdown_up(steer, web, http):
     async def opens():
         async with http.stream("GET", "/v1/events") as stream:
