@@ -4,7 +4,7 @@ import asyncio
 import getpass
 import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -18,14 +18,14 @@ from ..events.errors import ChangeError, LoopsteerError
 from ..events.loop import Basis, Handle
 from ..events.override import FailoverSet, Terms
 from ..events.parsing import convert
-from ..events.record import TYPES, Record, decode_record
+from ..events.record import TYPES, Record, decode_record, encode
 from ..events.spend_limit import KIND, SpendTerms
 from ..events.subjects import DEFAULT_PREFIX, Subjects, check_actor, loop_for
 from ..events.turn import TurnReport
 from ..events.value import EMPTY, recast
 from ..projections.explanation import Decision, Explanation
 from ..transport.endpoint import ConnectionOptions, Endpoint
-from ..transport.link import Link
+from ..transport.link import Link, NoAnswer, NotSent
 from .caller import Caller
 from .controller import Controller, Options
 from .held_loops import HeldLoops
@@ -132,6 +132,14 @@ class Steer(Sweeps, SpendLimits, Teamwork, Questions):
     def reachable(self) -> bool:
         """Whether the service answered the last request."""
         return self._caller.reachable
+
+    async def ping(self) -> bool:
+        """Whether the service answers now. Asks once, and waits at most 4 s."""
+        caller, question = self._caller, queries.GetVersions(loops=())
+        with suppress(NotSent, NoAnswer, ChangeError):
+            subject = caller.subjects.query(question.what, None)
+            return b'"ok":true' in await caller.link.request(subject, encode(question), 4)
+        return False
 
     @property
     def authenticated(self) -> bool:

@@ -100,6 +100,14 @@ class Endpoint:
         return ", ".join(url.netloc.rpartition("@")[2] for url in self._urls())
 
     @property
+    def nodes(self) -> list[tuple[str, int]]:
+        """Each server's host and port. Only a WebSocket URL can lack the port."""
+        return [
+            (url.hostname or "", url.port or (443 if url.scheme == "wss" else 80))
+            for url in self._urls()
+        ]
+
+    @property
     def has_own_login(self) -> bool:
         """Whether it has any credential but a saved sign-on."""
         token = self.token and not isinstance(self.token, SavedLogin)

@@ -21,6 +21,7 @@ from .console.routes import console_routes
 from .console.sessions import Sessions
 from .guard import Guard, origin_of
 from .logins import Logins
+from .probes import Probes
 from .statuses import NoSuchAddress, refusal
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ async def serving(
         app.state.logins, app.state.sessions = logins, Sessions(openid)
         app.state.public_url, app.state.verifying = public_url, asyncio.Lock()
         config = uvicorn.Config(
-            Guard(app, host, public_url),
+            Probes(Guard(app, host, public_url), logins, endpoint),
             lifespan="off",
             ws="none",
             log_config=None,

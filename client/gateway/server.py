@@ -67,7 +67,7 @@ class Server(web.Server):
 
     async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.path in ("/healthz", "/readyz"):
-            why = request.path == "/readyz" and self._why_not_ready()
+            why = request.path == "/readyz" and await self._why_not_ready()
             return web.Response(text=f"{why or 'ok'}\n", status=503 if why else 200)
         task = asyncio.current_task()
         assert task
@@ -91,7 +91,7 @@ class Server(web.Server):
         if len(self._under_way) >= REQUESTS:
             raise Refusal(503, "overloaded", f"the gateway has {REQUESTS:,} requests under way")
 
-    def _why_not_ready(self) -> str | None:
+    async def _why_not_ready(self) -> str | None:
         if not self._accepting.is_serving():
             return "stopping"
-        return None if self._gateway.steer.reachable else "loopsteer cannot be reached"
+        return None if await self._gateway.steer.ping() else "loopsteer cannot be reached"
