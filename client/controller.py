@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
 
     reason: str | None
     if_version: int | None
+    if_preview: str | None  # the `preview` of a dry run's reply
     dry_run: bool
     force: bool
     propose: bool  # the reply then has the `proposal`, and is otherwise that of a dry run

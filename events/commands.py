@@ -26,6 +26,7 @@ from .turn import Ending, Failure, SpendStop
 from .value import EMPTY, Count, Instant, Positive, Value, freeze, in_utc
 
 Id = Annotated[str, Meta(min_length=1)]
+PreviewText = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}\.[0-9a-f]{16}\.[0-9]{1,12}$")]
 Seconds = Annotated[float, Meta(gt=0, le=limits.LEASE)]
 # Commands give durations and not times, so that a resend is identical to the first.
 Duration = Annotated[float, Meta(gt=0, le=limits.DURATION)]
@@ -77,6 +78,7 @@ class Command(Value, frozen=True, kw_only=True):
     command_id: Id | None = None
     reason: str | None = None
     if_version: Count | None = None
+    if_preview: PreviewText | None = None  # the `preview` of a dry run, which it must hold to
     deadline: Instant | None = None
     dry_run: bool = False
     force: bool = False  # go on past a safety refusal, such as `override_lost`

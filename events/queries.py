@@ -32,6 +32,7 @@ class GetHandle(Query, frozen=True, kw_only=True):
     at_version: int | None = None
     at_time: Instant | None = None
     full: bool = False  # with the system text, tools and limits of its mode
+    choices: bool = False  # with the modes, models and efforts that a change may pick now
 
     def __post_init__(self) -> None:
         if self.at_version is not None and self.at_time is not None:

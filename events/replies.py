@@ -38,10 +38,19 @@ class Done(Reply, frozen=True, kw_only=True):
     changed: bool
     proposal: ProposalReport | UnsetType = UNSET  # if it was proposed; the rest is its dry run
     needs_approval: tuple[str, ...] | UnsetType = UNSET  # in a dry run: the teams that ask for it
+    preview: str | UnsetType = UNSET  # in a dry run: what to send as `if_preview`
 
 
 class Page(Reply, Generic[Cursor], frozen=True, kw_only=True):
     next: Cursor | None  # the `after` of the following page
+
+
+class Choices(Value, frozen=True, kw_only=True, omit_defaults=False):
+    """What a change to a loop may pick. Each maps to the efforts that its model supports."""
+
+    modes: Mapping[str, tuple[str, ...]]
+    models: Mapping[str, tuple[str, ...]]  # by alias
+    efforts: tuple[str, ...]  # of the loop's own model, whatever overrides hide it
 
 
 class HandleReply(Reply, frozen=True, kw_only=True):
@@ -51,6 +60,7 @@ class HandleReply(Reply, frozen=True, kw_only=True):
     resting: bool = False  # whether the loop rests now, whichever version was asked for
     undiverted: Handle | None = None  # what the loop's record says, if `handle` is diverted
     failovers: Failovers = NO_FAILOVERS  # in force now
+    choices: Choices | None = None  # if they were asked for
     # Only if `full` was asked for:
     system: str | None = None  # with the mode's instructions
     tools: tuple[str, ...] | None = None

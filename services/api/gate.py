@@ -1,6 +1,7 @@
 """Every command passes here: may its sender do this, and must somebody else approve it?"""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
@@ -8,6 +9,7 @@ from typing import Any, cast
 import msgspec
 from msgspec.structs import asdict, replace
 
+from ...domain.preview import Preview
 from ...domain.proposal import LASTS, Proposal, versions_behind
 from ...domain.rights import FREE, Right, right_to
 from ...domain.statement import Statement
@@ -49,11 +51,15 @@ class Gate:
                 if not same.changed:  # so that `apply` can pass over another team's things
                     return same
             context.admit()
+        if context.if_preview:
+            await _require_outcome(context.if_preview, handler, name, command, context)
         if command.propose and not command.dry_run:
             return await self._propose(handler, name, command, context)
         if command.emergency:
             context.announce = partial(self._declare_emergency, name, command, context)
         reply = await handler(name, command, context)
+        if context.dry_run and context.basis:
+            reply = replace(reply, preview=str(Preview.of(context.basis, cast(Done, reply))))
         if context.rehearsed and context.lacks_approval:
             return replace(reply, needs_approval=context.right.guarded_by)
         return reply
@@ -80,9 +86,10 @@ class Gate:
         """Stores a command with its dry run, unless it would change nothing."""
         id, journal = _id_of("p", context), self.journal
         trial = context.aside(dry_run=True, ask=context.ask, if_version=command.if_version)
+        trial.if_preview, context.if_preview = context.if_preview, None
         reply = cast(Done, await handler(name, replace(command, dry_run=True), trial))
         if record := trial.rehearsed:
-            kept = replace(command, command_id=None, deadline=None, propose=False)
+            kept = replace(command, command_id=None, deadline=None, if_preview=None, propose=False)
             proposed = Proposed(
                 **asdict(await self._intent(name, command, trial, record)),
                 proposed_by=context.actor,
@@ -114,6 +121,17 @@ class Gate:
         return Intent(
             verb=command.verb, name=name, teams=teams, changes=line.changes, diff=line.diff
         )
+
+
+async def _require_outcome(
+    seen: Preview, handler: CommandHandler, name: str, command: Command, context: CommandContext
+) -> None:
+    """Compares a new dry run with the one that was seen. The writer checks the versions itself."""
+    trial = copy(context)
+    trial.dry_run = True
+    reply = await handler(name, replace(command, dry_run=True), trial)
+    if trial.rehearsed:  # or else it would change nothing, or is a resend
+        seen.require_outcome(cast(Done, reply))
 
 
 def _id_of(letter: str, context: CommandContext) -> str:

@@ -72,9 +72,15 @@ async def preview(progress: OverrideProgress, record: Record[Any], changed: bool
         )
         for move, loops in moves.most_common()
     )
+    report = tally.report(record)
+    if changed and not report.active:  # an end reaches the loops that the override selects now
+        counts = progress.tally.counts
+        report = replace(
+            report, matched=counts[name, Mark.MATCHED], resting=counts[name, Mark.RESTING]
+        )
     return OverrideDone(
         changed=changed,
-        override=tally.report(record),
+        override=report,
         moves=fitting(shown, _MOVES_SHOWN, share=0.4)[0],
         refusals=fitting(progress.refusals(fleet, tally, name), sys.maxsize, share=0.4)[0],
     )

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from ...domain.diversion import diverted
+from ...domain.loop import Loop
 from ...domain.marks import Mark
 from ...domain.sweep import rollout_name
 from ...domain.turn import Turn
@@ -68,7 +69,16 @@ class ViewQueries(ViewReader):
             record_hash=await journal.past.digest_at(replayed, version),
             journal_id=journal.tail.identity,
             resting=self.turns.resting.rests(replayed, now()),
+            choices=self._choices(replayed.aggregate) if query.choices else None,
             **self._of_its_mode(handle) if query.full else {},
+        )
+
+    def _choices(self, loop: Loop) -> replies.Choices:
+        menu = loop.menu(self.journal.fleet)
+        return replies.Choices(
+            modes={name: menu.efforts(it.model, it.model_alias) for name, it in menu.modes.items()},
+            models={alias: menu.efforts(model, alias) for alias, model in menu.models.items()},
+            efforts=menu.efforts(loop.own.model, loop.own.model_alias),
         )
 
     def _of_its_mode(self, handle: Handle) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import force_setattr
 
+from ...domain.preview import Preview
 from ...domain.rights import FREE, Right
 from ...events.commands import Command
 from ...events.errors import ChangeError, quoted
@@ -43,6 +44,7 @@ class CommandContext:
     dry_run: bool = False
     force: bool = False
     if_version: int | None = None
+    if_preview: Preview | None = None
     is_follow_up: bool = False  # of an earlier record, so nobody is waiting for a reply
     in_doubt: bool = False  # an append was sent, and may or may not be stored
     ask: Callable[[], Right] | None = None  # None for what the service does by itself
@@ -52,6 +54,7 @@ class CommandContext:
     emergency: bool = False
     announce: Callable[[Record[Any]], Awaitable[None]] | None = None  # before the first append
     rehearsed: Record[Any] | None = None  # what a dry run would have stored
+    basis: str | None = None  # what a dry run was decided on
 
     @classmethod
     def of(cls, command: Command, actor: str, headers: Mapping[str, str] | None) -> Self:
@@ -68,6 +71,7 @@ class CommandContext:
             dry_run=command.dry_run,
             force=command.force,
             if_version=command.if_version,
+            if_preview=Preview.parse(command.if_preview) if command.if_preview else None,
             emergency=command.emergency,
         )
         trace = headers and {name.lower(): value for name, value in headers.items()}
@@ -103,9 +107,9 @@ class CommandContext:
 
     def aside(self, **changes: Any) -> Self:
         """Makes the context of a record about this command, which is not the change itself."""
-        own: dict[str, Any] = {"ask": None, "announce": None, "if_version": None, "in_doubt": False}
+        own: dict[str, Any] = dict.fromkeys(("ask", "announce", "if_version", "if_preview"))
         hashed = sha256(self.command_hash.encode()).hexdigest()
-        return dataclasses.replace(self, command_hash=hashed, **own | changes)
+        return dataclasses.replace(self, command_hash=hashed, in_doubt=False, **own | changes)
 
     def admit(self) -> None:
         """Raises `forbidden` unless the sender may do this, to the fleet as the view has it now."""

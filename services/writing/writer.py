@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ...domain.aggregate import Aggregate, require_version
+from ...domain.preview import basis_of
 from ...domain.rights import needs_approval
 from ...events import limits
 from ...events.loop import Basis
@@ -96,6 +97,10 @@ class AggregateLock:
             context.in_doubt = False  # another record has taken the place of any earlier append
             context.check_deadline()
             context.admit()
+            if context.dry_run or context.if_preview:
+                context.basis = basis_of(self._aggregate, self._journal.version_of)
+                if context.if_preview:
+                    context.if_preview.require_basis(context.basis, self._aggregate)
             aggregate: Aggregate | None
             if replayed:
                 decide(aggregate := copy(replayed.aggregate))

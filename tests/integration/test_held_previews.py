@@ -1,0 +1,83 @@
+"""A command with `if_preview` does what its dry run showed, or nothing."""
+
+import asyncio
+from functools import partial
+
+from msgspec.structs import replace
+
+from loopsteer.client import ChangeEffort, ChangeError, ChangeModel
+from tests.harness.samples import ASSISTANT
+from tests.harness.waiting import refused
+
+
+async def held(send):
+    """Previews a command, and returns a function that sends it for real."""
+    return partial(send, if_preview=(await send(dry_run=True)).preview)
+
+
+async def test_each_kind_of_change_is_refused_once_its_target_has_changed(site, steer, loop):
+    await steer.define(replace(ASSISTANT, system="Be kind."), percent=0)
+    await steer.spend_limit("cap", all=True, dollars=1)
+    limit, rollout = partial(steer.spend_limit, "cap"), partial(steer.rollout, "assistant")
+    override = partial(steer.override, "o", selector="env=none")
+    for mine, theirs in (
+        (partial(loop.set_mode, "review"), partial(loop.set_mode, "triage")),
+        (loop.stop, partial(loop.set_mode, "work")),
+        (partial(override, model="fast"), partial(override, model="backup")),
+        (partial(steer.revert, "o"), partial(steer.override, "o", percent=50)),
+        (partial(limit, dollars=5), partial(limit, dollars=0)),
+        (partial(steer.remove_spend_limit, "cap"), partial(limit, dollars=2)),
+        (partial(rollout, percent=1), partial(rollout, back=True)),
+        (partial(rollout, 2, again=True), partial(steer.define, replace(ASSISTANT, system="x"))),
+    ):
+        send = await held(mine)
+        assert (await theirs()).changed
+        for how in ({}, {"propose": True}, {"emergency": True, "reason": "now"}):
+            with refused("version_conflict", field="if_preview"):
+                await send(**how)
+
+
+async def test_of_two_who_saw_the_same_on_two_replicas_one_wins(site, steer, loop):
+    await site.serve()
+    await steer.override("o", all=True, model="fast", percent=1)
+    sends = [await held(partial(steer.override, "o", percent=n)) for n in range(2, 10)]
+    results = await asyncio.gather(*(send() for send in sends), return_exceptions=True)
+    assert [r.kind for r in results if isinstance(r, ChangeError)] == ["version_conflict"] * 7
+
+
+async def test_it_may_reach_a_few_more_loops_but_not_many_more(steer):
+    async def start(numbers):
+        for n in numbers:
+            await steer.start(f"l{n}", definition="assistant")
+
+    await start(range(1))
+    override = partial(steer.override, "o", all=True, model="fast", wait=30, command_id="c")
+    send = await held(override)
+    await start(range(1, 10))
+    with refused("version_conflict"):
+        await send()
+    send = await held(override)
+    await start(range(10, 11))
+    assert (await send()).changed
+    revert = await held(partial(steer.revert, "o"))
+    await start(range(11, 14))
+    assert (await send()).override.version == 1  # a resend is not judged again
+    with refused("version_conflict"):
+        await revert()
+
+
+async def test_it_must_have_the_effect_that_was_shown(steer, loop):
+    interrupt = await held(loop.interrupt)
+    async with loop.turn():
+        with refused("version_conflict"):
+            await interrupt()
+        interrupt = await held(loop.interrupt)
+    assert not (await interrupt()).changed
+
+    await steer.override("o", all=True, model="fast", wait=30)
+    revert = await held(partial(steer.revert, "o"))
+    await loop.change(ChangeModel("backup"), ChangeEffort("low"))
+    with refused("version_conflict"):
+        await revert()
+    proposed = await (await held(partial(steer.revert, "o")))(propose=True)
+    assert "if_preview" not in proposed.proposal.command
