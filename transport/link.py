@@ -277,7 +277,7 @@ class Link:
         text = str(error)
         self.log.debug("NATS: %s", type(error).__name__)
         if self.losses and self._token_is_spent:  # reconnecting would go on in vain
-            self._closing = asyncio.create_task(self._give_up())
+            self._closing = asyncio.create_task(self.nats.close())
         if "permissions violation for publish" in text:
             # nats-py lowercases the text. Denials come in order, so take the oldest request.
             for subject, answer in self._pending.values():
@@ -288,12 +288,6 @@ class Link:
                     )
                     answer.set_exception(ChangeError("forbidden", message))
                     break
-
-    async def _give_up(self) -> None:
-        try:
-            await self.nats.close()
-        finally:  # while nats-py reconnects, its `close` can cancel itself before it calls back
-            await self._on_close()
 
     async def _on_disconnect(self) -> None:
         for _, answer in self._pending.values():

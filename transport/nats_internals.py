@@ -131,7 +131,16 @@ class NatsClient(Client):
 
     async def _close(self, status: int, do_cbs: bool = True) -> None:
         _hang_up(self)
-        await super()._close(status, do_cbs)
+        task = asyncio.current_task()
+        cancels = task.cancelling() if task else 0
+        try:
+            await super()._close(status, do_cbs)
+        except asyncio.CancelledError:
+            if task and task.cancelling() > cancels:
+                raise
+            # nats-py has cancelled its reconnect, and with it a future that `close` waits for too.
+            if do_cbs and self._closed_cb:
+                await self._closed_cb()
 
 
 def _hang_up(client: Client) -> None:
