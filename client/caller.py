@@ -134,7 +134,7 @@ class Caller:
         """Sends a command once."""
         subject = self.subjects.command(command.verb, name, self.actor)
         body = _body(command, command.size_limit)
-        return await self._ask(subject, body, command.verb, reply, wait, _trace_context())
+        return await self._ask(subject, body, command.verb, reply, wait, trace_context())
 
     async def query(
         self, query: Query, reply: type[R], name: str | None = None, held: float = 0.0
@@ -265,7 +265,7 @@ def _body(request: Command | Query, limit: int) -> bytes:
     return body
 
 
-def _trace_context() -> dict[str, str] | None:
+def trace_context() -> dict[str, str] | None:
     """The current OpenTelemetry span, in a program that uses OpenTelemetry."""
     if "opentelemetry.trace" not in sys.modules:
         return None

@@ -74,7 +74,7 @@ class HeldLoops:
             self._held = {
                 loop: feed
                 for loop, feed in self._held.items()
-                if moment - feed.used_at < (feed.handle.idle or DEFAULT_IDLE) or feed.starting
+                if moment - feed.used_at < (feed.latest.idle or DEFAULT_IDLE) or feed.starting
             }
 
     def close(self) -> None:
@@ -182,7 +182,7 @@ class HeldLoops:
             if self._cache:
                 self._cache.save_taken_back(status.taken_back)
 
-    async def _start_later(self, feed: Feed, sent: asyncio.Task[None]) -> None:
+    async def _start_later(self, feed: Feed, sent: asyncio.Future[None]) -> None:
         await asyncio.shield(sent)
         while feed.starting and not self._caller.link.closed.is_set():
             try:

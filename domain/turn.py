@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from ..events.commands import TurnEnd, TurnStart
+from ..events.commands import OneEnd, TurnStart
 from ..events.errors import ChangeError, quoted
 from ..events.loop import Handle, require_running
 from ..events.model import Model
@@ -111,7 +111,7 @@ class Turn(NamedTuple):
 
     def end(
         self,
-        command: TurnEnd,
+        command: OneEnd,
         now: datetime,
         model: Model | None = None,
         pinned: Handle | None = None,
@@ -139,7 +139,7 @@ class Turn(NamedTuple):
         )
 
     def _last_totals(
-        self, command: TurnEnd, model: Model | None, now: datetime
+        self, command: OneEnd, model: Model | None, now: datetime
     ) -> tuple[Spend, ...]:
         """An agent may tell of no single request, but only of what the whole turn used."""
         usage, served, counted = command.usage, command.served_model, self.spent

@@ -48,7 +48,8 @@ class Breaker:
 
     def note_fault(self, loop: str, kind: str, now: float) -> None:
         self.faulted_at = now
-        self._faults_by_loop[loop] += 1
+        if len(self._faults_by_loop) <= self._settings.after:  # more loops would prove no more
+            self._faults_by_loop[loop] += 1
         self._clients_faults += kind in _CLIENT_WIDE
         faults = max(without_a_majority(self._faults_by_loop), self._clients_faults)
         if faults >= self._settings.after:

@@ -1,6 +1,7 @@
 """The bodies of commands. Each checks its own limits, in the client as in the service."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Annotated, Any, ClassVar
 
 from msgspec import UNSET, Meta, UnsetType
@@ -100,6 +101,10 @@ class Command(Value, frozen=True, kw_only=True):
 
     def _check(self) -> None:
         pass
+
+
+_options_of = attrgetter(*Command.__struct_fields__)
+_NO_OPTIONS = _options_of(Command())
 
 
 class Define(Command, frozen=True, kw_only=True):
@@ -317,11 +322,8 @@ class TurnRenew(Command, frozen=True, kw_only=True):
             raise ChangeError("bad_request", message, field="lease_id")
 
 
-class TurnEnd(TurnCommand, frozen=True, kw_only=True):
-    """Record how a turn ended."""
-
-    verb = "turn_end"
-    size_limit = 2 * limits.REQUEST
+class OneEnd(TurnCommand, frozen=True, kw_only=True):
+    """How one turn ended."""
 
     outcome: Ending
     served_model: str | None = None
@@ -347,6 +349,30 @@ class TurnEnd(TurnCommand, frozen=True, kw_only=True):
         limits.check_size("spend", len(self.spend), limits.TOTALS, "items")
         if self.usage:
             limits.check_size("usage", len(encode(self.usage)), limits.USAGE)
+
+
+class OtherEnd(Value, frozen=True):
+    loop: str
+    end: OneEnd
+
+
+class TurnEnd(OneEnd, frozen=True, kw_only=True):
+    """Record how a turn ended, and with it any others of the sender's: all of them, or none."""
+
+    verb = "turn_end"
+    size_limit = 2 * limits.REQUEST
+
+    others: tuple[OtherEnd, ...] = ()
+
+    def _check(self) -> None:
+        super()._check()
+        limits.check_size("others", len(self.others), limits.REPORT, "items")
+        for other in self.others:
+            check_name(other.loop, "others")
+            has_options = self.if_version is not None or _options_of(other.end) != _NO_OPTIONS
+            if has_options or "withdrawn" in (self.outcome, other.end.outcome):
+                message = "ends that come together share their options, and none is `withdrawn`"
+                raise ChangeError("bad_request", f"{message} or has `if_version`", field="others")
 
 
 class Score(TurnCommand, frozen=True, kw_only=True):

@@ -39,7 +39,7 @@ def check_size(field: str, size: int, limit: int, unit: str = "bytes") -> None:
 
 
 def check_text(field: str, text: str | None, limit: int) -> None:
-    if text:
+    if text and 4 * len(text) > limit:  # a character has four bytes at most
         check_size(field, len(text.encode(errors="replace")), limit)
 
 

@@ -1,7 +1,7 @@
 """Enforces a turn's tools and limits, for the adapters and for hand-written loops alike."""
 
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
@@ -41,7 +41,7 @@ class ToolBudget:
         self._limits = limits
         self._slots = Slots(limits.parallel)
         self._counting = threading.Lock()
-        self._counted_ahead: Counter[str] = Counter()
+        self._counted_ahead: dict[str, int] = defaultdict(int)
         self.closed = False
 
     def allows(self, tool: str) -> bool:

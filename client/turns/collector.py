@@ -3,15 +3,19 @@
 import gc
 
 MANY_TURNS = 2000
-# How many new objects start a collection: by default, until Python 3.12 and since; and for us.
-_DEFAULTS, _EASED = (700, 2000), 20_000
+_OBJECTS_OF_A_TURN = 50
+
+# How many new objects start a collection: by default, until Python 3.12 and since; and as we set.
+_not_the_programs = {700, 2000}
 
 
-def ease_collector() -> None:
-    """A turn's objects live for minutes and form no cycles, so each collection of them is in vain.
+def ease_collector(open_turns: int) -> None:
+    """Lets as many objects come as the open turns hold, before the next collection.
 
+    A turn's objects live for minutes and form no cycles, so each collection of them is in vain.
     At Python's default that is 40% of such a client's CPU. A program's own threshold is kept.
     """
     youngest, *older = gc.get_threshold()
-    if youngest in _DEFAULTS:
-        gc.set_threshold(_EASED, *older)
+    if youngest in _not_the_programs:
+        _not_the_programs.add(eased := max(youngest, open_turns * _OBJECTS_OF_A_TURN))
+        gc.set_threshold(eased, *older)

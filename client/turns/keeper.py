@@ -83,7 +83,7 @@ class TurnKeeper:
         self.lease.add(turn, start, now())
         return turn
 
-    def end(self, turn: Turn, outcome: Ending) -> asyncio.Task[None]:
+    def end(self, turn: Turn, outcome: Ending) -> asyncio.Future[None]:
         self.lease.remove(turn)
         end = turn.ending(outcome)
         self.spending.forget(turn)

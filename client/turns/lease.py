@@ -64,8 +64,8 @@ class Lease:
 
     def add(self, turn: Turn, start: TurnStart, began: datetime) -> None:
         self._turns[turn.id] = held = _Held(turn, start, began, monotonic())
-        if len(self._turns) == MANY_TURNS:
-            ease_collector()
+        if len(self._turns) % MANY_TURNS == 0:
+            ease_collector(len(self._turns))
         self._asked[start.lease] += 1
         self.hold(turn.handle.id, start.lease)
         if start.stale:

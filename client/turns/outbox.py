@@ -2,17 +2,22 @@
 
 import asyncio
 import logging
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Awaitable
 from functools import partial
-from typing import NamedTuple
+from itertools import starmap
+from typing import NamedTuple, cast
 
-from ...events.commands import Command, Report, TurnCommand, TurnStart
+from msgspec.structs import replace
+
+from ...events import limits
+from ...events.commands import Command, OtherEnd, Report, TurnCommand, TurnEnd, TurnStart
 from ...events.errors import LoopsteerError
 from ...events.replies import Reply
+from ...transport.batcher import Batcher
 from ...transport.retry import retry
 from ...transport.timeouts import Timeouts
-from ..caller import UNANSWERED, Caller
+from ..caller import UNANSWERED, Caller, trace_context
 from ..records.cache import Cache
 
 log = logging.getLogger("loopsteer")
@@ -28,12 +33,21 @@ class UnrecordedTurn(NamedTuple):
     turn: str
 
 
+class _Parcel(NamedTuple):
+    key: UnrecordedTurn
+    command: Command
+    cached: int | None  # its id in the cache
+    recorded: asyncio.Future[None]  # or refused for good
+
+
 class Outbox:
     def __init__(self, caller: Caller, cache: Cache | None) -> None:
         self.unrecorded: list[UnrecordedTurn] = []
         self.starts_waiting = 0
         self._caller = caller
-        self._sending: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._sending: dict[tuple[str, str], asyncio.Future[None]] = {}
+        self._couriers: set[asyncio.Task[None]] = set()  # each retries one command
+        self._ends = Batcher(_take, self._end_together)
         self._slots = defaultdict[type, asyncio.Semaphore](partial(asyncio.Semaphore, _AT_ONCE))
         self._timeouts = Timeouts(_resolve)
         self.store_is_full = False
@@ -55,8 +69,8 @@ class Outbox:
     def holds(self, loop: str, turn: str) -> bool:
         return (loop, turn) in self._sending
 
-    def sending(self, loop: str, turn: str) -> asyncio.Task[None] | None:
-        """The task that ends once all that waits of a turn is recorded."""
+    def sending(self, loop: str, turn: str) -> asyncio.Future[None] | None:
+        """Resolves once all that waits of a turn is recorded."""
         return self._sending.get((loop, turn))
 
     def refused(self, refusal: LoopsteerError) -> None:
@@ -65,7 +79,7 @@ class Outbox:
             log.warning("turns are stale, and wait here to be recorded: %s", refusal)
         self.store_is_full = True
 
-    def send(self, loop: str, command: Command) -> asyncio.Task[None]:
+    def send(self, loop: str, command: Command) -> asyncio.Future[None]:
         """Queues a command behind its turn's earlier ones and its loop's start, and retries it."""
         return self._send(loop, command, self._cache.keep(loop, command) if self._cache else None)
 
@@ -81,15 +95,20 @@ class Outbox:
         if before:
             self._cache.delivered(id)
 
-    def _send(self, loop: str, command: Command, cached: int | None) -> asyncio.Task[None]:
+    def _send(self, loop: str, command: Command, cached: int | None) -> asyncio.Future[None]:
         key = UnrecordedTurn(loop, _turn_of(command))
         earlier = self._sending.get(key) or self._sending.get((loop, ""))
-        task = asyncio.create_task(self._deliver(key, command, earlier, cached))
-        self._sending[key] = task
+        parcel = _Parcel(key, command, cached, asyncio.Future())
+        self._sending[key] = parcel.recorded
         self.starts_waiting += isinstance(command, TurnStart)
-        return task
+        is_plain_end = isinstance(command, TurnEnd) and command.outcome != "withdrawn"
+        if is_plain_end and self.flowing and not (earlier or trace_context()):
+            self._ends.add(parcel)
+        else:
+            self._send_alone(parcel, earlier)
+        return parcel.recorded
 
-    async def wait_for(self, sending: asyncio.Task[None]) -> None:
+    async def wait_for(self, sending: asyncio.Future[None]) -> None:
         """Waits a little for a command to be recorded. It goes on being sent all the same."""
         over: asyncio.Future[None] = asyncio.Future()
         sending.add_done_callback(lambda _: _resolve(over))
@@ -108,9 +127,10 @@ class Outbox:
         if self._sending and (self.flowing or not self._cache):
             await asyncio.wait(self._sending.values(), timeout=timeout)
         left, self._sending = self._sending, {}
-        for task in left.values():
-            task.cancel()
-        await asyncio.gather(*left.values(), return_exceptions=True)
+        await self._ends.close()
+        for waiting in (*self._couriers, *left.values()):
+            waiting.cancel()
+        await asyncio.gather(*self._couriers, return_exceptions=True)
         if left and self._cache:
             log.warning(
                 "closed with %d turns in the cache, for the next process to record",
@@ -121,13 +141,25 @@ class Outbox:
             turns = ", ".join(f"{loop}/{turn}" for loop, turn in left)
             log.error("closed with %d turns that could not be recorded: %s", len(left), turns)
 
-    async def _deliver(
-        self,
-        key: UnrecordedTurn,
-        command: Command,
-        earlier: asyncio.Task[None] | None,
-        cached: int | None,
-    ) -> None:
+    async def _end_together(self, parcels: list[_Parcel]) -> None:
+        """Tries once. If that fails, each end is retried alone, and gets an answer of its own."""
+        (loop, end), *others = [(it.key.loop, cast(TurnEnd, it.command)) for it in parcels]
+        try:
+            together = replace(end, others=(*starmap(OtherEnd, others),)) if others else end
+            await self._caller.attempt(loop, together, Reply, _WAIT)
+        except LoopsteerError:
+            for parcel in parcels:
+                self._send_alone(parcel, None)
+        else:
+            for parcel in parcels:
+                self._finish(parcel)
+
+    def _send_alone(self, parcel: _Parcel, earlier: asyncio.Future[None] | None) -> None:
+        self._couriers.add(courier := asyncio.create_task(self._deliver(parcel, earlier)))
+        courier.add_done_callback(self._couriers.discard)
+
+    async def _deliver(self, parcel: _Parcel, earlier: asyncio.Future[None] | None) -> None:
+        key, command, *_ = parcel
         if earlier:
             await earlier
 
@@ -141,11 +173,15 @@ class Outbox:
         except LoopsteerError as refusal:
             log.error("turn %s of %s could not be recorded: %s", key.turn, key.loop, refusal)
             self.unrecorded.append(key)
+        self._finish(parcel)
+
+    def _finish(self, parcel: _Parcel) -> None:
         if self._cache:
-            self._cache.delivered(cached)
-        self.starts_waiting -= isinstance(command, TurnStart)
-        if self._sending.get(key) is asyncio.current_task():
-            del self._sending[key]
+            self._cache.delivered(parcel.cached)
+        self.starts_waiting -= isinstance(parcel.command, TurnStart)
+        if self._sending.get(parcel.key) is parcel.recorded:
+            del self._sending[parcel.key]
+        _resolve(parcel.recorded)
         if self.store_is_full and not self._sending:
             self.store_is_full = False
             log.warning("turns are being recorded again")
@@ -161,6 +197,11 @@ class Outbox:
         if error.kind == "durable_append_failed":
             self.refused(error)
         return not (isinstance(error, UNANSWERED) or error.kind == "durable_append_failed")
+
+
+def _take(waiting: deque[_Parcel]) -> list[_Parcel]:
+    """So few that they fit one request, unless their `usage` is unusually large."""
+    return [waiting.popleft() for _ in range(min(len(waiting), limits.REPORT))]
 
 
 def _turn_of(command: Command) -> str:

@@ -53,7 +53,7 @@ class Purse:
         self._accounts: dict[Key, Account] = {}
         self._active: set[Account] = set()  # the accounts that are checked every second
         self._wishing: set[Account] = set()  # the accounts that the next round asks about
-        self._late_ends: set[asyncio.Task[None]] = set()
+        self._late_ends: set[asyncio.Future[None]] = set()
         self._loop = ""  # for the subject: one of ours, since our role may allow no other
         self._serials = count(1)
         self._heard = 0
@@ -73,7 +73,7 @@ class Purse:
         """Whether a run is over whose spend the service may not have yet."""
         return bool(self._late_ends)
 
-    def owe(self, ends: list[asyncio.Task[None]]) -> None:
+    def owe(self, ends: list[asyncio.Future[None]]) -> None:
         for end in ends:
             if not end.done():
                 self._late_ends.add(end)

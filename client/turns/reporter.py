@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from itertools import chain
 from math import inf
 from time import monotonic
 from typing import Any
@@ -73,6 +72,7 @@ class Reporter:
         self._lock = threading.Lock()
         self._sums: dict[object, _Sum] = {}
         self._under_way = defaultdict[Place, dict[Request, None]](dict)  # oldest first
+        self._may_be_slow: set[Request] = set()  # under way, for a definition that sets `slow`
         self._urgent = asyncio.Event()
         self._allowed = True
         self._reviewed_at = self._silence_at = monotonic()
@@ -86,11 +86,14 @@ class Reporter:
         request.turn.reported = self._allowed
         with self._lock:
             self._under_way[request.turn.place][request] = None
+            if request.turn.failover.slow:
+                self._may_be_slow.add(request)
             self.watchdog.note_request(request.sent)
 
     def ended(self, request: Request) -> None:
         with self._lock:
             self._under_way[request.turn.place].pop(request, None)
+            self._may_be_slow.discard(request)
 
     def good(self, request: Request, stage: Stage) -> None:
         """The request has come through this stage."""
@@ -174,6 +177,7 @@ class Reporter:
         moment = self._reviewed_at = monotonic()
         with self._lock:
             under_way = {place: [*requests] for place, requests in self._under_way.items()}
+            may_be_slow = [*self._may_be_slow]
             waiting = {
                 request: wait
                 for place, requests in under_way.items()
@@ -187,7 +191,7 @@ class Reporter:
         for request in told:
             if request.sent in overdue:
                 request.overdue()
-        for request in chain.from_iterable(under_way.values()):
+        for request in may_be_slow:
             slow = request.answered_at is None and request.sent.settings.slow
             if slow and moment - (request.waiting_since or moment) > slow:
                 self.late(request)

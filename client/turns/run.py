@@ -5,6 +5,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import Any, TypeVar
@@ -24,6 +25,7 @@ from ..records.feed import Feed
 from .allowance import Allowance
 from .cancel_scope import CancelScope
 from .keeper import TurnKeeper
+from .purse import Purse
 from .reporter import TIMEOUT
 from .request import Request
 from .tracing import new_trace
@@ -71,8 +73,9 @@ class Run(PresentTurn):
         self._keeper = keeper
         self._reporter = keeper.reporter
         self._allowance = Allowance(keeper.purse)
-        self._choices = Choices(keeper.reporter.watchdog, self._key_label)
-        self._key_labels: KeyLabels = key_labels or (lambda _: "")
+        # No method of ours, or each run would be a cycle, and wait for the collector.
+        labels = partial(_key_label, keeper.purse, feed, key_labels)
+        self._choices = Choices(keeper.reporter.watchdog, labels)
         self._is_watched = key_labels is not None
         self._wanted = wanted
         if self.trace.id and not wanted.trace_id:
@@ -84,7 +87,7 @@ class Run(PresentTurn):
         self._open: dict[Turn, Ending | None] = {}  # an earlier one ends with its last request
         self._interrupts: list[tuple[Interrupted, Handle]] = []
         self._handover_version = 0
-        self._stirred = asyncio.Event()  # ends the pause before a retry
+        self._pausing: asyncio.Event | None = None  # set to end the pauses before retries
         self._going_on: asyncio.Task[bool] | None = None
         self._over = False
 
@@ -111,7 +114,7 @@ class Run(PresentTurn):
 
     def hear_of_failover(self) -> None:
         """Every run of the client hears this at once, so one with nothing to cancel does little."""
-        self._stirred.set()
+        self._stir()
         if any(request.is_cancellable for request in [*self._requests]):
             self._obey()
 
@@ -120,7 +123,7 @@ class Run(PresentTurn):
 
     async def end(self) -> None:
         self._over = True
-        self._stirred.set()
+        self._stir()
         self.turn.budget.close()
         if self._going_on:
             self._going_on.cancel()
@@ -203,7 +206,7 @@ class Run(PresentTurn):
         self._obey()
 
     def _obey(self) -> None:
-        self._stirred.set()
+        self._stir()
         for turn in self._open if self._interrupts else ():
             if any(_is_meant(turn, *interrupt) for interrupt in self._interrupts):
                 self._interrupt(turn)
@@ -238,13 +241,6 @@ class Run(PresentTurn):
         turn = self.turn
         is_unfit = self._choices.is_unfit(turn.id, turn.handle, turn.stands_in, monotonic())
         return is_unfit and not self._over and self._ranked()[0].place != turn.place
-
-    def _key_label(self, setting: Handle | Selection) -> str | None:
-        """A model that spend limits could not count is passed over, like one with no key."""
-        return None if self._is_unpriced(setting) else self._key_labels(setting)
-
-    def _is_unpriced(self, setting: Handle | Selection) -> bool:
-        return self._keeper.purse.limits.bar_as_unpriced(self.feed.handle, setting.model)
 
     def _ranked(self) -> list[Choice]:
         return self._choices.of(self._allowed, monotonic())
@@ -282,7 +278,9 @@ class Run(PresentTurn):
     async def _next_request(self, tries: tuple[Try, ...]) -> Request:
         began = monotonic()
         while (request := self._new_request(tries)) is None:
-            is_unfit = self._is_unpriced(self.turn.handle) and self._should_leave()
+            limits = self._keeper.purse.limits
+            is_unpriced = limits.bar_as_unpriced(self.feed.handle, self.turn.model)
+            is_unfit = is_unpriced and self._should_leave()
             is_moving = is_unfit or self._going_on or self.is_outdated(self.turn)
             if not (is_moving or self._allowance.should_move(self.turn, self.feed.handle)):
                 await self._allowance.make_room(self.turn, monotonic() - began)
@@ -314,10 +312,15 @@ class Run(PresentTurn):
         return None
 
     async def _pause(self, seconds: float) -> None:
-        self._stirred.clear()
+        stirred = self._pausing = self._pausing or asyncio.Event()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await self._stirred.wait()
+                await stirred.wait()
+
+    def _stir(self) -> None:
+        if self._pausing:
+            self._pausing.set()
+            self._pausing = None
 
     async def _go_on(self, ending: Ending, place: Place | None = None) -> bool:
         """In a turn on that model, or else the best. Requests that do so at once share one turn."""
@@ -352,12 +355,16 @@ class Run(PresentTurn):
             self._going_on = None
 
     def _next_start(self, place: Place | None) -> TurnStart | None:
-        handle, reached = self.feed.handle, self._keeper.purse.cover(self.feed.handle).reached
-        start = replace(self._wanted, continues=self.turn.id, reached=reached)
+        handle, purse = self.feed.handle, self._keeper.purse
         for choice in self._ranked():
             if place in (None, choice.place):
-                version = handle.version if choice.fallback else None
-                return replace(start, fallback=choice.fallback, if_version=version)
+                return replace(
+                    self._wanted,
+                    continues=self.turn.id,
+                    reached=purse.cover(handle).reached if purse.limits.digest else (),
+                    fallback=choice.fallback,
+                    if_version=handle.version if choice.fallback else None,
+                )
         return None
 
     def _end_earlier_turns(self) -> None:
@@ -368,13 +375,22 @@ class Run(PresentTurn):
                 del self._open[turn]
                 self._end_turn(turn, ending)
 
-    def _end_turn(self, turn: Turn, outcome: Ending) -> asyncio.Task[None]:
+    def _end_turn(self, turn: Turn, outcome: Ending) -> asyncio.Future[None]:
         recorded = self._keeper.end(turn, outcome)
         self.trace.turn_ended(turn)
         return recorded
 
     def _schedule(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self._event_loop)
+
+
+def _key_label(
+    purse: Purse, feed: Feed, key_labels: KeyLabels | None, setting: Handle | Selection
+) -> str | None:
+    """A model that spend limits could not count is passed over, like one with no key."""
+    if purse.limits.bar_as_unpriced(feed.latest, setting.model):
+        return None
+    return key_labels(setting) if key_labels else ""
 
 
 def _is_meant(turn: Turn, interrupt: Interrupted, then: Handle) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from contextlib import contextmanager
 class Slots:
     def __init__(self, count: int) -> None:
         self.free = count
-        self._waiting: deque[Future[None]] = deque()
+        self._waiting: list[Future[None]] = []
         self._lock = threading.Lock()
 
     async def __aenter__(self) -> None:
@@ -50,7 +49,7 @@ class Slots:
     def _release(self) -> None:
         with self._lock:
             while self._waiting:
-                ticket = self._waiting.popleft()
+                ticket = self._waiting.pop(0)
                 if ticket.set_running_or_notify_cancel():
                     ticket.set_result(None)
                     return

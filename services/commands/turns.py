@@ -14,7 +14,7 @@ from ...domain.lease import TurnKey, renew
 from ...domain.loop import Loop
 from ...domain.offline import offline_handle
 from ...domain.turn import Turn
-from ...events.commands import TurnCommand, TurnEnd, TurnRenew, TurnStart
+from ...events.commands import OneEnd, TurnCommand, TurnEnd, TurnRenew, TurnStart
 from ...events.errors import ChangeError, quoted
 from ...events.loop import Handle, require_running
 from ...events.replies import Done, LeaseRenewal, LoopDone, TurnRenewal
@@ -29,7 +29,7 @@ from ..state.view_reader import ViewReader
 from ..writing.command_context import CommandContext
 from ..writing.failovers import Failovers
 from ..writing.follow_ups import FollowUps
-from ..writing.turn_writer import append_turn, restate_if_forgotten
+from ..writing.turn_writer import append_turn, append_turns, restate_if_forgotten
 from .limit_checks import LimitChecks
 
 
@@ -73,17 +73,20 @@ class TurnCommands(ViewReader):
         )
 
     async def end(self, name: str, command: TurnEnd, context: CommandContext) -> Done:
-        while (key := (name, command.turn)) in self._ending:  # a resend then finds the turn ended
+        """Records this end and the others that come with it, or none of them."""
+        ends = {(it.loop, it.end.turn): it.end for it in command.others}
+        ends[name, command.turn] = command
+        while not self._ending.isdisjoint(ends):  # a resend then finds the turns ended
             await asyncio.sleep(PAUSE / 10)
-        self._ending.add(key)
+        self._ending.update(ends)
         try:
-            if self._may_guess(command) and self.turns.book.find(*key):
+            if self._may_guess(command) and all(self.turns.book.find(*key) for key in ends):
                 with suppress(Conflict, ChangeError):
-                    return await self._end(name, command, context, is_guess=True)
+                    return await self._end(ends, context, is_guess=True)
             await self.turns.tail.caught_up()
-            return await self._end(name, command, context, is_guess=False)
+            return await self._end(ends, context, is_guess=False)
         finally:
-            self._ending.remove(key)
+            self._ending.difference_update(ends)
 
     def _may_guess(self, command: TurnCommand) -> bool:
         """Whether to decide on the views as they are, which spares a lone turn two round trips.
@@ -154,24 +157,27 @@ class TurnCommands(ViewReader):
         return False
 
     async def _end(
-        self, name: str, command: TurnEnd, context: CommandContext, is_guess: bool
+        self, ends: dict[TurnKey, OneEnd], context: CommandContext, is_guess: bool
     ) -> Done:
-        loop, seen = self.journal.replayed.get(f"loop.{name}"), self.turns.tail.position
-        if loop is None or command.if_version is not None:
-            loop = await self._fresh(name)
-        if command.outcome == "withdrawn" and not await self.turns.find(name, command.turn):
-            ended = rules.forestall(command.turn, loop.latest.version, loop.digest, now())
-        else:
-            turn, resent = await self._find(loop, command.turn, context)
-            if turn.ended:
-                return Done(changed=resent)
-            if turn.lapsed and turn.spent:
-                await restate_if_forgotten(self.turns, turn, context)
-            ended = await self._decide_end(loop, turn, command)
-        await append_turn(self.turns, name, ended, context, seen, as_next=is_guess)
-        return Done(changed=True)
+        seen, events, is_resend = self.turns.tail.position, [], False
+        for (name, id), command in ends.items():
+            loop = self.journal.replayed.get(f"loop.{name}")
+            if loop is None or command.if_version is not None:
+                loop = await self._fresh(name)
+            if command.outcome == "withdrawn" and not await self.turns.find(name, id):
+                events.append((name, rules.forestall(id, loop.latest.version, loop.digest, now())))
+                continue
+            turn, resent = await self._find(loop, id, context)
+            is_resend |= resent
+            if not turn.ended:
+                if turn.lapsed and turn.spent:
+                    await restate_if_forgotten(self.turns, turn, context)
+                events.append((name, await self._decide_end(loop, turn, command)))
+        if events:
+            await append_turns(self.turns, events, context, seen, as_next=is_guess)
+        return Done(changed=bool(events) or is_resend)
 
-    async def _decide_end(self, loop: Replayed[Loop], turn: Turn, command: TurnEnd) -> TurnEnded:
+    async def _decide_end(self, loop: Replayed[Loop], turn: Turn, command: OneEnd) -> TurnEnded:
         model = pinned = None
         with suppress(ChangeError):  # the journal may have lost what it pinned
             pinned = await self._setting_of(loop, turn)

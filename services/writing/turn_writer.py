@@ -1,6 +1,7 @@
 """Appends to the turns stream. Readers ignore a repeat, so records can share a message."""
 
 import os
+from collections.abc import Sequence
 from hashlib import sha256
 
 from ...domain.turn import Turn
@@ -29,20 +30,34 @@ async def append_turn(
     found that the record is not stored yet. By default that is where it stands now. With
     `as_next`, it raises Conflict unless that is still the stream's end.
     """
+    return await append_turns(turns, [(name, event)], context, seen, as_next)
+
+
+async def append_turns(
+    turns: TurnsView,
+    events: Sequence[tuple[str, Event]],
+    context: CommandContext,
+    seen: int | None = None,
+    as_next: bool = False,
+) -> int:
+    """As `append_turn`, for events of one type. They are stored in one message."""
     if context.dry_run:
         return 0
-    version = event.version if isinstance(event, TurnState) else 0
-    id = f"{TYPES[type(event)].split('.')[1]}.{name}.{_unique_part(event)}"
-    record = context.record(event, turns.subjects, id, version, now(), prev=None)
-    subject, stored = turns.subjects.of(record), encode(record)
+    subjects, time, stored, size = turns.subjects, now(), [], 0
+    for name, event in events:
+        version = event.version if isinstance(event, TurnState) else 0
+        id = f"{TYPES[type(event)].split('.')[1]}.{name}.{_unique_part(event)}"
+        record = context.record(event, subjects, id, version, time, prev=None)
+        stored.append((subjects.of(record), data := encode(record)))
+        size += len(data)
     seen = turns.tail.position if seen is None else seen
     # The store's last bytes are kept for ending open turns. Leases do not lapse meanwhile.
     may_use_reserve = not (
         is_first(record) or isinstance(event, LeaseRenewed | LeaseSpent | Scored)
     )
-    with turns.storage.turn_record(len(stored), may_use_reserve):
+    with turns.storage.turn_record(size, may_use_reserve):
         return await retry(
-            lambda: context.attempt(turns.bundler.append(subject, stored, seen, as_next)),
+            lambda: context.attempt(turns.bundler.append(stored, seen, as_next)),
             (NoAnswer, NotSent),
             lambda _: context.check_deadline(),
         )

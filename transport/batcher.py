@@ -1,0 +1,58 @@
+"""Sends together whatever waits together."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+from .timeouts import Timeouts
+
+T = TypeVar("T")
+
+_PATIENCE = 0.05  # seconds for which a batch waits for the one before it, whose answer may be lost
+
+
+class Batcher(Generic[T]):
+    """Sends one batch at a time, so that a slower receiver gets larger ones."""
+
+    def __init__(
+        self, take: Callable[[deque[T]], list[T]], send: Callable[[list[T]], Awaitable[None]]
+    ) -> None:
+        """`take` removes the next batch from those that wait. `send` must not raise."""
+        self._senders: set[asyncio.Task[None]] = set()
+        self._take, self._send = take, send
+        self._waiting: deque[T] = deque()
+        self._leader: asyncio.Task[None] | None = None  # the sender that takes the next batch
+        self._timeouts = Timeouts[asyncio.Task[None]](self._pass_on)
+
+    @property
+    def is_idle(self) -> bool:
+        return self._leader is None
+
+    def add(self, item: T) -> None:
+        self._waiting.append(item)
+        if self._leader is None:
+            self._pass_on(None)
+
+    async def close(self) -> None:
+        """Drops what waits, and cancels what is being sent."""
+        self._waiting.clear()
+        for sender in self._senders:
+            sender.cancel()
+        await asyncio.gather(*self._senders, return_exceptions=True)
+
+    def _pass_on(self, sender: asyncio.Task[None] | None) -> None:
+        if sender is self._leader:
+            self._leader = asyncio.create_task(self._send_next()) if self._waiting else None
+            if self._leader:
+                self._senders.add(self._leader)
+
+    async def _send_next(self) -> None:
+        sender, batch = self._leader, self._take(self._waiting)
+        assert sender is not None
+        self._timeouts.start(sender, 0 if self._waiting else _PATIENCE)
+        if batch:
+            await self._send(batch)
+        self._timeouts.stop(sender)
+        self._senders.remove(sender)
+        self._pass_on(sender)
