@@ -2,18 +2,21 @@ import asyncio
 import gc
 import json
 import secrets
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from tempfile import TemporaryDirectory
 
 import nats
 import pytest
 from hypothesis import HealthCheck, settings
 
+from loopsteer.cli import pytest_plugin
 from loopsteer.client import connect
 from loopsteer.events.subjects import Subjects
 from loopsteer.services.jetstream.setup import journal_config
 from loopsteer.services.replica import Settings, serve
 from loopsteer.transport.endpoint import Endpoint
-from tests.harness.processes import Nats, loopsteer
+from tests.harness.forked import COMMAND_LINE, fork_servers
+from tests.harness.processes import FORKING_PYTHON, ROOT, Nats, loopsteer
 from tests.harness.samples import ASSISTANT
 
 settings.register_profile(
@@ -33,8 +36,22 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or every full collection walks all the frameworks and SDKs
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # xdist's workers share their controller's
+        config.add_cleanup((stack := ExitStack()).close)
+        stack.enter_context(fork_servers(stack.enter_context(TemporaryDirectory()), ROOT))
+    pytest_plugin._LOOPSTEER = *FORKING_PYTHON, *COMMAND_LINE  # the docs' test runs it unchanged
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector from walking all the frameworks and SDKs, again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -11,9 +11,17 @@ from pathlib import Path
 import pytest
 
 from tests.harness.cluster import Cluster
-from tests.harness.processes import LOOPSTEER, ROOT, Process, clean_environment, free_port
+from tests.harness.processes import (
+    LOOPSTEER,
+    ROOT,
+    Process,
+    clean_environment,
+    forking_programs,
+    free_port,
+)
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+ONLY_OUR_PLUGINS = "--disable-plugin-autoload", "-p", "loopsteer", "-p", "asyncio"
 RUN_ASYNC = (
     "import ast, asyncio, sys\n"
     "done = eval(compile(sys.argv[1], 'page', 'exec', ast.PyCF_ALLOW_TOP_LEVEL_AWAIT))\n"
@@ -31,7 +39,8 @@ class Reader:
     def __init__(self, folder, url, spawn):
         self.folder, self.spawn = folder, spawn
         self.ports = {"8400": str(free_port()), "8080": str(free_port())}
-        path = f"{Path(sys.executable).parent}:{clean_environment()['PATH']}"
+        programs = forking_programs(folder / "bin")
+        path = f"{programs}:{Path(sys.executable).parent}:{clean_environment()['PATH']}"
         self.env = {
             "NATS_URL": url,
             "PATH": path,
@@ -73,9 +82,9 @@ class Reader:
     def python(self, source):
         if any(getattr(node, "name", "").startswith("test_") for node in ast.parse(source).body):
             (self.folder / "test_page.py").write_text(source)
-            self.run(sys.executable, "-m", "pytest", "test_page.py")
+            self.run(sys.executable, "-m", "pytest", *ONLY_OUR_PLUGINS, "test_page.py")
         else:
-            self.run(sys.executable, "-c", RUN_ASYNC, source)
+            self.run("python", "-c", RUN_ASYNC, source)
 
     def read(self, page):
         for language, text in blocks(page):

@@ -1,13 +1,12 @@
 import asyncio
 import re
-import subprocess
 import sys
 
 import pytest
 
 from examples.outage.switch import switch
 from loopsteer.cli.commands.running import SAMPLE
-from tests.harness.processes import ROOT, Process, free_port
+from tests.harness.processes import ROOT, Process, free_port, python
 from tests.harness.waiting import until
 
 
@@ -26,9 +25,7 @@ async def test_one_service_publishes_a_change_and_another_hears_it(loopsteer_ser
     loopsteer_server.run("apply", SAMPLE)
     loopsteer_server.run("start", "a", "--definition", "assistant")
     subscriber = example("subscribe_events.py", "listening")
-    said = subprocess.check_output(
-        [sys.executable, ROOT / "examples/publish_change.py", "a", "high"], text=True
-    )
+    said = python(ROOT / "examples/publish_change.py", "a", "high", url=loopsteer_server.url).stdout
     assert said == "a runs at effort high since version 2\n"
     await until(
         lambda: "a v2: autoscaler left it in mode 'work' at effort high" in subscriber.output

@@ -1,36 +1,81 @@
-"""Runs the command line in a fork that has done its imports, which are most of a short run."""
+"""Runs a Python program in a fork that has done its imports, which take seconds.
 
-import multiprocessing
+Run as a script, this file stands in for `python`, so that a shell's commands are forks too.
+"""
+
+import json
 import os
+import select
+import signal
+import socket
 import subprocess
 import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
+import threading
+from contextlib import ExitStack, contextmanager, suppress
 
-_forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(["__main__", __name__, "loopsteer.cli.arguments"])
-
-
-def run_forked(arguments, env, text, timeout):
-    """As `subprocess.run`, with its output captured."""
-    with TemporaryDirectory() as folder:
-        outputs = Path(folder, "out"), Path(folder, "err")
-        child = _forks.Process(target=_run, args=(arguments, env, outputs))
-        child.start()
-        child.join(timeout)
-        if child.exitcode is None:
-            child.kill()
-            raise subprocess.TimeoutExpired(arguments, timeout)
-        said = [path.read_text() if text else path.read_bytes() for path in outputs]
-    return subprocess.CompletedProcess(arguments, child.exitcode, *said)
+SOCKETS = "TESTS_FORK_SERVERS"  # the variable that names the folder of the servers' sockets
+COMMAND_LINE = "-m", "loopsteer.cli"
 
 
-def _run(arguments, env, outputs):
-    from loopsteer.cli.app import main
+@contextmanager
+def fork_servers(folder, root):
+    """Runs one for the command line and one for agents, for this process and all that it starts."""
+    env = os.environ | {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
+    with ExitStack() as stack:
+        for kind in "cli", "agents":
+            with socket.create_server(f"{folder}/{kind}", family=socket.AF_UNIX) as listener:
+                number = listener.fileno()
+                command = [sys.executable, "-m", "tests.harness.fork_server", kind, str(number)]
+                options = {"stdin": subprocess.PIPE, "pass_fds": [number], "cwd": root, "env": env}
+                stack.enter_context(subprocess.Popen(command, **options))  # it ends with its input
+        os.environ[SOCKETS] = folder
+        yield
 
-    for number, path in enumerate(outputs, 1):
-        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), number)
-    os.environ.clear()
-    os.environ.update(env)
-    sys.argv = ["loopsteer", *arguments]
-    main()
+
+class Fork:
+    """As `subprocess.Popen` for `python` with these arguments. `streams` are three descriptors."""
+
+    def __init__(self, arguments, streams, env, cwd=None):
+        self.arguments, self.returncode, self._lock = arguments, None, threading.Lock()
+        order = {"arguments": arguments, "env": env, "cwd": os.path.realpath(cwd or ".")}
+        self._server = socket.socket(socket.AF_UNIX)
+        kind = "cli" if tuple(arguments[:2]) == COMMAND_LINE else "agents"
+        self._server.connect(f"{os.environ[SOCKETS]}/{kind}")
+        socket.send_fds(self._server, [b" "], streams)
+        self._server.sendall(f"{json.dumps(order)}\n".encode())
+        self.pid = self._next_number()
+
+    def poll(self):
+        with self._lock:
+            if self.returncode is None and self._has_ended(0):
+                self.returncode = self._next_number()
+        return self.returncode
+
+    def wait(self, timeout=None):
+        self._has_ended(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired(self.arguments, timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def __del__(self):
+        self._server.close()
+
+    def _has_ended(self, timeout):
+        (watched := select.poll()).register(self._server, select.POLLIN)
+        return watched.poll(timeout and timeout * 1000)
+
+    def _next_number(self):
+        return int(self._server.recv(8, socket.MSG_WAITALL))
+
+
+if __name__ == "__main__":
+    fork = Fork(sys.argv[1:], [0, 1, 2], dict(os.environ))
+    for each in signal.SIGINT, signal.SIGTERM:
+        signal.signal(each, lambda number, _: os.kill(fork.pid, number))
+    code = fork.wait()
+    sys.exit(code if code >= 0 else 128 - code)

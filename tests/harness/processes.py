@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -9,13 +10,17 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from loopsteer.services.admin.local_server import find_program
-from tests.harness.forked import run_forked
+from tests.harness import forked
 
 ROOT = Path(__file__).parents[2]
 NEWEST_NATS = ROOT / "build/nats-sid/nats-server"  # `make test` and `make bench` fetch it
-LOOPSTEER = (sys.executable, "-m", "loopsteer.cli")
+LOOPSTEER = (sys.executable, *forked.COMMAND_LINE)
+FORKING_PYTHON = (sys.executable, "-IS", forked.__file__)
+_FORKED = ("-m loopsteer.cli", "-m tests.harness.fleet_worker", "-m tests.harness.racer")
+_READ_AT_START = ("LANG", "LC_ALL", "LC_CTYPE", "PYTHONIOENCODING", "PYTHONPATH", "PYTHONUTF8")
 
 
 def _bind_first_free(holder, ports):
@@ -46,6 +51,33 @@ def clean_environment(**variables):
     return inherited | {"XDG_CONFIG_HOME": os.devnull} | variables  # and no context of `nats`
 
 
+def _may_fork(command, env):
+    """Under pytest, the command line and the agents do. A benchmark times their imports too."""
+    return (
+        forked.SOCKETS in os.environ
+        and command[0] == sys.executable
+        and " ".join(command[1:]).startswith((*_FORKED, f"{ROOT}/examples/"))
+        and all(env.get(name) == os.environ.get(name) for name in _READ_AT_START)
+    )
+
+
+def _launch(command, stdout, stderr, env, cwd):
+    if not _may_fork(command, env):
+        return subprocess.Popen(command, stdout=stdout, stderr=stderr, env=env, cwd=cwd)
+    with Path(os.devnull).open() as stdin:
+        return forked.Fork(command[1:], [it.fileno() for it in (stdin, stdout, stderr)], env, cwd)
+
+
+def forking_programs(folder):
+    """Fills a folder for a shell's PATH with a `python` and a `loopsteer` that start in a fork."""
+    folder.mkdir()
+    for name, words in ("python", ()), ("loopsteer", forked.COMMAND_LINE):
+        command = shlex.join([*FORKING_PYTHON, *words])
+        (folder / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        (folder / name).chmod(0o755)
+    return folder
+
+
 class Process:
     """Started again and again with the same command, and ready once its output says so."""
 
@@ -57,9 +89,7 @@ class Process:
     def launch(self):
         self._offset = self.log.stat().st_size if self.log.exists() else 0
         with self.log.open("ab") as out:
-            self.process = subprocess.Popen(
-                self.command, stdout=out, stderr=out, env=self.env, cwd=self.cwd
-            )
+            self.process = _launch(self.command, out, out, self.env, self.cwd)
         return self
 
     def wait_for(self, text, timeout=90):
@@ -145,13 +175,22 @@ class Service(Process):
         super().__init__([*program, "serve", "--server", url, *options], log, '"ready"', env, ROOT)
 
 
-def loopsteer(*arguments, url=None, env=None, **options):
-    """Runs the command line to its end."""
+def loopsteer(*arguments, **options):
+    return python(*forked.COMMAND_LINE, *arguments, **options)
+
+
+def python(*arguments, url=None, env=None, cwd=None, text=True, timeout=120, check=False):
+    """Runs a program to its end, as `subprocess.run` with its output captured."""
     variables = clean_environment(**({"NATS_URL": url} if url else {}) | (env or {}))
-    options = {"text": True, "timeout": 120} | options
-    words = [*map(str, arguments)]
-    # A fork is too late for variables that Python reads as it starts, such as the locale's.
-    is_plain = options.keys() == {"text", "timeout"} and all("NATS_" in n for n in env or ())
-    if is_plain and "PYTEST_CURRENT_TEST" in os.environ:  # a benchmark times the imports too
-        return run_forked(words, variables, **options)
-    return subprocess.run([*LOOPSTEER, *words], env=variables, capture_output=True, **options)
+    command = [sys.executable, *map(str, arguments)]
+    with TemporaryDirectory() as folder:
+        outputs = Path(folder, "out"), Path(folder, "err")
+        with outputs[0].open("wb") as out, outputs[1].open("wb") as errors:
+            process = _launch(command, out, errors, variables, cwd)
+        try:
+            code = process.wait(timeout)
+        finally:
+            process.send_signal(signal.SIGKILL)
+        said = [path.read_text() if text else path.read_bytes() for path in outputs]
+    assert not (check and code), said
+    return subprocess.CompletedProcess(command, code, *said)
