@@ -19,7 +19,7 @@ _PANELS = {
     "Teams": "teams.teams teams.whoami teams.proposals teams.approve teams.reject "
     "sign_on.login sign_on.logout sign_on.auth",
     "Look": "views.show views.ls views.watch questions.turns models.models models.probe "
-    "views.resolve",
+    "models.incidents views.resolve",
     "Ask": "history.history history.explain questions.log questions.usage",
     "Audit": "audit.export audit.checkpoint audit.verify audit.restore",
 }

@@ -5,9 +5,10 @@ from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
 from ..events.health import ModelReport
-from ..events.queries import GetLog, GetUsage, ListFleetTurns, ListModels
+from ..events.incident import Incident
+from ..events.queries import GetLog, GetUsage, ListFleetTurns, ListIncidents, ListModels
 from ..events.questions import FleetTurn, LogLine, UsageRow
-from ..events.replies import FleetTurnsPage, LogPage, ModelsPage, UsagePage
+from ..events.replies import FleetTurnsPage, IncidentsPage, LogPage, ModelsPage, UsagePage
 from .caller import Caller
 
 
@@ -45,15 +46,29 @@ class Questions:
         return self._caller.items(query, FleetTurnsPage, lambda page: page.turns)
 
     def usage(
-        self, *, by: str | Sequence[str] = (), definition: str | None = None, **scope: Unpack[Scope]
+        self,
+        *,
+        by: str | Sequence[str] = (),
+        definition: str | None = None,
+        dearest_first: bool = False,
+        **scope: Unpack[Scope],
     ) -> AsyncIterator[UsageRow]:
-        """Turns, tokens and cost, by `label:KEY`, model, definition, revision, loop or time."""
-        query = GetUsage(by=_several(by), definition=definition, **scope)
+        """Turns, tokens and cost, by `label:KEY`, team, model, definition, loop, time and more."""
+        query = GetUsage(
+            by=_several(by), definition=definition, dearest_first=dearest_first, **scope
+        )
         return self._caller.items(query, UsagePage, lambda page: page.rows)
 
     def models(self) -> AsyncIterator[ModelReport]:
         """The health of each definition's models."""
         return self._caller.items(ListModels(), ModelsPage, lambda page: page.models)
+
+    def incidents(
+        self, *, id: int | None = None, since: datetime | None = None
+    ) -> AsyncIterator[Incident]:
+        """The outages that have caused a failover, newest first. With `id`, one with its steps."""
+        query = ListIncidents(id=id, since=since)
+        return self._caller.items(query, IncidentsPage, lambda page: page.incidents)
 
 
 def _several(given: str | Sequence[str]) -> tuple[str, ...]:

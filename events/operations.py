@@ -20,6 +20,7 @@ REPLIES: dict[type[Command | Query], type[Reply]] = {
     queries.GetUsage: replies.UsagePage,
     commands.Report: replies.Done,
     queries.ListModels: replies.ModelsPage,
+    queries.ListIncidents: replies.IncidentsPage,
     commands.SetOverride: replies.OverrideDone,
     commands.Revert: replies.OverrideDone,
     commands.KeepFailover: replies.OverrideDone,

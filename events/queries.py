@@ -44,7 +44,7 @@ class ListLoops(Paged, frozen=True, kw_only=True):
     """The Handles that match every filter given, by loop id. `model` is an alias or a name.
 
     Loops that rest are left out, unless `status` is `resting` or `all`. `live` is running or
-    stopping.
+    stopping. `search` is text that the id or a label's value holds, in any case, or a label's key.
     """
 
     what = "loops"
@@ -55,6 +55,7 @@ class ListLoops(Paged, frozen=True, kw_only=True):
     mode: str | None = None
     model: str | None = None
     status: LoopStatus | None = None
+    search: str | None = None
     after: str | None = None
 
     def __post_init__(self) -> None:
@@ -253,6 +254,7 @@ class GetUsage(Question, frozen=True, kw_only=True):
 
     by: tuple[str, ...] = ()
     definition: str | None = None
+    dearest_first: bool = False  # else the groups come by name
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -268,6 +270,17 @@ class ListModels(Paged, frozen=True, kw_only=True):
 
     what = "models"
 
+    after: Count | None = None
+
+
+class ListIncidents(Paged, frozen=True, kw_only=True):
+    """The outages that have caused a failover, newest first. With `id`, one with its steps."""
+
+    what = "incidents"
+
+    id: Positive | None = None
+    failover: str | None = None
+    since: Instant | None = None  # leaves out those that had ended by then
     after: Count | None = None
 
 
@@ -342,7 +355,7 @@ QUERIES: dict[str, type[Query]] = {
         *(GetHistory, GetJournal, GetTurnJournal, ListTurns, GetOverride, ListOverrides),
         *(ListTeams, WhoAmI, ListProposals, GetProposal),
         *(ListDefinitions, GetRollout, GetLog, ListFleetTurns, GetUsage, ListModels, GetStatus),
-        *(GetSummary, GetNews),
+        *(ListIncidents, GetSummary, GetNews),
         *(ListSpendLimits, GetSpendLimit),
     )
 }

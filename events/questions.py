@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from .turn import TurnReport
 from .value import EMPTY, Instant, Value
 
-GROUPS = ("model", "definition", "revision", "loop", "day", "hour", "minute")  # and `label:KEY`
+# The ways to group usage, besides `label:KEY`. A team is the one that owns the definition now.
+GROUPS = ("model", "definition", "revision", "team", "loop", "day", "hour", "minute")
 
 
 class Difference(Value, frozen=True, rename={"before": "from", "after": "to"}):

@@ -12,6 +12,7 @@ from .diversion import NO_FAILOVERS, Failovers
 from .errors import Problem
 from .guard import Comparison
 from .health import ModelReport, Place, WaitLimit
+from .incident import Incident
 from .loop import Handle, Revision, Status
 from .override import LapsedTurn, LoopRefusal, Move, OverrideReport
 from .proposal import ProposalReport
@@ -234,6 +235,10 @@ class UsagePage(FilteredPage[int], frozen=True, kw_only=True):
 
 class ModelsPage(Page[int], frozen=True, kw_only=True):
     models: tuple[ModelReport, ...]
+
+
+class IncidentsPage(Page[int], frozen=True, kw_only=True):
+    incidents: tuple[Incident, ...]
 
 
 class TeamsDone(Done, frozen=True, kw_only=True):

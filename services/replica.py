@@ -33,6 +33,7 @@ from .jetstream.clock import now, skew
 from .jetstream.setup import CannotServe, prepare, server_fault
 from .jetstream.storage import Storage
 from .jetstream.stream import Stream
+from .queries.incidents import IncidentQuery
 from .queries.news import NewsQuery
 from .queries.questions import Questions
 from .queries.records import RecordQueries
@@ -156,6 +157,7 @@ class Replica:
                 queries.GetOverride: views.override,
                 queries.ListOverrides: views.overrides,
                 queries.ListModels: views.models,
+                queries.ListIncidents: IncidentQuery(views.health).incidents,
                 queries.ListDefinitions: views.definitions,
                 queries.GetRollout: views.rollout,
                 queries.ListSpendLimits: of_limits.listing,

@@ -49,6 +49,15 @@ def seconds(span: float) -> str:
     return f"{span:,.2f} s"
 
 
+def duration(span: float) -> str:
+    """Returns `42 s`, `5 min 3 s`, `2 h 10 min` or `3 d 4 h`."""
+    left = max(round(span), 0)
+    parts = left // 86400, left // 3600 % 24, left // 60 % 60, left % 60
+    first = next((n for n, part in enumerate(parts) if part), 3)
+    units = [*zip(parts, ("d", "h", "min", "s"), strict=True)][first : first + 2]
+    return " ".join(f"{part:,} {unit}" for part, unit in units if part) or "0 s"
+
+
 def dollars(cost: float | None) -> str:
     if cost is None:
         return "unpriced"

@@ -4,8 +4,11 @@ import asyncio
 from time import monotonic
 from typing import Annotated
 
+import typer
+
 from ...client import ChangeError, Failure, Model
 from ...events.health import ModelReport
+from ...wording.incidents import listing, timeline
 from ...wording.models import Probed, health, probes
 from ..invocation import Invocation
 
@@ -24,6 +27,17 @@ async def models(
 
     async with cli.connect() as steer:
         await cli.show_current(fetch, show, watch)
+
+
+async def incidents(
+    cli: Invocation,
+    id: Annotated[int | None, typer.Argument(min=1, help="Show this one's steps.")] = None,
+) -> None:
+    """List the outages that have caused a failover, or show one's timeline."""
+    async with cli.connect() as steer:
+        found = [incident async for incident in steer.incidents(id=id)]
+    said = timeline(found[0]) if id else [listing(found) if found else "There has been none."]
+    cli.answer({"incidents": found}, *said)
 
 
 async def probe(

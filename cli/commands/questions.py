@@ -96,7 +96,7 @@ async def usage(
     asking: Asking,
     by: Annotated[
         list[str] | None,
-        "label:KEY, model, definition, revision, loop, day or hour. Can be repeated.",
+        "label:KEY, model, definition, revision, team, loop, day or hour. Can be repeated.",
     ] = None,
     definition: arguments.OfDefinition = None,
 ) -> None:

@@ -13,11 +13,13 @@ from ...events.errors import ChangeError
 from ...events.loop import Handle
 from ...events.override import FailoverSet, OverrideSet
 from ...events.record import Record
+from .incidents import Incidents
 
 
 class FailoverHistory:
     def __init__(self) -> None:
         self.now = NO_FAILOVERS
+        self.incidents = Incidents()
         self._active: dict[str, ActiveFailover] = {}  # by name
         self._past: list[tuple[datetime, Failovers]] = []
         self._made: dict[str, Diversion] = {}  # by the id of each record that set one
@@ -29,7 +31,10 @@ class FailoverHistory:
             with suppress(ChangeError):  # its definition is corrupt
                 self._active[name] = _active(record, digest, fleet)
                 self._made[record.id] = self._active[name].diversion
-        elif self._active.pop(name, None) is None:
+                self.incidents.add(position, record, self._active[name])
+        elif ended := self._active.pop(name, None):
+            self.incidents.add(position, record, ended)
+        else:
             return
         self.now = Failovers(position=position, active=(*self._active.values(),))
         # What an earlier release did to each loop is in that loop's own records.

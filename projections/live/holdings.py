@@ -4,7 +4,7 @@ Reading a shelved loop leaves it there. A record of its own or a turn takes it o
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from heapq import merge
 from itertools import islice
 from typing import Any
@@ -17,7 +17,8 @@ from .packing import Packed, pack, unpack
 from .replayed import Replayed
 from .shelf import Shelf
 
-_SLICE = 256
+_SLICE, _SIFTED = 256, 512
+_PAST_ALL = "~"  # sorts after every name
 
 
 class Holdings:
@@ -80,6 +81,31 @@ class Holdings:
                 return
             yield from names
             after = names[-1]
+
+    def sifted(
+        self, after: str, shelves: Sequence[Shelf], text: str, fits: Callable[[str, Loop], bool]
+    ) -> Iterator[str]:
+        """As `names`, but it quickly passes over most of the loops that a search will not want.
+
+        Those are the packed ones without `text`, and the others that do not fit. One name in some
+        hundreds comes anyway, so that the caller can pause.
+        """
+        text = text.lower() if text.isascii() else ""  # bytes know no other letter's case
+        while after != _PAST_ALL:
+            index = self.awake.bisect_right(after) + _SIFTED
+            ahead = [
+                *self.awake[index : index + 1],
+                *(it.name_ahead(after, _SIFTED) for it in shelves),
+            ]
+            until = min(filter(None, ahead), default=_PAST_ALL)
+            found = {
+                name
+                for name in self.awake.irange(after, until, inclusive=(False, True))
+                if (loop := self.objects.get(f"loop.{name}")) and fits(name, loop.aggregate)
+            }
+            found.update(*(it.mentioning(text, after, until) for it in (self.unread, *shelves)))
+            yield from sorted(found | {until} - {_PAST_ALL})
+            after = until
 
     def load(self, resting: list[bytes], stopped: list[bytes], awake: list[bytes]) -> None:
         """Takes what three shelves have saved."""

@@ -10,7 +10,7 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from ...domain.loop import Loop
-from ...events.loop import Basis, Interrupted, Started
+from ...events.loop import Basis, Interrupted, Setting, Started
 from ...events.record import TYPES, Record, decode_record, encode
 from ...events.value import EMPTY, fields_of
 from .replayed import Replayed
@@ -62,6 +62,11 @@ class Packed(NamedTuple):
         """The loop's last start or redefinition, without its labels."""
         basis: Basis = _records_of(self.shape)[0].data
         return basis
+
+    @property
+    def setting(self) -> Setting:
+        setting: Setting = _records_of(self.shape)[-1].data
+        return setting
 
 
 def pack(loop: Replayed[Loop]) -> Packed:

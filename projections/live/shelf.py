@@ -49,6 +49,23 @@ class Shelf:
         following = self._entries.irange(name.encode(errors="replace") + b"\1")
         return [_packed(entry, self._shapes) for entry in islice(following, most)]
 
+    def name_ahead(self, name: str, places: int) -> str | None:
+        """The name that comes so many places after this one, if the shelf is that long."""
+        index = self._entries.bisect_left(name.encode(errors="replace") + b"\1") + places
+        return _name_in(self._entries[index]) if index < len(self) else None
+
+    def mentioning(self, text: str, after: str, until: str) -> list[str]:
+        """The loops between two names whose bytes hold this text, which is in lower case."""
+        ends, wanted = (
+            (name.encode(errors="replace") + b"\1" for name in (after, until)),
+            text.encode(),
+        )
+        return [_name_in(it) for it in self._entries.irange(*ends) if wanted in it.lower()]
+
+    def shapes(self) -> Iterator[tuple[Packed, int]]:
+        """Each shape, as a loop with nothing of its own, and how many loops have it."""
+        return ((Packed("", self._shapes[it], b""), count) for it, count in self._uses.items())
+
     def sample(self, most: int = SAMPLE) -> tuple[int, Iterator[Packed]]:
         """All loops or, of very many, an even sample, with how many loops each stands for."""
         step, shapes = (len(self) - 1) // most + 1 or 1, {**self._shapes}
@@ -68,6 +85,10 @@ class Shelf:
         start = name.encode(errors="replace") + b"\0"
         entry: bytes = next(self._entries.irange(start), b"")
         return entry if entry.startswith(start) else None
+
+
+def _name_in(entry: bytes) -> str:
+    return entry.partition(b"\0")[0].decode()
 
 
 def _packed(entry: bytes, shapes: dict[bytes, bytes]) -> Packed:

@@ -26,6 +26,7 @@ _GROUPS = {
     "model": "model",
     "definition": "definition",
     "revision": "definition || '@' || revision",
+    "team": "team",
     "loop": "loop",
     "day": "floor(time / 86400) * 86400",
     "hour": "floor(time / 3600) * 3600",
@@ -143,9 +144,10 @@ class Questions(ViewReader):
         where, limit, by = _Where(query), min(query.limit, _MOST_ROWS), [*dict.fromkeys(query.by)]
         where.add("position >= {}", self.turns.first_position)
         where.add("definition = {}", query.definition)
-        found = await self.ledger.rows(
-            _usage_sql(by, where, f"LIMIT {limit + 1} OFFSET {query.after or 0}"), where.parameters
-        )
+        fleet, page_of = self.journal.fleet, f"LIMIT {limit + 1} OFFSET {query.after or 0}"
+        owners = {it: fleet.teams.owner(it) for it in fleet.definition_names() if "team" in by}
+        sql = _usage_sql(by, where, owners, page_of, query.dearest_first)
+        found = await self.ledger.rows(sql, where.parameters)
         if query.definition and not found:
             self.journal.fleet.definition(query.definition)
         page, more = fitting((_usage_row(by, row) for row in found), limit)
@@ -185,20 +187,28 @@ class Questions(ViewReader):
         return FleetTurn(**fields, loop=record.subject, labels=labels)
 
 
-def _usage_sql(by: Sequence[str], where: _Where, page: str) -> str:
+def _usage_sql(
+    by: Sequence[str], where: _Where, owners: Mapping[str, str | None], page: str, dearest: bool
+) -> str:
     """Turns come from `ends`, and tokens and cost from `spend`, since their times differ."""
     labels = "".join(
         f", labels[{where.given(g[6:])}] AS label{n}" for n, g in enumerate(by) if g not in _GROUPS
     )
+    if "team" in by:
+        teams, owned = where.given([*owners.values()]), where.given([*owners])
+        labels += f", ({teams}::TEXT[])[list_position({owned}::TEXT[], definition)] AS team"
     groups = "".join(f"{_GROUPS.get(g, f'label{n}')} AS group{n}, " for n, g in enumerate(by))
     names = ", ".join(f"group{n}" for n in range(len(by)))
     chosen = f"LEFT JOIN labelled USING (basis) WHERE {where}"
     ends = f"ends {chosen} AND outcome != 'withdrawn'"
-    on_page = ""
-    if "loop" in by:  # there may be a million groups, so only those of the page are summed
-        listed = f"SELECT {groups} FROM {ends} UNION SELECT {groups} FROM spend {chosen}"
+    on_page, order = "", f"{'round(coalesce(fsum(cost), 0), 9) DESC, ' * dearest}{names}"
+    # There may be a million loops or labels, so only the groups of the page are summed.
+    if any(group == "loop" or group not in _GROUPS for group in by):
+        spent = f"SELECT {groups} cost FROM spend {chosen}"
+        both = f"{spent} UNION ALL SELECT {groups} 0 FROM {ends}"
+        listed = f"SELECT {names} FROM ({both}) GROUP BY {names}"
         same = " AND ".join(f"parts.{n} IS NOT DISTINCT FROM page.{n}" for n in names.split(", "))
-        on_page, page = f"SEMI JOIN ({listed} ORDER BY ALL {page}) AS page ON {same}", ""
+        on_page, page = f"SEMI JOIN ({listed} ORDER BY {order} {page}) AS page ON {same}", ""
     # The last part counts a turn once in each group, ten times faster than DISTINCT would.
     return f"""WITH labelled AS (SELECT basis, definition, revision {labels} FROM bases)
         SELECT {names and f"{names},"} count(outcome), count(*) FILTER (outcome = 'failed'),
@@ -216,7 +226,7 @@ def _usage_sql(by: Sequence[str], where: _Where, page: str) -> str:
             SELECT {groups} bool_or(is_estimated) AS estimated, bool_or(is_unpriced) AS unpriced
             FROM spend {chosen} AND (is_estimated OR is_unpriced) GROUP BY turn, {names}
         ) AS parts {on_page}
-        {f"GROUP BY {names} ORDER BY {names}" if by else "HAVING count(*) > 0"} {page}"""
+        {f"GROUP BY {names} ORDER BY {order}" if by else "HAVING count(*) > 0"} {page}"""
 
 
 def _usage_row(by: Sequence[str], row: Sequence[Any]) -> UsageRow:

@@ -2,11 +2,12 @@
 
 from collections import Counter
 
-from ...domain.loop import Loop
+from msgspec.structs import replace
+
+from ...domain.diversion import diverted
 from ...events.queries import GetSummary
 from ...events.replies import Group, SummaryReply
 from ...projections.live.census import GroupKey, group_key, group_of
-from ...projections.live.replayed import Replayed
 from ..state.paging import fitting
 from ..state.shelver import Shelver
 from ..state.ticks import yielding
@@ -28,8 +29,7 @@ class SummaryQuery(ViewReader):
                 pinned = await journal.past.pinned_by(loop, turn.latest)
                 behind += not pinned.runs_like(journal.current(loop))
                 running[group_key(pinned.definition, pinned, loop.aggregate.status)] += 1
-        awake = await self._awake()
-        loops = await self._never_resting() + awake
+        loops = await self._awake()
         groups = (
             Group(
                 definition=at[0],
@@ -46,34 +46,20 @@ class SummaryQuery(ViewReader):
             groups=largest,
             cut=cut,
             stopped=journal.census.stopped,
-            resting=max(journal.census.may_rest - awake.total(), 0),
+            resting=len(journal.replayed.resting),
             behind=behind,
             corrupt=len(journal.corrupt),
         )
 
-    def _wanted(self, loop: Replayed[Loop]) -> GroupKey:
-        if not self.journal.failovers.now.active:
-            return group_of(loop.aggregate)
-        handle = self.journal.current(loop)
-        return group_key(handle.definition, handle, handle.status)
-
-    async def _never_resting(self) -> Counter[GroupKey]:
-        """The census knows of no failover, so during one each loop is looked at."""
-        journal, found = self.journal, Counter[GroupKey]()
-        if not (journal.failovers.now.active and any(journal.census.never_rest.values())):
-            return Counter(journal.census.never_rest)
-        async for name in yielding(journal.replayed.names()):
-            loop = journal.replayed.awake_loop(name)
-            if loop and not loop.aggregate.basis.idle and loop.aggregate.status != "stopped":
-                found[self._wanted(loop)] += 1
-        return found
-
     async def _awake(self) -> Counter[GroupKey]:
-        """Counts the loops that may rest but do not."""
         await Shelver(self.journal, self.turns).settle()
-        awake = Counter[GroupKey]()
-        async for name in yielding([*self.turns.resting.watched]):
-            loop = self.journal.replayed.awake_loop(name)
-            if loop and loop.aggregate.basis.idle and loop.aggregate.status != "stopped":
-                awake[self._wanted(loop)] += 1
-        return awake
+        journal, failovers = self.journal, self.journal.failovers.now
+        shapes = journal.replayed.resting.shapes()
+        resting = ((it.basis.definition, it.setting, count) for it, count in shapes)
+        groups = journal.census.awake(failovers, resting)
+        for name in {name for failover in failovers.active for name in failover.but}:
+            if loop := journal.replayed.awake_loop(name):  # on trial, so it is not diverted
+                counted = diverted(replace(loop.handle, id=""), failovers)
+                for handle, count in (counted, -1), (journal.current(loop), 1):
+                    groups[group_key(handle.definition, handle, handle.status)] += count
+        return groups

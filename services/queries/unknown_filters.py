@@ -53,9 +53,9 @@ def warnings_of_listing(fleet: Fleet, query: queries.ListLoops) -> tuple[str, ..
 
 async def _unknown(ledger: Ledger, what: str, given: str, names: str, *more: str) -> str | None:
     """`names` is a query of one column."""
-    rows = await ledger.rows(
-        f"""SELECT name FROM ({names}) AS names(name) WHERE name IS NOT NULL
-        GROUP BY name ORDER BY name = $1 DESC LIMIT {_MOST_NAMES}""",
-        [given, *more],
-    )
+    among, parameters = f"FROM ({names}) AS names(name)", [given, *more]
+    if await ledger.rows(f"{among} WHERE name = $1 LIMIT 1", parameters):
+        return None
+    others = f"SELECT DISTINCT name {among} WHERE name != $1 LIMIT {_MOST_NAMES}"
+    rows = await ledger.rows(others, parameters)
     return unknown(what, given, {name for (name,) in rows})

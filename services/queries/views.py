@@ -18,7 +18,6 @@ from ...events import queries, replies
 from ...events.errors import Problem
 from ...events.loop import Handle
 from ...events.override import LapsedTurn, LoopRefusal, OverrideReport
-from ...events.selector import as_labels, matches
 from ...projections.live.tally import Tally
 from ..jetstream.clock import now
 from ..state.canaries import Canaries
@@ -31,6 +30,7 @@ from ..state.shelver import Shelver
 from ..state.ticks import a_few_at_a_time, yielding
 from ..state.view_reader import ViewReader
 from ..writing.follow_ups import FollowUps
+from .loop_filter import LoopFilter
 from .unknown_filters import warnings_of_listing
 
 _LOOPS_NAMED = 1000
@@ -93,31 +93,27 @@ class ViewQueries(ViewReader):
         await Shelver(self.journal, self.turns).settle()
         page, held = PageBuilder[Handle | LoopRefusal](query.limit), self.journal.replayed
         shelves = {"resting": held.resting, "stopped": held.stopped}
-        asked = (shelf for status, shelf in shelves.items() if _has_status(status, query))
-        names, stop_at = held.names(query.after or "", *asked), monotonic() + _SEARCHING
+        asked = [shelf for status, shelf in shelves.items() if _has_status(status, query)]
+        filters, stop_at = LoopFilter(query, self.journal), monotonic() + _SEARCHING
         last: str | None = None
-        open_turns, swept, selected = {}, 0, False
+        open_turns, swept = {}, 0
         resting: list[str] = []
-        # Plain labels are far quicker to match than a selector is.
-        plain = query.selector and as_labels(query.selector, query.labels)
-        wanted, selector = (plain, None) if plain else (query.labels, query.selector)
-        async for name in yielding(names):
+        async for name in yielding(filters.candidates(asked)):
             item: Handle | LoopRefusal
             if swept == _SWEPT_FOR_A_PAGE or (last and monotonic() > stop_at):
                 page.more = True
                 break
             previous, last = last, name
-            if (packed := held.shelved(name)) and not matches(packed.labels, wanted, selector):
+            if (packed := held.shelved(name)) and not filters.selects(name, packed.labels):
                 continue
             if replayed := self.journal.sound_loop(name):
-                if not matches(replayed.aggregate.basis.labels, wanted, selector):
+                if not filters.selects(name, replayed.aggregate.basis.labels):
                     continue
-                selected = True
                 rests = self.turns.resting.rests(replayed, now())
                 if not _has_status("resting" if rests else replayed.aggregate.status, query):
                     continue
                 swept += rests and await self.follow_ups.sweep_if_behind(replayed)
-                if not _matches(item := self.journal.current(replayed), query):
+                if not filters.matches(item := self.journal.current(replayed)):
                     continue
             else:
                 item = refusal_by(name, self.journal.corrupt[f"loop.{name}"])
@@ -132,7 +128,7 @@ class ViewQueries(ViewReader):
         warnings: tuple[str, ...] = ()
         if not (page.items or page.more or query.after):
             warnings = warnings_of_listing(self.journal.fleet, query)
-            if (query.selector or query.labels) and not selected:
+            if (query.selector or query.labels) and not filters.has_selected:
                 warnings += ("no live loop has labels that match",)
         return replies.LoopsPage(
             warnings=warnings,
@@ -292,14 +288,6 @@ class ViewQueries(ViewReader):
             corrupt=tuple(item for item in page if isinstance(item, Problem)),
             next=names[len(page) - 1] if more else None,
         )
-
-
-def _matches(handle: Handle, query: queries.ListLoops) -> bool:
-    return (
-        query.definition in (None, handle.definition.name)
-        and query.mode in (None, handle.mode)
-        and query.model in (None, handle.model_alias, handle.model and handle.model.name)
-    )
 
 
 def _has_status(status: str, query: queries.ListLoops) -> bool:

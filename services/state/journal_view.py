@@ -66,6 +66,6 @@ class JournalView(Aggregates):
             self.past.keep(loop.latest)
             if self.before_change:
                 self.before_change(aggregate)
-            self.census.add(loop.aggregate, -1)
-        self.census.add(self.add(aggregate, position, record, stored).aggregate, 1)
+            self.census.add(loop, -1)
+        self.census.add(self.add(aggregate, position, record, stored), 1)
         self.interrupted.add(record)

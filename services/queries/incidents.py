@@ -1,0 +1,48 @@
+"""Answers which models have been down, and when each that still is will be tried again."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from ...domain.failover import trial_due_at
+from ...events.errors import ChangeError
+from ...events.incident import Incident
+from ...events.queries import ListIncidents
+from ...events.replies import IncidentsPage
+from ..jetstream.clock import now
+from ..state.health_view import HealthView
+from ..state.paging import fitting
+
+
+@dataclass
+class IncidentQuery:
+    health: HealthView
+
+    async def incidents(self, _: str, query: ListIncidents) -> IncidentsPage:
+        known = self.health.journal.failovers.incidents.by_id
+        if query.id and query.id not in known:
+            raise ChangeError("bad_request", f"there is no incident {query.id}", field="id")
+        found = (
+            it if query.id else replace(it, steps=it.steps[-1:])
+            for it in reversed(known.values())
+            if query.id in (None, it.id)
+            and query.failover in (None, *it.failovers)
+            and (query.after is None or it.id < query.after)
+            and not (query.since and it.ended_at and it.ended_at < query.since)
+        )
+        page, more = fitting(map(self._with_trials, found), query.limit)
+        return IncidentsPage(incidents=page, next=page[-1].id if more else None)
+
+    def _with_trials(self, incident: Incident) -> Incident:
+        health, due = self.health, {}
+        for name in () if incident.ended_at else incident.failovers:
+            active = health.journal.fleet.overrides.get(name)
+            if not (active and active.terms.evidence and active.terms.evidence.step == "held"):
+                continue
+            for plan in health.plans(active.terms.select.definition or ""):
+                if plan.name == name:
+                    seen = health.of(plan.definition)
+                    at = trial_due_at(plan, health.standing(plan), seen, now().timestamp())
+                    due[name] = datetime.fromtimestamp(at, UTC)
+        return replace(incident, next_trials=due)
