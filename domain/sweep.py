@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..events.loop import Handle, OverrideRemoved, Setting
+from ..events.loop import Handle, OverrideApplied, OverrideRemoved, Setting
 from ..events.override import CarriedOverride
 
 Overrides = tuple[CarriedOverride, ...]  # oldest first
@@ -52,6 +52,16 @@ def outdated_by(override: str, pinned: Handle, moved: Handle, event: Setting) ->
     if override not in moved.overrides and not isinstance(event, OverrideRemoved):
         return False  # the loop left the override, by a stop or by new labels
     return not moved.runs_like(pinned)
+
+
+def has_just_outdated(override: str, pinned: Setting, latest: Setting) -> bool:
+    """Whether a loop's latest event is this override's, and has it decide a part differently.
+
+    The override's earlier terms may have changed nothing, which is all that `outdated_by` sees.
+    """
+    parts = [part for part, name in latest.overridden.items() if name == override]
+    differs = any(getattr(pinned, part) != getattr(latest, part) for part in parts)
+    return differs and isinstance(latest, OverrideApplied) and latest.override == override
 
 
 def rollout_name(definition: str) -> str:

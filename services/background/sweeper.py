@@ -6,25 +6,31 @@ override sweeps at once; the others stand by, and take over when the records sto
 
 import asyncio
 import random
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from time import monotonic
 
+from ...domain.loop import Loop
 from ...events.errors import ChangeError
+from ...projections.live.replayed import Replayed
 from ..jetstream.stream import StoreFailed
 from ..state.override_progress import OverrideProgress
 from ..state.ticks import until_the_next_tick, yielding
 from ..state.view_reader import ViewReader
 from ..telemetry.logs import log
 from ..writing.follow_ups import FollowUps
-from ..writing.writer import Writer
+from ..writing.writer import AggregateLock, Writer
 
 _SILENCE = 1.0, 1.5  # a range, so that two replicas do not take over at the same instant
 _BUSY = 12  # records a tick. Fewer may come from single commands, and not from a sweep.
-_IN_FLIGHT, _BESIDE_COMMANDS = 512, 32  # loops
+_WAVE = 1024  # loops that get their records, and then their interrupts
+_IN_FLIGHT, _BESIDE_COMMANDS = 384, 32  # loops
 _COMMANDS_EXPECTED = 2.0  # seconds after the last command on a loop
-_AT_A_TIME = 8  # loops that are begun in one pass of the event loop, so that commands get through
+_AT_A_TIME, _AT_LEAST = 8, 1000  # loops that are begun in a pass of the event loop, and in a second
+
+Step = Callable[[AggregateLock, Replayed[Loop]], Awaitable[None]]
 
 
 @dataclass
@@ -60,30 +66,40 @@ class Sweeper(ViewReader):
         # two that sweep at once out of each other's way.
         in_turn = [name async for name in yielding(loops) if self.turns.book.unended(name)]
         queue = chain(in_turn, loops.difference(in_turn))
+        while wave := [*islice(queue, _WAVE)]:
+            await self._on_each(wave, self.follow_ups.sweep)
+            if any(override.terms.interrupt for override in self.journal.fleet.overrides.values()):
+                await self._on_each(wave, self.follow_ups.interrupt_for_overrides)
+            if self.writer.sweep_due.is_set():  # begin again, with those in a turn
+                self.progress.behind.update(queue)
+
+    async def _on_each(self, loops: list[str], step: Step) -> None:
+        """Begins a few in each pass of the event loop, so that a command gets through."""
+        share = _AT_A_TIME
         async with asyncio.TaskGroup() as jobs:
-            for number, name in enumerate(queue, 1):
-                if self.writer.sweep_due.is_set():  # begin again, with those in a turn
-                    self.progress.behind.update([name], queue)
-                    break
+            for name in loops:
                 await self._room_for_one()
-                jobs.create_task(self._sweep_one(name))
-                if number % _AT_A_TIME == 0:
+                jobs.create_task(self._on_one(name, step))
+                if (share := share - 1) == 0:
+                    paused_at = monotonic()
                     await asyncio.sleep(0)
+                    # A busy event loop is long in coming back, and the sweep must end all the same.
+                    share = max(int((monotonic() - paused_at) * _AT_LEAST), _AT_A_TIME)
 
     async def _room_for_one(self) -> None:
-        """A command waits for the batches that NATS is storing, so those stay small beside any."""
+        """Without batches, a command waits for every append before its own, so those stay few."""
         is_alone = monotonic() - self.writer.commanded_at > _COMMANDS_EXPECTED
-        while self._in_flight >= (_IN_FLIGHT if is_alone else _BESIDE_COMMANDS):
+        is_harmless = is_alone or self.journal.stream.has_batches
+        while self._in_flight >= (_IN_FLIGHT if is_harmless else _BESIDE_COMMANDS):
             self._done.clear()
             await self._done.wait()
         self._in_flight += 1
 
-    async def _sweep_one(self, name: str) -> None:
+    async def _on_one(self, name: str, step: Step) -> None:
         try:
             if loop := self.journal.sound_loop(name):
-                async with self.writer.lock(f"loop.{name}") as lock:
-                    await self.follow_ups.sweep(lock, loop)
-                    await self.follow_ups.interrupt_for_overrides(lock, loop)
+                async with self.writer.lock(f"loop.{name}", is_bulk=True) as lock:
+                    await step(lock, loop)
         except (ChangeError, StoreFailed) as error:
             log.error("cannot sweep", loop=name, detail=str(error))
             if getattr(error, "kind", None) != "too_large":

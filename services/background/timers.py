@@ -65,7 +65,7 @@ class Timers(ViewReader):
             self.writer.sweep_due.set()
 
     async def _finish_stopping(self, replayed: Replayed[Loop]) -> None:
-        async with self.writer.lock(f"loop.{replayed.latest.subject}") as lock:
+        async with self.writer.lock(f"loop.{replayed.latest.subject}", is_bulk=True) as lock:
             await self.follow_ups.finish_stopping(lock, replayed)
             await lock.wait_until_folded()
 

@@ -12,6 +12,8 @@ from ...transport.link import Link, NotSent
 COMMIT = "Nats-Batch-Commit"  # the header of a batch's last message
 _MOST, _MOST_BYTES = 512, 2 * limits.MESSAGE
 _FEWEST = 8  # a batch costs NATS as much as this many single appends
+_BULK = 128  # messages. A command waits while NATS stores a batch, and while we fold it.
+_LULL = 0.002  # seconds with no new append, after which a bulk batch is sent as it is
 
 
 class Message(NamedTuple):
@@ -25,17 +27,25 @@ class NotStored(Exception):
 
 
 class Batches:
-    def __init__(self, link: Link, send: Callable[[Message], Awaitable[int]]) -> None:
-        """`send` appends one message, and returns its position."""
+    def __init__(
+        self, link: Link, send: Callable[[Message], Awaitable[int]], is_bulk: bool = False
+    ) -> None:
+        """`send` appends one message, and returns its position.
+
+        Nobody waits for bulk appends, so they fill their batches. Many small ones would keep NATS
+        busy all the time.
+        """
         self._link = link
         self._send = send
+        self._is_bulk = is_bulk
+        self._most = _BULK if is_bulk else _MOST
         self._waiting: list[tuple[Message, asyncio.Future[int | None]]] = []
         self._alone = 0  # appends in flight outside any batch
         self._sender: asyncio.Task[None] | None = None
 
     async def append(self, message: Message) -> int:
-        """Returns the message's position. It waits for a batch only if many are in flight."""
-        if self._sender or self._alone >= _FEWEST:
+        """Returns the message's position. A lone command waits for no batch."""
+        if self._is_bulk or self._sender or self._alone >= _FEWEST:
             stored = asyncio.get_running_loop().create_future()
             self._waiting.append((message, stored))
             self._sender = self._sender or asyncio.create_task(self._send_waiting())
@@ -50,7 +60,7 @@ class Batches:
 
     async def _send_waiting(self) -> None:
         try:
-            while batch := self._next_batch():
+            while batch := await self._next_batch():
                 try:
                     last = await self._commit([message for message, _ in batch])
                 except Exception as error:
@@ -65,9 +75,12 @@ class Batches:
         finally:
             self._sender = None
 
-    def _next_batch(self) -> list[tuple[Message, asyncio.Future[int | None]]]:
+    async def _next_batch(self) -> list[tuple[Message, asyncio.Future[int | None]]]:
+        gathered = 0
+        while self._is_bulk and gathered < (gathered := len(self._waiting)) < _BULK:
+            await asyncio.sleep(_LULL)
         waiting, size, count = [w for w in self._waiting if not w[1].done()], 0, 0
-        while count < min(len(waiting), _MOST) and size < _MOST_BYTES:
+        while count < min(len(waiting), self._most) and size < _MOST_BYTES:
             size, count = size + len(waiting[count][0].data), count + 1
         self._waiting = waiting[count:]
         return waiting[:count]

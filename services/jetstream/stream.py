@@ -125,7 +125,13 @@ class Stream:
         self.bytes = 0
         self.failure: str | None = None  # the store's error, if it failed the last append
         self.readers = asyncio.Semaphore(_READERS)
-        self._batches, self._bulk = Batches(link, self._send), Batches(link, self._send)
+        self._batches = Batches(link, self._send)
+        self._bulk = Batches(link, self._send, is_bulk=True)
+
+    @property
+    def has_batches(self) -> bool:
+        """A cluster groups its syncs by itself, and gains nothing from atomic batches."""
+        return bool(self.config.get("allow_atomic")) and self.config["num_replicas"] == 1
 
     def api(self, endpoint: str) -> str:
         """Returns a JetStream API subject. `{}` in `endpoint` stands for the stream's name."""
@@ -181,9 +187,7 @@ class Stream:
         their own, so that a command does not queue behind a sweep.
         """
         message = Message(subject, data, {"Content-Type": CONTENT_TYPE, **expect})
-        # A cluster groups its syncs by itself, and gains nothing from batches.
-        has_batches = self.config.get("allow_atomic") and self.config["num_replicas"] == 1
-        if has_batches and IN_ORDER not in expect:
+        if self.has_batches and IN_ORDER not in expect:
             return await (self._bulk if is_bulk else self._batches).append(message)
         return await self._send(message)
 

@@ -45,7 +45,6 @@ class CommandContext:
     force: bool = False
     if_version: int | None = None
     if_preview: Preview | None = None
-    is_follow_up: bool = False  # of an earlier record, so nobody is waiting for a reply
     in_doubt: bool = False  # an append was sent, and may or may not be stored
     ask: Callable[[], Right] | None = None  # None for what the service does by itself
     right: Right = FREE  # what `ask` last gave
@@ -91,7 +90,6 @@ class CommandContext:
             command_hash=cause.commandhash,
             traceparent=cause.traceparent,
             tracestate=cause.tracestate,
-            is_follow_up=True,
             right=Right(cause.team),
             proposal=cause.proposal,
             approved_by=cause.approved_by,

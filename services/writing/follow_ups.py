@@ -7,7 +7,7 @@ from typing import Any
 
 from ...domain.active_override import is_about
 from ...domain.loop import Loop
-from ...domain.sweep import has_moved, outdated_by
+from ...domain.sweep import has_just_outdated, has_moved, outdated_by
 from ...domain.turn import Turn
 from ...events.loop import Stopping
 from ...events.override import OverrideSet
@@ -124,6 +124,8 @@ class FollowUps(ViewReader):
 
         if unmoved(loop.latest):
             return False
+        if has_just_outdated(name, pinned.data, loop.latest.data):
+            return True
         before = await past.last_version(loop, pinned.version, loop.latest.version - 1, unmoved)
         moved = await past.record_at(loop, before + 1)
         was = await past.handle_after(loop, pinned)

@@ -36,10 +36,14 @@ class Writer:
         self._locks: WeakValueDictionary[str, AggregateLock] = WeakValueDictionary()
 
     @asynccontextmanager
-    async def lock(self, aggregate: str) -> AsyncIterator["AggregateLock"]:
-        """Waits until nothing else on this replica is writing to the aggregate."""
+    async def lock(self, aggregate: str, is_bulk: bool = False) -> AsyncIterator["AggregateLock"]:
+        """Waits until nothing else on this replica is writing to the aggregate.
+
+        With `is_bulk`, nobody is waiting for a reply, so the records give way to commands.
+        """
         lock = self._locks.setdefault(aggregate, AggregateLock(self, aggregate))
         async with lock.mutex:
+            lock.is_bulk = is_bulk
             yield lock
 
     async def transact(
@@ -71,6 +75,7 @@ class AggregateLock:
 
     def __init__(self, writer: Writer, aggregate: str) -> None:
         self.mutex = asyncio.Lock()
+        self.is_bulk = False
         self._writer = writer
         self._journal = writer.journal
         self._metrics = writer.metrics
@@ -150,13 +155,13 @@ class AggregateLock:
         """True once the record is stored. False if the decision must be made again."""
         journal, expected = self._journal, self._last_position()
         subject = journal.subjects.journal(self._aggregate)
-        if not context.is_follow_up and self._aggregate.startswith("loop."):
+        if not self.is_bulk and self._aggregate.startswith("loop."):
             self._writer.commanded_at = monotonic()
         expect = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
         while True:
             try:
                 self._appended = await context.attempt(
-                    journal.stream.append(subject, stored, expect, context.is_follow_up)
+                    journal.stream.append(subject, stored, expect, self.is_bulk)
                 )
             except NoAnswer:
                 self._metrics.appended("unanswered")

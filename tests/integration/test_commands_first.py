@@ -5,6 +5,7 @@ import time
 
 from loopsteer.services.background import sweeper
 from loopsteer.services.commands import fleet
+from loopsteer.services.jetstream.stream import Stream
 from loopsteer.services.writing.follow_ups import FollowUps
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import in_parallel, refused
@@ -38,7 +39,7 @@ async def test_a_command_is_answered_while_new_terms_are_tried_on_every_loop(
     assert (tried[-1], changes[0].result()["changed"]) == (True, True)
 
 
-async def test_a_sweep_keeps_few_loops_under_way_only_while_commands_are_coming(
+async def test_without_batches_a_sweep_keeps_few_loops_under_way_while_commands_are_coming(
     site, steer, monkeypatch
 ):
     under_way, counts, sweep = set(), [], FollowUps.sweep
@@ -51,6 +52,7 @@ async def test_a_sweep_keeps_few_loops_under_way_only_while_commands_are_coming(
 
     monkeypatch.setattr(FollowUps, "sweep", counted)
     monkeypatch.setattr(sweeper, "_BESIDE_COMMANDS", 3)
+    monkeypatch.setattr(Stream, "has_batches", False)
     await start_loops(site, steer)
     for model, expected_for in (("fast", 60), ("backup", 0)):
         monkeypatch.setattr(sweeper, "_COMMANDS_EXPECTED", expected_for)
