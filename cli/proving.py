@@ -19,7 +19,7 @@ from ..events.errors import at_place
 from ..events.queries import GetJournal, GetTurnJournal
 from ..events.replies import JournalPage
 from ..projections import Checkpoint, TurnVerifier, Verifier
-from ..projections.checkpoint import TurnsCheckpoint
+from ..projections.checkpoint import TurnsCheckpoint, VerificationError
 from ..projections.export import empty_export, export_lines, verified
 from .terminal import progress
 
@@ -35,10 +35,10 @@ async def take_checkpoint(steer: Steer) -> Checkpoint:
     assert page.time is not None
     kept = page.head - page.entries[0].position + 1 if page.entries else 0
     turns = await verify_turns(entries(steer, turns=True), TurnVerifier(expecting=kept), page.head)
-    await verify_journal(entries(steer), verifier := Verifier(pins=turns.pins))
+    taken = await verify_journal(entries(steer), Verifier(pins=turns.pins))
     as_of = page.time - timedelta(seconds=_STORED_WITHIN)
     covered = TurnsCheckpoint(segments=(*turns.segments,), as_of=as_of, retention=page.retention)
-    return replace(verifier.finish(), turns=covered)
+    return replace(taken, turns=covered)
 
 
 async def entries(
@@ -55,7 +55,19 @@ async def entries(
                 advance(entry.position, head)
 
 
-def verify_file(
+def verify_files(
+    file: Path, turns: Path | None, checkpoint: Checkpoint | None, force: bool
+) -> tuple[Verifier, TurnVerifier | None]:
+    try:
+        of_turns = verify_turns_file(turns, checkpoint, force) if turns else None
+    except VerificationError:
+        if checkpoint:  # only the journal can show that it is another journal's
+            _verify_file(file, checkpoint, None, force)
+        raise
+    return _verify_file(file, checkpoint, of_turns, force), of_turns
+
+
+def _verify_file(
     file: Path, checkpoint: Checkpoint | None, turns: TurnVerifier | None, force: bool
 ) -> Verifier:
     verifier = Verifier(checkpoint, unit="line", pins=turns.pins if turns else None)

@@ -1,7 +1,7 @@
 """Reads that take several requests, and that the command line and the console share."""
 
 from collections import Counter
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Callable
 
 from msgspec.structs import asdict, replace
 
@@ -12,7 +12,7 @@ from ..events.queries import ListTurns
 from ..events.record import encode
 from ..events.replies import JournalEntry, TurnsPage
 from ..projections import TurnVerifier, Verifier
-from ..projections.checkpoint import corrupt
+from ..projections.checkpoint import Checkpoint, VerificationError, corrupt
 from .records.reading import Entry
 from .steer import Steer
 
@@ -46,12 +46,28 @@ def stand_in(entry: Entry) -> bytes:
     return encode(kept)
 
 
-async def verify_journal(entries: AsyncIterable[Entry], verifier: Verifier) -> None:
+async def verify_live(
+    read: Callable[..., AsyncIterable[Entry]], checkpoint: Checkpoint | None
+) -> tuple[Verifier, TurnVerifier]:
+    """Verifies the turns and then the journal. `read` is like `Steer.journal`."""
+    turns = TurnVerifier(checkpoint.turns if checkpoint else None)
+    try:
+        await verify_turns(read(turns=True), turns)
+    except VerificationError:
+        if turns.checkpoint:  # only the journal can show that it is another journal's
+            await verify_journal(read(), Verifier(checkpoint))
+        raise
+    await verify_journal(read(), journal := Verifier(checkpoint, pins=turns.pins))
+    return journal, turns
+
+
+async def verify_journal(entries: AsyncIterable[Entry], verifier: Verifier) -> Checkpoint:
     """Feeds the live journal to a verifier. Verify turns first, so that their records are read."""
     async for entry in entries:
         if entry.position != (due := verifier.records + 1):
             raise corrupt(f"position {due} is missing from the journal", due)
         verifier.add(entry.position, entry.stored, entry.aggregate)
+    return verifier.finish()
 
 
 async def verify_turns(

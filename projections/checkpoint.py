@@ -38,6 +38,8 @@ class Checkpoint(Value, frozen=True, kw_only=True):
     digest: Digest
     taken_at: Instant
     turns: TurnsCheckpoint | None = None
+    # How the hashes of records 1, 2, 4, 8 and so on begin. Another journal has none of them.
+    samples: tuple[str, ...] = ()
 
 
 class VerificationError(LoopsteerError):

@@ -11,11 +11,12 @@ from ..events.record import TURN_KINDS, Record, UnreadableRecord, decode_record,
 from ..events.spend_limit import SpendLimitSet
 from ..events.subjects import NAME
 from ..events.value import now
-from .checkpoint import Checkpoint, corrupt
+from .checkpoint import Checkpoint, VerificationError, corrupt
 
 _ID = re.compile(rb'"id":"([a-z]+\.[A-Za-z0-9_-]+)\.')
 # The actions that begin an aggregate.
 _FIRST = "started", "set", "defined", "published", "warned", "reached", "proposed", "declared"
+_SAMPLE = 16  # hex digits of a hash
 
 
 class Pins:
@@ -41,6 +42,8 @@ class Verifier:
         self.checkpoint = checkpoint
         self._unit = unit
         self._running = sha256()
+        self._samples: list[str] = []
+        self._is_checkpoints = False  # true once one of the checkpoint's samples has been seen
         self._last: dict[str, tuple[int, str | None, int]] = {}  # each one's version, hash, place
 
     @property
@@ -77,9 +80,13 @@ class Verifier:
             self._diverting[record.id, hashed] = record.data
         self._running.update(stored + b"\n")
         self.records += 1
+        if self.records.bit_count() == 1:
+            self._samples.append(hashed[:_SAMPLE])
         due = self.checkpoint
+        if due and not self._is_checkpoints:
+            self._is_checkpoints = hashed[:_SAMPLE] in due.samples
         if due and due.records == self.records and due.digest != self._running.hexdigest():
-            raise corrupt(
+            raise self._mismatch(
                 f"the {self.records:,} records up to {where} are not the ones in the checkpoint. "
                 "Their chains hold, so an aggregate's last record was changed, or an aggregate was "
                 "rewritten, reordered or removed; one digest cannot say which"
@@ -89,7 +96,7 @@ class Verifier:
     def finish(self) -> Checkpoint:
         """Checks that the checkpoint was reached, and returns one for all that was added."""
         if self.checkpoint and self.records < self.checkpoint.records:
-            raise corrupt(
+            raise self._mismatch(
                 f"there are {self.records:,} records, but the checkpoint covers "
                 f"{self.checkpoint.records:,}: the end was cut, or records were removed"
             )
@@ -113,7 +120,21 @@ class Verifier:
             records=self.records,
             digest=self._running.hexdigest(),
             taken_at=now(),
+            samples=tuple(self._samples),
         )
+
+    def _mismatch(self, if_tampered: str) -> VerificationError:
+        """Tells a changed journal from one that the checkpoint was never taken of."""
+        assert self.checkpoint
+        if self._is_checkpoints:
+            return corrupt(if_tampered)
+        if not (self.checkpoint.samples and self.records):
+            return corrupt(f"{if_tampered}. Or else the checkpoint is of another journal")
+        message = (
+            "the checkpoint is of another journal: this one has none of the records that it names. "
+            "Use one that was taken here; if this one was, the journal has been replaced since"
+        )
+        return VerificationError("journal_replaced", message)
 
     def _fault_of(self, by: Diversion) -> str | None:
         if (data := self._diverting.get((by.record, by.record_hash))) is None:

@@ -6,6 +6,18 @@ from .layout import Caution, Said
 from .values import when
 
 
+def verdict(journal: Verifier, turns: TurnVerifier) -> str | Caution:
+    """Says in one line how far the proof goes. It is a Caution unless it covers every record."""
+    if (known := journal.checkpoint) is None:
+        return Caution("No fault was found, but without a checkpoint little is proved.")
+    if journal.records > known.records:
+        later = counted(journal.records - known.records, "later record")
+        return Caution(f"Proved only up to record {known.records:,}. That leaves {later} unproved.")
+    if turns.records > turns.proved:
+        return Caution("The journal is proved whole, but not all of the turns are.")
+    return "The journal and the turns are proved whole, up to their last records."
+
+
 def proof(journal: Verifier, turns: TurnVerifier | None) -> Said:
     yield from _of_journal(journal)
     if turns:

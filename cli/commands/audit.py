@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ...client import ChangeError
-from ...client.inspecting import stand_in, verify_journal, verify_turns
+from ...client.inspecting import stand_in, verify_journal, verify_live
 from ...events.errors import counted
-from ...projections import TurnVerifier, Verifier
+from ...projections import Verifier
 from ...transport.link import Link
 from ...wording import spreadsheet
 from ...wording.proof import proof
@@ -73,17 +73,16 @@ async def verify(
 ) -> None:
     """Check every version and hash chain, and say what that proves."""
     known = proving.read_checkpoint(checkpoint)
-    of_turns = proving.verify_turns_file(turns, known, force) if turns else None
     if file:
-        verifier = proving.verify_file(file, known, of_turns, force)
+        verifier, of_turns = proving.verify_files(file, turns, known, force)
     else:
+        of_turns = proving.verify_turns_file(turns, known, force) if turns else None
         async with cli.connect() as steer:
             if known and known.turns and not of_turns:
-                live_turns = proving.entries(steer, turns=True)
-                of_turns = await verify_turns(live_turns, TurnVerifier(known.turns))
-            verifier = Verifier(known, pins=of_turns.pins if of_turns else None)
-            await verify_journal(proving.entries(steer), verifier)
-            verifier.finish()
+                verifier, of_turns = await verify_live(partial(proving.entries, steer), known)
+            else:
+                verifier = Verifier(known, pins=of_turns.pins if of_turns else None)
+                await verify_journal(proving.entries(steer), verifier)
     counts: dict[str, Any] = {"records": verifier.records, "aggregates": verifier.aggregates}
     counts["checkpointed"] = known.records if known else 0
     if of_turns:
@@ -109,8 +108,8 @@ async def restore(
     from ...services.admin.restore import restore as fill
 
     known = proving.read_checkpoint(checkpoint)
-    of_turns = proving.verify_turns_file(turns, known, force) if turns else None
-    total = proving.verify_file(file, known, of_turns, force).records
+    verifier, of_turns = proving.verify_files(file, turns, known, force)
+    total = verifier.records
     for path in filter(None, [file, turns]):
         if not path.is_file():
             raise WrongUsage(f"{path} is read twice, so it must be a file and not a pipe")

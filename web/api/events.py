@@ -6,6 +6,7 @@ from typing import Any
 
 from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...client import Entry, Steer
@@ -18,11 +19,20 @@ from ..logins import Logins, login_of
 from ..racing import first_to_end
 
 MOST_STREAMS, MOST_FOR_A_USER = 256, 64
-_CURSOR = re.compile(r"(?:(.{1,128}):)?([0-9]{1,18})")
+_RETRY = 1000  # milliseconds
+_CURSOR = re.compile(r"(?:([ -~]{1,128}):)?([0-9]{1,18})")
 
 
 async def events(request: Request) -> ASGIApp:
     logins: Logins = request.app.state.logins
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await stream(scope, receive, send)
+        except Unavailable as error:
+            if "text/event-stream" not in request.headers.get("accept", ""):
+                raise
+            await _come_back_later(error, _given_cursor(request))(scope, receive, send)
 
     async def stream(scope: Scope, receive: Receive, send: Send) -> None:
         async with login_of(request) as login:
@@ -40,11 +50,23 @@ async def events(request: Request) -> ASGIApp:
             if is_closing:  # end the stream cleanly, so that its reader reconnects
                 await send({"type": "http.response.body"})
 
-    return stream
+    return answer
+
+
+def _come_back_later(error: Unavailable, cursor: str | None) -> Response:
+    """An EventSource gives up for good at any status but 200, and reconnects when a stream ends."""
+    kept = cursor if _CURSOR.fullmatch(cursor or "") else None
+    why = encode(Refused(error=error.problem)).decode()
+    event = ServerSentEvent(why, event="unavailable", id=kept, retry=_RETRY)
+    return Response(event.encode(), media_type="text/event-stream")
+
+
+def _given_cursor(request: Request) -> str | None:
+    return request.headers.get("last-event-id") or request.query_params.get("after")
 
 
 async def _cursor(request: Request, steer: Steer) -> tuple[str, int]:
-    given = request.headers.get("last-event-id") or request.query_params.get("after")
+    given = _given_cursor(request)
     found = _CURSOR.fullmatch(given or "")
     if given is not None and not found:
         message = "Last-Event-ID and after take an event's id, or a position"
