@@ -11,7 +11,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start hundreds of processes, each of which would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: dev example asyncapi test test-js test-pythons test-real test-prometheus test-agents check chaos bench nats constraints
+.PHONY: dev example asyncapi test test-js test-pythons test-real test-prometheus test-chart test-agents check chaos bench nats constraints
 
 dev: $(VENV)/.runtime nats ## Run NATS and the service, with sample loops
 	@$(BIN)/loopsteer dev $(ARGS)
@@ -58,6 +58,12 @@ test-prometheus: $(VENV)/.dev nats build/prometheus/prometheus ## Check the dash
 build/prometheus/prometheus:
 	mkdir -p $(@D)
 	scripts/unpack-debian trixie prometheus $(CURDIR)/$@
+
+test-chart: $(VENV)/.dev nats build/kubernetes/bin/helm ## Check the Helm chart; no part of CI
+	$(BIN)/pytest tests/kubernetes $(ARGS)
+
+build/kubernetes/bin/helm:
+	micromamba create -q -y -p $(CURDIR)/build/kubernetes -c conda-forge kubernetes-helm=4.2 kubernetes-server=1.34 etcd
 
 build/real/model.gguf: scripts/tiny_model.py
 	$(PYTHON) -m venv build/real/venv

@@ -77,6 +77,9 @@ services:
     ports: ["${PUBLISH_ON:-127.0.0.1}:8800:8800"]
     environment:
       NATS_URL: nats://nats-1,nats://nats-2,nats://nats-3
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8800/readyz')"]
+      interval: 5s
 
   # Creates the mirror, and exits.
   mirror:

@@ -77,7 +77,13 @@ def flattened(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
 
 def leaf_differences(before: Any, after: Any, path: str = "") -> list[Difference]:
     old, new = dict(flattened(before, path)), dict(flattened(after, path))
-    return [Difference(k, old.get(k), new.get(k)) for k in old | new if old.get(k) != new.get(k)]
+    changed = [k for k in old | new if old.get(k) != new.get(k)]
+    # A table that was null, or is now, is told by its fields alone.
+    return [
+        Difference(k, old.get(k), new.get(k))
+        for k in changed
+        if "null" not in (old.get(k), new.get(k)) or not any(c.startswith(f"{k}.") for c in changed)
+    ]
 
 
 def _selection_differences(

@@ -21,6 +21,7 @@ from tests.harness.processes import (
 )
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TESTED_APART = "production", "tutorial", "kubernetes"  # below, in test_tutorial.py, by test-chart
 ONLY_OUR_PLUGINS = "--disable-plugin-autoload", "-p", "loopsteer", "-p", "asyncio"
 RUN_ASYNC = (
     "import ast, asyncio, sys\n"
@@ -101,7 +102,9 @@ class Reader:
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p) and p.stem != "production"], ids=lambda page: page.stem
+    "page",
+    [p for p in PAGES if blocks(p) and p.stem not in TESTED_APART],
+    ids=lambda page: page.stem,
 )
 def test_a_page_works_under_dev(page, spawn, tmp_path):
     port = free_port()

@@ -7,6 +7,7 @@ from loopsteer.client import ChangeEffort, ChangeMode, ChangeModel
 from loopsteer.domain import Sampling, bind
 from loopsteer.events.override import OverrideReverted, OverrideSet, Parts, Select
 from loopsteer.projections import Explanation, History
+from loopsteer.projections.history import leaf_differences
 from loopsteer.projections.numbers import as_number
 from loopsteer.projections.revisions import definition_changes, is_prompt, prompt_diff
 from tests.harness.samples import ASSISTANT, numbered
@@ -103,3 +104,9 @@ def test_a_revisions_prompts_are_shown_as_a_diff_apart_from_its_other_changes():
 )
 def test_a_number_has_no_exponent_and_none_of_a_floats_noise(number, text):
     assert as_number(number) == text
+
+
+def test_a_table_that_is_added_or_removed_is_told_by_its_fields():
+    without, guarded = {"guard": None, "idle": None}, {"guard": {"hold": 2}, "idle": 5}
+    for sides in (without, guarded), (guarded, without):
+        assert {each.field for each in leaf_differences(*sides)} == {"guard.hold", "idle"}
