@@ -80,7 +80,9 @@ class Fleet:
         revisions = self.revisions(name)
         latest, before = len(revisions), self.rollouts.get(name)
         if isinstance(event, DefinedWithRollout):
-            self.rollouts[name] = fold_rollout(before, record, event.rollout, latest, latest)
+            # A rollout's step may have been stored between this one's decision and its record.
+            share = replace(event.rollout, base=was.default)
+            self.rollouts[name] = fold_rollout(before, record, share, latest, latest)
         elif isinstance(event, RolloutSet):
             self.rollouts[name] = fold_rollout(before, record, event, event.revision, latest)
         if was.default:
