@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..events.commands import Change, Command, SetMode, SignOn
 from ..events.errors import ChangeError, listed
+from ..events.override import Select
 from ..events.team import AUTH
 from .reach import Known, Loops, Reach, Role, reach_of
 from .teams import Membership, Teams
@@ -78,6 +79,12 @@ def team_approving(teams: Teams, sender: Membership, proposer: str, proposed: Ri
     raise _forbidden(f"{sender.actor} may not decide on it; {who_approves(needed)} may")
 
 
+def may_work_under(select: Select, teams: Teams, sender: Membership) -> bool:
+    """Whether an actor may run the turns of some loop that a spend limit could cover."""
+    owners = {teams.owner(select.definition)} if select.definition else {*select.teams}
+    return sender.admin or not owners or _lacking(sender, Role.AGENT, {*owners}) != owners
+
+
 def needs_approval(right: Right) -> ChangeError:
     message = (
         f"this could reach guarded loops, so {who_approves(right.guarded_by)} must approve it; "
@@ -115,16 +122,20 @@ def _guards(teams: Teams, reached: Iterable[Loops]) -> Iterator[str]:
 def _team_used(
     teams: Teams, sender: Membership, reach: Reach, owners: set[str | None]
 ) -> str | None:
-    lacking = owners.difference(sender.teams)
-    if reach.role is Role.AGENT:
-        lacking.difference_update(sender.agent_of)
-        if sender.teams or not sender.agent_of:
-            lacking.discard(None)  # the agents of a definition that no team owns go on as before
-    if not lacking:
+    if not (lacking := _lacking(sender, reach.role, owners)):
         return _joined(owners)
     if sender.admin:
         return _admin_team(teams, sender)
     raise _forbidden(f"{sender.actor} may not do this: {_why(teams, sender, reach, lacking)}")
+
+
+def _lacking(sender: Membership, role: Role, owners: set[str | None]) -> set[str | None]:
+    lacking = owners.difference(sender.teams)
+    if role is Role.AGENT:
+        lacking.difference_update(sender.agent_of)
+        if sender.teams or not sender.agent_of:
+            lacking.discard(None)  # the agents of a definition that no team owns go on as before
+    return lacking
 
 
 def _why(teams: Teams, sender: Membership, reach: Reach, lacking: set[str | None]) -> str:

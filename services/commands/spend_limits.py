@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from ...domain.grants import more_for
 from ...domain.override import confined
+from ...domain.rights import may_work_under
 from ...domain.spend_limit import Limit
 from ...domain.spend_terms import unknown_definition, unknown_limit, warnings_about
 from ...events.commands import RemoveSpendLimit, SetSpendLimit, SpendGrant
@@ -77,7 +78,7 @@ class SpendCommands(ViewReader):
             keep = min(ask.keep, has or 0)
             if limit and ask in entitled:
                 more[ask] = more_for(limit, spend.standing(limit, ask.loop, client), keep, ask.want)
-            is_new_client = has is None and limit and not limit.each_loop
+            is_new_client = has is None and limit and self._is_shared_with(limit, context.actor)
             if more.get(ask) or keep != (has or 0) or is_new_client:
                 kept[ask] = keep
         await self._append({a: keep + more.get(a, 0) for a, keep in kept.items()}, command, context)
@@ -94,6 +95,12 @@ class SpendCommands(ViewReader):
     def _limit_of(self, ask: Ask) -> SpendLimit | None:
         limit = self.spend.limits.by_name.get(ask.limit)
         return limit if limit and limit.each_loop == bool(ask.loop) else None
+
+    def _is_shared_with(self, limit: SpendLimit, actor: str) -> bool:
+        """Each client of a limit makes the others' grants smaller, so a stranger is none."""
+        fleet = self.journal.fleet
+        sender = fleet.membership(actor, now())
+        return not limit.each_loop and may_work_under(limit.select, fleet.teams, sender)
 
     async def _may_have(self, ask: Ask, client: Client) -> bool:
         """Only a client that runs a turn under a limit can hold a part of it back from others."""
