@@ -76,7 +76,7 @@ class SpendView:
             limit=limit.name,
             loop=account[1],
             dollars=limit.dollars,
-            spent=round(count.spent.get(account[1], 0), 12),
+            spent=round(count.spent(account[1]), 12),
             lapsed=granted.lapsed,
             held=max(round(granted.held, 12), 0),
             granted=self.grants.of(account, client) or 0,
@@ -174,7 +174,7 @@ class SpendView:
 
     async def _read_back(self, of: Counts, until: int, with_grants: bool) -> Counts:
         limits = LimitsInForce(count.limit for count in of.values())
-        counts = {name: SpendCount(count.limit, count.window) for name, count in of.items()}
+        counts = {name: SpendCount(it.limit, it.window, is_whole=True) for name, it in of.items()}
         book, charges = TurnBook(), deque[Charge]()
         book.on_spend.append(lambda *spent: charges.append(_charge(*spent)))
         # From a little earlier, to learn what the turns that were open then had already spent.
@@ -183,6 +183,7 @@ class SpendView:
             async for position, record in records:
                 if record.kind == "turn":
                     book.add(position, record)
+                    book.changed.clear()  # or it would hold the name of every loop
                 elif record.kind == "lease":
                     book.add_lease(record)
                     if with_grants:

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import msgpack
 
 from loopsteer.cli.fleet_file import load
 from loopsteer.domain.binding import define
@@ -97,7 +98,21 @@ def test_spend_that_is_reported_late_stays_in_its_own_window():
     count = SpendCount.of(limit(per="hour"), NOON)
     for minutes, cost in (0, 1), (31, 2), (29, 4):
         count.add("a", Spend(at=NOON + timedelta(minutes=minutes), cost=cost))
-    assert count.spent == {"": 2}
+    assert count.spent("") == 2
+
+
+def test_a_count_for_each_loop_takes_in_what_was_spent_before_and_fits_a_snapshot():
+    count = SpendCount.of(limit(each_loop=True), NOON)
+    earlier = SpendCount(count.limit, count.window, is_whole=True)
+    for number in range(10_000):
+        earlier.add(f"l{number}", Spend(at=NOON, cost=number))
+    for loop in "l7000", "new", "l7000":
+        count.add(loop, Spend(at=NOON, cost=2000))
+    count.complete(earlier, NOON)
+    count = msgpack.decode(saved := msgpack.encode(count), type=SpendCount)
+    count.add("l7", Spend(at=NOON, cost=0.5))
+    assert [*map(count.spent, ("l7", "l7000", "new", "idle"))] == [7.5, 11_000, 2000, 0]
+    assert (count.dearest, len(saved) < 20 * 10_000) == ("l7000", True)
 
 
 def test_a_lapsed_grant_counts_until_its_window_ends():
