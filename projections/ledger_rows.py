@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..domain.spend import increases, newer, totals_of
+from ..domain.spend import newer, plus, totals_of
 from ..events.lease import LeaseSpent
 from ..events.loop import Basis, Selection
 from ..events.record import Record
@@ -105,12 +105,12 @@ class LedgerRows:
             self._rows["later_turns"].append((known.began, hash((loop, turn.run_id)), key))
 
     def _add_spend(self, position: int, key: int, totals: Sequence[Spend]) -> None:
-        if (turn := self._unended.get(key)) and (new := newer(turn.spent, totals)):
-            for more in increases(turn.spent, new):
+        if turn := self._unended.get(key):
+            for total in newer(turn.spent, totals):
+                more, turn.spent = plus(turn.spent, total, -1), total
                 tokens = more.input_tokens, more.cached_input_tokens, more.output_tokens
                 used = more.requests, *tokens, more.cost, more.estimated > 0, more.unpriced > 0
                 self._rows["spend"].append((position, key, more.at.timestamp(), *turn.of, *used))
-            turn.spent = new[-1]
 
 
 def _ran_on(turn: TurnState, fallback: str | None) -> tuple[bool, str | None, str | None]:

@@ -81,7 +81,7 @@ class Questions(ViewReader):
     ledger: Ledger
 
     async def log(self, _: str, query: queries.GetLog) -> replies.LogPage:
-        await self.ledger.caught_up()
+        await self.ledger.caught_up(with_turns=False)
         where, limit = _Where(query, ("basis", "old_basis")), min(query.limit, _MOST_READ)
         where.add("list_contains({}, actor)", query.by)
         where.add("list_contains({}, type) OR list_contains({}, cause)", types_named(query.types))

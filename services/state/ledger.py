@@ -80,8 +80,11 @@ class Ledger:
         self._thread = ThreadPoolExecutor(1, "ledger")
         self._db: Any = None
         self._rows = LedgerRows()
+        self._has_turns = False
 
-    async def caught_up(self) -> None:
+    async def caught_up(self, with_turns: bool = True) -> None:
+        """Turns far outnumber changes, so none is read until a question needs them."""
+        self._has_turns |= with_turns
         await self._turns.tail.caught_up()
         self._asking.append(ticket := asyncio.get_running_loop().create_future())
         self._asked.set()
@@ -119,7 +122,7 @@ class Ledger:
         journal, turns = self._journal.tail, self._turns.tail
         while True:
             self._asked.clear()
-            asking, turns_head = self._asking[:], turns.position
+            asking, turns_head = self._asking[:], turns.position if self._has_turns else 0
             await journal.caught_up()  # so that it has every version that those turns pin
             if turns_head < self._read[turns]:
                 raise ChangeError("unavailable", "the turns stream has lost records")
