@@ -9,14 +9,13 @@ from tests.harness.teams import company
     "author, scope", [("ana", {"selector": "env=prod"}), ("bo", {"definition": "support-chat"})]
 )
 async def test_only_an_actor_who_could_run_a_turn_under_a_limit_is_its_client(site, author, scope):
-    async def clients_after_an_ask_by(actor, loop, lease):
-        ask = {"lease_id": lease, "serial": 1, "asks": [{"limit": "support"}]}
-        [standing] = (await site.ask(f"cmd.spend_grant.{loop}.{actor}", ask))["standings"]
-        return standing.get("clients", 1)
+    async def is_counted(actor, loop):
+        ask = {"lease_id": actor, "serial": 1, "asks": [{"limit": "support"}]}
+        return (await site.ask(f"cmd.spend_grant.{loop}.{actor}", ask))["changed"]
 
     await site.serve()
     await company(site)
     await (await site.client(actor=author)).spend_limit("support", dollars=10, **scope)
-    await clients_after_an_ask_by("cy", "billing-prod", "stranger")
-    await clients_after_an_ask_by("bot", "support-chat-prod", "first")
-    assert await clients_after_an_ask_by("ana", "support-chat-prod", "second") == 2
+    assert not await is_counted("cy", "billing-prod")
+    for actor in "bot", "ana", "bo":
+        assert await is_counted(actor, "support-chat-prod")
