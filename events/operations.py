@@ -52,6 +52,7 @@ REPLIES: dict[type[Command | Query], type[Reply]] = {
     queries.WhoAmI: replies.WhoReply,
     queries.ListProposals: replies.ProposalsPage,
     queries.GetProposal: replies.ProposalReply,
+    queries.GetChoices: replies.ChoicesReply,
     queries.GetSummary: replies.SummaryReply,
     queries.GetStatus: replies.StatusReply,
 }

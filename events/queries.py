@@ -342,6 +342,12 @@ class GetSummary(Query, frozen=True, kw_only=True):
     what = "summary"
 
 
+class GetChoices(Query, frozen=True, kw_only=True):
+    """The names that filters and overrides can use. Each list is cut at 500."""
+
+    what = "choices"
+
+
 class GetStatus(Query, frozen=True, kw_only=True):
     """What each replica finds wrong. It is answered even when nothing else can be."""
 
@@ -355,7 +361,7 @@ QUERIES: dict[str, type[Query]] = {
         *(GetHistory, GetJournal, GetTurnJournal, ListTurns, GetOverride, ListOverrides),
         *(ListTeams, WhoAmI, ListProposals, GetProposal),
         *(ListDefinitions, GetRollout, GetLog, ListFleetTurns, GetUsage, ListModels, GetStatus),
-        *(ListIncidents, GetSummary, GetNews),
+        *(ListIncidents, GetSummary, GetChoices, GetNews),
         *(ListSpendLimits, GetSpendLimit),
     )
 }

@@ -47,7 +47,7 @@ class Page(Reply, Generic[Cursor], frozen=True, kw_only=True):
 
 
 class Choices(Value, frozen=True, kw_only=True, omit_defaults=False):
-    """What a change to a loop may pick. Each maps to the efforts that its model supports."""
+    """What a change may pick. Each mode and model maps to the efforts that go with it."""
 
     modes: Mapping[str, tuple[str, ...]]
     models: Mapping[str, tuple[str, ...]]  # by alias
@@ -309,6 +309,14 @@ class SummaryReply(Reply, frozen=True, kw_only=True):
     resting: int = 0  # loops, which no group counts either
     behind: int  # open turns on another setting than their loop's
     corrupt: int  # aggregates that a bad record has stopped
+
+
+class ChoicesReply(Reply, frozen=True, kw_only=True):
+    definitions: Mapping[str, Choices]
+    models: tuple[str, ...]  # aliases and names
+    labels: tuple[str, ...]  # as key=value, but for keys with very many values
+    actors: tuple[str, ...]
+    teams: tuple[str, ...]
 
 
 class Finding(Value, frozen=True, omit_defaults=False):

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from ..events.catalog import CatalogEntry
-from ..events.definition import BoundDefinition
+from ..events.definition import BoundDefinition, BoundMode
 from ..events.questions import Difference
 from .history import leaf_differences
 
@@ -47,6 +47,18 @@ def prompt_diff(before: BoundDefinition, after: BoundDefinition, names: tuple[st
             lineterm="",
         )
     )
+
+
+def instructions_diff(before: BoundMode, after: BoundMode) -> str:
+    """A unified diff of what a loop is told, as it goes from one mode to another."""
+    old, new = (mode.instructions.splitlines() for mode in (before, after))
+    left, right = (f"{mode.name or '(base)'} instructions" for mode in (before, after))
+    return "\n".join(unified_diff(old, new, left, right, lineterm=""))
+
+
+def lost_tools(before: BoundMode, after: BoundMode) -> tuple[str, ...]:
+    allowed = after.allowed
+    return tuple(tool for tool in before.tools if tool not in allowed)
 
 
 def is_prompt(difference: Difference) -> bool:

@@ -33,6 +33,7 @@ from .jetstream.clock import now, skew
 from .jetstream.setup import CannotServe, prepare, server_fault
 from .jetstream.storage import Storage
 from .jetstream.stream import Stream
+from .queries.choices import ChoicesQuery
 from .queries.incidents import IncidentQuery
 from .queries.news import NewsQuery
 from .queries.questions import Questions
@@ -172,6 +173,7 @@ class Replica:
                 queries.WhoAmI: about_teams.whoami,
                 queries.ListProposals: about_teams.proposals,
                 queries.GetProposal: about_teams.proposal,
+                queries.GetChoices: ChoicesQuery(journal, ledger).choices,
                 queries.GetSummary: SummaryQuery(journal, turns).summary,
                 queries.GetStatus: self._roster.status,
             },

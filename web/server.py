@@ -18,6 +18,7 @@ from ..transport.endpoint import Endpoint
 from .api.routes import api_routes
 from .console.page import problem_page
 from .console.routes import console_routes
+from .console.screens.verify import Verifications
 from .console.sessions import Sessions
 from .guard import Guard, origin_of
 from .logins import Logins
@@ -64,7 +65,7 @@ async def serving(
             exception_handlers={LoopsteerError: _refuse, HTTPException: _refuse},
         )
         app.state.logins, app.state.sessions = logins, Sessions(openid)
-        app.state.public_url, app.state.verifying = public_url, asyncio.Lock()
+        app.state.public_url, app.state.verifications = public_url, Verifications()
         config = uvicorn.Config(
             Probes(Guard(app, host, public_url), logins, endpoint),
             lifespan="off",
@@ -84,6 +85,7 @@ async def serving(
             server.should_exit = True
             logins.closing.set()
             await running
+            await app.state.verifications.aclose()
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

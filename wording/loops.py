@@ -8,7 +8,7 @@ from ..events.errors import LoopsteerError, counted, listed
 from ..events.loop import Handle, Setting
 from ..events.model import Model
 from ..events.record import Record
-from ..events.replies import Done, LoopDone, LoopsPage, OverrideDone, Reply
+from ..events.replies import LoopDone, LoopsPage
 from ..projections.history import differences, model_text
 from .layout import Caution, Cell, Changes, Columns, Link, Said, State, Table, table
 from .values import LAPSED, mode_name, some, when
@@ -73,7 +73,7 @@ def activity(
     for pinned, count in running.items():
         turns = f"Running {counted(count, 'turn')} on version {pinned.version}"
         if pinned.version < wanted.version:
-            yield Caution(f"{turns}, not yet adopted: {_setting_text(pinned)}")
+            yield Caution(f"{turns}, not yet adopted: {setting_text(pinned)}")
         elif pinned.runs_like(wanted):
             yield f"{turns}, as wanted."
         elif pinned.diverted_by or (pinned.model and pinned.model == _own_model(wanted)):
@@ -97,32 +97,21 @@ def change(command: Command, done: LoopDone, before: Handle | None) -> Said:
         what = ": its open runs are handed over" if handover else ": it follows its mode again"
     yield f"{handle.id} {verb} at version {handle.version}{what}{' (dry run)' * command.dry_run}"
     yield Changes(changes)
+    if command.dry_run and changes and getattr(command, "handover", False):
+        yield "Its open runs would be handed over to that at their next request."
     if sizes := smaller_window(before, handle):
         risk = "which a long conversation may not fit"
         yield Caution(f"It has a smaller context window ({sizes}), {risk}.")
     if done.taken_back:
         yield Caution(taken_back(handle))
-    yield from _hidden(done)
+    yield from hidden(done)
 
 
 def taken_back(handle: Handle) -> str:
     return f"{handle.definition} was taken back, and {handle.id} runs on it since it was named."
 
 
-def outcome(done: Reply) -> Said:
-    """Says in one line whether a command took effect, for a screen that has the details."""
-    report = done.override if isinstance(done, OverrideDone) else None
-    if not (isinstance(done, Done) and done.changed):
-        yield Caution("Nothing was changed, since there was nothing to do.")
-    elif report and report.active and report.refused == report.matched and not report.resting:
-        yield Caution("The override is in the journal, but no running loop has taken it.")
-    else:
-        yield "The change is applied, and is in the journal."
-    if isinstance(done, LoopDone):
-        yield from _hidden(done)
-
-
-def _hidden(done: LoopDone) -> Said:
+def hidden(done: LoopDone) -> Said:
     if done.hidden_by:
         by = f"the override {listed(done.hidden_by)}"
         yield Caution(f"Part of its own selection is hidden by {by}, until that ends.")
@@ -153,7 +142,7 @@ def record_line(position: int, record: Record[Any]) -> str:
     words = [str(position), when(record.time), record.kind, record.subject]
     words += [f"v{record.version}", record.action, f"by {record.actor}"]
     if isinstance(record.data, Setting):
-        words.append(_setting_text(record.data))
+        words.append(setting_text(record.data))
     return "  ".join([*words, f"({record.reason})"] if record.reason else words)
 
 
@@ -162,5 +151,5 @@ def _lapsed(turns: Sequence[str]) -> Said:
         yield Caution([f"{LAPSED}: ", some(turns)])
 
 
-def _setting_text(setting: Setting | Handle) -> str:
+def setting_text(setting: Setting | Handle) -> str:
     return f"mode {mode_name(setting.mode)}, model {model_text(setting)}, effort {setting.effort}"

@@ -11,10 +11,11 @@ from ..events.override import LoopRefusal, Move, OverrideReport, Parts, Select, 
 from ..events.questions import Difference
 from ..events.replies import OverrideDone, OverridePage
 from ..projections.history import labels_text
-from .layout import Caution, Cell, Changes, Columns, Link, Said, State, table
-from .values import LAPSED, awaiting, dollars, mode_name, plain, some
+from .layout import Caution, Cell, Changes, Columns, Diff, Link, Said, State, table
+from .values import LAPSED, awaiting, dollars, mode_name, plain, some, tools
 
 _TIMES = "expires", "kept until", "not set again until"
+_DIFFS = 3  # the most that a dry run shows
 
 
 def terms(terms: Terms) -> dict[str, Cell]:
@@ -101,13 +102,21 @@ def verdict(done: OverrideDone, before: Terms | None, ends: bool, dry_run: bool)
         yield ["No return is tried until ", report.kept_until, "."]
     if report.barred_until:
         yield ["It is not set again until ", report.barred_until, "."]
+    is_preview = dry_run and done.changed
+    if is_preview and before and not (ends or report.evidence or report.keeps_place):
+        yield Caution(["That name is in use, so this replaces: ", summary(before), "."])
     if not (ends or report.evidence):
         yield Changes(changed_terms(before, report))
+    if is_preview and before:
+        yield ["It has been: " if ends else "It would then be: ", summary(report), "."]
 
 
 def preview(done: OverrideDone) -> Said:
     if done.moves:
         yield table(_MOVES, done.moves)
+    if lost := sorted({tool for move in done.moves for tool in move.lost_tools}):
+        yield Caution(f"Loops would lose {tools(lost)}.")
+    yield from map(Diff, [*dict.fromkeys(move.diff for move in done.moves if move.diff)][:_DIFFS])
     yield from _resting(done.override)
     yield from refusals(done.override, done.refusals, dry_run=True)
 

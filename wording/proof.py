@@ -1,9 +1,11 @@
 """Says what a verification has proved, and what it has not."""
 
-from ..events.errors import counted, listed
+from ..events.errors import LoopsteerError, counted, listed
 from ..projections import TurnVerifier, Verifier
 from .layout import Caution, Said
 from .values import when
+
+NO_CHECKPOINT = "This is no checkpoint. Give the whole of what loopsteer checkpoint printed."
 
 
 def verdict(journal: Verifier, turns: TurnVerifier) -> str | Caution:
@@ -16,6 +18,15 @@ def verdict(journal: Verifier, turns: TurnVerifier) -> str | Caution:
     if turns.records > turns.proved:
         return Caution("The journal is proved whole, but not all of the turns are.")
     return "The journal and the turns are proved whole, up to their last records."
+
+
+def failure(error: LoopsteerError) -> tuple[str, str]:
+    """Returns what a verification that raised has found, and what to do next."""
+    if error.kind == "journal_corrupt":
+        return "Verification failed.", "Keep the journal as it is, and compare it with an export."
+    if error.kind == "journal_replaced":
+        return "Nothing is proved, since the checkpoint does not belong to this journal.", ""
+    return "The verification did not finish, so it proves nothing.", "Try again."
 
 
 def proof(journal: Verifier, turns: TurnVerifier | None) -> Said:

@@ -53,15 +53,28 @@ def whoami(who: WhoReply) -> Table:
 def proposal(report: ProposalReport) -> Said:
     """Says all that an approver should see: what is asked for, and what its dry run gave."""
     yield [f"Proposal {report.id}: {_what(report)}, by {report.proposed_by}", Reason(report.reason)]
+    if fields := asked(report):
+        yield f"It asks for {fields}"
+    yield from proposed_change(report)
+    yield standing(report)
+
+
+def asked(report: ProposalReport) -> str:
     left_out = ("reason", *_DOCUMENTS) if report.changes or report.diff else ("reason",)
     fields = {name: value for name, value in report.command.items() if name not in left_out}
-    if asked := ", ".join(f"{name} = {value}" for name, value in flattened(fields)):
-        yield f"It asks for {asked}"
+    return ", ".join(f"{name} = {value}" for name, value in flattened(fields))
+
+
+def proposed_change(report: ProposalReport) -> Said:
     yield Changes(report.changes)
     yield Diff(report.diff or "")
     if (loops := _loops_reached(report.dry_run or {})) is not None:
         yield f"Its dry run reached {counted(loops, 'running loop')}."
-    yield standing(report)
+
+
+def title(report: ProposalReport) -> str:
+    what = _what(report)
+    return what[0].upper() + what[1:]
 
 
 def standing(report: ProposalReport) -> Cell | Caution:

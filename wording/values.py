@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
+from ..events.errors import listed
 from ..events.questions import Difference
 from ..events.turn import Failure
 from ..projections.history import labels_text
@@ -66,6 +67,10 @@ def dollars(cost: float | None) -> str:
 
 def mode_name(mode: str) -> str:
     return mode or "(base)"
+
+
+def tools(names: Sequence[str]) -> str:
+    return f"the tool{'s' * (len(names) > 1)} {listed(names)}"
 
 
 def failure_text(failure: Failure) -> str:

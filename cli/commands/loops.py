@@ -14,6 +14,7 @@ from ...events.parsing import convert
 from ...events.replies import LoopDone
 from ...projections.history import differences
 from ...wording import loops as wording
+from ...wording.differences import mode_change
 from .. import arguments
 from ..arguments import labels_of, selector_of, wait_of
 from ..invocation import Invocation, Key, WrongUsage, exit_for, problems_of
@@ -167,6 +168,10 @@ async def _carry_out(
             with suppress(LoopsteerError):  # a first start has no earlier version
                 before = await steer.handle(loop, at_version=done.handle.version - 1)
         cli.say(*wording.change(command, done, before))
+        on, mode = done.handle.definition, done.handle.mode
+        if command.dry_run and before and before.definition == on and before.mode != mode:
+            definition = (await steer.definition(on.name, on.revision)).definition
+            cli.say(*mode_change(definition, before.mode, mode))
         adopted, changes = None if seconds is None else False, differences(before, done.handle)
         try:
             if controller and command.takes_effect:

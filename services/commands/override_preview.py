@@ -4,6 +4,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from ...domain.effective import effective_selection
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
 from ...domain.marks import Mark, Marks
+from ...domain.menu import Menu
 from ...domain.prices import cost_of
 from ...domain.tokens import Tokens
 from ...events.errors import ChangeError
@@ -22,6 +24,7 @@ from ...events.record import Record
 from ...events.replies import OverrideDone
 from ...projections.history import model_text
 from ...projections.live.tally import Tally
+from ...projections.revisions import instructions_diff, lost_tools
 from ..jetstream.clock import now
 from ..state.list_prices import load_list_prices
 from ..state.override_progress import OverrideProgress
@@ -30,6 +33,7 @@ from ..state.resting_counts import RestingCounts
 from ..state.ticks import yielding
 
 _MOVES_SHOWN = 200
+_DIFF = 8000  # characters
 
 Models = tuple[Model | None, Model | None]  # before and after
 
@@ -98,14 +102,24 @@ def _move(fleet: Fleet, loop: Loop) -> tuple[Move, Models]:
     menu, before = loop.menu(fleet), loop.setting
     after, _, adjusted = effective_selection(menu, loop.own, loop.due(fleet))
     smaller = after.model is not None and after.model.has_smaller_window_than(before.model)
+    lost, diff = _mode_change(menu, before.mode, after.mode)
     move = Move(
         loops=1,
         before=_parts(before),
         after=_parts(after),
         effort_adjusted=adjusted,
         smaller_window=smaller,
+        lost_tools=lost,
+        diff=diff,
     )
     return move, (before.model, after.model)
+
+
+@lru_cache(maxsize=256)
+def _mode_change(menu: Menu, before: str, after: str) -> tuple[tuple[str, ...], str | None]:
+    old, new = menu.definition.mode(before), menu.definition.mode(after)
+    assert old and new
+    return lost_tools(old, new), instructions_diff(old, new)[:_DIFF] or None
 
 
 def _parts(selection: Selection) -> Parts:

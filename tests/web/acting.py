@@ -24,6 +24,24 @@ async def preview(page, title, reason="because", **fields):
     await form.get_by_role("button", name="Preview").click()
 
 
+async def offered(page, label):
+    """The values that a picker offers, without the blank one."""
+    options = page.get_by_label(label, exact=True).locator("option:enabled")
+    return await options.evaluate_all("all => all.map(it => it.value).filter(Boolean)")
+
+
+async def warns(page, text):
+    await expect(page.locator(".notice.warn", has_text=text)).to_be_visible()
+
+
+async def faults(page, label, text):
+    """The field is marked, has the focus, and has this error beside it."""
+    field = page.get_by_label(label, exact=True)
+    await expect(field).to_have_accessible_description(text)
+    await expect(field).to_have_attribute("aria-invalid", "true")
+    await expect(field).to_be_focused()
+
+
 async def apply(page):
     await page.get_by_role("button", name="Apply").click()
     await sees(page, "The change is applied")

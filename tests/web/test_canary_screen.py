@@ -2,9 +2,9 @@ from playwright.async_api import expect
 
 from tests.integration.test_canaries import fleet_of, on_canary, work
 from tests.unit.test_rollouts import saying
-from tests.web.acting import apply, preview, sees
+from tests.web.acting import apply, preview, sees, warns
 from tests.web.conftest import looks_right
-from tests.web.test_same_words import line_of, warns
+from tests.web.test_same_words import line_of
 
 
 async def test_the_console_compares_a_canary_and_takes_it_back(site, steer, web, new_page):

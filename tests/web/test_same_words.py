@@ -5,10 +5,10 @@ from playwright.async_api import expect
 
 from loopsteer.client import ChangeEffort
 from loopsteer.events.definition import Failover
-from tests.harness.samples import ASSISTANT, WITH_FALLBACKS
-from tests.harness.waiting import collect, until
+from tests.harness.samples import WITH_FALLBACKS
+from tests.harness.waiting import collect
 from tests.integration.test_failover import LOOPS, end_turns
-from tests.web.acting import apply, press, preview, sees
+from tests.web.acting import apply, press, preview, sees, warns
 from tests.web.conftest import looks_right
 
 
@@ -17,10 +17,6 @@ async def line_of(site, words, *command):
     done = await site.cli(*command)
     [line] = [line for line in (done.stdout + done.stderr).splitlines() if words in line]
     return line.removeprefix("loopsteer: ")
-
-
-async def warns(page, line):
-    await expect(page.locator(".notice.warn", has_text=line)).to_be_visible()
 
 
 async def test_the_console_gives_each_warning_of_the_command_line(site, steer, loop, web, new_page):
@@ -46,29 +42,6 @@ async def test_the_console_gives_each_warning_of_the_command_line(site, steer, l
     await warns(page, await line_of(site, "No running loop", *nobody))
     await press(page, "Apply")
     await warns(page, "no running loop has taken it")
-
-    await page.goto("/audit/verify")
-    await press(page, "Verify")
-    await warns(page, await line_of(site, "a chain cannot show", "verify"))
-
-
-async def test_the_log_and_the_turns_have_the_same_csv_and_warnings(site, steer, web, new_page):
-    await steer.define(ASSISTANT)
-    await steer.define(replace(ASSISTANT, system="Be kind."))
-    loop = await steer.start("b", definition="assistant", labels={"env": "prod"})
-    async with loop.turn() as turn:
-        turn.record(usage={"input_tokens": 11})
-    await until(lambda: collect(steer.fleet_turns(outcome="done")))
-    page = await new_page(web.url, "bob")
-    for command, screen, cell in ("log", "/audit", "+Be kind."), ("turns", "/audit/turns", "done"):
-        download = await (await page.request.get(f"/audit/{command}.csv")).body()
-        assert download == (await site.cli(command, "--format=csv", text=False)).stdout
-        assert cell.encode() in download
-
-        typo = await line_of(site, "did you mean", command, "-l", "env=prdo")
-        assert typo == await line_of(site, "did you mean", command, "-lenv=prdo", "--format=csv")
-        await page.goto(f"{screen}?selector=env%3Dprdo")
-        await warns(page, typo)
 
 
 async def test_a_failover_is_told_of_kept_and_ended(site, steer, web, new_page):

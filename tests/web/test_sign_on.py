@@ -81,7 +81,8 @@ async def test_one_browser_proposes_and_another_approves(company, new_page):
     ana, al = pages.values()
 
     await ana.goto("/loops/prod")
-    form = ana.locator("form:has([value=change])")
+    await ana.get_by_role("link", name="Change", exact=True).click()
+    form = ana.get_by_role("form", name="Change")
     await form.get_by_label("Mode", exact=False).first.select_option("review")
     await form.get_by_label("Reason").fill("refunds leak")
     await form.get_by_role("button").click()

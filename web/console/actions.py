@@ -10,28 +10,31 @@ from ...events.rollout import DefinitionReport
 from ...events.spend_limit import SpendLimitReport
 from .visit import Visit
 
+Target = Handle | OverrideReport | DefinitionReport | SpendLimitReport | None
+
 
 class Form(NamedTuple):
     label: str
+    title: str  # with {} for the name of its target
     command: commands.Command  # one of its kind, which is tried to learn who may send it
     dangerous: bool = False
 
 
 FORMS = {
-    "change": Form("Change", commands.Change(changes=[])),
-    "interrupt": Form("Interrupt", commands.Interrupt(), dangerous=True),
-    "stop": Form("Stop", commands.Stop(), dangerous=True),
-    "override": Form("New override", commands.SetOverride()),
-    "share": Form("Widen or narrow", commands.SetOverride()),
-    "extend": Form("Extend", commands.SetOverride()),
-    "revert": Form("Revert", commands.Revert(), dangerous=True),
-    "keep_failover": Form("Keep", commands.KeepFailover()),
-    "end_failover": Form("End", commands.EndFailover(), dangerous=True),
-    "rollout": Form("Roll out", commands.SetRollout()),
-    "widen": Form("Widen", commands.SetRollout()),
-    "back": Form("Go back", commands.SetRollout(), dangerous=True),
-    "spend_limit": Form("Raise or lower", commands.SetSpendLimit(dollars=0)),
-    "remove_spend_limit": Form("Remove", commands.RemoveSpendLimit(), dangerous=True),
+    "change": Form("Change", "Change {}", commands.Change(changes=[])),
+    "interrupt": Form("Interrupt", "Interrupt {}", commands.Interrupt(), True),
+    "stop": Form("Stop", "Stop {}", commands.Stop(), True),
+    "override": Form("New override", "New override {}", commands.SetOverride()),
+    "share": Form("Widen or narrow", "Widen or narrow {}", commands.SetOverride()),
+    "extend": Form("Extend", "Extend {}", commands.SetOverride()),
+    "revert": Form("Revert", "Revert {}", commands.Revert(), True),
+    "keep_failover": Form("Keep", "Keep the failover {}", commands.KeepFailover()),
+    "end_failover": Form("End", "End the failover {}", commands.EndFailover(), True),
+    "rollout": Form("Roll out", "Roll out {}", commands.SetRollout()),
+    "widen": Form("Widen", "Widen the canary of {}", commands.SetRollout()),
+    "back": Form("Go back", "Take back the canary of {}", commands.SetRollout(), True),
+    "spend_limit": Form("Raise or lower", "Change the limit {}", commands.SetSpendLimit(dollars=0)),
+    "remove_spend_limit": Form("Remove", "Remove the limit {}", commands.RemoveSpendLimit(), True),
 }
 _ANY_NAME = "console"
 
@@ -41,29 +44,41 @@ class Action(NamedTuple):
     address: str
 
 
+def forms_for(target: Target) -> list[str]:
+    """Returns the forms that apply to something as it is now."""
+    match target:
+        case None:
+            return ["override"]
+        case Handle(status="running"):
+            return ["change", "interrupt", "stop"]
+        case Handle(status="stopping"):
+            return ["interrupt"]
+        case OverrideReport(active=True) if target.evidence:
+            return ["keep_failover", "end_failover"]
+        case OverrideReport(active=True):
+            return ["share", "extend", "revert"] if target.expires_at else ["share", "revert"]
+        case DefinitionReport(rollout=rollout):
+            return ["widen", "back", "rollout"] if rollout and rollout.canary else ["rollout"]
+        case SpendLimitReport():
+            return ["spend_limit", "remove_spend_limit"]
+    return []
+
+
 async def on_loop(visit: Visit, handle: Handle) -> list[Action]:
-    forms = {"running": ["change", "interrupt", "stop"], "stopping": ["interrupt"]}
-    return await _allowed(visit, handle.id, forms.get(handle.status, []))
+    return await _allowed(visit, handle.id, forms_for(handle))
 
 
 async def on_overrides(visit: Visit) -> list[Action]:
-    return await _allowed(visit, "", ["override"])
+    return await _allowed(visit, "", forms_for(None))
 
 
-async def on_override(visit: Visit, report: OverrideReport) -> list[Action]:
-    by_hand = ["share", "extend", "revert"] if report.expires_at else ["share", "revert"]
-    forms = ["keep_failover", "end_failover"] if report.evidence else by_hand
-    return await _allowed(visit, report.name, forms if report.active else [])
+async def on_named(
+    visit: Visit, report: OverrideReport | DefinitionReport | SpendLimitReport
+) -> list[Action]:
+    return await _allowed(visit, report.name, forms_for(report))
 
 
-async def on_definition(visit: Visit, report: DefinitionReport) -> list[Action]:
-    in_canary = report.rollout and report.rollout.canary
-    forms = ["widen", "back", "rollout"] if in_canary else ["rollout"]
-    return await _allowed(visit, report.name, forms)
-
-
-async def on_limit(visit: Visit, report: SpendLimitReport) -> list[Action]:
-    return await _allowed(visit, report.name, ["spend_limit", "remove_spend_limit"])
+on_override = on_definition = on_limit = on_named
 
 
 async def _allowed(visit: Visit, name: str, forms: list[str]) -> list[Action]:

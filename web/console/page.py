@@ -12,6 +12,7 @@ from ...events.errors import LoopsteerError, counted
 from ...events.model import EFFORTS
 from ...wording import (
     canaries,
+    forms,
     history,
     layout,
     loops,
@@ -38,6 +39,7 @@ _TEMPLATES.filters |= {each.__name__: each for each in (counted, values.plain, v
 _TEMPLATES.filters["type"] = lambda value: type(value).__name__
 _WORDING = (
     canaries,
+    forms,
     history,
     layout,
     loops,
@@ -81,9 +83,7 @@ def go_to(request: Request, address: str) -> Response:
 def problem_page(request: Request, error: LoopsteerError) -> Response:
     if isinstance(error, NotLoggedIn):
         here = f"{request.url.path}?{request.url.query}".rstrip("?")
-        return go_to(
-            request, "/login?" + urlencode({"next": here if request.method == "GET" else "/"})
-        )
+        return go_to(request, "/login?" + urlencode({"next": here}))
     status = status_of(error)
     passing = request.method == "GET" and status in (429, 503)
     return page(request, "problem", status, error=error, passing=passing)

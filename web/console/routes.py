@@ -7,7 +7,18 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from .screens import audit, change, definitions, fleet, login, loop, models, overrides, proposals
+from .screens import (
+    audit,
+    change,
+    definitions,
+    fleet,
+    login,
+    loop,
+    models,
+    overrides,
+    proposals,
+    verify,
+)
 from .visit import Visit
 
 Screen = Callable[[Visit], Awaitable[Response]]
@@ -28,8 +39,8 @@ def console_routes() -> list[BaseRoute]:
         _screen("/audit/log.csv", audit.log_csv),
         _screen("/audit/turns", audit.turns),
         _screen("/audit/turns.csv", audit.turns_csv),
-        _screen("/audit/verify", audit.verify, "GET", "POST"),
-        _screen("/change", change.change, "POST"),
+        _screen("/audit/verify", verify.verify, "GET", "POST"),
+        _screen("/change", change.change, "GET", "POST"),
         _screen("/change/{form}", change.form),
         Route("/login", login.log_in, methods=["GET", "POST"]),
         Route("/login/sso", login.leave_for_provider),

@@ -34,7 +34,6 @@ class Sessions:
         self.openid = openid
         # The browsers that are away at the provider, and the page that each then wants.
         self._away: TTLCache[str, tuple[Visit, str]] = TTLCache(_MOST, _SIGNS_ON_WITHIN)
-        self._key = secrets.token_bytes(32)
         self._open: TTLCache[str, _Session] = TTLCache(_MOST, _LIFETIME)
 
     def credentials(self, request: Request) -> Credentials | None:
@@ -73,11 +72,12 @@ class Sessions:
         request.state.token = secrets.token_urlsafe()
 
     def form_token(self, request: Request) -> str:
-        return hmac.new(self._key, _token(request).encode(), "sha256").hexdigest()
+        """Only the cookie's holder can know it. It has no other key, so it outlives a restart."""
+        return hmac.new(_token(request).encode(), b"form", "sha256").hexdigest()
 
     def check_form(self, request: Request, given: str) -> None:
         if not hmac.compare_digest(given.encode(), self.form_token(request).encode()):
-            message = "this form has expired, or is not ours; go back, reload, and send it again"
+            message = "this form is from an earlier login, or not ours; go back and send it again"
             raise ChangeError("forbidden", message)
 
 

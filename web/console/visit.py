@@ -16,9 +16,9 @@ from ...events.commands import Command
 from ...events.errors import ChangeError, Unavailable
 from ...events.operations import reply_to
 from ...events.parsing import convert
-from ...events.queries import Paged, Query, Question
+from ...events.queries import GetChoices, Paged, Query, Question
 from ...events.record import encode
-from ...events.replies import Page, Reply
+from ...events.replies import ChoicesReply, Page, Reply
 from ..api.addresses import query_from
 from ..guard import read_body
 from ..logins import Login
@@ -42,6 +42,10 @@ class Visit:
     def name(self) -> str:
         return str(self.request.path_params["name"])
 
+    @property
+    def is_refresh(self) -> bool:
+        return "loopsteer-refresh" in self.request.headers
+
     def given(self, parameter: str) -> str:
         return self.request.query_params.get(parameter, "").strip()
 
@@ -63,9 +67,10 @@ class Visit:
 
     async def ask(self, query: Query, reply: type[R], name: str | None = None) -> R:
         """Sends a query. Automatic refreshes share a cached answer; a page load never does."""
-        shared = self.login.costly_answers if isinstance(query, Question) else self.login.answers
+        is_costly = isinstance(query, Question | GetChoices)
+        shared = self.login.costly_answers if is_costly else self.login.answers
         key = query.what, name, encode(query)
-        if "loopsteer-refresh" not in self.request.headers:
+        if not self.is_refresh:
             shared.pop(key, None)
         if (answer := shared.get(key)) is None:
             answer = asyncio.create_task(self.login.steer.query(query, reply, name))
@@ -84,6 +89,9 @@ class Visit:
         while pages[-1].next is not None:
             pages.append(await self.ask(replace(query, after=pages[-1].next), reply))
         return pages
+
+    async def choices(self) -> ChoicesReply:
+        return await self.ask(GetChoices(), ChoicesReply)
 
     async def may(self, command: Command, name: str) -> bool:
         """True if NATS lets this user send the command. It is tried as an expired dry run."""

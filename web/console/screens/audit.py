@@ -1,80 +1,83 @@
-"""The fleet's log and turns, on screen and as CSV, and the proof that they are whole."""
+"""The fleet's log and turns, on screen and as CSV."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import RedirectResponse, Response, StreamingResponse
 
-from ....client.inspecting import verify_journal, verify_turns
-from ....events import limits, queries, replies
-from ....events.errors import LoopsteerError, Unavailable, at_place
-from ....events.parsing import parse
-from ....projections import Checkpoint, TurnVerifier, Verifier
+from ....events import queries, replies
+from ....events.errors import ChangeError
 from ....wording import spreadsheet
-from ..visit import Visit, read_form
+from ....wording.forms import fault_of
+from ..visit import Visit
 
 P = TypeVar("P", bound=replies.Page[Any])
-
-_SCOPE = "since", "until", "selector"
+Q = TypeVar("Q", bound=queries.Question)
+Asking = Callable[[Visit], queries.Question]
 
 
 async def log(visit: Visit) -> Response:
-    return visit.page("log", found=await visit.ask(_log_query(visit), replies.LogPage))
+    return await _screen(visit, "log", _log_query, replies.LogPage)
 
 
 async def turns(visit: Visit) -> Response:
-    return visit.page("turns", found=await visit.ask(_turns_query(visit), replies.FleetTurnsPage))
+    return await _screen(visit, "turns", _turns_query, replies.FleetTurnsPage)
 
 
 async def log_csv(visit: Visit) -> Response:
-    return await _csv(visit, _log_query(visit), replies.LogPage, lambda p: p.lines, spreadsheet.LOG)
+    return await _csv(visit, _log_query, replies.LogPage, lambda p: p.lines, spreadsheet.LOG)
 
 
 async def turns_csv(visit: Visit) -> Response:
-    query = _turns_query(visit)
-    return await _csv(visit, query, replies.FleetTurnsPage, lambda p: p.turns, spreadsheet.TURNS)
-
-
-async def verify(visit: Visit) -> Response:
-    if visit.request.method != "POST":
-        return visit.page("verify", proof=None, error=None)
-    text = (await read_form(visit.request, limits.MESSAGE)).get("checkpoint", "").strip()
-    with at_place("the checkpoint"):
-        checkpoint = parse(text.encode(), Checkpoint) if text else None
-    if (verifying := visit.request.app.state.verifying).locked():
-        raise Unavailable("overloaded", "another verification is under way; try again shortly")
-    try:
-        async with verifying:
-            of_turns = TurnVerifier(checkpoint.turns if checkpoint else None)
-            await verify_turns(visit.login.steer.journal(turns=True), of_turns)
-            verifier = Verifier(checkpoint, pins=of_turns.pins)
-            await verify_journal(visit.login.steer.journal(), verifier)
-        verifier.finish()
-    except LoopsteerError as error:
-        if error.kind != "journal_corrupt":
-            raise
-        return visit.page("verify", 422, proof=None, error=error)
-    return visit.page("verify", proof=(verifier, of_turns), error=None)
+    reply = replies.FleetTurnsPage
+    return await _csv(visit, _turns_query, reply, lambda p: p.turns, spreadsheet.TURNS)
 
 
 def _log_query(visit: Visit) -> queries.GetLog:
-    return visit.filters(queries.GetLog, *_SCOPE, "by", "types")
+    return _question(visit, queries.GetLog, "by", "types")
 
 
 def _turns_query(visit: Visit) -> queries.ListFleetTurns:
-    return visit.filters(queries.ListFleetTurns, *_SCOPE, "loop", "model", "outcome")
+    return _question(visit, queries.ListFleetTurns, "loop", "model", "outcome")
+
+
+def _question(visit: Visit, shape: type[Q], *more: str) -> Q:
+    query = visit.filters(shape, "since", "until", "selector", *more)
+    if team := visit.given("team"):
+        return replace(query, selector=",".join(filter(None, [query.selector, f"team={team}"])))
+    return query
+
+
+async def _screen(visit: Visit, template: str, asking: Asking, reply: type[P]) -> Response:
+    found, fault = None, None
+    try:
+        found, fleet = await asyncio.gather(visit.ask(asking(visit), reply), visit.choices())
+    except ChangeError as error:
+        if not (fault := fault_of(error)):
+            raise
+        fleet = await visit.choices()
+    status = 400 if fault else 200
+    return visit.page(template, status, found=found, fleet=fleet, fault=fault)
 
 
 async def _csv(
     visit: Visit,
-    query: queries.Question,
+    asking: Asking,
     reply: type[P],
     items: Callable[[P], Iterable[object]],
     columns: Sequence[str],
 ) -> Response:
     """Streams every page. If one fails, the download breaks off, and never looks complete."""
-    pages = visit.login.steer.pages(replace(query, limit=1000), reply)
+    try:
+        query = replace(asking(visit), limit=1000)
+        first = await anext(pages := visit.login.steer.pages(query, reply))
+    except ChangeError as error:
+        if not fault_of(error):
+            raise
+        screen = visit.request.url.path.removesuffix(".csv").removesuffix("/log")
+        return RedirectResponse(f"{screen}?{visit.request.url.query}", 303)
 
     async def chunks(page: P | None) -> AsyncIterator[bytes]:
         yield spreadsheet.header(columns)
@@ -83,4 +86,4 @@ async def _csv(
             page = await anext(pages, None)
 
     saved_as = {"Content-Disposition": f'attachment; filename="loopsteer-{query.what}.csv"'}
-    return StreamingResponse(chunks(await anext(pages)), 200, saved_as, "text/csv")
+    return StreamingResponse(chunks(first), 200, saved_as, "text/csv")

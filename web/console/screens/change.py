@@ -1,130 +1,164 @@
-"""Every change takes two steps: a dry run, and then the same command for real."""
+"""Every change takes three steps: a form, its dry run, and the same command held to that dry run.
+
+The first two have addresses, which hold all that was typed. So Back, a reload and a new login lose
+nothing, and the answer to Apply is always a redirect.
+"""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 from uuid import uuid4
 
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from ....client.inspecting import active_override
-from ....events.commands import COMMANDS, Command, EndFailover, Revert
-from ....events.errors import ChangeError, LoopsteerError, quoted
-from ....events.loop import Handle
+from ....events import queries, replies
+from ....events.commands import Command
+from ....events.errors import LoopsteerError, OutcomeUnknown, Unavailable, quoted
 from ....events.operations import reply_to
-from ....events.override import Terms
-from ....events.parsing import convert
-from ....events.queries import GetHandle
-from ....events.replies import Done, HandleReply, LoopDone, OverrideDone, Reply, RolloutDone
+from ....events.parsing import parse
+from ....events.record import encode
 from ....events.subjects import check_name
-from ....wording import loops, overrides, revisions
-from ....wording.layout import Said
-from ....wording.values import mode_name
+from ....wording.forms import Fault, fault_of
+from ....wording.outcomes import outcome
 from ...statuses import NoSuchAddress, status_of
-from ..actions import FORMS
+from ..actions import FORMS, forms_for
+from ..form_commands import command_from, next_rollout
 from ..page import go_to
+from ..previews import preview_of
 from ..visit import Visit, read_form
 
 
+class Attempt(NamedTuple):
+    """An Apply that failed, kept for the page that it redirects to."""
+
+    command: Command
+    error: LoopsteerError
+
+
 async def form(visit: Visit) -> Response:
-    if (key := visit.request.path_params["form"]) not in FORMS:
-        raise NoSuchAddress("bad_request", f"the console has no form for {quoted(key)}")
-    return visit.page("form", key=key, form=FORMS[key], name=visit.given("name"))
+    return await _form_page(visit, _key(visit.request.path_params["form"]))
 
 
 async def change(visit: Visit) -> Response:
-    form = await read_form(visit.request)
-    command, name = _command_from(form), check_name(form.get("name", "").strip())
-    kind, steer = command.about, visit.login.steer
-    command = replace(command, dry_run=command.command_id is None)
-    handle, terms = None, None
+    if visit.request.method == "POST":
+        sent = await read_form(visit.request)
+        return await _apply(visit, _key(visit.given("form")), sent)
+    key = _key(visit.given("form"))
+    attempt: Attempt | None = visit.login.known.get(("attempt", visit.given("attempt")))
+    if attempt and isinstance(attempt.error, OutcomeUnknown | Unavailable):
+        return _refusal_page(visit, key, attempt.error, encode(attempt.command).decode())
     try:
-        if command.dry_run and kind == "loop":
-            handle = (await steer.query(GetHandle(), HandleReply, name)).handle
-        elif command.dry_run and kind == "override":
-            terms = await active_override(steer, name)
-        done = await steer.command(name, command, reply_to(command))
+        return await _preview_page(visit, key, attempt and attempt.error)
+    except (OutcomeUnknown, Unavailable) as error:  # a dry run has no outcome to be unsure of
+        raise Unavailable("unavailable", error.message) from None
     except LoopsteerError as error:
-        return visit.page("not_applied", status_of(error), error=error, form=form, name=name)
-    assert isinstance(done, Done)
-    if done.proposal:
-        return go_to(visit.request, f"/proposals/{done.proposal.id}")
-    home = f"/{kind}s/{name}"
-    if not command.dry_run:
-        visit.login.known["outcome", command.command_id] = [*loops.outcome(done)]
-        return go_to(visit.request, f"{home}?{urlencode({'done': command.command_id})}#applied")
-    form["command_id"] = uuid4().hex  # so that pressing Apply twice applies the command once
-    if handle:
-        form["if_version"] = str(handle.version)  # so that only what was previewed is applied
-    said = _preview(command, done, handle, terms)
-    back = "/overrides" if command.verb == "override" else home
+        if fault := fault_of(error):
+            return await _form_page(visit, key, fault)
+        return _refusal_page(visit, key, error, earlier=attempt and attempt.error)
+
+
+async def _form_page(visit: Visit, key: str, fault: Fault | None = None) -> Response:
+    target = await _target(visit, key)
+    choices = None
+    if key == "change":
+        query = queries.GetHandle(choices=True)
+        choices = (await visit.ask(query, replies.HandleReply, visit.given("name"))).choices
+    fleet = await visit.choices() if key in ("override", "rollout", "widen") else None
     return visit.page(
-        "preview", form=form, name=name, back=back, said=said, guarded=done.needs_approval
+        "form",
+        400 if fault and not visit.is_refresh else 200,
+        **_heading(visit, key),
+        target=target,
+        applies=key in forms_for(target),
+        choices=choices,
+        fleet=fleet,
+        fault=fault,
+        offer=next_rollout(target) if key == "rollout" else None,
     )
 
 
-def _preview(command: Command, done: Reply, handle: Handle | None, terms: Terms | None) -> Said:
-    """Words a dry run. `handle` and `terms` are the loop and the override as they are now."""
-    if isinstance(done, LoopDone):
-        yield from loops.change(command, done, handle)
-    elif isinstance(done, RolloutDone):
-        yield from revisions.rollout_verdict(done.definition, done.changed, dry_run=True)
-    elif isinstance(done, OverrideDone):
-        ends = isinstance(command, Revert | EndFailover)
-        yield from overrides.verdict(done, terms, ends, dry_run=True)
-        yield from overrides.preview(done)
+async def _preview_page(visit: Visit, key: str, earlier: LoopsteerError | None) -> Response:
+    name = check_name(visit.given("name"))
+    expires_at = (await _target(visit, key)).expires_at if key == "extend" else None
+    command = command_from(key, visit.request.query_params, expires_at)
+    done = await visit.login.steer.command(name, command, reply_to(command))
+    if visit.is_refresh:  # of a form whose fault has gone away. A preview is never refreshed.
+        return await _form_page(visit, key)
+    assert isinstance(done, replies.Done) and done.preview
+    # With an id of its own, pressing Apply twice applies it once.
+    real = replace(command, dry_run=False, command_id=uuid4().hex, if_preview=done.preview)
+    return visit.page(
+        "preview",
+        **_heading(visit, key),
+        said=await preview_of(visit, name, command, done),
+        dry_run=done,
+        command=encode(real).decode(),
+        earlier=earlier,
+    )
 
 
-def _command_from(form: Mapping[str, str]) -> Command:
-    """Turns a form into its command, which the service then checks."""
-    filled = {name: text.strip() for name, text in form.items() if text.strip()}
-    if "reason" not in filled:
-        raise ChangeError("bad_request", "every change needs a reason", field="reason")
-    shared = {
-        "reason": filled["reason"],
-        "command_id": filled.get("command_id"),
-        "if_version": _number(filled.get("if_version")),
-        **{flag: flag in filled for flag in ("force", "propose", "emergency")},
-    }
-    verb = filled.get("verb", "")
-    fields = _fields(verb, filled)
-    return convert(fields | shared, COMMANDS[verb])
+def _refusal_page(
+    visit: Visit,
+    key: str,
+    error: LoopsteerError,
+    command: str | None = None,
+    earlier: LoopsteerError | None = None,
+) -> Response:
+    values = _heading(visit, key) | {"error": error, "command": command, "earlier": earlier}
+    return visit.page("not_applied", status_of(error), **values)
 
 
-def _fields(verb: str, form: Mapping[str, str]) -> dict[str, Any]:
-    parts = {part: form[part] for part in ("mode", "model", "effort") if part in form}
-    if parts.get("mode") == mode_name(""):
-        parts["mode"] = ""
-    percent = _number(form.get("percent"))
-    match verb:
-        case "change":
-            changes = [{part: value} for part, value in parts.items()]
-            return {"changes": changes, "handover": "handover" in form}
-        case "override":
-            which = {name: form.get(name) for name in ("selector", "definition")}
-            return {
-                "select": which | {"all": "all" in form, "percent": percent},
-                "set": parts,
-                "when_model": form.get("when_model"),
-                "expires_in": _number(form.get("expires_in")),
-                "handover": "handover" in form,
-            }
-        case "rollout" if "back" in form:
-            return {"back": True}
-        case "rollout":
-            share = {"percent": percent, "selector": form.get("selector")}
-            return share | {"revision": _number(form.get("revision")), "again": "again" in form}
-        case "keep_failover" | "end_failover":
-            return {"expires_in": _number(form.get("expires_in"))}
-        case "interrupt" | "stop" | "revert":
-            return {}
-    raise ChangeError("bad_request", f"the console has no form for {quoted(verb)}", field="verb")
-
-
-def _number(text: str | None) -> float | str | None:
-    """Parses a number. Other text is returned as it is, so that `convert` names the bad field."""
+async def _apply(visit: Visit, key: str, sent: Mapping[str, str]) -> Response:
+    name, known = check_name(visit.given("name")), visit.login.known
+    command = parse(sent.get("command", "").encode(), type(FORMS[key].command))
+    command = replace(command, **{flag: True for flag in ("propose", "emergency") if flag in sent})
     try:
-        return text and (int(text) if text.isdecimal() else float(text))
-    except ValueError:
-        return text
+        done = await visit.login.steer.command(name, command, reply_to(command))
+    except LoopsteerError as error:
+        # While the service is away, a refusal says nothing of the attempt before.
+        is_unknown = "unknown" in sent and isinstance(error, Unavailable)
+        why = OutcomeUnknown("outcome_unknown", error.message) if is_unknown else error
+        known["attempt", command.command_id] = Attempt(command, why)
+        again = {**visit.request.query_params, "attempt": command.command_id}
+        return go_to(visit.request, f"/change?{urlencode(again)}")
+    assert isinstance(done, replies.Done)
+    if done.proposal:
+        return go_to(visit.request, f"/proposals/{done.proposal.id}")
+    known["outcome", command.command_id] = [*outcome(done)]
+    return go_to(visit.request, f"{_home(key, name)}?{urlencode({'done': command.command_id})}")
+
+
+async def _target(visit: Visit, key: str) -> Any:
+    """Returns what the form is about, as it is now. None is a new override, or a removed limit."""
+    if key == "override":
+        return None
+    name = check_name(visit.given("name"))
+    match FORMS[key].command.about:
+        case "loop":
+            return (await visit.ask(queries.GetHandle(), replies.HandleReply, name)).handle
+        case "override":
+            status = await visit.ask(queries.GetOverride(limit=1), replies.OverridePage, name)
+            return status.override
+        case "definition":
+            rollout = await visit.ask(queries.GetRollout(limit=1), replies.RolloutPage, name)
+            return rollout.definition
+    pages = await visit.ask_all(queries.ListSpendLimits(wait=False), replies.SpendLimitsPage)
+    return next((it for page in pages for it in page.limits if it.name == name), None)
+
+
+def _heading(visit: Visit, key: str) -> dict[str, Any]:
+    name = visit.given("name")
+    home = "/overrides" if key == "override" else _home(key, check_name(name))
+    return {"key": key, "form": FORMS[key], "name": name, "home": home}
+
+
+def _home(key: str, name: str) -> str:
+    kind = FORMS[key].command.about
+    return "/spend" if kind == "spend_limit" else f"/{kind}s/{name}"
+
+
+def _key(given: str) -> str:
+    if given not in FORMS:
+        raise NoSuchAddress("bad_request", f"the console has no form for {quoted(given)}")
+    return given

@@ -1,0 +1,60 @@
+"""Words a dry run, beside how things stand now.
+
+The present is read after the dry run. If it has changed in between, Apply is refused.
+"""
+
+from ...client.inspecting import active_override, open_turns
+from ...events import commands, queries, replies
+from ...events.definition import BoundDefinition
+from ...wording import differences, loops, overrides, revisions, spend_limits
+from ...wording.layout import Caution, Paragraph
+from .visit import Visit
+
+
+async def preview_of(
+    visit: Visit, name: str, command: commands.Command, done: replies.Reply
+) -> list[Paragraph]:
+    """Returns nothing for a kind of command that the console has no form for."""
+    match done:
+        case replies.LoopDone() if not isinstance(command, commands.Start):
+            return await _of_loop(visit, command, done)
+        case replies.RolloutDone():
+            return await _of_rollout(visit, done)
+        case replies.OverrideDone():
+            before = await active_override(visit.login.steer, name)
+            ends = isinstance(command, commands.Revert | commands.EndFailover)
+            return [*overrides.verdict(done, before, ends, dry_run=True), *overrides.preview(done)]
+        case replies.SpendLimitDone():
+            return [*spend_limits.verdict(done, dry_run=True), *map(Caution, done.warnings)]
+    return []
+
+
+async def _of_loop(
+    visit: Visit, command: commands.Command, done: replies.LoopDone
+) -> list[Paragraph]:
+    after = done.handle
+    now = await visit.ask(queries.GetHandle(), replies.HandleReply, after.id)
+    said = [*loops.change(command, done, now.handle)]
+    if after.mode != now.handle.mode and after.definition == now.handle.definition:
+        definition = await _revision(visit, after.definition.name, after.definition.revision)
+        said += differences.mode_change(definition, now.handle.mode, after.mode)
+    running, lapsed = await open_turns(visit.login.steer, after.id)
+    return [*said, *loops.activity(now.handle, running, lapsed, now.resting)]
+
+
+async def _of_rollout(visit: Visit, done: replies.RolloutDone) -> list[Paragraph]:
+    after, name = done.definition, done.definition.name
+    before = (await visit.ask(queries.GetRollout(limit=1), replies.RolloutPage, name)).definition
+    said = [*revisions.rollout_verdict(after, done.changed, dry_run=True)]
+    if done.changed and (step := after.rollout):
+        said += differences.rollout_step(before, step)
+        if (left := step.taken_back or before.default) != step.revision:
+            old, new = [await _revision(visit, name, each) for each in (left, step.revision)]
+            names = f"{name}@{left}", f"{name}@{step.revision}"
+            said += differences.revision_change(old, new, names)
+    return said
+
+
+async def _revision(visit: Visit, name: str, revision: int) -> BoundDefinition:
+    query = queries.GetDefinition(revision=revision)
+    return (await visit.ask(query, replies.DefinitionReply, name)).definition

@@ -1,0 +1,48 @@
+"""Words what would be different for a loop in another mode, or on another revision."""
+
+from collections import defaultdict
+
+from ..events.definition import BoundDefinition
+from ..events.errors import counted, listed
+from ..events.rollout import DefinitionReport, RolloutReport
+from ..projections.revisions import (
+    definition_changes,
+    instructions_diff,
+    is_prompt,
+    lost_tools,
+    prompt_diff,
+)
+from .layout import Caution, Changes, Diff, Said
+from .revisions import rollout_text
+from .values import mode_name, tools
+
+
+def rollout_step(before: DefinitionReport, step: RolloutReport) -> Said:
+    """Says what a dry run's step would replace, and which loops could not follow it."""
+    if before.rollout:
+        yield f"Until now: {rollout_text(before.rollout)}"
+    if step.refused:
+        yield Caution(f"{counted(step.refused, 'loop')} could not be moved.")
+
+
+def revision_change(old: BoundDefinition, new: BoundDefinition, names: tuple[str, str]) -> Said:
+    """Says what is different for a loop that goes from one revision to another."""
+    yield Diff(prompt_diff(old, new, names))
+    yield Changes([change for change in definition_changes(old, new) if not is_prompt(change)])
+    losing = defaultdict[tuple[str, ...], list[str]](list)
+    for mode in old.modes:
+        if (kept := new.mode(mode.name)) and (lost := lost_tools(mode, kept)):
+            losing[lost].append(mode_name(mode.name))
+    for lost, modes in losing.items():
+        yield Caution(f"In {listed(modes)}, loops would lose {tools(lost)}.")
+
+
+def mode_change(definition: BoundDefinition, before: str, after: str) -> Said:
+    """Says what another mode would take from a loop, give it, and tell it."""
+    old, new = definition.mode(before), definition.mode(after)
+    assert old and new
+    if lost := lost_tools(old, new):
+        yield Caution(f"It would lose {tools(lost)}.")
+    if gained := lost_tools(new, old):
+        yield f"It would gain {tools(gained)}."
+    yield Diff(instructions_diff(old, new))

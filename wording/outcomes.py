@@ -1,0 +1,38 @@
+"""Says whether a command took effect, for a screen that has the details."""
+
+from ..events.errors import counted
+from ..events.override import OverrideReport
+from ..events.replies import Done, LoopDone, OverrideDone, RolloutDone
+from .layout import Caution, Said
+from .loops import hidden
+
+_APPLIED = "The change is applied, and is in the journal."
+
+
+def outcome(done: Done) -> Said:
+    if not done.changed:
+        yield Caution("Nothing was changed, since there was nothing left to do.")
+    elif isinstance(done, OverrideDone) and done.override.active:
+        yield _of_override(done.override)
+    elif isinstance(done, RolloutDone) and (it := done.definition.rollout) and it.refused:
+        yield Caution(f"The rollout is in the journal, but {_loops_refuse(it.refused)} to move.")
+    else:
+        yield _APPLIED
+    if isinstance(done, LoopDone):
+        yield from hidden(done)
+
+
+def _of_override(report: OverrideReport) -> str | Caution:
+    stored = "The override is in the journal"
+    if report.refused:
+        who = "every loop refuses" if report.refused == report.matched else None
+        return Caution(f"{stored}, but {who or _loops_refuse(report.refused)} it.")
+    if report.selects_nothing and report.sweeping:
+        return f"{stored}, and its loops are still being counted."
+    if report.selects_nothing:
+        return Caution(f"{stored}, but it matches no loop, so no running loop has taken it.")
+    return _APPLIED
+
+
+def _loops_refuse(count: int) -> str:
+    return f"{counted(count, 'loop')} refuse{'s' * (count == 1)}"
