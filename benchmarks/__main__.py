@@ -70,6 +70,7 @@ BENCHMARKS = {
             precedence.commands_first,
             precedence.first_usage,
             questions.questions,
+            console.screens,
             console.consoles,
             interfaces.interfaces,
         ),

@@ -8,28 +8,65 @@ from statistics import median
 from time import perf_counter
 
 from aiohttp import ClientSession
+from msgspec.structs import replace
 
 from benchmarks.measure import Row, at_most
+from benchmarks.questions import _turns
 from benchmarks.rig import new_rig
 from benchmarks.scale import LOOPS, _fill
-from tests.harness.waiting import collect
+from loopsteer.events.definition import Failover
+from tests.harness.samples import ASSISTANT
+from tests.harness.waiting import collect, until
 from tests.harness.web import Web
 
 CONSOLES = 50
 ALLOWED = 300  # ms
-SCREENS = {
-    "Fleet": "/",
-    "Fleet, searched by id": "/?q=l999",
-    "Fleet, with a selector that one loop meets": "/?selector=tenant%3Dl999",
-    "Loop": "/loops/l7",
-    "Models": "/models",
-    "Overrides": "/overrides",
-    "Override": "/overrides/sweep",
-    "Definition": "/definitions/assistant",
-    "Audit": "/audit",
-    "Turns": "/audit/turns",
-}
+TURNS_EACH = 2  # over the last week
+SCREENS = (
+    *("/", "/?selector=tenant%3Dl999", "/?mode=review", "/search?q=l999", "/search?q=nothing"),
+    *("/loops/l7", "/loops/ldeep", "/incidents", "/models", "/models?span=7d", "/overrides"),
+    *("/spend", "/spend?span=7d&by=loop", "/spend?span=7d&by=label:tenant", "/overrides/few"),
+    *("/definitions", "/definitions/assistant", "/proposals", "/audit", "/audit/turns"),
+    "/change/override",
+)
 _WATCHED = "/", "/overrides/sweep", "/models", "/loops/l7", "/overrides"
+
+
+async def _get(http: ClientSession, path: str, **headers: str) -> float:
+    began = perf_counter()
+    async with http.get(path, headers=headers) as response:
+        page = await response.text()
+    assert headers or "still being indexed" not in page, path
+    return perf_counter() - began
+
+
+async def screens(loops: int = LOOPS) -> AsyncIterator[Row]:
+    """Every screen, with turns, spend limits and an override, while the loops' model is down."""
+    definition = replace(ASSISTANT, fallbacks={"backup": ("fast",)}, failover=Failover(hold=3600))
+    async with new_rig() as rig:
+        await _fill(rig, loops, 2, partial(_turns, each=TURNS_EACH), definition)
+        rig.service()
+        web, steer = rig.start(Web(rig.folder, rig.nats.url)), await rig.client()
+        http = await rig.enter(ClientSession(web.url, raise_for_status=True))
+        await steer.override("few", selector="tenant in (l1,l2)", effort="high", wait=900)
+        for turn, loop in enumerate(range(10, 20)):
+            body = b'{"turn":"t%d"' % turn
+            await rig.send(f"loopsteer.cmd.turn_start.l{loop}.bench", body + b"}")
+            failed = b',"outcome":"failed","failure":{"kind":"server"}}'
+            await rig.send(f"loopsteer.cmd.turn_end.l{loop}.bench", body + failed)
+        [incident] = await until(lambda: collect(steer.incidents()))
+        await collect(steer.usage())  # so that the index is built
+        await steer.spend_limit("all", all=True, dollars=10_000, per="month")
+        await steer.spend_limit("each", all=True, dollars=1, each_loop=True)
+
+        async def are_counted() -> bool:
+            return not any([it.counting async for it in steer.spend_limits()])
+
+        await until(are_counted, 900)
+        for path in (*SCREENS, f"/incidents/{incident.id}"):
+            took = median([await _get(http, path) for _ in range(5)]) * 1e3
+            work = f"The screen `{path}`, with {loops:,} loops"
+            yield at_most(work, f"{took:.0f} ms", f"{ALLOWED} ms allowed", took / ALLOWED, 1)
 
 
 async def consoles(loops: int = LOOPS) -> AsyncIterator[Row]:
@@ -39,17 +76,13 @@ async def consoles(loops: int = LOOPS) -> AsyncIterator[Row]:
         web, steer = rig.start(Web(rig.folder, rig.nats.url)), await rig.client()
         http, rounds = await rig.enter(ClientSession(web.url, raise_for_status=True)), count()
 
-        async def get(path: str, **headers: str) -> float:
-            began = perf_counter()
-            async with http.get(path, headers=headers) as response:
-                await response.read()
-            return perf_counter() - began
-
         async def console(number: int) -> None:
             """As console.js does."""
             await asyncio.sleep(2 * number / CONSOLES)
             while True:
-                took = await get(_WATCHED[number % len(_WATCHED)], **{"Loopsteer-Refresh": "1"})
+                took = await _get(
+                    http, _WATCHED[number % len(_WATCHED)], **{"Loopsteer-Refresh": "1"}
+                )
                 await asyncio.sleep(min(2 + 10 * took, 5))
 
         async def sweep(open_consoles: int) -> float:
@@ -64,22 +97,11 @@ async def consoles(loops: int = LOOPS) -> AsyncIterator[Row]:
 
         await sweep(0)
         await collect(steer.log(types="override"))  # so that the index is built
-        work = partial("{} with {loops:,} loops".format, loops=loops)
-        for name, path in SCREENS.items():
-            took = median([await get(path) for _ in range(5)]) * 1e3
-            yield at_most(
-                work(f"The screen {name},"),
-                f"{took:.0f} ms",
-                f"{ALLOWED} ms allowed",
-                took / ALLOWED,
-                1,
-            )
-
         # In this order, whatever drifts as the journal grows falls on both sides alike.
         first, *watched, last = [await sweep(n) for n in (0, CONSOLES, CONSOLES, 0)]
         ours, alone = sum(watched) / 2, (first + last) / 2
         yield at_most(
-            work(f"An override under {CONSOLES} open consoles, against none,"),
+            f"An override under {CONSOLES} open consoles, against none, with {loops:,} loops",
             f"{ours:.1f} s",
             f"{alone:.1f} s",
             ours / alone,

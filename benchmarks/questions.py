@@ -56,10 +56,10 @@ async def questions() -> AsyncIterator[Row]:
         yield at_most(work, f"{slowest * 1e3:.0f} ms", "50 ms allowed", slowest / 0.05, 1)
 
 
-def _turns(journal: Iterator[bytes]) -> Iterator[bytes]:
+def _turns(journal: Iterator[bytes], each: int = TURNS_EACH) -> Iterator[bytes]:
     """Each loop's turns, on its second version, spread over a week."""
     pins = [(r, digest(line)) for line in journal if (r := decode_record(line)).version == 2]
-    total, first = len(pins) * TURNS_EACH, now() - timedelta(days=6.9)
+    total, first = len(pins) * each, now() - timedelta(days=6.9)
     for number in range(total):
         (like, pin), at = pins[number % len(pins)], first + timedelta(days=6.8 * number / total)
         state = {"turn": f"{number:032x}", "version": 2, "record_hash": pin, "lease": 30.0}

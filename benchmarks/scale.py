@@ -24,7 +24,7 @@ from benchmarks.measure import (
     rate,
 )
 from benchmarks.rig import Rig, new_rig
-from loopsteer.client import ChangeEffort, ChangeModel
+from loopsteer.client import ChangeEffort, ChangeModel, Definition
 from loopsteer.events.record import digest, encode
 from tests.harness.processes import LOOPSTEER, NEWEST_NATS, Nats, loopsteer
 from tests.harness.samples import ASSISTANT
@@ -196,11 +196,13 @@ async def _fill(
     loops: int,
     records_each: int = 9,
     turns: Callable[[Iterator[bytes]], Iterator[bytes]] | None = None,
+    definition: Definition = ASSISTANT,
 ) -> int:
     """Restores a made-up journal, through a server that does not sync. Returns its length."""
     export = rig.folder / "export.jsonl"
     with export.open("wb") as file:
-        total = sum(bool(file.write(line + b"\n")) for line in _journal(loops, records_each))
+        lines = _journal(loops, records_each, definition)
+        total = sum(bool(file.write(line + b"\n")) for line in lines)
     options: list[object] = []
     if turns:
         options = ["--turns", file_of_turns := rig.folder / "turns.jsonl"]
@@ -217,9 +219,9 @@ async def _fill(
     return total
 
 
-def _journal(loops: int, records_each: int) -> Iterator[bytes]:
+def _journal(loops: int, records_each: int, definition: Definition) -> Iterator[bytes]:
     """Each loop has labels of its own. Of two more, one has `loops` records and one has 10."""
-    world = World(ASSISTANT)
+    world = World(definition)
     world.start()
     for item in (
         ChangeEffort("low"),

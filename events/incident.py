@@ -25,7 +25,7 @@ class IncidentStep(Value, frozen=True, kw_only=True, omit_defaults=False):
 
 
 class Incident(Value, frozen=True, kw_only=True, omit_defaults=False):
-    """It lasts while any definition has a failover from the model, and a relapse resumes it."""
+    """It lasts while any definition has a failover from the model, whatever its trials show."""
 
     id: int  # the position of its first record
     provider: str
@@ -36,5 +36,6 @@ class Incident(Value, frozen=True, kw_only=True, omit_defaults=False):
     failovers: tuple[str, ...] = ()  # all that it has had
     steps: tuple[IncidentStep, ...] = ()  # oldest first. In a list, only the latest
     left_out: int = 0  # steps after the first, of a long incident
+    moved: Mapping[str, int] = EMPTY  # how many loops each failover in force diverts
     # By failover: from when on the next run tries the model. One that is on trial has none.
     next_trials: Mapping[str, Instant] = EMPTY

@@ -154,3 +154,4 @@ class SpendLimitReport(SpendLimit, frozen=True, kw_only=True, omit_defaults=Fals
     counting: bool
     loop: str | None = None
     loops_reached: int = 0
+    old_news: bool = False  # it is for each loop, and none has passed a mark in the last day

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from ..domain.guard import LONG_WAIT, Decision, looks_worse, next_step
 from ..events.errors import counted, listed
-from ..events.guard import COST, FAILURES, RELATIVE, SECONDS, Comparison, Measure, Side
+from ..events.guard import COST, FAILURES, RELATIVE, SECONDS, Comparison, Measure, Side, Verdict
 from ..events.replies import Finding, RolloutPage
 from .layout import Caution, Cell, Said, State, Table
 from .revisions import pinned
@@ -23,6 +23,20 @@ def status(page: RolloutPage) -> Said:
         yield from [f"Why: {rollout.reason}"] if rollout.reason else ()
         yield from comparison(rollout.evidence, running=False) if rollout.evidence else ()
         yield from pinned(page.definition)
+
+
+def verdict(it: Comparison) -> tuple[Verdict, str]:
+    """Sums the measures up. One that is worse counts for more than any that are better."""
+    verdicts = {measure.verdict for measure in it.measures}
+    if looks_worse(it):
+        return "worse", f"Revision {it.revision} looks worse"
+    if "worse" in verdicts:
+        return "no clear difference", f"Revision {it.revision} is worse, but within its allowance"
+    if "better" in verdicts:
+        return "better", f"Revision {it.revision} looks better"
+    if "no clear difference" in verdicts:
+        return "no clear difference", f"Revision {it.revision} shows no clear difference"
+    return "too early", f"It is too early to judge revision {it.revision}"
 
 
 def comparison(it: Comparison, running: bool = True) -> Said:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from ..domain.failover import evidence_text
+from ..events.errors import counted
 from ..events.incident import Incident, IncidentStep
 from ..events.override import OverrideReport
 from .layout import Cell, Columns, Link, Reason, Said, State, Table, table
@@ -22,6 +23,13 @@ def headline(incident: Incident) -> Cell:
         return [f"{incident.model} is down since ", incident.began_at]
     what = "was down" if state(incident) == "recovered" else "was kept off"
     return [f"{incident.model} {what} for {_length(incident)}, from ", incident.began_at]
+
+
+def moved(incident: Incident, report: OverrideReport) -> Cell:
+    loops = counted(incident.moved.get(report.name, 0), "loop")
+    of = Link("definition", report.select.definition or "")
+    behind = f"; {report.in_turn:,} still in a turn from before" * bool(report.in_turn)
+    return [f"{loops} of ", of, f", from {report.when_model} to {report.set.model}{behind}"]
 
 
 def next_trial(incident: Incident, report: OverrideReport, now: datetime) -> Cell:

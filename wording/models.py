@@ -70,6 +70,11 @@ def _state(report: ModelReport) -> Cell:
     return [State(report.state), " (unused)" * is_unused]
 
 
+def _error_rate(report: ModelReport) -> Cell:
+    failed = sum(report.failures.values())
+    return f"{min(failed / report.requests, 1):.0%}" if report.requests else None
+
+
 def _latency(report: ModelReport) -> Cell:
     mean, slowest = report.latency, report.slowest or 0
     return f"{seconds(mean)}, at most {slowest:.2f}" if mean else None
@@ -80,6 +85,7 @@ _HEALTH: Columns[ModelReport] = {
     "Model": _named,
     "State": _state,
     "Requests": lambda report: report.requests,
+    "Error rate": _error_rate,
     "Failures": lambda report: faults_text(report.failures) or None,
     "First token": _latency,
     "Silent": lambda report: report.silent,

@@ -1,18 +1,23 @@
 """Words definitions, what their revisions change, and their rollouts."""
 
+import json
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 from msgspec.structs import replace
 
 from ..domain.drift import Applied, is_taken_back
-from ..events.errors import counted
+from ..events.definition import BoundMode
+from ..events.errors import counted, listed
 from ..events.questions import Difference
 from ..events.rollout import DefinitionReport, RevisionReport, RolloutReport, Share
 from .layout import Caution, Cell, Changes, Columns, Link, Said, State, Table, table
-from .values import some
+from .values import mode_name, some
 
 _SHOWN = 120  # characters of a value that differs
+_OF_A_MODE = re.compile(r"(?:base|modes\.(?P<mode>[^.]+))\.(?P<part>.+)")
 
 
 def applied(item: Applied, dry_run: bool) -> Said:
@@ -86,6 +91,35 @@ def revisions(report: DefinitionReport) -> Table:
     return table(columns, report.revisions)
 
 
+def prompt_name(part: str) -> str:
+    mode = part.removeprefix("modes.").removesuffix(".instructions")
+    named = {"system": "System prompt", "instructions": "Instructions"}
+    return named.get(part, f"Instructions of the mode {mode}")
+
+
+def merged(differences: Iterable[Difference]) -> list[Difference]:
+    """Says once what has changed in the same way in several modes, as an inherited part does."""
+    alike = defaultdict[Difference, list[str]](list)
+    for it in differences:
+        if it.field.endswith(".model.sampling.effort"):  # it only repeats the mode's effort
+            continue
+        found = _OF_A_MODE.fullmatch(it.field)
+        same = Difference(found["part"] if found else it.field, _bare(it.before), _bare(it.after))
+        alike[same] += [mode_name(found["mode"] or "")] if found else []
+    return [
+        replace(it, field=f"{it.field} in {listed(modes)}") if modes else it
+        for it, modes in alike.items()
+    ]
+
+
+def _bare(text: str | None) -> str | None:
+    """Takes the quotes off a value in JSON, or off each of a list's."""
+    value = json.loads(text or "null")
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ", ".join(value) or "none"
+    return value if isinstance(value, str) else text
+
+
 def _in_use(report: DefinitionReport) -> Cell:
     return ", ".join(f"{r.loops:,} on {r.revision}" for r in report.revisions if r.loops) or None
 
@@ -102,6 +136,13 @@ def _excerpts(before: str | None, after: str | None) -> Iterator[str | None]:
             yield "…" * bool(start) + text[start:end] + "…" * (len(text) > end)
 
 
+MODES: Columns[BoundMode] = {
+    "Mode": lambda mode: mode_name(mode.name),
+    "Model": lambda mode: mode.model_alias or mode.model.name,
+    "Effort": lambda mode: mode.effort,
+    "Tools": lambda mode: ", ".join(mode.tools) or None,
+    "Instructions": lambda mode: mode.instructions or None,
+}
 DEFINITIONS: Columns[DefinitionReport] = {
     "Definition": lambda report: Link("definition", report.name),
     "Latest": lambda report: report.latest,

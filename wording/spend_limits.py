@@ -16,9 +16,9 @@ from ..events.spend_limit import (
     SpendTerms,
     Standing,
 )
-from .layout import Caution, Cell, Changes, Columns, Said, State, table
+from .layout import Caution, Cell, Changes, Columns, Link, Said, State, table
 from .overrides import scope_text
-from .values import dollars, when
+from .values import dollars, some, when
 
 _PER = {"hour": " an hour", "day": " a day", "week": " a week", "month": " a month", None: ""}
 
@@ -55,6 +55,23 @@ def changes(before: SpendTerms | None, after: SpendTerms | None) -> list[Differe
 def listing(reports: Sequence[SpendLimitReport]) -> Said:
     yield from (Caution(text) for text in map(trouble, reports) if text)
     yield table(_COLUMNS, reports) if reports else "No spend limit is set."
+
+
+def standing(report: SpendLimitReport) -> Cell:
+    """Says how much of a limit is used, when it resets, and who set it."""
+    used = _used(report.spent, report.lapsed, report.dollars, None)
+    whose = f"Of its dearest loop, {report.loop}: " if report.loop else ""
+    reached = f" {counted(report.loops_reached, 'loop')} reached it." * bool(report.loops_reached)
+    resets: Cell = [" It resets at ", report.resets_at, "."] if report.resets_at else ""
+    counting = " Earlier spend is still being counted." * report.counting
+    return [whose, used, counting, reached, resets, f" Set by {report.updated_by}."]
+
+
+def briefly(reports: Sequence[SpendLimitReport]) -> Cell:
+    def one(it: SpendLimitReport) -> Cell:
+        return [Link("spend_limit", it.name), f" {amount(it)} ", State(it.state)]
+
+    return some([*map(one, reports)]) if reports else None
 
 
 def trouble(report: SpendLimitReport) -> str | None:

@@ -1,12 +1,13 @@
 """Words turns, and what they used."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 
 from ..events.errors import counted
 from ..events.questions import FleetTurn, UsageRow
 from ..events.turn import TurnReport
 from .layout import Cell, Columns, Link, Said, State, Table, table
-from .values import dollars, failure_text, seconds
+from .values import dollars, duration, failure_text, seconds
 
 _NO_REQUEST = "no request"
 
@@ -51,9 +52,13 @@ def _cost(cost: float | None, estimated: int, unpriced: int, unit: str) -> str:
     return about + dollars(cost) + rest
 
 
-def _turn_cost(turn: TurnReport) -> str | None:
-    has_spent = turn.cost is not None or turn.unpriced or turn.usage
-    return _cost(turn.cost, turn.estimated, turn.unpriced, "request") if has_spent else None
+def cost_of(turns: Sequence[TurnReport]) -> str | None:
+    """Returns what some turns have cost together, or None if none has used a model."""
+    costs = [turn.cost for turn in turns if turn.cost is not None]
+    if not (costs or any(turn.unpriced or turn.usage for turn in turns)):
+        return None
+    estimated, unpriced = sum(t.estimated for t in turns), sum(t.unpriced for t in turns)
+    return _cost(sum(costs) if costs else None, estimated, unpriced, "request")
 
 
 def _if_any(words: Callable[[float], str], value: float | None) -> str | None:
@@ -66,7 +71,7 @@ LOOP_TURNS: Columns[TurnReport] = {
     "Version": lambda turn: str(turn.version or "offline"),
     "Outcome": outcome,
     "Served by": served_by,
-    "Cost": _turn_cost,
+    "Cost": lambda turn: cost_of([turn]),
     "Scores": lambda turn: scores_text(turn.scores),
     "Run": place_in_run,
 }
@@ -78,7 +83,7 @@ _FLEET_TURNS: Columns[FleetTurn] = {
     "Model": lambda turn: _NO_REQUEST if turn.no_request else turn.model,
     "Outcome": outcome,
     "Length": _length,
-    "Cost": _turn_cost,
+    "Cost": lambda turn: cost_of([turn]),
     "Scores": lambda turn: scores_text(turn.scores),
     "Run": place_in_run,
     "Labels": lambda turn: turn.labels,
@@ -101,6 +106,65 @@ _USAGE: Columns[UsageRow] = {
 
 def fleet_turns(turns: Iterable[FleetTurn]) -> Said:
     yield table(_FLEET_TURNS, turns)
+
+
+def still_open(turns: Sequence[TurnReport], now: datetime) -> Said:
+    columns: Columns[TurnReport] = {
+        "Turn": lambda turn: turn.turn,
+        "Open for": lambda turn: duration((now - turn.started_at).total_seconds()),
+        **{name: LOOP_TURNS[name] for name in ("Started", "Version", "Cost")},
+        "Host": lambda turn: turn.host,
+    }
+    yield from [table(columns, turns)] if turns else ()
+
+
+def performance(rows: Iterable[UsageRow]) -> Table:
+    """Words usage by model, for those who watch over the models."""
+    columns: Columns[UsageRow] = {
+        "Model": lambda row: Link("model", name) if (name := row.group["model"]) else "no model",
+        **{name: _USAGE[name] for name in ("Turns", "Failed")},
+        "Error rate": lambda row: f"{row.failures / row.turns:.1%}" if row.turns else None,
+        **{name: _USAGE[name] for name in ("p50", "p95", "p99", "Scores", "Per turn", "Cost")},
+    }
+    return table(columns, rows)
+
+
+def totals(rows: Sequence[UsageRow]) -> list[tuple[str, str, str]]:
+    """Returns a name, a figure and a remark for the cost, the turns and the tokens of all rows."""
+
+    def total(field: str) -> float:
+        return sum(getattr(row, field) or 0 for row in rows)
+
+    is_known = any(row.cost is not None for row in rows)
+    cost = _cost(total("cost") if is_known else None, int(total("estimated")), 0, "turn")
+    unpriced = "besides turns that have no price" * bool(is_known and total("unpriced"))
+    read, written = total("input_tokens"), total("output_tokens")
+    return [
+        ("Spent", cost, unpriced),
+        ("Turns", f"{total('turns'):,}", f"{total('failures'):,} failed"),
+        ("Tokens", f"{read + written:,}", f"{written:,} of them output"),
+    ]
+
+
+def spending(
+    by: str, rows: Iterable[UsageRow], total: float, limit: Callable[[str], Cell]
+) -> Table:
+    """Words usage by one group, for those who pay. `limit` tells of the limits on a group."""
+    kind = by.removeprefix("label:")
+
+    def name(row: UsageRow) -> Cell:
+        if (value := row.group[by]) is None:
+            return f"no {kind}"
+        return {kind: value} if kind != by else value if by == "team" else Link(by, value)
+
+    columns: Columns[UsageRow] = {
+        f"Label {kind}" if kind != by else by: name,
+        "Cost": _USAGE["Cost"],
+        "Share": lambda row: f"{min(row.cost / total, 1):.0%}" if row.cost and total else None,
+        **{name: _USAGE[name] for name in ("Turns", "Per turn", "Input", "Output")},
+        "Limit": lambda row: (value := row.group[by]) and limit(value),
+    }
+    return table(columns, rows)
 
 
 def usage(groups: Sequence[str], rows: Iterable[UsageRow]) -> Said:

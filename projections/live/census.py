@@ -60,6 +60,13 @@ class Census:
             groups[group] += count
         return groups
 
+    def diverted(self, failovers: Failovers) -> Counter[str | None]:
+        """Counts the loops that each failover diverts, those that rest or are on trial included."""
+        found = Counter[str | None]()
+        for kind, example in self._examples.items():
+            found[diverted(example, failovers).failover] += self._by_kind[kind]
+        return found
+
     def save(self) -> bytes:
         counts = self._by_kind, self._examples, self.by_revision
         return msgpack.encode((*([*each.items()] for each in counts), self.stopped))

@@ -28,7 +28,7 @@ class Incidents:
         if step.kind not in ("returned", "ended"):
             self._standing[name] = step
         incident = self.by_id.get(self._latest.get(failover.served_at, 0))
-        if incident is None or (incident.ended_at and not step.evidence.relapses):
+        if incident is None or incident.ended_at:
             provider, model, base_url = failover.served_at
             incident = Incident(
                 id=position, provider=provider, model=model, base_url=base_url, began_at=record.time
@@ -72,5 +72,4 @@ def _kind(terms: Terms, by_a_person: bool, before: IncidentStep | None) -> StepK
         return "kept"
     if terms.evidence.step != "held":
         return "tried"
-    relapses = before.evidence.relapses if before else 0
-    return "relapsed" if terms.evidence.relapses > relapses else "moved"
+    return "relapsed" if before and terms.evidence.relapses > before.evidence.relapses else "moved"

@@ -31,12 +31,15 @@ class IncidentQuery:
             and (query.after is None or it.id < query.after)
             and not (query.since and it.ended_at and it.ended_at < query.since)
         )
-        page, more = fitting(map(self._with_trials, found), query.limit)
+        page, more = fitting(map(self._as_it_stands, found), query.limit)
         return IncidentsPage(incidents=page, next=page[-1].id if more else None)
 
-    def _with_trials(self, incident: Incident) -> Incident:
+    def _as_it_stands(self, incident: Incident) -> Incident:
+        if incident.ended_at:
+            return incident
         health, due = self.health, {}
-        for name in () if incident.ended_at else incident.failovers:
+        loops = health.journal.census.diverted(health.journal.failovers.now)
+        for name in incident.failovers:
             active = health.journal.fleet.overrides.get(name)
             if not (active and active.terms.evidence and active.terms.evidence.step == "held"):
                 continue
@@ -45,4 +48,6 @@ class IncidentQuery:
                     seen = health.of(plan.definition)
                     at = trial_due_at(plan, health.standing(plan), seen, now().timestamp())
                     due[name] = datetime.fromtimestamp(at, UTC)
-        return replace(incident, next_trials=due)
+        return replace(
+            incident, next_trials=due, moved={it: loops[it] for it in incident.failovers}
+        )

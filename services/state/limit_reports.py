@@ -26,7 +26,7 @@ class LimitReports(ViewReader):
     def all(self) -> list[SpendLimitReport]:
         """For `doctor` and the metrics, where a runaway of long ago must not raise an alarm."""
         reports = map(self.of, self.spend.limits.by_name.values())
-        return [replace(it, state="ok") if self._is_old_news(it) else it for it in reports]
+        return [replace(it, state="ok") if it.old_news else it for it in reports]
 
     def of(self, limit: SpendLimit, loop: str | None = None) -> SpendLimitReport:
         count = self.spend.counts[limit.name]
@@ -47,6 +47,7 @@ class LimitReports(ViewReader):
             counting=standing.counting,
             loop=standing.loop or None,
             loops_reached=reached,
+            old_news=self._is_old_news(limit),
         )
 
     def findings(self) -> Iterator[Finding]:
@@ -60,6 +61,6 @@ class LimitReports(ViewReader):
             )
             yield Finding("spend limits", "warning", detail)
 
-    def _is_old_news(self, report: SpendLimitReport) -> bool:
-        marks = self.journal.replayed.get(f"spend.{report.name}")
-        return bool(report.each_loop and marks and now() - marks.latest.time > _NEWS_FOR)
+    def _is_old_news(self, limit: SpendLimit) -> bool:
+        marks = self.journal.replayed.get(f"spend.{limit.name}")
+        return bool(limit.each_loop and marks and now() - marks.latest.time > _NEWS_FOR)

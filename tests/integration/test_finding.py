@@ -59,6 +59,7 @@ async def test_in_an_outage_the_summary_counts_each_loop_where_its_handle_is(sit
     [incident] = await until(lambda: collect(steer.incidents()))
     assert await agrees() == ({"backup": 5, "balanced": 2}, 1)
     [(name, due)] = incident.next_trials.items()
+    assert incident.moved == {name: 5}
     assert abs(due - incident.began_at - timedelta(seconds=600)) < timedelta(seconds=0.01)
     shown = (await site.cli("incidents", str(incident.id))).stdout
     assert "Moved the loops of assistant from balanced to backup" in shown

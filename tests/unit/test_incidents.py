@@ -25,20 +25,18 @@ class Log(Outage):
         return [*self.failovers.incidents.by_id.values()]
 
 
-def test_trials_and_relapses_are_one_incident_and_a_new_outage_is_another():
+def test_trials_and_relapses_are_one_incident_and_an_outage_after_the_return_is_another():
     log = Log()
     log.write()
     log.write(step="one loop")
     log.write(relapses=1)
     log.write(actor="ana", relapses=1)
-    log.write(OverrideReverted, relapses=1)
-    log.write(relapses=2)  # soon after the return
     assert wording.state(*log.incidents) == "down"
-    log.write(OverrideReverted, relapses=2)
-    log.write()
+    log.write(OverrideReverted, relapses=1)
+    log.write(relapses=2)
     log.write(OverrideReverted, actor="ana")
     first, second = log.incidents
-    kinds = ["moved", "tried", "relapsed", "kept", "returned", "relapsed", "returned"]
+    kinds = ["moved", "tried", "relapsed", "kept", "returned"]
     assert [step.kind for step in first.steps] == kinds
     assert (wording.state(first), wording.state(second)) == ("recovered", "ended")
 

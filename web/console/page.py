@@ -1,5 +1,8 @@
 """Renders a template for a request."""
 
+import re
+from importlib import import_module
+from pkgutil import iter_modules
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlencode
@@ -8,24 +11,29 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from ... import wording
 from ...events.errors import LoopsteerError, counted
 from ...events.model import EFFORTS
-from ...wording import (
-    canaries,
-    forms,
-    history,
-    layout,
-    loops,
-    models,
-    overrides,
-    proof,
-    revisions,
-    teams,
-    turns,
-    values,
-)
+from ...events.value import now
+from ...projections.wordwise import side_by_side
+from ...wording import values
+from ...wording.layout import Table
 from ..statuses import NotLoggedIn, status_of
+from .charts import plotly_styles
 from .sessions import Sessions, with_cookie
+
+_FIGURE = re.compile(r"-?|unpriced|(about )?[+-]?\$?\d[\d,.]*( s|%| points| \(.*\))?")
+
+
+def columns_of_figures(table: Table) -> set[int]:
+    """The columns that hold nothing but numbers, and so are aligned to the right."""
+    columns = ([*map(values.plain, column)] for column in zip(*table.rows, strict=True))
+    return {
+        number
+        for number, texts in enumerate(columns)
+        if number and {*texts} - {"", "-"} and all(map(_FIGURE.fullmatch, texts))
+    }
+
 
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
@@ -35,23 +43,17 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters |= {each.__name__: each for each in (counted, values.plain, values.mode_name)}
+_TEMPLATES.filters |= {
+    each.__name__: each for each in (columns_of_figures, counted, values.plain, values.mode_name)
+}
 _TEMPLATES.filters["type"] = lambda value: type(value).__name__
-_WORDING = (
-    canaries,
-    forms,
-    history,
-    layout,
-    loops,
-    models,
-    overrides,
-    proof,
-    revisions,
-    teams,
-    turns,
-    values,
+_TEMPLATES.globals |= {each.__name__: each for each in (now, plotly_styles, side_by_side)}
+_TEMPLATES.globals["wording"] = SimpleNamespace(
+    **{
+        it.name: import_module(f"{wording.__name__}.{it.name}")
+        for it in iter_modules(wording.__path__)
+    }
 )
-_TEMPLATES.globals["wording"] = SimpleNamespace(**{m.__name__.split(".")[-1]: m for m in _WORDING})
 _TEMPLATES.globals["efforts"] = EFFORTS
 
 

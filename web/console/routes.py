@@ -2,21 +2,26 @@
 
 from collections.abc import Awaitable, Callable
 
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from .charts import plotly_folder
 from .screens import (
     audit,
     change,
     definitions,
     fleet,
+    incidents,
     login,
     loop,
     models,
     overrides,
     proposals,
+    search,
+    spend,
     verify,
 )
 from .visit import Visit
@@ -25,8 +30,13 @@ Screen = Callable[[Visit], Awaitable[Response]]
 
 
 def console_routes() -> list[BaseRoute]:
+    plotly = StaticFiles(directory=plotly_folder())
     return [
         _screen("/", fleet.fleet),
+        _screen("/search", search.search),
+        _screen("/incidents", incidents.incidents),
+        _screen("/incidents/{name}", incidents.incident),
+        _screen("/spend", spend.spend),
         _screen("/loops/{name}", loop.loop),
         _screen("/models", models.models),
         _screen("/overrides", overrides.overrides),
@@ -46,6 +56,7 @@ def console_routes() -> list[BaseRoute]:
         Route("/login/sso", login.leave_for_provider),
         Route("/login/callback", login.back_from_provider),
         Route("/logout", login.log_out, methods=["POST"]),
+        Mount("/static/plotly", GZipMiddleware(plotly, compresslevel=1)),
         Mount("/static", StaticFiles(packages=[(__package__, "static")])),
     ]
 

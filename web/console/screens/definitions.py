@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from ....events import queries, replies
 from ....projections.revisions import definition_changes, is_prompt, prompt_diff
+from ....wording.revisions import merged
 from .. import actions
 from ..visit import Visit
 
@@ -26,6 +27,7 @@ async def definition(visit: Visit) -> Response:
         visit.ask(queries.GetDefinition(revision=new), replies.DefinitionReply, name),
     )
     both = before.definition, after.definition
+    diff = prompt_diff(*both, (f"{name}@{old}", f"{name}@{new}"))
     return visit.page(
         "definition",
         status=status,
@@ -33,7 +35,7 @@ async def definition(visit: Visit) -> Response:
         old=old,
         new=new,
         shown=after.definition,
-        changes=[change for change in definition_changes(*both) if not is_prompt(change)],
-        diff=prompt_diff(*both, (f"{name}@{old}", f"{name}@{new}")),
+        changes=merged(it for it in definition_changes(*both) if not (diff and is_prompt(it))),
+        diff=diff,
         actions=await actions.on_definition(visit, status.definition),
     )

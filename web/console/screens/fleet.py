@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from msgspec.structs import replace
 from starlette.responses import Response
 
 from ....events import queries, replies
 from ....events.replies import Group
-from ....wording.models import trouble
+from ....wording.models import problem_of
 from ..visit import Visit
+from .incidents import outages
+from .search import search
 
 
 class Share(NamedTuple):
@@ -21,14 +22,23 @@ class Share(NamedTuple):
 
 
 async def fleet(visit: Visit) -> Response:
-    summary, loops, models, overrides, definitions = await asyncio.gather(
+    if visit.given("q"):
+        return await search(visit)
+    listed = visit.filters(queries.ListLoops, "selector", "definition", "mode", "model", "status")
+    summary, loops, health, overrides, definitions, limits = await asyncio.gather(
         visit.ask(queries.GetSummary(), replies.SummaryReply),
-        _loops(visit),
+        visit.ask(listed, replies.LoopsPage),
         visit.ask_all(queries.ListModels(), replies.ModelsPage),
         visit.ask_all(queries.ListOverrides(), replies.OverridesPage),
         visit.ask_all(queries.ListDefinitions(), replies.DefinitionsPage),
+        visit.ask_all(queries.ListSpendLimits(wait=False), replies.SpendLimitsPage),
     )
-    rollouts = [(d.name, d.rollout) for page in definitions for d in page.definitions if d.rollout]
+    current = await outages(visit)
+    in_outage = {report.name for outage in current for report, _ in outage.failovers}
+    models = [model for page in health for model in page.models]
+    laid_over = [it for page in overrides for it in page.overrides if it.active or it.sweeping]
+    defined = [it for page in definitions for it in page.definitions]
+    rollouts = [(it.name, it.rollout) for it in defined if it.rollout]
     return visit.page(
         "fleet",
         summary=summary,
@@ -39,21 +49,18 @@ async def fleet(visit: Visit) -> Response:
             "revision": _shares(summary.groups, lambda group: str(group.definition)),
         },
         loops=loops,
-        unwell=[m for page in models for m in page.models if trouble(m)],
-        overrides=[o for page in overrides for o in page.overrides if o.active or o.sweeping],
-        rollouts=[(name, r) for name, r in rollouts if r.canary or r.moving or r.refused],
+        definitions=[it.name for it in defined],
+        requests=sum(model.requests for model in models),
+        failures=sum(sum(model.failures.values()) for model in models),
+        outages=current,
+        troubles={model.override: problem_of(model) for model in models},
+        unwell=[it for it in models if problem_of(it) and it.override not in in_outage],
+        limits=[
+            it for page in limits for it in page.limits if it.state != "ok" and not it.old_news
+        ],
+        overrides=[it for it in laid_over if it.name not in in_outage],
+        rollouts=[(name, it) for name, it in rollouts if it.canary or it.moving or it.refused],
     )
-
-
-async def _loops(visit: Visit) -> replies.LoopsPage:
-    query = visit.filters(queries.ListLoops, "selector", "definition", "mode", "model", "status")
-    if not (start := visit.given("q")):
-        return await visit.ask(query, replies.LoopsPage)
-    # Loops are listed by id, so start the page just before the first id with this prefix.
-    just_before = f"{start[:-1]}{chr(min(max(ord(start[-1]) - 1, 0), 127))}\x7f"
-    page = await visit.ask(replace(query, after=query.after or just_before), replies.LoopsPage)
-    found = tuple(handle for handle in page.handles if handle.id.startswith(start))
-    return replace(page, handles=found, next=page.next if found == page.handles else None)
 
 
 def _shares(groups: Sequence[Group], value_of: Callable[[Group], str]) -> list[Share]:

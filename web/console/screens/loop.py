@@ -1,7 +1,6 @@
 """One loop: its setting, who decided it, and what has happened to it."""
 
 import asyncio
-from typing import Any
 
 from starlette.responses import Response
 
@@ -9,12 +8,17 @@ from ....client.inspecting import open_turns
 from ....events import queries, replies
 from ....events.loop import Handle
 from ....events.record import decode_record
+from ....events.value import now
 from ....projections import Explanation, History, Step
+from ....projections.runs import timeline
+from ....wording.layout import Paragraph
 from ....wording.loops import activity
+from ....wording.spend_limits import over_a_loop
+from ....wording.turns import still_open
 from .. import actions
 from ..visit import ROWS, Visit
 
-_RUNS = 15
+_TURNS = 100
 
 
 async def loop(visit: Visit) -> Response:
@@ -22,26 +26,40 @@ async def loop(visit: Visit) -> Response:
     reply = await visit.ask(queries.GetHandle(at_version=version), replies.HandleReply, name)
     handle = reply.handle
     until = handle.updated_at if version else None
-    explanation, steps, runs = await asyncio.gather(
+    recent = queries.ListFleetTurns(loop=name, until=until, limit=_TURNS)
+    explanation, steps, turns = await asyncio.gather(
         _explanation(visit, handle),
         _steps(visit, handle),
-        visit.ask_aside(
-            queries.ListFleetTurns(loop=name, until=until, limit=_RUNS), replies.FleetTurnsPage
-        ),
+        visit.ask_aside(recent, replies.FleetTurnsPage),
     )
-    timeline: list[tuple[Any, str, object]] = [(step.record.time, "change", step) for step in steps]
-    timeline += [(turn.started_at, "run", turn) for turn in (runs.turns if runs else ())]
-    running = None if version else await open_turns(visit.login.steer, name)
+    oldest = handle.version - len(steps) + 1  # of the versions whose records are shown
+    shown = [it for it in (turns.turns if turns else ()) if oldest == 1 or it.version >= oldest]
     return visit.page(
         "loop",
         handle=handle,
-        activity=activity(handle, *running, reply.resting) if running else (),
+        status="resting" if reply.resting and not version else handle.status,
+        present=None if version else await _present(visit, reply),
         causes=explanation.causes,
-        timeline=sorted(timeline, key=lambda item: item[0], reverse=True),
-        runs_known=runs is not None,
-        earlier=max(handle.version - ROWS, 0),
+        timeline=timeline(steps, shown),
+        turns=turns,
+        earlier=oldest - 1,
         actions=[] if version else await actions.on_loop(visit, handle),
     )
+
+
+async def _present(visit: Visit, reply: replies.HandleReply) -> list[Paragraph]:
+    """Says what runs now. It needs no index, and misses no open turn, however old."""
+    name = reply.handle.id
+    running, unended, limits = await asyncio.gather(
+        open_turns(visit.login.steer, name),
+        visit.ask(queries.ListTurns(open=True, limit=ROWS), replies.TurnsPage, name),
+        visit.ask(queries.ListSpendLimits(loop=name, wait=False), replies.SpendLimitsPage),
+    )
+    return [
+        *activity(reply.handle, *running, reply.resting),
+        *still_open(unended.turns, now()),
+        *over_a_loop(limits.limits),
+    ]
 
 
 async def _explanation(visit: Visit, handle: Handle) -> Explanation:

@@ -7,6 +7,7 @@ from starlette.responses import Response
 from ....events import queries, replies
 from .. import actions
 from ..visit import ROWS, Visit
+from .incidents import latest_of
 
 
 async def overrides(visit: Visit) -> Response:
@@ -30,4 +31,7 @@ async def overrides(visit: Visit) -> Response:
 async def override(visit: Visit) -> Response:
     status = await visit.ask(visit.filters(queries.GetOverride), replies.OverridePage, visit.name)
     offered = await actions.on_override(visit, status.override)
-    return visit.page("override", status=status, report=status.override, actions=offered)
+    incident = await latest_of(visit, visit.name) if status.override.evidence else None
+    return visit.page(
+        "override", status=status, report=status.override, incident=incident, actions=offered
+    )

@@ -1,4 +1,6 @@
 // The pages work without this. It keeps them live, and puts times into the reader's zone.
+import { morph } from "./morph.js";
+
 const EVERY = 2000;
 const TIMEOUT = 5000;
 const clock = new Intl.DateTimeFormat(undefined, {
@@ -7,7 +9,7 @@ const clock = new Intl.DateTimeFormat(undefined, {
 });
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const byId = (id) => document.getElementById(id);
-const served = new Map(all("[data-live]").map((part) => [part.id, part.innerHTML]));
+const parts = all("[data-live]");
 let freshAt = new Date();
 
 function localise(root) {
@@ -17,17 +19,6 @@ function localise(root) {
     time.textContent = (year === new Date().getFullYear() ? "" : `${year} `) + clock.format(instant);
     time.title = time.dateTime;
   }
-}
-
-// Keeps the reader's place: the link in focus, and how far each table is scrolled.
-function swap(part, fresh) {
-  served.set(part.id, fresh.innerHTML);
-  const focused = part.contains(document.activeElement) && document.activeElement.href;
-  const scrolled = all(".scroll", part).map((table) => table.scrollLeft);
-  localise(fresh);
-  part.replaceChildren(...fresh.childNodes);
-  all(".scroll", part).forEach((table, n) => (table.scrollLeft = scrolled[n] ?? 0));
-  all("a", part).find((link) => link.href === focused)?.focus({ preventScroll: true });
 }
 
 function showStale(why) {
@@ -44,16 +35,13 @@ async function refresh() {
   if (response.redirected) return "You are logged out. Reload the page to log in.";
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!response.ok) return `Trying again: ${page.getElementById("problem").textContent}`;
-  if (!served.size) location.reload();
-  const selection = getSelection();
-  for (const part of all("[data-live]")) {
-    const fresh = page.getElementById(part.id);
-    if (fresh.innerHTML === served.get(part.id)) continue;
-    if (!selection.isCollapsed && selection.containsNode(part, true)) {
-      return "It is paused while you have text selected.";
-    }
-    swap(part, fresh);
-  }
+  if (!parts.length) location.reload();
+  localise(page);
+  const focused = document.activeElement;
+  const behind = parts.filter((part) => morph(part, page.getElementById(part.id) ?? part));
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true }); // its row moved
+  document.dispatchEvent(new Event("refreshed"));
+  if (behind.length) return "The text that you have selected is out of date.";
   freshAt = new Date();
 }
 
@@ -73,7 +61,13 @@ async function keepLive() {
   }
 }
 
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target.matches("input, select, textarea")) return;
+  event.preventDefault();
+  byId("search")?.select();
+});
+
 byId("zone").textContent = clock.resolvedOptions().timeZone;
 localise(document);
-if (served.size || all("[data-retry]").length) keepLive();
-if (!served.size) byId("pulse").hidden = true;
+if (parts.length || all("[data-retry]").length) keepLive();
+if (!parts.length) byId("pulse").hidden = true;
