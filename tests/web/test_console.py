@@ -8,7 +8,6 @@ from playwright.async_api import expect
 
 from loopsteer.client import ChangeEffort, ChangeModel
 from tests.harness.processes import LOOPSTEER, ROOT, Process, Service, free_port
-from tests.harness.samples import ASSISTANT
 from tests.web.acting import press, sees
 from tests.web.conftest import log_in, looks_right
 
@@ -20,16 +19,6 @@ def service(site, spawn, tmp_path):
     return spawn(Service(tmp_path, site.url, "--prefix", site.prefix))
 
 
-@pytest.fixture
-async def steer(site, service):
-    steer = await site.client()
-    await steer.define(ASSISTANT)
-    for number in range(1, 7):
-        labels = {"env": "prod" if number < 5 else "staging"}
-        await steer.start(f"billing-{number}", definition="assistant", labels=labels)
-    return steer
-
-
 async def test_empty_screens_say_what_to_do_and_stale_ones_say_so(service, web, new_page):
     page = await new_page(web.url)
     await log_in(page, "ana", "wrong")
@@ -39,6 +28,8 @@ async def test_empty_screens_say_what_to_do_and_stale_ones_say_so(service, web, 
     await sees(page, "There are no loops yet")
     for path, text in (
         ("models", "No model has had a request"),
+        ("incidents", "There has been no incident"),
+        ("spend", "Nothing was spent"),
         ("overrides", "There are no overrides"),
         ("definitions", "There are no definitions yet"),
         ("audit", "No change matches"),
@@ -63,14 +54,15 @@ async def test_empty_screens_say_what_to_do_and_stale_ones_say_so(service, web, 
     await expect(page.get_by_role("heading", name="Log in")).to_be_visible()
 
 
-async def test_a_loop_is_found_and_followed(steer, service, web, new_page):
+async def test_a_loop_is_found_and_followed(steer, web, new_page):
+    for number in range(1, 7):
+        labels = {"env": "prod" if number < 5 else "staging"}
+        await steer.start(f"billing-{number}", definition="assistant", labels=labels)
     page, rows = await new_page(web.url, "bob"), "#loops tbody tr"
     await steer.start("support-1", definition="assistant")
     await expect(page.locator(rows)).to_have_count(7)
-    await page.get_by_label("Id begins with").fill("bill")
-    await press(page, "Search")
-    await expect(page.locator(rows)).to_have_count(6)
-    await page.goto("/?selector=env%3Dstaging")
+    await page.get_by_label("Selector").fill("env=staging")
+    await press(page, "Filter")
     await expect(page.locator(rows)).to_have_count(2)
     await page.get_by_role("link", name="billing-5").click()
     await sees(page, "GMT+9")
@@ -79,7 +71,7 @@ async def test_a_loop_is_found_and_followed(steer, service, web, new_page):
     await loop.change(ChangeModel("backup"), ChangeEffort("high"), reason=MARKUP)
     await expect(page.get_by_role("region", name="Setting")).to_contain_text(f"ana {MARKUP}")
     async with loop.turn():
-        await sees(page, "A turn on spare")
+        await sees(page, "1 run on spare")
     await looks_right(page, "loop")
     await loop.stop()
     await expect(page.locator("#title")).to_contain_text("stopped")
@@ -105,6 +97,6 @@ async def test_a_newcomer_watches_an_outage_a_failover_and_the_return(spawn, tmp
     await looks_right(page, "failover")
     await expect(page.locator("#title")).to_contain_text("reverted", timeout=120_000)
     await page.get_by_role("link", name="Models").click()
-    await expect(page.locator("figure path.mark").first).to_be_attached()
+    await expect(page.locator(".chart .shapelayer path").first).to_be_attached()
     await expect(page.get_by_role("region", name="Totals")).to_contain_text("mock-small")
     await looks_right(page, "models")
