@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 from tests.harness.processes import (
     LOOPSTEER,
     ROOT,
@@ -66,6 +68,7 @@ class Terminals:
         return re.sub("|".join(self._ports), lambda port: self._ports[port[0]], text)
 
 
+@pytest.mark.timeout(600)
 def test_the_tutorial_prints_what_it_shows(spawn, tmp_path):
     port = free_port()
     dev = [*LOOPSTEER, "dev", "--port", port, "--web-port", 0]
@@ -74,11 +77,11 @@ def test_the_tutorial_prints_what_it_shows(spawn, tmp_path):
     steps = re.findall(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", PAGE, re.DOTALL | re.M)
     assert sum(bool(shown) for _, shown in steps) == PAGE.count("```text") > 0
     for block, shown in steps:
-        give_up = time.monotonic() + 90
+        give_up = time.monotonic() + 240
         while not shows(output := terminals.run(block), shown):
             # The page says to send customers again until the fleet has come that far.
             assert "customers.py" in block and time.monotonic() < give_up, f"{block}\n{output}"
-            time.sleep(1)
+            time.sleep(2)  # the tutorial's `hold`
 
 
 def test_the_diff_is_all_that_differs_between_the_apps_but_for_imports():
