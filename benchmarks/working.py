@@ -19,7 +19,7 @@ from tests.harness.samples import WITH_FALLBACKS
 from tests.harness.waiting import until
 
 AGENTS, CLIENTS = int(os.environ.get("AGENTS", 100_000)), 10
-WELL, OUTAGE = 50, 60  # seconds
+WELL, OUTAGE = 100, 60  # seconds
 
 
 async def working_agents() -> AsyncIterator[Row]:

@@ -26,7 +26,7 @@ T = TypeVar("T")
 REQUESTS = 3
 SHORTEST, LONGEST = 10, 50  # seconds that an answer takes
 REFUSED_IN = 0.05  # seconds, by a dead provider
-RAMP = 45  # seconds, over which the agents begin
+RAMP = 90  # seconds over which the agents begin: the length of a run, so that the load is level
 GRACE = 3  # seconds after the death, in which requests to that model are not counted
 
 
@@ -38,36 +38,32 @@ class Workers:
         self.counts = Counter[str]()
 
     async def work(self, loop: Controller) -> None:
-        """The first run is joined part of the way through, so that the load is soon level."""
         await asyncio.sleep(self.dice.uniform(0, RAMP))
-        requests, part = self.dice.randint(1, REQUESTS), self.dice.random()
         while True:
             try:
-                await self._run(loop, requests, part)
+                await self._run(loop)
             except Exception as error:
                 self.counts["failed"] += 1
                 print(repr(error), flush=True)
                 await asyncio.sleep(1)
-            requests, part = REQUESTS, 1
 
-    async def _run(self, loop: Controller, requests: int, part: float) -> None:
+    async def _run(self, loop: Controller) -> None:
         turns, began = set[str](), time()
         async with loop.run() as run:
             self._waited(began)
-            for _ in range(requests):
+            for _ in range(REQUESTS):
                 request: Request | None = await self._timed(asyncio.wrap_future(run.request()))
-                while request and not await self._is_answered(request, part, turns):
+                while request and not await self._is_answered(request, turns):
                     again = request.failed(Failure("server", 503), retry_after=0)
                     request = await self._timed(asyncio.wrap_future(again))
                 if request is None:
                     raise RuntimeError("every model has failed")
                 request.succeeded()
-                part = 1
             began = time()
         self._waited(began)
         self.counts["runs"] += 1
 
-    async def _is_answered(self, request: Request, part: float, turns: set[str]) -> bool:
+    async def _is_answered(self, request: Request, turns: set[str]) -> bool:
         """A request that is under way when its model dies fails when its answer was due."""
         if request.turn.id not in turns:
             turns.add(request.turn.id)
@@ -77,7 +73,7 @@ class Workers:
             self.counts["to the dead"] += time() > self.dies_at + GRACE
             await asyncio.sleep(REFUSED_IN)
             return False
-        await asyncio.sleep(self.dice.uniform(SHORTEST, LONGEST) * part)
+        await asyncio.sleep(self.dice.uniform(SHORTEST, LONGEST))
         return not (is_usual and self._is_dead())
 
     def _is_dead(self) -> bool:

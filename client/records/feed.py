@@ -3,8 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from functools import lru_cache
 from math import inf
 from typing import Any
+
+from msgspec.structs import replace
 
 from ...domain.diversion import diverted
 from ...events.diversion import NO_FAILOVERS
@@ -110,6 +113,20 @@ class Feed:
             "back to an older copy. Check the loop's setting, then start or open it again"
         )
         return ChangeError("journal_replaced", message, version=version)
+
+
+def compact(handle: Handle) -> Handle:
+    """An equal Handle, which shares with others the parts that most loops have in common."""
+    parts = handle.definition, handle.modes, handle.model, handle.fallbacks, handle.diverted_by
+    definition, modes, model, fallbacks, by = _first_equal(parts)
+    return replace(
+        handle, definition=definition, modes=modes, model=model, fallbacks=fallbacks, diverted_by=by
+    )
+
+
+@lru_cache(maxsize=256)
+def _first_equal(parts: Any) -> Any:
+    return parts
 
 
 def contradicts(latest: Handle, held: Handle) -> bool:

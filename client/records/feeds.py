@@ -21,7 +21,7 @@ from ...events.subjects import check_name
 from ..caller import Caller
 from .cache import Cache
 from .failovers import KnownFailovers
-from .feed import Feed, contradicts
+from .feed import Feed, compact, contradicts
 from .following import Following
 from .reading import history
 from .watch import HEAD_CHECK, position_of
@@ -67,7 +67,7 @@ class Feeds:
                 del self._opening[loop]
         self._note_journal(reply.journal_id)
         self.failovers.hear(reply.failovers, asked_at)
-        handle = reply.undiverted or reply.handle
+        handle = compact(reply.undiverted or reply.handle)
         if old and held and contradicts(reply.handle, held):
             self.lose(old)
         feed = self._feeds.get(loop)

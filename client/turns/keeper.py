@@ -19,8 +19,9 @@ from ...events.value import now
 from ...transport.retry import retry
 from ..caller import UNANSWERED, Caller
 from ..records.cache import Cache
-from ..records.feed import Feed, contradicts
+from ..records.feed import Feed, compact, contradicts
 from ..records.feeds import Feeds
+from .collector import ease_collector
 from .lease import Lease
 from .outbox import CAPACITY, Outbox
 from .purse import Purse
@@ -54,6 +55,7 @@ class TurnKeeper:
         self.max_stale = max_stale
         self._caller = caller
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
+        self._starts_under_way = 0
         feeds.on_status += self.lease.heard, self.reporter.heard
 
     async def begin(
@@ -63,13 +65,13 @@ class TurnKeeper:
         if self.outbox.full and after is None:
             message = f"{CAPACITY:,} turns are waiting to be recorded, so no more can start"
             raise Unavailable("unavailable", message)
-        self.lease.hold(feed.handle.id, wanted.lease)
+        self.lease.hold(feed.latest.id, wanted.lease)
         feed.used_at = monotonic()
         if feed.starting and self._caller.reachable:
             await asyncio.wait([feed.starting], timeout=_START_WAIT_IN_OUTAGE)
         heard_of = feed.handle.diverted_by
         start, done = await self._start(feed, wanted) or self._stale(feed, wanted, max_stale)
-        handle = done.handle
+        handle = compact(done.handle)
         try:
             definition = await self.feeds.definition(handle.definition)
         except BaseException:
@@ -127,6 +129,8 @@ class TurnKeeper:
             again, second_chance = second_chance and caller.answered_at > asked_at, False
             return not again
 
+        self._starts_under_way += 1
+        ease_collector(self.lease.open_turns + self._starts_under_way)
         try:
             return await retry(attempt, LoopsteerError, go_stale)
         except LoopsteerError as error:
@@ -134,6 +138,8 @@ class TurnKeeper:
                 self.outbox.refused(error)
             elif not isinstance(error, UNANSWERED) or caller.link.closed.is_set():
                 raise
+        finally:
+            self._starts_under_way -= 1
         return None
 
     async def _start_fresh(self, feed: Feed, wanted: TurnStart) -> tuple[TurnStart, LoopDone]:

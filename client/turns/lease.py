@@ -17,7 +17,6 @@ from ...events.errors import LoopsteerError
 from ...events.replies import LeaseRenewal, VersionsReply
 from ..caller import Caller
 from ..threads import call_on
-from .collector import MANY_TURNS, ease_collector
 from .heartbeat import Heartbeat
 from .outbox import Outbox
 from .turn import Turn
@@ -55,6 +54,10 @@ class Lease:
         self._checking_in: asyncio.Task[None] | None = None
         self._known = False  # whether the service may have a record of this lease
 
+    @property
+    def open_turns(self) -> int:
+        return len(self._turns)
+
     def hold(self, loop: str, seconds: float | None = None) -> None:
         """Starts renewing the lease, so that the service waits for this client after an outage."""
         self._loop = loop
@@ -64,8 +67,6 @@ class Lease:
 
     def add(self, turn: Turn, start: TurnStart, began: datetime) -> None:
         self._turns[turn.id] = held = _Held(turn, start, began, monotonic())
-        if len(self._turns) % MANY_TURNS == 0:
-            ease_collector(len(self._turns))
         self._asked[start.lease] += 1
         self.hold(turn.handle.id, start.lease)
         if start.stale:

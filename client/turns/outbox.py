@@ -2,23 +2,19 @@
 
 import asyncio
 import logging
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Awaitable
 from functools import partial
-from itertools import starmap
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from ...events import limits
-from ...events.commands import Command, OtherEnd, Report, TurnCommand, TurnEnd, TurnStart
+from ...events.commands import Command, Report, TurnCommand, TurnEnd, TurnStart
 from ...events.errors import LoopsteerError
 from ...events.replies import Reply
-from ...transport.batcher import Batcher
 from ...transport.retry import retry
 from ...transport.timeouts import Timeouts
 from ..caller import UNANSWERED, Caller, trace_context
 from ..records.cache import Cache
+from .end_batches import EndBatches, Parcel
 
 log = logging.getLogger("loopsteer")
 
@@ -33,21 +29,14 @@ class UnrecordedTurn(NamedTuple):
     turn: str
 
 
-class _Parcel(NamedTuple):
-    key: UnrecordedTurn
-    command: Command
-    cached: int | None  # its id in the cache
-    recorded: asyncio.Future[None]  # or refused for good
-
-
 class Outbox:
     def __init__(self, caller: Caller, cache: Cache | None) -> None:
         self.unrecorded: list[UnrecordedTurn] = []
         self.starts_waiting = 0
+        self._ends = EndBatches(caller, self._finish, self._send_alone)
         self._caller = caller
         self._sending: dict[tuple[str, str], asyncio.Future[None]] = {}
         self._couriers: set[asyncio.Task[None]] = set()  # each retries one command
-        self._ends = Batcher(_take, self._end_together)
         self._slots = defaultdict[type, asyncio.Semaphore](partial(asyncio.Semaphore, _AT_ONCE))
         self._timeouts = Timeouts(_resolve)
         self.store_is_full = False
@@ -81,7 +70,8 @@ class Outbox:
 
     def send(self, loop: str, command: Command) -> asyncio.Future[None]:
         """Queues a command behind its turn's earlier ones and its loop's start, and retries it."""
-        return self._send(loop, command, self._cache.keep(loop, command) if self._cache else None)
+        cached = self._cache.keep(loop, command) if self._cache else None
+        return self._send(loop, command, cached)
 
     def set_aside(self, turn: str, report: Report | None) -> None:
         """Caches a turn's latest report of spend, for the next process to send if this one dies."""
@@ -96,9 +86,9 @@ class Outbox:
             self._cache.delivered(id)
 
     def _send(self, loop: str, command: Command, cached: int | None) -> asyncio.Future[None]:
-        key = UnrecordedTurn(loop, _turn_of(command))
+        key = loop, _turn_of(command)
         earlier = self._sending.get(key) or self._sending.get((loop, ""))
-        parcel = _Parcel(key, command, cached, asyncio.Future())
+        parcel = Parcel(loop, command, cached, asyncio.Future())
         self._sending[key] = parcel.recorded
         self.starts_waiting += isinstance(command, TurnStart)
         is_plain_end = isinstance(command, TurnEnd) and command.outcome != "withdrawn"
@@ -141,46 +131,33 @@ class Outbox:
             turns = ", ".join(f"{loop}/{turn}" for loop, turn in left)
             log.error("closed with %d turns that could not be recorded: %s", len(left), turns)
 
-    async def _end_together(self, parcels: list[_Parcel]) -> None:
-        """Tries once. If that fails, each end is retried alone, and gets an answer of its own."""
-        (loop, end), *others = [(it.key.loop, cast(TurnEnd, it.command)) for it in parcels]
-        try:
-            together = replace(end, others=(*starmap(OtherEnd, others),)) if others else end
-            await self._caller.attempt(loop, together, Reply, _WAIT)
-        except LoopsteerError:
-            for parcel in parcels:
-                self._send_alone(parcel, None)
-        else:
-            for parcel in parcels:
-                self._finish(parcel)
-
-    def _send_alone(self, parcel: _Parcel, earlier: asyncio.Future[None] | None) -> None:
+    def _send_alone(self, parcel: Parcel, earlier: asyncio.Future[None] | None = None) -> None:
         self._couriers.add(courier := asyncio.create_task(self._deliver(parcel, earlier)))
         courier.add_done_callback(self._couriers.discard)
 
-    async def _deliver(self, parcel: _Parcel, earlier: asyncio.Future[None] | None) -> None:
-        key, command, *_ = parcel
+    async def _deliver(self, parcel: Parcel, earlier: asyncio.Future[None] | None) -> None:
+        loop, command, *_ = parcel
         if earlier:
             await earlier
 
         def send() -> Awaitable[Reply]:
-            return self._caller.attempt(key.loop, command, Reply, self._timeout_of(command))
+            return self._caller.attempt(loop, command, Reply, self._timeout_of(command))
 
         try:
             # A full store refuses starts and still takes ends, so those must not wait behind them.
             async with self._slots[type(command)]:
                 await retry(send, LoopsteerError, self._is_final)
         except LoopsteerError as refusal:
-            log.error("turn %s of %s could not be recorded: %s", key.turn, key.loop, refusal)
-            self.unrecorded.append(key)
+            log.error("turn %s of %s could not be recorded: %s", _turn_of(command), loop, refusal)
+            self.unrecorded.append(UnrecordedTurn(loop, _turn_of(command)))
         self._finish(parcel)
 
-    def _finish(self, parcel: _Parcel) -> None:
+    def _finish(self, parcel: Parcel) -> None:
         if self._cache:
             self._cache.delivered(parcel.cached)
         self.starts_waiting -= isinstance(parcel.command, TurnStart)
-        if self._sending.get(parcel.key) is parcel.recorded:
-            del self._sending[parcel.key]
+        if self._sending.get(key := (parcel.loop, _turn_of(parcel.command))) is parcel.recorded:
+            del self._sending[key]
         _resolve(parcel.recorded)
         if self.store_is_full and not self._sending:
             self.store_is_full = False
@@ -197,11 +174,6 @@ class Outbox:
         if error.kind == "durable_append_failed":
             self.refused(error)
         return not (isinstance(error, UNANSWERED) or error.kind == "durable_append_failed")
-
-
-def _take(waiting: deque[_Parcel]) -> list[_Parcel]:
-    """So few that they fit one request, unless their `usage` is unusually large."""
-    return [waiting.popleft() for _ in range(min(len(waiting), limits.REPORT))]
 
 
 def _turn_of(command: Command) -> str:

@@ -64,10 +64,6 @@ class Turn:
         self.watched = False  # whether an adapter sees every request, and so can tell of none
         self.fails_quietly = False  # the caller got a failure inside a 200, which may not raise
         self.handle = handle
-        self.version = handle.version
-        self.mode = handle.mode
-        self.model = handle.model
-        self.effort = handle.effort
         self.system = definition.effective_system(handle.mode)
         self.tools = mode.allowed
         self.tool_limits = mode.tool_limits
@@ -84,6 +80,22 @@ class Turn:
         self.ended = False
         self._answered = False
         self._recording = threading.Lock()
+
+    @property
+    def version(self) -> int:
+        return self.handle.version
+
+    @property
+    def mode(self) -> str:
+        return self.handle.mode
+
+    @property
+    def model(self) -> Model | None:
+        return self.handle.model
+
+    @property
+    def effort(self) -> str:
+        return self.handle.effort
 
     def __repr__(self) -> str:
         return f"<Turn {self.id} of {self.handle.id} v{self.version}>"

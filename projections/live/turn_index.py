@@ -1,6 +1,7 @@
 """Where the records of each turn are, in 16 bytes for each."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain
 from struct import Struct
@@ -72,6 +73,7 @@ class TurnIndex:
         return found
 
 
+@lru_cache(maxsize=4096)  # a turn's start is looked up, and folded a moment later
 def _hash(loop: str, turn: str) -> int:
     """The same in every process, as a snapshot needs and as Python's own hash is not."""
     return int.from_bytes(blake2b(f"{loop} {turn}".encode(), digest_size=8).digest())

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from time import monotonic
+from time import monotonic, thread_time
 from typing import TypeVar
 
 from ...domain.failover import Verdict, begin_trial, decide, trial_due_at
@@ -27,6 +27,7 @@ _T = TypeVar("_T")
 
 _GATHER = 0.1  # seconds for other clients' reports to come in, before a decision
 _IN_TROUBLE, _ALL_WELL = 0.2, 1.0  # between reviews
+_SHARE = 0.01  # of a core, for reviews of a model that fails thousands of requests
 _FORGET_EVERY = 5.0
 
 
@@ -38,10 +39,11 @@ class Failovers:
 
     async def run(self) -> None:
         """Reviews the models' health whenever there is news of trouble, and else once a second."""
-        health, forgot_at = self.health, monotonic()
+        health, forgot_at, took = self.health, monotonic(), 0.0
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_IN_TROUBLE if health.failing else _ALL_WELL):
+                pause = max(_IN_TROUBLE, took / _SHARE) if health.failing else _ALL_WELL
+                async with asyncio.timeout(min(pause, _ALL_WELL)):
                     await health.news.wait()
                 await asyncio.sleep(_GATHER)
             health.news.clear()
@@ -49,12 +51,14 @@ class Failovers:
             if monotonic() - forgot_at > _FORGET_EVERY:
                 health.forget()
                 forgot_at = monotonic()
-            if not await self._review():
+            began = thread_time()
+            health.review()
+            took = thread_time() - began
+            if not await self._take_steps():
                 await asyncio.sleep(WAIT)
 
-    async def _review(self) -> bool:
+    async def _take_steps(self) -> bool:
         """Takes the steps that are due. False if one could not be stored."""
-        self.health.review()
         plans = [plan for place in self.health.failing for plan in self.health.plans_for(place)]
         stored = [await self._carry_out(plan, partial(self._ask, decide, plan)) for plan in plans]
         due = (plan for plan in plans if self._ask(trial_due_at, plan) <= now().timestamp())
