@@ -161,3 +161,8 @@ async def test_spend_is_shown_by_team_and_by_label_with_its_limits(steer, web, n
     await expect(rows).to_contain_text(["<i>b $0.0400", "<i>c $0.0200", "<i>a $0.0100"])
     await expect(page.locator(".chart .legendtext")).to_have_text(["<i>a", "<i>b", "<i>c"])
     assert (await page.request.get("/spend?by=colour")).status == 400
+    await page.get_by_label("Selector").fill("a>b")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_label("Selector")).to_have_accessible_description(
+        re.compile("no selector")
+    )

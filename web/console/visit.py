@@ -19,6 +19,7 @@ from ...events.parsing import convert
 from ...events.queries import GetChoices, Paged, Query, Question
 from ...events.record import encode
 from ...events.replies import ChoicesReply, Page, Reply
+from ...wording.forms import Fault, fault_of
 from ..api.addresses import query_from
 from ..guard import read_body
 from ..logins import Login
@@ -59,6 +60,15 @@ class Visit:
         """Builds a query for one page from the address's parameters, leaving blank ones out."""
         filled = [(name, self.given(name)) for name in (*parameters, "after") if self.given(name)]
         return query_from([*filled, ("limit", str(ROWS))], shape)
+
+    def filters_or_fault(self, shape: type[Q], *parameters: str) -> tuple[Q, Fault | None]:
+        """As `filters`, but a mistake comes back for its field, beside a query with no filter."""
+        try:
+            return self.filters(shape, *parameters), None
+        except ChangeError as error:
+            if not (fault := fault_of(error)):
+                raise
+            return self.filters(shape), fault
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
         # After a change, the address names the command, so that the page can say what it did.

@@ -12,7 +12,7 @@ from ....events.replies import Group
 from ....wording.models import problem_of
 from ..visit import Visit
 from .incidents import outages
-from .search import search
+from .search import LOOP_FILTERS, search
 
 
 class Share(NamedTuple):
@@ -24,7 +24,7 @@ class Share(NamedTuple):
 async def fleet(visit: Visit) -> Response:
     if visit.given("q"):
         return await search(visit)
-    listed = visit.filters(queries.ListLoops, "selector", "definition", "mode", "model", "status")
+    listed, fault = visit.filters_or_fault(queries.ListLoops, *LOOP_FILTERS)
     summary, loops, health, overrides, definitions, limits = await asyncio.gather(
         visit.ask(queries.GetSummary(), replies.SummaryReply),
         visit.ask(listed, replies.LoopsPage),
@@ -41,6 +41,8 @@ async def fleet(visit: Visit) -> Response:
     rollouts = [(it.name, it.rollout) for it in defined if it.rollout]
     return visit.page(
         "fleet",
+        400 if fault else 200,
+        fault=fault,
         summary=summary,
         total=sum(group.loops for group in summary.groups),
         shares={

@@ -17,6 +17,8 @@ from ....wording.layout import Cell, Link, State
 from ..page import go_to
 from ..visit import ROWS, Visit
 
+LOOP_FILTERS = "selector", "definition", "mode", "model", "status"
+
 
 class Match(NamedTuple):
     link: Link
@@ -50,7 +52,7 @@ async def _exact(visit: Visit, text: str) -> list[Match]:
 
 
 async def _loops(visit: Visit, text: str) -> replies.LoopsPage:
-    query = visit.filters(queries.ListLoops, "selector", "definition", "mode", "model", "status")
+    query = visit.filters(queries.ListLoops, *LOOP_FILTERS)
     query = replace(query, status=query.status or "all")
     with suppress(ChangeError):  # it is no selector
         if not query.selector and any(it.values or it.negated for it in requirements(text)):

@@ -22,8 +22,9 @@ _MOST_STACKED, _MOST_KEYS = 8, 6
 
 async def spend(visit: Visit) -> Response:
     span = span_named(name := visit.given("span") or "24h")
-    teams, sample, pages = await asyncio.gather(
+    teams, defined, sample, pages = await asyncio.gather(
         visit.ask(queries.ListTeams(), replies.TeamsReply),
+        visit.ask_all(queries.ListDefinitions(), replies.DefinitionsPage),
         visit.ask(queries.ListLoops(status="all", limit=ROWS), replies.LoopsPage),
         visit.ask_all(queries.ListSpendLimits(wait=False), replies.SpendLimitsPage),
     )
@@ -35,15 +36,18 @@ async def spend(visit: Visit) -> Response:
     if by not in _GROUPS and not by.startswith("label:"):
         raise ChangeError("bad_request", f"group by label:KEY, or {listed(_GROUPS)}", field="by")
 
-    scope = visit.filters(queries.GetUsage, "selector", "definition")
+    scope, fault = visit.filters_or_fault(queries.GetUsage, "selector", "definition")
     query = replace(scope, since=span.since, by=(by,), dearest_first=True)
-    found = await visit.ask_aside(query, replies.UsagePage)
+    found = None if fault else await visit.ask_aside(query, replies.UsagePage)
     are_few = found and len(found.rows) <= _MOST_STACKED and not query.after
     whole = replace(scope, after=None, limit=queries.GetUsage().limit)
     charts = found and await charts_of(visit, whole, span, by if are_few else "")
     offered = await asyncio.gather(*(actions.on_limit(visit, it) for it in limits[:ROWS]))
     return visit.page(
         "spend",
+        400 if fault else 200,
+        fault=fault,
+        definitions=[it.name for page in defined for it in page.definitions],
         span=name,
         spans=SPANS,
         by=by,

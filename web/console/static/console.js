@@ -34,7 +34,11 @@ async function refresh() {
   const response = await fetch(location.href, options);
   if (response.redirected) return "You are logged out. Reload the page to log in.";
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (!response.ok) return `Trying again: ${page.getElementById("problem").textContent}`;
+  const problem = page.getElementById("problem")?.textContent;
+  // A screen with a mistake in one of its filters has the status 400, and is live all the same.
+  if (!response.ok && (problem || response.status !== 400)) {
+    return `Trying again: ${problem ?? `the answer was an error ${response.status}`}`;
+  }
   if (!parts.length) location.reload();
   localise(page);
   const focused = document.activeElement;
