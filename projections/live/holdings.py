@@ -20,6 +20,8 @@ from .shelf import Shelf
 _SLICE, _SIFTED = 256, 512
 _PAST_ALL = "~"  # sorts after every name
 
+NamedLoops = list[tuple[str, Loop]]
+
 
 class Holdings:
     def __init__(self) -> None:
@@ -83,11 +85,15 @@ class Holdings:
             after = names[-1]
 
     def sifted(
-        self, after: str, shelves: Sequence[Shelf], text: str, fits: Callable[[str, Loop], bool]
+        self,
+        after: str,
+        shelves: Sequence[Shelf],
+        text: str,
+        sift: Callable[[NamedLoops], NamedLoops],
     ) -> Iterator[str]:
         """As `names`, but it quickly passes over most of the loops that a search will not want.
 
-        Those are the packed ones without `text`, and the others that do not fit. One name in some
+        Those are the packed ones without `text`, and the others that `sift` drops. One name in some
         hundreds comes anyway, so that the caller can pause.
         """
         text = text.lower() if text.isascii() else ""  # bytes know no other letter's case
@@ -98,11 +104,9 @@ class Holdings:
                 *(it.name_ahead(after, _SIFTED) for it in shelves),
             ]
             until = min(filter(None, ahead), default=_PAST_ALL)
-            found = {
-                name
-                for name in self.awake.irange(after, until, inclusive=(False, True))
-                if (loop := self.objects.get(f"loop.{name}")) and fits(name, loop.aggregate)
-            }
+            names = self.awake.irange(after, until, inclusive=(False, True))
+            loops = [(n, it.aggregate) for n in names if (it := self.objects.get("loop." + n))]
+            found = {name for name, _ in sift(loops)}
             found.update(*(it.mentioning(text, after, until) for it in (self.unread, *shelves)))
             yield from sorted(found | {until} - {_PAST_ALL})
             after = until
