@@ -118,7 +118,7 @@ def _declared_mode(definition: Definition, mode: Mode, base: BoundMode) -> Bound
         model_alias=alias,
         effort=effort,
         tools=tools,
-        patterns=_globs(tools),
+        patterns=base.patterns if mode.tools is None else _globs(tools),
         tool_limits=_inherit(mode.tool_limits, base.tool_limits),
         instructions=mode.instructions,
     )
