@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/pip install -q --disable-pip-version-check
 NEWEST_NATS := build/nats-sid/nats-server
 PYTHONS := 3.11 3.14
 # The tests of the adapters, which all use this harness, and those of the two clients.
@@ -118,5 +119,5 @@ $(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[dev]"
+	$(INSTALL) -c constraints.txt -e ".[dev]"
 	@touch $@ $(VENV)/.runtime

@@ -2,6 +2,7 @@ import asyncio
 import gc
 import json
 import secrets
+import time
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from tempfile import TemporaryDirectory
 
@@ -52,6 +53,31 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Orders the tests for xdist's workers, so that no core idles and no worker ends alone.
+
+    Those with real processes mostly wait, so they are spread among the integration tests, which
+    compute. The quick unit tests come last. A module's own fixture is set up by one worker.
+    """
+    if not hasattr(config, "workerinput"):
+        return
+    places = {}
+    for folders, last in (("web", "e2e"), 0.85), (("integration",), 1):
+        found = [it for folder in folders for it in items if it.path.parent.name == folder]
+        places |= {it: last * n / len(found) for n, it in enumerate(found)}
+    items.sort(key=lambda item: places.get(item, 1))
+    for item in items:
+        if any(it[-1].scope == "module" for it in item._fixtureinfo.name2fixturedefs.values()):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+def pytest_runtest_setup():
+    """Begins no test just before midnight in UTC, when days and spend limits' windows end."""
+    if (left := -time.time() % 86400) < 60:
+        time.sleep(left + 1)
 
 
 @pytest.fixture(scope="session")

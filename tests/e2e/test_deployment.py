@@ -3,7 +3,7 @@
 import json
 import shutil
 import subprocess
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 
 import nats
 import nats.errors
@@ -19,18 +19,29 @@ from tests.harness.processes import ROOT, clean_environment, start_together
 from tests.harness.receivers import Inbox, Notify
 from tests.harness.waiting import collect, refused, until
 
-pytestmark = pytest.mark.xdist_group("deployment")
 ROLES = ["operator", "agent", "auditor"]
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+@contextmanager
+def deployed(folder):
+    with Cluster(folder) as cluster:
         cluster.add_mirror()
         assert cluster.run("operator", "apply", SAMPLE).returncode == 0
         assert (
             cluster.run("agent", "start", "billing-7", "--definition", "assistant").returncode == 0
         )
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with deployed(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def new_cluster(tmp_path):
+    with deployed(tmp_path) as cluster:
         yield cluster
 
 
@@ -224,10 +235,15 @@ async def test_a_client_of_many_loops_hears_at_once_although_a_replica_dies(clus
     replica.start()
 
 
-def test_doctor_finds_the_cluster_sound(cluster):
-    for role, streams in (("service", "3, all current"), ("operator", "skipped")):
-        done = cluster.run(role, "doctor")
-        assert (done.returncode, streams in done.stdout) == (0, True), done.stdout
+@pytest.mark.parametrize(
+    ("role", "streams"), [("service", "3, all current"), ("operator", "skipped")]
+)
+async def test_doctor_finds_the_cluster_sound(cluster, role, streams):
+    def is_sound():  # which it is not while a node catches up
+        print((done := cluster.run(role, "doctor")).stdout)
+        return (done.returncode, streams in done.stdout) == (0, True)
+
+    await until(is_sound)
 
 
 async def test_a_node_that_has_not_joined_is_met_with_the_remedy(tmp_path, monkeypatch):
@@ -247,7 +263,7 @@ async def test_a_node_that_has_not_joined_is_met_with_the_remedy(tmp_path, monke
 
 
 @pytest.mark.javascript
-def test_the_official_javascript_client_steers_and_reads_a_durable_consumer(cluster, tmp_path):
+def test_the_official_javascript_client_steers_and_reads_a_durable_consumer(new_cluster, tmp_path):
     folder = shutil.copytree(
         ROOT / "examples/javascript", tmp_path / "js", ignore=shutil.ignore_patterns("node_modules")
     )
@@ -255,9 +271,9 @@ def test_the_official_javascript_client_steers_and_reads_a_durable_consumer(clus
         ["npm", "install", "--silent", "--no-audit", "--no-fund"], cwd=folder, check=True
     )
     passwords = {
-        f"{user.upper()}_PASSWORD": cluster.passwords[user] for user in ("operator", "auditor")
+        f"{user.upper()}_PASSWORD": new_cluster.passwords[user] for user in ("operator", "auditor")
     }
-    env = clean_environment(NATS_URL=cluster.url, **passwords)
+    env = clean_environment(NATS_URL=new_cluster.url, **passwords)
     first, second = (
         subprocess.run(
             ["node", "steer.js", "billing-7", effort],

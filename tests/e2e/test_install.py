@@ -12,6 +12,8 @@ import pytest
 from loopsteer.services.admin.local_server import find_program
 from tests.harness.processes import ROOT, Process, clean_environment, free_port
 
+UV, PINNED = (sys.executable, "-m", "uv"), ("-c", ROOT / "constraints.txt")
+
 
 def run(*command, **options):
     done = subprocess.run(
@@ -25,22 +27,23 @@ def run(*command, **options):
 def venv(tmp_path_factory):
     """Holds only what loopsteer's own requirements have brought."""
     folder = tmp_path_factory.mktemp("venv")
-    run(sys.executable, "-m", "venv", folder)
+    run(*UV, "venv", "--python", sys.executable, folder)
     return folder
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.xdist_group("install")
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_dev_and_set_work_in_a_clean_venv(spawn, tmp_path, venv, source):
     copy = shutil.copytree(
         ROOT,
         tmp_path / "copy",
-        ignore=shutil.ignore_patterns(".*", "build", "node_modules", "*.egg-info"),
+        ignore=shutil.ignore_patterns(".*", "__pycache__", "build", "node_modules", "*.egg-info"),
     )
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--wheel", copy)
-        [package] = (copy / "dist").iterdir()
+    python = "--python", venv / "bin/python"
+    run(*UV, "pip", "uninstall", *python, "loopsteer")
+    if source == "wheel":  # first, since uv brings the requirements much sooner than pip
+        run(*UV, "build", "--wheel", "--python", sys.executable, copy)
+        run(*UV, "pip", "install", *python, *PINNED, *(copy / "dist").glob("*.whl"))
     else:
         for git in (
             ["init"],
@@ -48,9 +51,7 @@ def test_dev_and_set_work_in_a_clean_venv(spawn, tmp_path, venv, source):
             ["-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-m", "t"],
         ):
             run("git", *git, cwd=copy)
-        package = f"git+{copy.as_uri()}"
-    run(venv / "bin/pip", "uninstall", "--yes", "loopsteer")
-    run(venv / "bin/pip", "install", "-c", ROOT / "constraints.txt", package)
+        run(sys.executable, "-m", "pip", *python, "install", *PINNED, f"git+{copy.as_uri()}")
     shutil.rmtree(copy)
 
     program, port = venv / "bin/loopsteer", free_port()

@@ -7,7 +7,7 @@ import pytest
 from tests.harness.fleet import OUTAGES, STEPS, Fleet
 from tests.harness.waiting import until
 
-pytestmark = [pytest.mark.xdist_group("outage"), pytest.mark.timeout(400)]
+pytestmark = pytest.mark.timeout(400)
 
 UNTIL_TOLD = 3600  # a hold that outlasts any test, so that none races its end
 

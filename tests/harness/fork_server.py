@@ -126,4 +126,4 @@ def serve(kind, listener):
 
 if __name__ == "__main__":
     gc.disable()
-    serve(sys.argv[1], socket.socket(fileno=int(sys.argv[2])))
+    serve(sys.argv[1].removeprefix("other-"), socket.socket(fileno=int(sys.argv[2])))

@@ -12,17 +12,19 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import cycle
 
 SOCKETS = "TESTS_FORK_SERVERS"  # the variable that names the folder of the servers' sockets
 COMMAND_LINE = "-m", "loopsteer.cli"
+_for_replicas = cycle(["cli", "other-cli"])  # forks of one server would hash strings alike
 
 
 @contextmanager
 def fork_servers(folder, root):
-    """Runs one for the command line and one for agents, for this process and all that it starts."""
+    """Runs the servers, for this process and all that it starts. Each imports at its first use."""
     env = os.environ | {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
     with ExitStack() as stack:
-        for kind in "cli", "agents":
+        for kind in "cli", "other-cli", "agents":
             with socket.create_server(f"{folder}/{kind}", family=socket.AF_UNIX) as listener:
                 number = listener.fileno()
                 command = [sys.executable, "-m", "tests.harness.fork_server", kind, str(number)]
@@ -32,6 +34,12 @@ def fork_servers(folder, root):
         yield
 
 
+def _server_for(arguments):
+    if tuple(arguments[:2]) != COMMAND_LINE:
+        return "agents"
+    return next(_for_replicas) if arguments[2:3] == ["serve"] else "cli"
+
+
 class Fork:
     """As `subprocess.Popen` for `python` with these arguments. `streams` are three descriptors."""
 
@@ -39,8 +47,7 @@ class Fork:
         self.arguments, self.returncode, self._lock = arguments, None, threading.Lock()
         order = {"arguments": arguments, "env": env, "cwd": os.path.realpath(cwd or ".")}
         self._server = socket.socket(socket.AF_UNIX)
-        kind = "cli" if tuple(arguments[:2]) == COMMAND_LINE else "agents"
-        self._server.connect(f"{os.environ[SOCKETS]}/{kind}")
+        self._server.connect(f"{os.environ[SOCKETS]}/{_server_for(arguments)}")
         socket.send_fds(self._server, [b" "], streams)
         self._server.sendall(f"{json.dumps(order)}\n".encode())
         self.pid = self._next_number()
