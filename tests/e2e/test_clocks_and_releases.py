@@ -12,7 +12,7 @@ from tests.harness.probes import cli, doctor_says, is_ready, logged
 from tests.harness.processes import Nats, Service, free_port, skewed
 from tests.harness.proxy import Proxy
 from tests.harness.samples import ASSISTANT
-from tests.harness.waiting import collect, until
+from tests.harness.waiting import collect, patient, until
 
 
 @pytest.mark.parametrize("seconds", [40, 3600, -3600])
@@ -33,7 +33,9 @@ async def test_a_replicas_own_clock_decides_nothing(spawn, tmp_path, seconds):
             assert (turn.stale, turn.handle.overrides) == (False, ("inc",))
         slack = timedelta(seconds=1)
         assert before - slack < loop.updated_at < now() + slack
-        await steer.override("brief", all=True, effort="none", expires_at=now() + 2 * slack)
+        await steer.override("brief", all=True, effort="none", expires_in=600, wait=30)
+        ends = (await steer.override("brief", expires_in=0.5)).override.expires_at
+        assert before - slack < ends < now() + 2 * slack
         await until(lambda: loop.version == 5 and loop.overrides == ("inc",))
     await doctor_says(f"clock is {abs(seconds):,} s", code=0, url=nats.url)
 
@@ -58,12 +60,13 @@ async def test_a_replica_says_that_it_needs_upgrading_and_a_client_takes_the_set
     site, port = await new_site(spawn(Nats(tmp_path)).url), free_port()
     replica = spawn(Service(tmp_path, site.url, "--prefix", site.prefix, "--http-port", port))
     steer = await site.client(timeout=2)
-    await steer.define(ASSISTANT)
-    loop = await steer.start("a", definition="assistant", labels={"env": "prod"})
-    await loop.set_mode("review")
-    entries = steer.watch(after=2)
-    await anext(entries)
-    await add_newer_record(site, steer)
+    with patient(steer):
+        await steer.define(ASSISTANT)
+        loop = await steer.start("a", definition="assistant", labels={"env": "prod"})
+        await loop.set_mode("review")
+        entries = steer.watch(after=2)
+        await anext(entries)
+        await add_newer_record(site, steer)
 
     await until(lambda: loop.mode == "triage")
     assert (loop.version, loop.status, loop.labels) == (3, "running", {"env": "prod"})

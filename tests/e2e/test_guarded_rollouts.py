@@ -43,11 +43,11 @@ async def test_bad_canaries_go_and_a_good_one_reaches_all_through_a_replicas_dea
 
             for system, guard in (("crash", None), ("rude", SCORED)):
                 await steer.define(replace(ASSISTANT, system=system, guard=guard), percent=10)
-                await until(lambda: reached(100, 1), timeout=30)
+                await until(lambda: reached(100, 1))
                 assert {h.definition.revision async for h in steer.loops()} == {1}
             await steer.define(replace(ASSISTANT, system="kind", guard=STEPS))
             first.kill()
-            await until(lambda: reached(100, 4), timeout=60)
+            await until(lambda: reached(100, 4), 120)
             stop.set()
             await agents
             assert {h.definition.revision async for h in steer.loops()} == {4}

@@ -35,6 +35,7 @@ async def test_turn_records_never_crowd_out_the_journal(
     nats, port = spawn(Nats(tmp_path, **server)), free_port()
     service = spawn(Service(tmp_path, nats.url, "--http-port", port, *options))
     async with connect(nats.url, actor="ana", timeout=2) as steer:
+        steer._caller.timeout = 30  # the short one is for closing, with turns still to record
         await steer.define(ASSISTANT)
         loop = await steer.start("a", definition="assistant")
 

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 from contextlib import AsyncExitStack
+from time import monotonic
 
 import pytest
 
@@ -21,8 +22,13 @@ class Deployment:
 
     async def with_nats_stopped(self, action):
         self.nats.stop()
+        self.stopped_at = monotonic()
         action()
         await asyncio.to_thread(self.nats.start)
+
+    def has_confirmed(self, loop):
+        """Whether the Handle was confirmed since NATS was last stopped."""
+        return monotonic() - self.stopped_at > loop.age
 
     async def back_up(self):
         await self.with_nats_stopped(lambda: shutil.copytree(self.store, self.folder / "copy"))
@@ -79,7 +85,7 @@ async def test_an_older_copy_is_refused_until_a_fuller_export_is_restored(site, 
     export = await site.export("full")
     await site.go_back()
     await site.everyone_refuses("went back")
-    assert (await one_turn(loop), loop.age > 2) == (("review", True), True)
+    assert (await one_turn(loop), site.has_confirmed(loop)) == (("review", True), False)
 
     site.service.kill()  # the next replica has seen nothing, and must know all the same
     site.service.launch().wait_for("went back")
@@ -156,7 +162,7 @@ async def test_a_wiped_store_is_noticed_and_no_live_handle_passes_for_fresh(
         await other.define(ASSISTANT)
         await (await other.start("a", definition="assistant")).set_mode("triage")
     await until(lambda: "no longer holds version 2 of a" in caplog.text)
-    assert (loop.mode, loop.age > 5) == ("review", True)
+    assert (loop.mode, site.has_confirmed(loop)) == ("review", False)
     with refused("journal_replaced"):
         await one_turn(loop)
     assert (await steer.controller("a")).mode == "triage"

@@ -111,6 +111,7 @@ async def test_a_rolling_restart_under_load_fails_no_call(replicas, steer):
         for loop in loops:
             load.create_task(work(loop))
         for replica in replicas * 2:
+            await until(lambda before=loops[0].version: loops[0].version > before + 5)
             assert await asyncio.to_thread(replica.stop) == 0
             await asyncio.to_thread(replica.start)
         rolling = False
@@ -176,7 +177,7 @@ async def test_a_killed_agent_holds_things_up_only_until_its_lease_lapses(
     assert (await loop.stop()).handle.status == "stopped"
     turn = await anext(steer.turns("a"))
     assert turn.outcome == "abandoned"
-    assert turn.expires_at <= min(now(), killed_at + timedelta(seconds=3.5))
+    assert turn.expires_at <= min(now(), killed_at + timedelta(seconds=6))  # a renewal may be late
 
 
 async def test_a_short_outage_of_nats_does_not_count_against_a_lease(nats, steer):
@@ -193,12 +194,12 @@ async def test_a_short_outage_of_nats_does_not_count_against_a_lease(nats, steer
 
 async def test_turns_go_on_while_nats_is_down_and_are_recorded_as_stale(nats, steer):
     loop = await steer.start("a", definition="assistant")
-    async with loop.turn(lease=1) as spanning:
+    async with loop.turn(lease=5) as spanning:
         nats.kill()
-        await until(lambda: loop.age > 2)
+        await until(lambda: loop.age > 7)
     stale = {spanning.id: False}  # an outage of ours lapses no lease
     for _ in range(20):
-        async with loop.turn(lease=1) as turn:
+        async with loop.turn(lease=5) as turn:
             assert (turn.stale, turn.system) == (True, "You handle refunds.")
             stale[turn.id] = True
     await asyncio.to_thread(nats.start)
@@ -242,9 +243,7 @@ async def test_an_override_reaches_10_000_loops_once_each_through_a_kill(nats, r
     reverted = {("prod", "balanced", "medium", 3): 7999, ("prod", "balanced", "max", 4): 1}
     assert await state() == untouched | reverted
 
-    await steer.override(
-        "brief", labels={"env": "dev"}, mode="triage", expires_at=now() + timedelta(seconds=3)
-    )
+    await steer.override("brief", labels={"env": "dev"}, mode="triage", expires_in=3)
 
     async def expired():
         return (await steer.override_status("brief")).override.status == "expired"

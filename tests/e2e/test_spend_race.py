@@ -58,7 +58,7 @@ async def test_racing_agents_keep_the_bound_through_deaths_and_a_windows_end(req
             ]
         )
 
-        zone, end = zone_whose_hour_ends(tmp_path, 1 + REQUESTS / 400)
+        zone, end = zone_whose_hour_ends(tmp_path, 6 + REQUESTS / 400)
         hourly = {"selector": "team=race", "per": "hour", "zone": zone}
         await steer.spend_limit("team", dollars=REQUESTS * CENT, **hourly)
         await all_are_refused(end)

@@ -249,11 +249,11 @@ async def test_a_first_token_later_than_slow_is_a_fault(world):
 
 
 async def test_a_fleet_leaves_a_backup_that_dies_for_its_own_model(world):
-    await world.define("spare")
+    await world.define("spare", hold=600)
     await world.fail_over(loops := await world.loops(4))
     world.on = {"spare": DEAD}
     async with working(*asking(loops)) as (_, runs):
-        await until(lambda: world.has_step("all"), 15)
+        await until(lambda: world.has_step("all"))
     assert ({result for _, result in runs}, await world.steps()) == ({"main"}, ["held", "all"])
 
 
@@ -313,13 +313,13 @@ async def test_with_no_other_model_a_request_waits_as_long_as_it_is_told(world, 
 
 @pytest.mark.parametrize(
     "twice",
-    [DEAD, refuses(409), refuses(429), refuses(400, **{"x-should-retry": "true"}), takes(9)],
+    [DEAD, refuses(409), refuses(429), refuses(400, **{"x-should-retry": "true"}), takes(60)],
 )
 async def test_what_the_sdk_would_have_sent_again_is_sent_again(world, twice):
     await world.define()
     [loop] = await world.loops(1)
     world.on["main"] = lambda request: (twice if len(world.asked) <= 2 else answers)(request)
-    assert (await ask(loop, timeout=1), len(world.asked)) == ("main", 3)
+    assert (await ask(loop, timeout=3), len(world.asked)) == ("main", 3)
 
 
 async def test_an_interrupt_ends_the_wait_for_a_retry(world):

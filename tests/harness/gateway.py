@@ -24,8 +24,8 @@ def gateway_for(steer, **options):
 
 @asynccontextmanager
 async def http_for(url):
-    headers = {"Authorization": f"Bearer {TOKEN}"}
-    async with httpx2.AsyncClient(base_url=url, headers=headers, trust_env=False) as http:
+    options = {"headers": {"Authorization": f"Bearer {TOKEN}"}, "timeout": 60, "trust_env": False}
+    async with httpx2.AsyncClient(base_url=url, **options) as http:
         yield http
 
 

@@ -6,7 +6,7 @@ import sys
 from loopsteer.client import SpendLimitExceeded, connect
 from loopsteer.client.adapters.openai import steered
 
-LEASE = 3  # seconds, so that a killed process is soon known to be
+LEASE = 6  # seconds, so that a killed process is soon known to be
 
 
 async def race(loop, requests):

@@ -30,7 +30,7 @@ async def test_a_command_is_answered_while_new_terms_are_tried_on_every_loop(
         if not tried:
             changes.append(asyncio.create_task(site.ask("cmd.set_mode.l0.ana", {"mode": "review"})))
         tried.append(changes[0].done())
-        time.sleep(0 if tried[-1] else 0.02)
+        time.sleep(0 if tried[-1] else 0.06)
         return case_of(*arguments)
 
     monkeypatch.setattr(fleet, "case_of", slowly)

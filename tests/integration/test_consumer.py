@@ -15,5 +15,5 @@ async def test_a_read_gets_through_wherever_a_pulls_byte_limit_falls(site, monke
         for size in range(2000, 2130):  # more than one message's width
             monkeypatch.setattr(consumer, "_PAGE_BYTES", size)
             records = consumer.read(stream, site.subjects.journal(), 0, 100)
-            assert (await until(lambda records=records: anext(records), 10)).position == 1
+            assert (await until(lambda records=records: anext(records))).position == 1
             await records.aclose()

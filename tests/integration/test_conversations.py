@@ -10,13 +10,17 @@ from msgspec.structs import replace
 from loopsteer.client import Unavailable, connect
 from tests.harness.processes import ROOT, Nats, Service
 from tests.harness.samples import ASSISTANT
-from tests.harness.waiting import collect, refused, until
+from tests.harness.waiting import collect, patient, refused, until
 
 KEY = "slack:C01:1712.3345 \N{SNOWMAN} *.>\n\ud800"
 
 
 async def ids(steer, **options):
     return [handle.id async for handle in steer.loops(**options)]
+
+
+async def one_question_covers(loops):
+    await until(lambda: all(loop._feed._shared for loop in loops))
 
 
 async def test_any_text_is_a_key_and_is_not_stored(site, steer):
@@ -77,7 +81,7 @@ async def test_an_override_and_show_tell_of_resting_loops(site, steer, resting):
 async def test_a_live_handle_on_a_resting_loop_follows_an_override(site, steer, resting, others):
     held = [await steer.start(f"l{n}", definition="assistant", revision=1) for n in range(others)]
     live = await steer.handle("a")
-    await asyncio.sleep(2.2 * bool(held))  # until one check covers all
+    await one_question_covers(held and [*held, live])
     await steer.override("inc", all=True, model="backup")
     await until(lambda: live.model_alias == "backup")
 
@@ -91,8 +95,9 @@ async def test_a_client_lets_go_of_a_loop_that_rests(steer, resting):
 async def test_a_held_loop_opens_with_no_service(site):
     steer = await site.client(timeout=1)
     async with site.replica():
-        await steer.define(ASSISTANT)
-        await steer.start(key="k", definition="assistant")
+        with patient(steer):
+            await steer.define(ASSISTANT)
+            await steer.start(key="k", definition="assistant")
     for loop in (
         await steer.start(key="k", definition="assistant"),
         await steer.controller(key="k"),
@@ -111,9 +116,10 @@ async def test_a_new_process_resumes_with_nats_down_and_records_what_is_left(spa
         return connect(server.url, actor="web", cache=tmp_path / "cache", timeout=1, **options)
 
     async with process() as steer:
-        await steer.define(ASSISTANT)
-        loop = await steer.start(key="k", definition="assistant")
-        await loop.set_mode("review")
+        with patient(steer):
+            await steer.define(ASSISTANT)
+            loop = await steer.start(key="k", definition="assistant")
+            await loop.set_mode("review")
         service.kill(), server.kill()
         async with loop.turn() as first:
             first.record(usage={"tokens": 1})
@@ -126,7 +132,8 @@ async def test_a_new_process_resumes_with_nats_down_and_records_what_is_left(spa
             assert (second.stale, second.tools) == (True, ("lookup",))
         server.start(), service.start()
         await until(lambda: steer.reachable and not steer._turns.outbox._sending)
-        turns = await collect(steer.turns(loop.id))
+        with patient(steer):
+            turns = await collect(steer.turns(loop.id))
         assert {(t.turn, t.outcome) for t in turns} == {(first.id, "done"), (second.id, "done")}
         async with connect(server.url, actor="ana") as operator:
             await (await operator.controller(loop.id)).set_mode("work")
@@ -135,7 +142,7 @@ async def test_a_new_process_resumes_with_nats_down_and_records_what_is_left(spa
 
 
 async def test_an_unseen_loop_starts_offline_only_where_its_definition_says_so(site, tmp_path):
-    steer = await site.client(timeout=1)
+    steer = await site.client(no_service_timeout=0.2)
     async with site.replica():
         await steer.define(replace(ASSISTANT, start_offline=True))
         await steer.define(replace(ASSISTANT, name="strict"))
@@ -171,7 +178,7 @@ async def test_a_loop_that_slept_through_a_rollback_gets_it_during_the_next_cana
 ):
     held = [await steer.start(f"l{n}", definition="assistant", revision=1) for n in range(others)]
     live = await steer.handle("b")
-    await asyncio.sleep(2.2 * bool(held))
+    await one_question_covers(held and [*held, live])
     await steer.rollout("assistant", 1)
     await steer.define(replace(ASSISTANT, system="new"), percent=0)
     assert (await steer.handle("a")).definition.revision == 1
@@ -188,7 +195,7 @@ async def test_a_dry_run_of_apply_leaves_resting_loops_alone(site, steer, restin
 
 
 async def test_a_run_that_began_offline_takes_its_loops_real_setting(site):
-    steer = await site.client(timeout=1)
+    steer = await site.client(no_service_timeout=0.2)
     async with site.replica():
         await steer.define(replace(ASSISTANT, start_offline=True))
         await steer.start("known", definition="assistant")
@@ -200,7 +207,7 @@ async def test_a_run_that_began_offline_takes_its_loops_real_setting(site):
 
 
 async def test_a_loop_does_not_start_offline_on_a_revision_that_was_taken_back(site):
-    steer, good = await site.client(timeout=1), replace(ASSISTANT, start_offline=True)
+    steer, good = await site.client(no_service_timeout=0.2), replace(ASSISTANT, start_offline=True)
     async with site.replica():
         await steer.define(good)
         known = await steer.start("known", definition="assistant")

@@ -53,7 +53,7 @@ async def test_a_failover_is_one_record_and_one_event_and_raises_no_version(site
     moved = asyncio.create_task(anext(updates))
     name = await fail_over(site, loops[0])
     assert ((await moved).model_alias, (await moved).version) == ("backup", 1)
-    event = await events.next_msg()
+    event = await events.next_msg(30)
     assert event.subject == f"{site.prefix}.events.override.{name}"
     assert loops[0].diverted_by.record == json.loads(event.data)["id"]
     assert (loops[0].effort, loops[0].overrides) == ("low", (name,))
@@ -64,7 +64,7 @@ async def test_a_failover_is_one_record_and_one_event_and_raises_no_version(site
     opened_meanwhile, during = await (await site.client()).handle("l1"), now()
     assert opened_meanwhile.model_alias == "backup"
 
-    await steer.end_failover(name, wait=10)
+    await steer.end_failover(name, wait=30)
     assert (await anext(updates)).model_alias == "balanced"
     await until(lambda: opened_meanwhile.diverted_by is None)
     assert (await site.journal_length(), events.pending_msgs) == (head + 2, 1)

@@ -74,7 +74,7 @@ async def test_headers_start_a_loop_by_its_key(steer, start, http):
 
 async def test_a_bad_request_is_told_why_and_reaches_no_provider(steer, start, llm, http):
     await start()
-    await (await steer.start("over", definition="d")).stop(wait=5)
+    await (await steer.start("over", definition="d")).stop(wait=30)
     chat, deep = PATHS["openai"], b'{"messages":%s}' % (b"[" * 9999 + b"]" * 9999)
     new = {"Loopsteer-Loop": "new", "Loopsteer-Definition": "d"}
     for path, headers, body, status, why in [

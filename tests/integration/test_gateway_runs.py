@@ -35,7 +35,7 @@ async def outcomes(steer, *wanted):
     async def are_as_wanted():
         return [turn.outcome async for turn in steer.turns("a")] == [*wanted]
 
-    await until(are_as_wanted, 5)
+    await until(are_as_wanted)
 
 
 def models(llm):
@@ -83,7 +83,10 @@ async def test_results_under_a_stored_response_find_their_run(start, llm, talk):
     assert second.headers["Loopsteer-Turn"] == first.headers["Loopsteer-Turn"]
 
 
-async def test_an_sdks_retry_belongs_to_the_run_and_a_new_call_does_not(steer, start, llm, server):
+async def test_an_sdks_retry_belongs_to_the_run_and_a_new_call_does_not(
+    steer, start, llm, server, monkeypatch
+):
+    monkeypatch.setattr(relay, "RETRY_WITHIN", 600)
     loop, retried = await start(), {"x-stainless-retry-count": "1"}
     llm.trouble = lambda _: Refusal(402, {"message": "Pay first"})
     url, go = f"{server.url}/loops/a/v1", [{"role": "user", "content": "go"}]
@@ -104,8 +107,10 @@ async def test_the_same_body_after_a_failure_is_a_retry_and_with_none_the_turn_f
 ):
     await start()
     llm.trouble = lambda _: Refusal(402, {"message": "Pay first"})
-    monkeypatch.setattr(relay, "RETRY_WITHIN", 1.0)
-    replies = [await talk().send(), await talk().send()]
+    replies = []
+    for seconds in 600, 0.1:
+        monkeypatch.setattr(relay, "RETRY_WITHIN", seconds)
+        replies.append(await talk().send())
     assert [(r.status_code, r.json()["error"]["message"]) for r in replies] == [
         (402, "Pay first")
     ] * 2
@@ -126,7 +131,7 @@ async def test_results_for_an_interrupted_run_are_refused_until_a_person_goes_on
 ):
     loop, agent, llm.script = await start(api), talk(api), [["lookup"]]
     await agent.step()
-    await loop.change(ChangeModel("second"), interrupt=True, wait=5)
+    await loop.change(ChangeModel("second"), interrupt=True, wait=30)
     assert [await agent.refusal(), await agent.refusal(stream=True)] == ["turn_interrupted"] * 2
     await agent.say("Go on.").step()
     assert models(llm) == ["one", "two"]
@@ -136,7 +141,7 @@ async def test_results_for_an_interrupted_run_are_refused_until_a_person_goes_on
 async def test_an_agents_own_words_beside_its_results_do_not_get_past_a_refusal(start, llm, talk):
     loop, agent, llm.script = await start(), talk(), [["lookup"]]
     await agent.step()
-    await loop.interrupt(wait=5)
+    await loop.interrupt(wait=30)
     agent.say("Remember your list.")
     assert [await agent.refusal(), await agent.refusal()] == ["turn_interrupted"] * 2
 
@@ -169,13 +174,15 @@ async def test_after_a_restart_the_limits_are_counted_from_the_history(
 
 async def test_a_named_run_outlasts_its_answers_and_ends_when_it_is_idle(steer, start, llm):
     loop = await start()
-    async with gateway_for(steer, idle=1) as server, http_for(server.url) as http:
+    async with gateway_for(steer) as server, http_for(server.url) as http:
         turns = await asyncio.gather(*(Talk(http, run="job 7").step() for _ in range(3)))
         await loop.change(ChangeModel("second"))
+        server._gateway.runs._idle = 0.1
         assert {*turns} == {await Talk(http, run="job 7").step()}
         await outcomes(steer, "done")
+        server._gateway.runs._idle = 600
         assert await Talk(http, run="job 7").step() not in turns
-        await loop.interrupt(wait=5)
+        await loop.interrupt(wait=30)
         assert await Talk(http, prompt="Go on.", run="job 7").refusal() == "turn_interrupted"
         assert models(llm) == ["one"] * 4 + ["two"]
 

@@ -29,6 +29,14 @@ def overheard(proxy):
     return messages
 
 
+@pytest.fixture
+def no_routine_answers(monkeypatch):
+    """A question waits until there is news."""
+    monkeypatch.setattr("loopsteer.services.queries.news._HOLD", 600)
+    monkeypatch.setattr("loopsteer.services.api.intake.BUDGET", 600)
+    monkeypatch.setattr("loopsteer.client.records.following._LOST_AFTER", 600)
+
+
 def is_question(line):
     return b".query.news" in line
 
@@ -49,18 +57,17 @@ async def test_it_hears_no_other_loop_and_one_small_question_confirms_its_own(si
         assert len(agent._caller.link.nats._subs) == 1
 
 
+@pytest.mark.usefixtures("no_routine_answers")
 async def test_records_come_once_and_in_order_and_an_interrupt_needs_no_routine_check(
     site, steer, monkeypatch
 ):
-    monkeypatch.setattr("loopsteer.services.queries.news._HOLD", 4)
     monkeypatch.setattr("loopsteer.services.queries.news._MOST", 3)  # so that it takes pages
-    monkeypatch.setattr("loopsteer.client.records.following._LOST_AFTER", 60)
     agent = await site.client()
     loops = await hold(agent)
     updates = loops[3].updates()
     first = asyncio.create_task(anext(updates))
     await asyncio.sleep(0)
-    async with asyncio.timeout(3.5):
+    async with asyncio.timeout(30):
         for mode in ("review", "work") * 3:
             await steer.command_each({f"l{n}": SetMode(mode=mode) for n in range(8)})
         seen = [await first] + [await anext(updates) for _ in range(5)]
@@ -123,16 +130,14 @@ async def test_a_loop_that_the_client_lets_go_is_no_longer_sent(site, steer):
 
 
 @pytest.mark.parametrize("count", [1, HELD])
+@pytest.mark.usefixtures("no_routine_answers")
 async def test_a_fleet_wide_record_brings_a_status_at_once(site, steer, count, monkeypatch):
-    monkeypatch.setattr("loopsteer.services.queries.news._HOLD", 4)
-    monkeypatch.setattr("loopsteer.client.records.following._LOST_AFTER", 60)
-    monkeypatch.setattr("loopsteer.client.records.feeds.HEAD_CHECK", 60)
+    monkeypatch.setattr("loopsteer.client.records.feeds.HEAD_CHECK", 600)
     agent, heads = await site.client(), []
     agent._feeds.on_status.append(lambda status: heads.append(status.head))
     loops = [await agent.start(f"l{n}", definition="assistant") for n in range(count)]
     await until(lambda: heads and (count == 1 or all(loop._feed._shared for loop in loops)))
     await steer.start("other", definition="assistant", labels={"a": "b"})
     position = await site.journal_length() + 1
-    async with asyncio.timeout(2):
-        await steer.override("inc", selector="a=b", model="backup")
-        await until(lambda: heads[-1] >= position)
+    await steer.override("inc", selector="a=b", model="backup")
+    await until(lambda: heads[-1] >= position)

@@ -111,12 +111,14 @@ async def test_an_override_goes_round_a_loop_whose_revision_is_unreadable(new_si
     assert [r.kind for r in await collect(steer.override_refusals("inc"))] == ["journal_corrupt"]
 
 
-async def test_a_corrupt_override_hides_no_other_and_still_expires(site, steer, loop):
-    await steer.override("sound", all=True, effort="low")
-    await steer.override("inc", all=True, model="fast", expires_at=now() + timedelta(seconds=3))
+async def test_a_corrupt_override_hides_no_other_and_still_expires(site, steer, loop, monkeypatch):
+    ends = now() + timedelta(hours=1)
+    await steer.override("sound", all=True, effort="low", wait=30)
+    await steer.override("inc", all=True, model="fast", expires_at=ends, wait=30)
     await site.nats.jetstream().publish(site.subjects.journal("override.inc"), b"{}")
     page = await site.ask("query.overrides")
     assert ([o["name"] for o in page["overrides"]], len(page["corrupt"])) == (["sound"], 1)
+    monkeypatch.setattr("loopsteer.services.background.timers.now", lambda: ends)
     await until(lambda: (loop.version, loop.overrides) == (4, ("sound",)))
 
 

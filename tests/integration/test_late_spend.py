@@ -38,8 +38,9 @@ async def test_a_turn_that_was_silent_for_hours_is_counted_once(
     async def has_lapsed():
         return not await is_forgotten()
 
-    await site.ask("cmd.turn_start.a.js", {"turn": "t", "lease": 0.5})
+    await site.ask("cmd.turn_start.a.js", {"turn": "t", "lease_id": "l"})
     await report(site, 2)
+    await site.ask("cmd.turn_renew.a.js", {"lease_id": "l", "lease": 0.1})
     await until(has_lapsed)
     with monkeypatch.context() as hours_pass:
         hours_pass.setattr(turn_book, "UNHEARD_FOR", timedelta(0))

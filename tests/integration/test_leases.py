@@ -33,8 +33,8 @@ async def test_many_turns_cost_one_renewal_and_a_blocked_event_loop_loses_none(
     steer = await site.client()
     await steer.define(ASSISTANT)
     loop = await steer.start("a", definition="assistant")
-    turns = [await stuck(loop, lease=3) for _ in range(30)]
-    time.sleep(5)
+    turns = [await stuck(loop, lease=5) for _ in range(30)]
+    time.sleep(7)
     assert await outcomes(steer) == [(None, False)] * 30
     assert {*await kinds(steer)} == {"turn.started", "lease.renewed"}
     assert (await kinds(steer)).count("lease.renewed") < 30
@@ -53,7 +53,7 @@ async def test_a_lease_and_its_turns_belong_to_their_actor(site, steer, loop):
 
 async def test_a_wedged_turn_cannot_block_stop_though_its_client_lives(steer, loop):
     with pytest.raises(TurnInterrupted):
-        async with loop.turn(lease=1) as turn:
+        async with loop.turn(lease=4) as turn:
             operator = asyncio.create_task(loop.interrupt())
             with pytest.raises(asyncio.CancelledError):
                 await asyncio.Future()
@@ -83,8 +83,6 @@ async def test_a_client_that_was_cut_off_is_named_and_then_obeys_what_it_missed(
 async def test_a_lapsed_turn_that_still_runs_is_open_again_and_stale(
     site, steer, loop, monkeypatch, forgotten
 ):
-    if forgotten:
-        monkeypatch.setattr(turn_book, "UNHEARD_FOR", timedelta(seconds=2))
     async with Proxy(site.url) as proxy, site.connect(proxy.url, "bot") as agent:
         async with (await agent.controller("a")).turn(lease=1) as turn:
             proxy.drop = lambda line: line.startswith(b"PUB")
@@ -94,8 +92,10 @@ async def test_a_lapsed_turn_that_still_runs_is_open_again_and_stale(
                 return (await site.ask("query.turns.a", {"open": True}))["lapsed"]
 
             assert await named() == [turn.id]
-            while forgotten and await named():
-                await asyncio.sleep(0.1)
+            with monkeypatch.context() as hours_pass:
+                while forgotten and await named():
+                    hours_pass.setattr(turn_book, "UNHEARD_FOR", timedelta())
+                    await asyncio.sleep(0.1)
             proxy.drop = lambda line: False
             await until(lambda: collect(steer.turns("a", open=True)))
             assert turn.stale
@@ -225,15 +225,20 @@ async def test_a_resent_start_is_never_applied_again_however_old(site, monkeypat
 
 
 async def test_a_new_replica_finds_a_turn_that_is_older_than_it_reads(site, monkeypatch):
-    monkeypatch.setattr(turns_tail, "OPEN_WITHIN", timedelta(seconds=2))
+    async def is_restated_twice():
+        return (await kinds(steer)).count("turn.renewed") >= 2
+
     monkeypatch.setattr(lease_keeper, "RESTATE_AFTER", timedelta(seconds=0.5))
     steer = await site.client()
     async with site.replica():
         await steer.define(ASSISTANT)
         await steer.start("a", definition="assistant")
         await site.ask("cmd.turn_start.a.bot", {"turn": "t", "lease_id": "L"})
-        await asyncio.sleep(3)
+        await until(is_restated_twice)
         await site.ask("cmd.turn_renew.a.bot", {"lease_id": "L"})
+        start = (await collect(steer.journal(turns=True)))[0].record
+    last = (await site.nats.jsm().get_last_msg(site.subjects.turns_stream, ">")).time
+    monkeypatch.setattr(turns_tail, "OPEN_WITHIN", last - start.time - timedelta(seconds=0.25))
     await site.serve()
     assert await outcomes(steer) == [(None, False)]
 

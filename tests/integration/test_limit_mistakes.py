@@ -45,7 +45,7 @@ async def test_a_failover_to_a_model_with_no_price_goes_on_to_one_that_has_one(s
     for number in range(5):
         async with (await steer.start(f"down-{number}", definition="shop")).turn() as turn:
             turn.record(failure={"kind": "server", "status": 503})
-    await until(lambda: other.current.failover, 10)
+    await until(lambda: other.current.failover)
     assert await spend(other, 1) == ["unpriced"]
     for client in steer, await site.client():  # the second has yet to hear of the limit
         assert await spend(await client.controller("covered"), 4, 2) == ["backup"] * 4

@@ -7,7 +7,7 @@ import pytest
 from loopsteer.client import ChangeEffort, ChangeError, OutcomeUnknown, Unavailable
 from tests.harness.proxy import Proxy
 from tests.harness.samples import ASSISTANT
-from tests.harness.waiting import collect, refused, until
+from tests.harness.waiting import collect, patient, refused, until
 
 
 def publishes(marker):
@@ -22,8 +22,9 @@ async def proxy(site):
 
 async def started(site, url=None, **options):
     steer = await site.client(url, **options)
-    await steer.define(ASSISTANT)
-    return steer, await steer.start("a", definition="assistant")
+    with patient(steer):
+        await steer.define(ASSISTANT)
+        return steer, await steer.start("a", definition="assistant")
 
 
 async def test_an_append_that_lands_late_is_never_reported_as_a_refusal(site, proxy):
@@ -36,12 +37,10 @@ async def test_an_append_that_lands_late_is_never_reported_as_a_refusal(site, pr
         assert await site.journal_length() == 2
         proxy.release()
         await until(lambda: loop.mode == "review")
-        again = await loop.set_mode("review", command_id=unknown.value.command_id)
-        assert (again.changed, again.handle.version, len(await collect(steer.history("a")))) == (
-            True,
-            2,
-            2,
-        )
+        with patient(steer):
+            again = await loop.set_mode("review", command_id=unknown.value.command_id)
+            records = await collect(steer.history("a"))
+        assert (again.changed, again.handle.version, len(records)) == (True, 2, 2)
 
 
 async def test_the_service_says_unknown_while_its_append_is_out(site, proxy):

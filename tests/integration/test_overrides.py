@@ -97,9 +97,10 @@ async def test_a_start_that_raced_the_override_is_swept_up(site):
         ]
 
 
-async def test_an_override_expires_by_itself(steer, loop):
-    ends = now() + timedelta(seconds=2)
-    await steer.override("inc", all=True, mode="review", expires_at=ends, reason="down")
+async def test_an_override_expires_by_itself(steer, loop, monkeypatch):
+    ends = now() + timedelta(hours=1)
+    await steer.override("inc", all=True, mode="review", expires_at=ends, reason="down", wait=30)
+    monkeypatch.setattr("loopsteer.services.background.timers.now", lambda: ends)
     await until(lambda: loop.version == 3)
     assert (loop.mode, (await steer.override_status("inc")).override.status) == ("work", "expired")
     assert (await anext(steer.history("a", after=2))).reason == "expired: down"

@@ -24,7 +24,7 @@ async def test_a_run_on_the_small_model_keeps_the_mode_and_is_recorded_so(steer)
 
 async def test_an_override_that_moves_loops_off_the_small_model_wins(steer):
     loop = await started(steer, "spare")
-    await steer.override("off", model="big", when_model="spare", all=True, wait=5)
+    await steer.override("off", model="big", when_model="spare", all=True, wait=30)
     loop = await steer.controller("w")
     async with loop.run(small_model=True) as run:
         assert run.model == loop.model

@@ -106,7 +106,7 @@ async def costs(steer, dollars):
     async def is_there():
         return (row := await total(steer)) and row.cost == pytest.approx(dollars) and row
 
-    return await until(is_there, 10)
+    return await until(is_there)
 
 
 async def spend_records(steer):

@@ -67,9 +67,10 @@ async def test_most_requests_make_no_trip(site, steer, loop):
     await steer.spend_limit("team", dollars=1000, **TEAM)
     await steer.spend_limit("each", dollars=100, each_loop=True, **TEAM)
     asks = await site.nats.subscribe(f"{site.prefix}.cmd.spend_grant.>")
+    began = time.monotonic()
     await spend(loop, 300)
     await spend(await start(steer, "b"), 30, in_each_run=1)
-    assert 0 < asks.pending_msgs < 20
+    assert 0 < asks.pending_msgs < 20 + time.monotonic() - began  # it also asks once a second
 
 
 @pytest.mark.parametrize("each_loop", [False, True])
@@ -214,7 +215,7 @@ async def test_no_fallback_passes_a_limit_by(steer):
 async def test_nobody_stays_refused_after_the_reset(steer, loop, tmp_path):
     zoneinfo.reset_tzpath([tmp_path])
     try:
-        zone, end = zone_whose_hour_ends(tmp_path, 2)
+        zone, end = zone_whose_hour_ends(tmp_path, 6)
         hourly = {"per": "hour", "zone": zone, "dollars": 2 * CENT, **TEAM}
         await steer.spend_limit("team", **hourly)
         await steer.spend_limit("each", each_loop=True, **hourly)

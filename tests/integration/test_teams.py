@@ -56,7 +56,7 @@ async def test_no_name_can_match_two_teams(bo, pattern):
 
 
 async def test_a_members_selector_keeps_to_the_definitions_that_its_team_owns(site, bo, ana):
-    await ana.override("inc", selector="env=prod", mode="review", wait=10)
+    await ana.override("inc", selector="env=prod", mode="review", wait=30)
     await bo.start("later", definition="billing", labels=PROD)
     await ana.define(named("support-new"))
     await ana.start("ours", definition="support-new", labels=PROD)
@@ -100,7 +100,7 @@ async def test_whoever_owns_all_that_an_override_reaches_can_end_it(bo, ana):
 
 
 async def test_a_name_or_a_catalog_is_no_way_into_another_team(bo, ana):
-    await (await bo.controller("billing-dev")).stop(wait=10)
+    await (await bo.controller("billing-dev")).stop(wait=30)
     ours, theirs = (replace(GATEWAY, agent_type=it) for it in ("support-chat", "billing"))
     await bo.publish_catalog("shared", [ours, theirs])
     for attempt in (

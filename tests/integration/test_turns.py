@@ -7,7 +7,7 @@ from loopsteer.client import ChangeEffort, ChangeError, NotAdopted, TurnInterrup
 from loopsteer.client.turns import outbox
 from tests.harness.proxy import Proxy
 from tests.harness.samples import ASSISTANT
-from tests.harness.waiting import collect, refused, stuck, until
+from tests.harness.waiting import collect, patient, refused, stuck, until
 
 
 async def outcomes(steer):
@@ -100,11 +100,11 @@ async def test_a_stale_turn_cannot_pin_a_version_that_was_not_running(site, loop
 
 
 async def test_a_lease_is_renewed_while_the_turn_runs(steer, loop):
-    async with loop.turn(lease=3):
+    async with loop.turn(lease=5):
         first = (await anext(steer.turns("a"))).expires_at
 
         async def renewed_past_it():
-            return ((await anext(steer.turns("a"))).expires_at - first).total_seconds() > 3
+            return ((await anext(steer.turns("a"))).expires_at - first).total_seconds() > 5
 
         await until(renewed_past_it)
     assert await outcomes(steer) == [(1, "done", False)]
@@ -186,8 +186,9 @@ async def test_an_outage_has_bounds_and_closing_says_what_was_lost(site, monkeyp
     monkeypatch.setattr(outbox, "CAPACITY", 2)
     async with site.connect(timeout=1) as steer:
         async with site.replica():
-            await steer.define(ASSISTANT)
-            loop = await steer.start("a", definition="assistant")
+            with patient(steer):
+                await steer.define(ASSISTANT)
+                loop = await steer.start("a", definition="assistant")
         with pytest.raises(Unavailable, match="max_stale"):
             await AsyncExitStack().enter_async_context(loop.turn(max_stale=0))
         ran = []
@@ -220,7 +221,7 @@ async def test_a_renewal_that_lands_after_the_lease_makes_the_turn_stale(site):
     async with Proxy(site.url) as proxy, site.replica(proxy.url):
         await steer.define(ASSISTANT)
         loop = await steer.start("a", definition="assistant")
-        await site.ask("cmd.turn_start.a.bot", {"turn": "t", "lease": 1})
+        await site.ask("cmd.turn_start.a.bot", {"turn": "t", "lease": 3})
         proxy.hold = lambda line: line.startswith(f"HPUB {site.prefix}.turns.".encode())
         renewing = asyncio.create_task(site.ask("cmd.turn_renew.a.bot", {"turn": "t"}))
         await until(lambda: proxy.held)

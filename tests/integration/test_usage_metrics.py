@@ -32,7 +32,7 @@ async def reaches(port, name, labels, value):
     async def is_there():
         return (await samples(port, name)).get(labels) == value
 
-    await until(is_there, 10)
+    await until(is_there)
 
 
 async def test_every_replica_counts_each_request_once_and_a_new_one_none_from_before(site):
