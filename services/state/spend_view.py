@@ -36,7 +36,8 @@ class SpendView:
         self.stirred: set[Account] = set()  # accounts to check for a warning or a limit
         self._charges: deque[Charge] = deque()  # whose loops' labels are still to be looked up
         self._taking = asyncio.Lock()
-        self._counting: dict[str, asyncio.Task[None]] = {}
+        self._counting: asyncio.Task[None] | None = None
+        self._being_read: Counts = {}
         self._lacks_old_grants = True  # a new replica's tail begins only an hour back
         turns.book.on_spend.append(self._on_spend)
         turns.on_lease.append(self.grants.add)
@@ -60,8 +61,9 @@ class SpendView:
         """Waits a moment for the spend from before these limits were set, and for list prices."""
         if limits:
             await load_list_prices()
-        if tasks := {self._counting[it.name] for it in limits if it.name in self._counting}:
-            await asyncio.wait(tasks, timeout=wait)
+        counts = filter(None, (self.counts.get(limit.name) for limit in limits))
+        if self._counting and not all(count.is_whole for count in counts):
+            await asyncio.wait([self._counting], timeout=wait)
             await self.settled()
 
     def standing(self, limit: SpendLimit, loop: str, client: Client | None = None) -> Standing:
@@ -108,9 +110,8 @@ class SpendView:
 
     def close(self) -> None:
         """Drops the counts. They are made again from the records, if they are asked for."""
-        for task in self._counting.values():
-            task.cancel()
-        self.limits, self.counts, self._counting = LimitsInForce(), {}, {}
+        self._stop_counting()
+        self.limits, self.counts = LimitsInForce(), {}
         self._charges = deque()
 
     def save(self) -> bytes:
@@ -144,33 +145,47 @@ class SpendView:
             charges.popleft()
 
     def _follow_limits(self) -> None:
-        """Gives each limit a count. No charge is waiting, so a new one misses and repeats none."""
+        """Gives each limit a count, and has the earlier spend read back for those that are new."""
         self.limits, old, self.counts = self._journal.limits.now, self.counts, {}
-        new: Counts = {}
         for name, limit in self.limits.by_name.items():
-            if name in old and old[name].suits(limit):
-                self.counts[name] = old[name]
-            else:
-                self.counts[name] = new[name] = SpendCount.of(limit, now())
-        if new:
-            counting = self._count_earlier(new, self._turns.tail.position, self._lacks_old_grants)
-            self._counting |= dict.fromkeys(new, asyncio.create_task(counting))
-        # Read again later, a grant could come back after its client has given it up.
-        self._lacks_old_grants = False
+            suits = name in old and old[name].suits(limit)
+            self.counts[name] = old[name] if suits else SpendCount.of(limit, now())
+        if not any(self.counts.get(name) is it for name, it in self._being_read.items()):
+            self._stop_counting()
+        if all(count.is_whole for count in self.counts.values()):
+            self._lacks_old_grants = False
+        elif not self._counting:
+            self._counting = asyncio.create_task(self._count_earlier())
 
-    async def _count_earlier(self, counts: Counts, until: int, with_grants: bool) -> None:
-        """Adds what the turn records up to a sequence hold. Later ones come by `_on_spend`."""
-        earlier = None
-        while earlier is None:
-            try:
-                earlier = await self._read_back(counts, until, with_grants)
-            except Exception as error:  # mostly an outage of NATS; requests wait, so try again
-                log.warning("earlier spend is still to be counted", detail=repr(error))
-                await asyncio.sleep(1)
-        for name, count in counts.items():
-            count.complete(earlier[name], now())
-            if self._counting.get(name) is asyncio.current_task():
-                del self._counting[name]
+    def _stop_counting(self) -> None:
+        if self._counting:
+            self._counting.cancel()
+        self._counting, self._being_read = None, {}
+
+    async def _count_earlier(self) -> None:
+        """A file may hold a hundred limits, so all that come during one reading share the next."""
+        while counts := await self._begin_again():
+            until, earlier = self._turns.tail.position, None
+            while earlier is None:
+                try:
+                    earlier = await self._read_back(counts, until, self._lacks_old_grants)
+                except Exception as error:  # mostly an outage of NATS; requests wait, so try again
+                    log.warning("earlier spend is still to be counted", detail=repr(error))
+                    await asyncio.sleep(1)
+            for name, count in counts.items():
+                count.complete(earlier[name], now())
+            # Read again later, a grant could come back after its client has given it up.
+            self._lacks_old_grants = False
+        self._counting = None
+
+    async def _begin_again(self) -> Counts:
+        """Empties the counts that are not whole. They then get just the records that follow."""
+        async with self._taking:
+            await self._take(self._charges, self.limits, self.counts)
+            limits = [count.limit for count in self.counts.values() if not count.is_whole]
+            self._being_read = {limit.name: SpendCount.of(limit, now()) for limit in limits}
+            self.counts |= self._being_read
+            return self._being_read
 
     async def _read_back(self, of: Counts, until: int, with_grants: bool) -> Counts:
         limits = LimitsInForce(count.limit for count in of.values())
