@@ -27,8 +27,7 @@ _SILENCE = 1.0, 1.5  # a range, so that two replicas do not take over at the sam
 _BUSY = 12  # records a tick. Fewer may come from single commands, and not from a sweep.
 _WAVE = 1024  # loops that get their records, and then their interrupts
 _IN_FLIGHT, _BESIDE_COMMANDS = 384, 32  # loops
-_COMMANDS_EXPECTED = 2.0  # seconds after the last command on a loop
-_AT_A_TIME, _AT_LEAST = 8, 1000  # loops that are begun in a pass of the event loop, and in a second
+_AT_LEAST = 400  # loops a second, however busy the replica is
 
 Step = Callable[[AggregateLock, Replayed[Loop]], Awaitable[None]]
 
@@ -74,8 +73,8 @@ class Sweeper(ViewReader):
                 self.progress.behind.update(queue)
 
     async def _on_each(self, loops: list[str], step: Step) -> None:
-        """Begins a few in each pass of the event loop, so that a command gets through."""
-        share = _AT_A_TIME
+        """A command needs some 15 passes of the event loop, so each pass begins few loops."""
+        share = 1
         async with asyncio.TaskGroup() as jobs:
             for name in loops:
                 await self._room_for_one()
@@ -83,13 +82,16 @@ class Sweeper(ViewReader):
                 if (share := share - 1) == 0:
                     paused_at = monotonic()
                     await asyncio.sleep(0)
-                    # A busy event loop is long in coming back, and the sweep must end all the same.
-                    share = max(int((monotonic() - paused_at) * _AT_LEAST), _AT_A_TIME)
+                    owed = int((monotonic() - paused_at) * _AT_LEAST)
+                    share = max(owed, 8 if self._is_alone else 1)
+
+    @property
+    def _is_alone(self) -> bool:
+        return not self.journal.stream.precedence.expects_commands
 
     async def _room_for_one(self) -> None:
         """Without batches, a command waits for every append before its own, so those stay few."""
-        is_alone = monotonic() - self.writer.commanded_at > _COMMANDS_EXPECTED
-        is_harmless = is_alone or self.journal.stream.has_batches
+        is_harmless = self._is_alone or self.journal.stream.has_batches
         while self._in_flight >= (_IN_FLIGHT if is_harmless else _BESIDE_COMMANDS):
             self._done.clear()
             await self._done.wait()

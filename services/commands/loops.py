@@ -43,6 +43,10 @@ class LoopCommands(ViewReader):
     follow_ups: FollowUps
 
     async def carry_out(self, name: str, command: LoopCommand, context: CommandContext) -> LoopDone:
+        with self.journal.stream.precedence.command():
+            return await self._apply(name, command, context)
+
+    async def _apply(self, name: str, command: LoopCommand, context: CommandContext) -> LoopDone:
         await self.journal.tail.caught_up()
         async with self.writer.lock(f"loop.{name}") as lock:
             await lock.wait_until_folded()

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from ...events import limits
 from ...transport.link import Link, NotSent
+from .precedence import Precedence
 
 COMMIT = "Nats-Batch-Commit"  # the header of a batch's last message
 _MOST, _MOST_BYTES = 512, 2 * limits.MESSAGE
 _FEWEST = 8  # a batch costs NATS as much as this many single appends
 _BULK = 128  # messages. A command waits while NATS stores a batch, and while we fold it.
+_WOKEN_AT_ONCE = 8  # of a bulk batch's callers, in one pass of the event loop
 _LULL = 0.002  # seconds with no new append, after which a bulk batch is sent as it is
 
 
@@ -28,24 +30,24 @@ class NotStored(Exception):
 
 class Batches:
     def __init__(
-        self, link: Link, send: Callable[[Message], Awaitable[int]], is_bulk: bool = False
+        self, link: Link, send: Callable[[Message], Awaitable[int]], after: Precedence | None = None
     ) -> None:
         """`send` appends one message, and returns its position.
 
-        Nobody waits for bulk appends, so they fill their batches. Many small ones would keep NATS
-        busy all the time.
+        With `after`, these are bulk appends, for which nobody waits. They give way to commands,
+        and fill their batches, since many small ones would keep NATS busy all the time.
         """
         self._link = link
         self._send = send
-        self._is_bulk = is_bulk
-        self._most = _BULK if is_bulk else _MOST
+        self._after = after
+        self._most = _BULK if after else _MOST
         self._waiting: list[tuple[Message, asyncio.Future[int | None]]] = []
         self._alone = 0  # appends in flight outside any batch
         self._sender: asyncio.Task[None] | None = None
 
     async def append(self, message: Message) -> int:
         """Returns the message's position. A lone command waits for no batch."""
-        if self._is_bulk or self._sender or self._alone >= _FEWEST:
+        if self._after or self._sender or self._alone >= _FEWEST:
             stored = asyncio.get_running_loop().create_future()
             self._waiting.append((message, stored))
             self._sender = self._sender or asyncio.create_task(self._send_waiting())
@@ -71,14 +73,18 @@ class Batches:
                     for place, (_, stored) in enumerate(batch, 1 - len(batch)):
                         if not stored.done():
                             stored.set_result(None if last is None else last + place)
+                        if self._after and place % _WOKEN_AT_ONCE == 0:
+                            await asyncio.sleep(0)
                 await asyncio.sleep(0)  # let the callers queue their next appends
         finally:
             self._sender = None
 
     async def _next_batch(self) -> list[tuple[Message, asyncio.Future[int | None]]]:
-        gathered = 0
-        while self._is_bulk and gathered < (gathered := len(self._waiting)) < _BULK:
-            await asyncio.sleep(_LULL)
+        if self._after:
+            gathered = 0
+            while gathered < (gathered := len(self._waiting)) < _BULK:
+                await asyncio.sleep(_LULL)
+            await self._after.give_way()
         waiting, size, count = [w for w in self._waiting if not w[1].done()], 0, 0
         while count < min(len(waiting), self._most) and size < _MOST_BYTES:
             size, count = size + len(waiting[count][0].data), count + 1

@@ -14,6 +14,7 @@ from ...events.value import EMPTY
 from ...transport.link import Link, NoAnswer, NoResponders, NotSent
 from ...transport.retry import retry
 from .batches import COMMIT, Batches, Message, NotStored
+from .precedence import Precedence
 
 T = TypeVar("T", bound="ApiReply")
 
@@ -125,8 +126,9 @@ class Stream:
         self.bytes = 0
         self.failure: str | None = None  # the store's error, if it failed the last append
         self.readers = asyncio.Semaphore(_READERS)
+        self.precedence = Precedence()
         self._batches = Batches(link, self._send)
-        self._bulk = Batches(link, self._send, is_bulk=True)
+        self._bulk = Batches(link, self._send, after=self.precedence)
 
     @property
     def has_batches(self) -> bool:

@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from copy import copy
-from math import inf
-from time import monotonic
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -32,7 +30,6 @@ class Writer:
         self.journal = journal
         self.metrics = metrics
         self.sweep_due = asyncio.Event()  # tells this replica's sweeper to start at once
-        self.commanded_at = -inf  # when a command last changed a loop, on the monotonic clock
         self._locks: WeakValueDictionary[str, AggregateLock] = WeakValueDictionary()
 
     @asynccontextmanager
@@ -76,7 +73,6 @@ class AggregateLock:
     def __init__(self, writer: Writer, aggregate: str) -> None:
         self.mutex = asyncio.Lock()
         self.is_bulk = False
-        self._writer = writer
         self._journal = writer.journal
         self._metrics = writer.metrics
         self._aggregate = aggregate
@@ -155,8 +151,6 @@ class AggregateLock:
         """True once the record is stored. False if the decision must be made again."""
         journal, expected = self._journal, self._last_position()
         subject = journal.subjects.journal(self._aggregate)
-        if not self.is_bulk and self._aggregate.startswith("loop."):
-            self._writer.commanded_at = monotonic()
         expect = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
         while True:
             try:

@@ -5,6 +5,7 @@ import time
 
 from loopsteer.services.background import sweeper
 from loopsteer.services.commands import fleet
+from loopsteer.services.jetstream import precedence
 from loopsteer.services.jetstream.stream import Stream
 from loopsteer.services.writing.follow_ups import FollowUps
 from tests.harness.samples import ASSISTANT
@@ -55,7 +56,7 @@ async def test_without_batches_a_sweep_keeps_few_loops_under_way_while_commands_
     monkeypatch.setattr(Stream, "has_batches", False)
     await start_loops(site, steer)
     for model, expected_for in (("fast", 60), ("backup", 0)):
-        monkeypatch.setattr(sweeper, "_COMMANDS_EXPECTED", expected_for)
+        monkeypatch.setattr(precedence, "_EXPECTED_FOR", expected_for)
         counts.clear()
         await steer.override("o", all=True, model=model, wait=30)
         assert (max(counts) > 3) == (expected_for == 0)
