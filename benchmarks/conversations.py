@@ -1,19 +1,20 @@
 """What finished conversations cost a replica and a client. CONVERSATIONS sets how many rest."""
 
-import asyncio
 import os
+import re
 from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from msgspec.structs import replace
 
-from benchmarks.measure import Row, at_most, megabytes_of
+from benchmarks.measure import Row, at_most
+from benchmarks.peers.chat import converse
 from benchmarks.rig import Rig, new_rig
-from loopsteer.client import Steer, connect
+from loopsteer.client import connect
 from loopsteer.events.record import Record, digest, encode
 from loopsteer.events.subjects import Subjects, loop_for
 from loopsteer.events.turn_ids import new_turn_id
@@ -24,12 +25,11 @@ from loopsteer.transport.endpoint import Endpoint
 from loopsteer.transport.link import Link
 from tests.harness.processes import NEWEST_NATS, Nats, Service
 from tests.harness.samples import ASSISTANT
-from tests.harness.waiting import collect, in_parallel
+from tests.harness.waiting import collect, until
 
 RESTING = int(os.environ.get("CONVERSATIONS", "1000000"))
 AWAKE = 10_000
 _AT_ONCE = 250  # conversations, whose turn records make one bundle
-_USAGE = {"input_tokens": 900, "output_tokens": 60}
 
 
 async def resting_conversations() -> AsyncIterator[Row]:
@@ -48,7 +48,7 @@ async def fill(rig: Rig) -> None:
     service = rig.start(Service(rig.folder, quick.url))
     async with connect(quick.url, actor="chat-app") as steer:
         await steer.define(ASSISTANT)
-        await _converse(steer, "model")
+        await converse(steer, "model")
     async with connect(quick.url, actor="bench") as steer:
         entries = await collect(steer.journal()) + await collect(steer.journal(turns=True))
     service.stop()
@@ -105,25 +105,14 @@ async def long_lived_client() -> AsyncIterator[Row]:
     """Conversations rest after 2 s, so the client has let go of most of them many times over."""
     async with new_rig() as rig:
         rig.service()
-        folder, keys, sizes = rig.folder / "cache", map(str, count()), []
-        steer = await rig.enter(connect(rig.nats.url, actor="chat-app", cache=folder))
-        await steer.define(replace(ASSISTANT, idle=2))
-        first, last = max(RESTING // 80, 1), max(RESTING // 20, 4)
-        for more in first, last - first:
-            for _ in range(more // 50):  # 500 a second
-                batch = in_parallel((_converse(steer, key) for key in islice(keys, 50)), 16)
-                await asyncio.gather(batch, asyncio.sleep(0.1))
-            on_disk = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
-            sizes.append((megabytes_of(os.getpid()), on_disk))
+        await (await rig.client()).define(replace(ASSISTANT, idle=2))
+        first, last = RESTING // 80, RESTING // 20
+        client = rig.peer("chat", rig.folder / "cache", first, last - first)
+        await until(lambda: not client.running, 1200)
+        sizes = [map(float, it) for it in re.findall(r"holds (\S+) (\S+)", client.output)]
         for what, few, many in zip(("memory", "cache"), *sizes, strict=True):
             work = f"A client's {what} after {last:,} conversations, against {first:,}"
-            yield at_most(work, f"{many:.0f} MB", f"{few:.0f} MB", many / few, 1.2)
-
-
-async def _converse(steer: Steer, key: str) -> None:
-    loop = await steer.start(key=key, definition="assistant", labels={"env": "prod", "user": key})
-    async with loop.turn() as turn:
-        turn.record(usage=_USAGE)
+            yield at_most(work, f"{many:.1f} MB", f"{few:.1f} MB", many / few, 1.2)
 
 
 def _copies(start: Record[Any], *turn: Record[Any]) -> Iterator[tuple[str, bytes, list[bytes]]]:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Awaitable
+from itertools import islice
 from statistics import quantiles
 from time import perf_counter
 
@@ -10,11 +11,14 @@ from benchmarks.measure import Row, at_most
 from benchmarks.questions import TURNS_EACH, _turns
 from benchmarks.rig import Rig, new_rig
 from benchmarks.scale import _fill
+from loopsteer.events.subjects import Subjects
+from loopsteer.services.jetstream.bundles import BUNDLE, pack
 from tests.harness.processes import loopsteer
 from tests.harness.samples import ASSISTANT, WORKER
-from tests.harness.waiting import until
+from tests.harness.waiting import collect, until
 
 LOOPS, CLIENTS = int(os.environ.get("LOOPS", 100_000)), 10
+_BUNDLED = 100  # records
 _EVERY = 0.02  # seconds between commands, whether or not the last has been answered
 
 
@@ -42,12 +46,24 @@ async def commands_first() -> AsyncIterator[Row]:
 
 async def first_usage() -> AsyncIterator[Row]:
     async with new_rig() as rig:
-        await _fill(rig, LOOPS, 2, _turns)
+        await _fill(rig, LOOPS, 2)
         rig.service()
+        await _store_turns(rig)
         await _start_probes(rig)
         asking = asyncio.to_thread(loopsteer, "usage", url=rig.nats.url, check=True, timeout=900)
         work = f"a replica's first `usage`, on {LOOPS * TURNS_EACH:,} turns"
         yield await _beside(rig, work, asking)
+
+
+async def _store_turns(rig: Rig) -> None:
+    """In bundles, as a busy replica stores them, and no faster than the replica folds them."""
+    subjects, steer = Subjects(), await rig.client()
+    turns = _turns(iter((rig.folder / "export.jsonl").read_bytes().splitlines()))
+    for number, records in enumerate(iter(lambda: [*islice(turns, _BUNDLED)], [])):
+        ack = await rig.connection.request(subjects.turns(BUNDLE), pack(subjects, records), 60)
+        assert b"error" not in ack.data
+        if number % 50 == 49:
+            await collect(steer.turns("l0", open=True))
 
 
 async def _start_probes(rig: Rig) -> None:
