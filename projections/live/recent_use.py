@@ -33,6 +33,9 @@ class RecentUse:
     def load(self, saved: bytes) -> None:
         self._sums = msgpack.decode(saved, type=dict[str, tuple[Tokens, float]])
 
+    def knows(self, loop: str) -> bool:
+        return loop in self._sums
+
     def hourly(self, loop: str, now: datetime) -> Tokens:
         tokens, then = self._sums.get(loop, _NONE)
         return tokens.times(exp(min(then - now.timestamp(), 0) / _HOUR))

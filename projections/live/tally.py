@@ -48,6 +48,13 @@ class Tally:
         if marks:
             self._marks[loop] = _shared(marks)
 
+    def count(self, loops: Collection[str], marks: Marks) -> None:
+        """Adds many loops at once, for a dry run. `put` and `of` do not know them."""
+        for mark in marks:
+            self.counts[mark] += len(loops)
+            if mark[1] in _NAMED:
+                self._named[mark].update(loops)
+
     def of(self, loop: str) -> Marks:
         return self._marks.get(loop, _NONE)
 

@@ -2,10 +2,11 @@
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Hashable
 from contextlib import suppress
+from copy import copy
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -38,36 +39,69 @@ _DIFF = 8000  # characters
 Models = tuple[Model | None, Model | None]  # before and after
 
 
-async def tally_of(
-    progress: OverrideProgress,
-    fleet: Fleet,
-    cause: str,
-    each: Callable[[str, Marks], None] = lambda loop, marks: None,
-) -> Tally:
+class _Alike(NamedTuple):
+    """Loops on which a dry run has the same effect, so that it is worked out for only one."""
+
+    marks: Marks
+    loop: Loop
+    names: list[str]
+
+
+async def tally_of(progress: OverrideProgress, fleet: Fleet, cause: str) -> Tally:
     """Counts the loops that an override or a rollout would move or refuse, in a supposed fleet."""
-    tally = Tally()
+    return await _tally(progress, fleet, await _groups(progress, fleet, cause))
+
+
+async def _groups(progress: OverrideProgress, fleet: Fleet, cause: str) -> list[_Alike]:
+    groups, turns, moment = dict[Hashable, _Alike](), progress.turns, now()
     await progress.recount()
-    async for loop in yielding(await progress.concerned(fleet, {cause})):
-        tally.put(loop, marks := await progress.marks_of(fleet, loop))
-        each(loop, marks)
+    async for name in yielding(await progress.concerned(fleet, {cause})):
+        if loop := progress.journal.replayed.awake_loop(name):
+            older = any(it.latest.version < loop.latest.version for it in turns.book.unended(name))
+            rests = loop.aggregate.basis.idle and turns.resting.rests(loop, moment)
+            is_own = older or f"loop.{name}" in progress.journal.corrupt
+            case = name if is_own else (_case_of(fleet, loop.aggregate), rests)
+            if (group := groups.get(case)) is None:
+                as_it_is = copy(loop.aggregate)  # the view moves on during this scan
+                group = groups[case] = _Alike(await progress.marks_of(fleet, name), as_it_is, [])
+            group.names.append(name)
+    return [*groups.values()]
+
+
+def _case_of(fleet: Fleet, loop: Loop) -> Hashable:
+    """All that decides how overrides and rollouts act on a loop with no older turn open."""
+    basis, it = loop.basis, loop.setting
+    rollout = fleet.rollouts.get(basis.definition.name)
+    return (
+        (basis.definition, basis.pin, basis.explicit, basis.came_from, loop.status),
+        (it.mode, it.model, it.model_alias, it.effort, it.own, it.chosen, it.overrides),
+        fleet.selecting(loop.id, basis.definition, basis.labels),
+        rollout and rollout.is_for(loop.id, basis.labels),
+    )
+
+
+async def _tally(progress: OverrideProgress, fleet: Fleet, groups: list[_Alike]) -> Tally:
+    tally = Tally()
+    async for group in yielding(groups):
+        tally.count(group.names, group.marks)
     await RestingCounts(progress.journal.replayed.resting, fleet, tally).estimate()
     return tally
 
 
 async def preview(progress: OverrideProgress, record: Record[Any], changed: bool) -> OverrideDone:
-    journal, use = progress.journal, progress.turns.recent_use
-    fleet, name = journal.fleet.supposing(record), record.subject
+    use, moment = progress.turns.recent_use, now()
+    fleet, name = progress.journal.fleet.supposing(record), record.subject
     moves, tokens = Counter[Move](), defaultdict[Move, dict[Models, Tokens]](dict)
-
-    def note(loop: str, marks: Marks) -> None:
-        if not marks.isdisjoint({(name, Mark.MOVING), (name, Mark.CARRIED)}):
+    groups = await _groups(progress, fleet, name)
+    async for group in yielding(groups):
+        if not group.marks.isdisjoint({(name, Mark.MOVING), (name, Mark.CARRIED)}):
             with suppress(ChangeError):  # its revision is corrupt
-                move, models = _move(fleet, journal.loop(loop).aggregate)
-                moves[move] += 1
-                if (hourly := use.hourly(loop, now())).any:
-                    tokens[move][models] = hourly.plus(tokens[move].get(models, Tokens()))
-
-    tally = await tally_of(progress, fleet, name, note)
+                move, models = _move(fleet, group.loop)
+                moves[move] += len(group.names)
+                async for loop in yielding(filter(use.knows, group.names)):
+                    if (hourly := use.hourly(loop, moment)).any:
+                        tokens[move][models] = hourly.plus(tokens[move].get(models, Tokens()))
+    tally = await _tally(progress, fleet, groups)
     if tokens:
         await load_list_prices()
     shown = (
