@@ -107,8 +107,10 @@ def verdict(done: OverrideDone, before: Terms | None, ends: bool, dry_run: bool)
         yield Caution(["That name is in use, so this replaces: ", summary(before), "."])
     if not (ends or report.evidence):
         yield Changes(changed_terms(before, report))
-    if is_preview and before:
-        yield ["It has been: " if ends else "It would then be: ", summary(report), "."]
+    if is_preview and before and ends:
+        yield ["That takes off ", summary(before), "."]
+    elif is_preview and (before or report.expires_at):
+        yield ["In all: ", summary(report), "."]
 
 
 def preview(done: OverrideDone) -> Said:

@@ -92,7 +92,7 @@ async def test_an_auditor_filters_and_downloads_and_can_change_nothing(site, ste
 
 async def test_verify_says_how_far_it_proves(site, steer, loop, web, new_page, tmp_path):
     async def verify(checkpoint):
-        await page.get_by_label("paste the checkpoint").fill(checkpoint)
+        await page.get_by_label("Or paste one").fill(checkpoint)
         await press(page, "Verify")
 
     page = await new_page(web.url, "auditor")
@@ -105,7 +105,7 @@ async def test_verify_says_how_far_it_proves(site, steer, loop, web, new_page, t
     file.write_text(checkpoint, "utf-16", newline="\r\n")
     await page.get_by_label("Upload").set_input_files(file)
     await press(page, "Verify")
-    await expect(page.locator(".notice.good")).to_contain_text("proved whole")
+    await sees(page, "proved whole")
 
     await loop.set_mode("review")
     await press(page, "Verify")
@@ -122,7 +122,7 @@ async def test_verify_says_how_far_it_proves(site, steer, loop, web, new_page, t
     await verify(json.dumps(altered | {"samples": ["0" * 16]}))
     await warns(page, "the checkpoint does not belong to this journal")
     await verify("{oops")
-    await faults(page, "Or paste the checkpoint", re.compile("This is no checkpoint"))
+    await faults(page, "Or paste one", re.compile("This is no checkpoint"))
 
 
 async def test_an_outage_repeats_no_download_and_ends_no_event_source(new_site, new_page):

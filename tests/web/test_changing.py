@@ -45,7 +45,11 @@ async def test_a_loop_is_changed_interrupted_and_stopped(site, steer, page):
     assert await offered(page, "Effort") == ["low", "high"]
     await page.get_by_label("Hand open runs over").check()
     await preview(page, "Change", MARKUP, mode="review", effort="high")
-    await warns(page, "It would lose the tool refund.")
+    same = "set", "billing-5", "--mode=review", "--model=backup", "--dry-run"
+    said = await site.cli(*same)
+    for warning in ("It would lose the tool refund.", "It has a smaller context window"):
+        assert warning in said.stdout + said.stderr
+        await warns(page, warning)
     for text in ("backup (spare)", "Name the risks.", "would be handed over"):
         await sees(page, text)
     await looks_right(page, "preview")
@@ -102,6 +106,7 @@ async def test_an_override_is_set_widened_extended_and_reverted(steer, page):
     await page.get_by_label("Definition").select_option("worker")
     assert await offered(page, "Model") == ["big", "fixed", "own", "spare"]
     await preview(page, "New override", selector="", model="big")
+    await warns(page, "No running loop matches")
     await press(page, "Apply")
     await warns(page, "it matches no loop")
 
@@ -119,6 +124,13 @@ async def test_an_override_is_set_widened_extended_and_reverted(steer, page):
     await looks_right(page, "override-preview")
     await apply(page)
 
+    await steer.override("top", all=True, model="fast", wait=30)
+    await page.goto("/change?form=change&name=billing-6&model=backup&effort=low&reason=x")
+    await warns(page, "hidden by the override top")
+    await apply(page)
+    await warns(page, "hidden by the override top")
+
+    await page.goto("/overrides/cheap")
     before = (await steer.override_status("cheap")).override
     await preview(page, "Extend", expires_in="14400")
     await apply(page)
@@ -145,17 +157,16 @@ async def test_an_override_is_set_widened_extended_and_reverted(steer, page):
     await sees(page, "while on any at https://eu.example.com")
 
     await steer.spend_limit("cap", all=True, dollars=5, per="day")
-    await page.goto("/change/spend_limit?name=cap")
+    await page.goto("/spend")
+    await page.get_by_role("link", name="Raise or lower").click()
     await expect(page.get_by_label("Dollars")).to_have_value("5")
     await looks_right(page, "limit-form")
     await preview(page, "Raise or lower", dollars="20", expires_in="3600")
     await sees(page, re.compile(r"would be \$20.00 a day until .*, then \$5.00"))
-    await press(page, "Apply")
-    await page.wait_for_url("**/spend*")
+    await apply(page)
     assert [(it.dollars, it.usual) for it in await collect(steer.spend_limits())] == [(20, 5)]
-    await page.goto("/change?form=remove_spend_limit&name=cap&reason=done")
-    await press(page, "Apply")
-    await page.wait_for_url("**/spend*")
+    await preview(page, "Remove")
+    await apply(page)
     assert await collect(steer.spend_limits()) == []
 
 

@@ -3,12 +3,11 @@
 from msgspec.structs import replace
 from playwright.async_api import expect
 
-from loopsteer.client import ChangeEffort
 from loopsteer.events.definition import Failover
 from tests.harness.samples import WITH_FALLBACKS
 from tests.harness.waiting import collect
 from tests.integration.test_failover import LOOPS, end_turns
-from tests.web.acting import apply, press, preview, sees, warns
+from tests.web.acting import apply, preview, sees
 from tests.web.conftest import looks_right
 
 
@@ -17,31 +16,6 @@ async def line_of(site, words, *command):
     done = await site.cli(*command)
     [line] = [line for line in (done.stdout + done.stderr).splitlines() if words in line]
     return line.removeprefix("loopsteer: ")
-
-
-async def test_the_console_gives_each_warning_of_the_command_line(site, steer, loop, web, new_page):
-    page = await new_page(web.url, "bob")
-    async with loop.turn():
-        await loop.change(ChangeEffort("low"))
-        await page.goto("/loops/a")
-        await warns(page, await line_of(site, "not yet adopted", "show", "a"))
-    await preview(page, "Change", model="backup")
-    await warns(page, await line_of(site, "smaller", "set", "a", "--model=backup", "--dry-run"))
-
-    await steer.override("inc", all=True, model="fast", wait=30)
-    await page.goto("/loops/a")
-    await preview(page, "Change", model="backup")
-    hidden = await line_of(site, "hidden by", "set", "a", "--model=backup", "--dry-run")
-    await warns(page, hidden)
-    await apply(page)
-    await warns(page, hidden)
-
-    await page.goto("/overrides")
-    await preview(page, "New override", name="idle", selector="env=none", model="fast")
-    nobody = "override", "idle", "-l", "env=none", "--model=fast", "--dry-run"
-    await warns(page, await line_of(site, "No running loop", *nobody))
-    await press(page, "Apply")
-    await warns(page, "no running loop has taken it")
 
 
 async def test_a_failover_is_told_of_kept_and_ended(site, steer, web, new_page):

@@ -64,27 +64,12 @@ def forms_for(target: Target) -> list[str]:
     return []
 
 
-async def on_loop(visit: Visit, handle: Handle) -> list[Action]:
-    return await _allowed(visit, handle.id, forms_for(handle))
-
-
-async def on_overrides(visit: Visit) -> list[Action]:
-    return await _allowed(visit, "", forms_for(None))
-
-
-async def on_named(
-    visit: Visit, report: OverrideReport | DefinitionReport | SpendLimitReport
-) -> list[Action]:
-    return await _allowed(visit, report.name, forms_for(report))
-
-
-on_override = on_definition = on_limit = on_named
-
-
-async def _allowed(visit: Visit, name: str, forms: list[str]) -> list[Action]:
+async def on(visit: Visit, target: Target) -> list[Action]:
+    """Returns the buttons for a target, or with None the one for a new override."""
+    name = target.id if isinstance(target, Handle) else target and target.name
     query = f"?{urlencode({'name': name})}" if name else ""
     return [
         Action(FORMS[form], f"/change/{form}{query}")
-        for form in forms
+        for form in forms_for(target)
         if await visit.may(FORMS[form].command, name or _ANY_NAME)
     ]

@@ -26,9 +26,9 @@ def command_from(key: str, form: Mapping[str, str], expires_at: datetime | None)
 
 def next_rollout(report: DefinitionReport) -> tuple[int, float, str | None]:
     """Returns the revision, percent and selector that the rollout form begins with."""
-    if (rollout := report.rollout) and rollout.canary:
+    latest, rollout = report.revisions[-1], report.rollout
+    if rollout and (rollout.canary or rollout.revision == latest.revision):
         return rollout.revision, rollout.percent, rollout.selector
-    latest = report.revisions[-1]
     if latest.taken_back or not any(it.loops for it in report.revisions[:-1]):
         return report.default, 100, None
     return latest.revision, _FIRST_SHARE, None

@@ -37,5 +37,5 @@ async def definition(visit: Visit) -> Response:
         shown=after.definition,
         changes=merged(it for it in definition_changes(*both) if not (diff and is_prompt(it))),
         diff=diff,
-        actions=await actions.on_definition(visit, status.definition),
+        actions=await actions.on(visit, status.definition),
     )

@@ -63,7 +63,7 @@ async def _with_failovers(visit: Visit, incidents: Sequence[Incident]) -> list[O
     async def in_force(name: str) -> list[tuple[OverrideReport, list[actions.Action]]]:
         report = (await visit.ask(queries.GetOverride(), replies.OverridePage, name)).override
         is_failover = report.active and report.evidence
-        return [(report, await actions.on_override(visit, report))] if is_failover else []
+        return [(report, await actions.on(visit, report))] if is_failover else []
 
     async def outage(incident: Incident) -> Outage:
         each = await asyncio.gather(*map(in_force, () if incident.ended_at else incident.failovers))

@@ -43,7 +43,7 @@ async def loop(visit: Visit) -> Response:
         timeline=timeline(steps, shown),
         turns=turns,
         earlier=oldest - 1,
-        actions=[] if version else await actions.on_loop(visit, handle),
+        actions=[] if version else await actions.on(visit, handle),
     )
 
 

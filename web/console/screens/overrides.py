@@ -24,13 +24,13 @@ async def overrides(visit: Visit) -> Response:
         more=len(reports) > shown,
         corrupt=[problem for page in pages for problem in page.corrupt],
         definitions=[report for page in definitions for report in page.definitions],
-        actions=await actions.on_overrides(visit),
+        actions=await actions.on(visit, None),
     )
 
 
 async def override(visit: Visit) -> Response:
     status = await visit.ask(visit.filters(queries.GetOverride), replies.OverridePage, visit.name)
-    offered = await actions.on_override(visit, status.override)
+    offered = await actions.on(visit, status.override)
     incident = await latest_of(visit, visit.name) if status.override.evidence else None
     return visit.page(
         "override", status=status, report=status.override, incident=incident, actions=offered

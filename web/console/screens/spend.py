@@ -42,7 +42,7 @@ async def spend(visit: Visit) -> Response:
     are_few = found and len(found.rows) <= _MOST_STACKED and not query.after
     whole = replace(scope, after=None, limit=queries.GetUsage().limit)
     charts = found and await charts_of(visit, whole, span, by if are_few else "")
-    offered = await asyncio.gather(*(actions.on_limit(visit, it) for it in limits[:ROWS]))
+    offered = await asyncio.gather(*(actions.on(visit, it) for it in limits[:ROWS]))
     return visit.page(
         "spend",
         400 if fault else 200,
