@@ -32,7 +32,7 @@ class ChoicesQuery:
         fleet = self.journal.fleet
         labels, actors = list[str](), list[str]()
         with suppress(ChangeError):  # the index is still being built, and the rest needs none
-            await self.ledger.caught_up()
+            await self.ledger.caught_up(with_turns=False)
             labels = [label for (label,) in await self.ledger.rows(_LABELS)]
             actors = [it for (it,) in await self.ledger.rows("SELECT DISTINCT actor FROM records")]
         definitions = ((name, self._of_definition(name)) for name in fleet.definition_names())
