@@ -4,9 +4,12 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TypeVar
 
+from msgspec import msgpack
+
 from ...domain.active_rollout import ActiveRollout
 from ...domain.comparison import Group, compare, is_left_out, measures_of
 from ...domain.guard import guard_of
+from ...domain.intervals import Sample
 from ...events.definition import BoundDefinition
 from ...events.guard import FAILURES, SCORE, Comparison
 from ...events.loop import Revision
@@ -21,6 +24,14 @@ _MOST_SCORES = 32  # names, besides those that the guard watches
 
 _Run = tuple[str, str]  # a loop, and the id of a turn
 _Given = tuple[int, bool, float]  # a score's position, whether it is the canary's, and its value
+_Sums = dict[str, tuple[int, float]]  # how many values of each measure a loop has, and their total
+_Saved = tuple[
+    list[tuple[set[int], int, int, dict[str, Sample]]],
+    set[str],
+    list[tuple[tuple[str, bool], _Sums]],
+    list[tuple[_Run, dict[str, _Given]]],
+    list[_Run],
+]
 
 
 class _Recent(OrderedDict[K, V]):
@@ -43,8 +54,7 @@ class Canary:
         self._guard = guard_of(revisions[rollout.revision - 1], rollout.share)
         self._groups = Group(), Group()  # the other loops, and the canary
         self._names: set[str] = set()  # of the scores that are compared
-        # By loop and side, how many values of each measure the loop has, and their total.
-        self._loops = _Recent[tuple[str, bool], dict[str, tuple[int, float]]]()
+        self._loops = _Recent[tuple[str, bool], _Sums]()  # by loop and side
         self._scores = _Recent[_Run, dict[str, _Given]]()
         self._ended = _Recent[int, None]()  # hashes of turns
         self._left_out = _Recent[_Run, None]()
@@ -87,6 +97,21 @@ class Canary:
                 self._add(loop, is_new, name, value)
                 given[name] = position, is_new, value
         self._scores.put(run, given)
+
+    def save(self) -> bytes:
+        """Leaves out `_ended`, which matters only while earlier turns are being read."""
+        groups = [(it.revisions, it.failures, it.left_out, it.samples) for it in self._groups]
+        recent = [*self._loops.items()], [*self._scores.items()], [*self._left_out]
+        return msgpack.encode((groups, self._names, *recent))
+
+    def load(self, saved: bytes) -> None:
+        groups, self._names, loops, scores, left_out = msgpack.decode(saved, type=_Saved)
+        for group, state in zip(self._groups, groups, strict=True):
+            group.revisions, group.failures, group.left_out, samples = state
+            group.samples.update(samples)
+        self._loops.update(loops)
+        self._scores.update(scores)
+        self._left_out.update(dict.fromkeys(left_out))
 
     def _is_new(self, definition: Revision) -> bool:
         return definition.revision == self.rollout.revision

@@ -5,6 +5,7 @@ from contextlib import aclosing
 from datetime import timedelta
 from typing import Any
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from ...domain.guard import waits_for
@@ -25,13 +26,14 @@ _CLOCKS_DIFFER = timedelta(seconds=5)  # those of the two streams' leaders
 
 
 class Canaries:
-    """A comparison is in no snapshot. A replica reads it from the turns since its share was set."""
+    """A replica takes a comparison from a snapshot, or reads the turns since its share was set."""
 
     def __init__(self, journal: JournalView, turns: TurnsView) -> None:
         self._journal, self._turns = journal, turns
         self._running: dict[str, Canary] = {}  # by definition
         self._reading: dict[Canary, asyncio.Task[None]] = {}
         turns.on_result = self._add
+        turns.in_snapshots.append(self)
 
     def comparisons(self) -> dict[str, Comparison]:
         """By definition, as far as this replica has read."""
@@ -51,6 +53,17 @@ class Canaries:
     def close(self) -> None:
         for reading in self._reading.values():
             reading.cancel()
+
+    def save(self) -> bytes:
+        whole = (canary for canary in self._running.values() if canary not in self._reading)
+        return msgpack.encode({canary.rollout.cause.id: canary.save() for canary in whole})
+
+    def load(self, saved: bytes) -> None:
+        fleet, by_share = self._journal.fleet, msgpack.decode(saved, type=dict[str, bytes])
+        for name, rollout in fleet.rollouts.items():
+            if sums := by_share.get(rollout.cause.id):
+                self._running[name] = Canary(rollout, fleet.revisions(name))
+                self._running[name].load(sums)
 
     def _compared(self, canary: Canary) -> Comparison:
         found = canary.comparison

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from loopsteer.client import Failure
 from loopsteer.events.guard import GUARD, Guard
 from loopsteer.services.background import snapshots
+from loopsteer.services.state.canaries import Canaries
 from loopsteer.wording.notices import notice_of
 from tests.harness.samples import ASSISTANT, WITH_FALLBACKS
 from tests.harness.spending import CENT, shop, spend
@@ -123,6 +124,7 @@ async def test_a_new_replica_has_the_same_comparison_and_scores(
         if snapshot:
             monkeypatch.setattr(snapshots, "EVERY", 50)
             await until(lambda: "snapshot written" in caplog.text)
+            monkeypatch.setattr(Canaries, "_read", None)
     await site.serve()
     assert ("snapshot loaded" in caplog.text) == snapshot
     assert [it.scores async for it in steer.turns(turn.loop)] == [{"helpful": 0}]
@@ -130,6 +132,10 @@ async def test_a_new_replica_has_the_same_comparison_and_scores(
     assert (after.old, after.new, after.complete) == (before.old, before.new, True)
     assert before.old.turns + before.new.turns == 40
     assert after.measures[-1].difference == pytest.approx(before.measures[-1].difference)
+    await steer.score(turn.loop, turn.turn, "helpful", 1000)
+    await steer.score(turn.loop, turn.turn, "helpful", 0)
+    again = (await steer.rollout_status(NAME)).comparison
+    assert again.measures[-1].difference == pytest.approx(before.measures[-1].difference)
 
 
 async def test_a_canary_on_a_dead_model_is_taken_back_although_its_runs_fall_back(steer):
