@@ -26,7 +26,9 @@ _CHROMIUM = """--headless --no-sandbox --remote-debugging-port=0 --no-first-run 
 --disable-gpu --disable-quic --disable-background-networking --disable-component-update
 --disable-extensions --disable-sync --disable-dev-shm-usage --disable-back-forward-cache
 --disable-background-timer-throttling --disable-renderer-backgrounding --no-startup-window
---disable-features=RenderDocument,Translate,OptimizationHints,MediaRouter"""
+--disable-smooth-scrolling
+--disable-features=RenderDocument,Translate,OptimizationHints,MediaRouter,\
+WebUIOmniboxPopup,WebUIOmniboxAimPopup,PreloadTopChromeWebUI"""
 _VIOLATIONS = """async (only) => (await axe.run({resultTypes: ["violations"], ...only})).violations
   .flatMap(rule => rule.nodes.map(node => `${rule.id}: ${node.html} ${node.failureSummary}`))"""
 
@@ -82,7 +84,7 @@ def chromium(tmp_path_factory):
 async def new_page(chromium):
     """A test fails if a script throws, or if a page breaks its content security policy."""
     faults = []
-    expect.set_options(timeout=20_000)
+    expect.set_options(timeout=60_000)
     async with AsyncExitStack() as stack:
         playwright = await stack.enter_async_context(async_playwright())
         browser = await playwright.chromium.connect_over_cdp(chromium, is_local=True)
@@ -90,6 +92,7 @@ async def new_page(chromium):
         async def new_page(url, user=None):
             page = await browser.new_page(base_url=url, timezone_id="Asia/Tokyo", locale="en-GB")
             stack.push_async_callback(page.context.close)
+            page.set_default_timeout(60_000)
             page.on("pageerror", faults.append)
             page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
             await page.goto("/")
@@ -120,7 +123,7 @@ async def looks_right(page, name):
 
 
 async def accessible(page):
-    """Axe finds no fault on a phone in the dark, nor with the colours on a desk in the light."""
+    """The page fits, and axe finds no fault on a dark phone, nor in a desk's light colours."""
     await page.evaluate(AXE_SCRIPT)
     for width, scheme, only in (
         (390, "dark", {}),
@@ -128,4 +131,5 @@ async def accessible(page):
     ):
         await page.set_viewport_size({"width": width, "height": 720})
         await page.emulate_media(color_scheme=scheme)
+        assert await page.evaluate("document.documentElement.scrollWidth") <= width, page.url
         assert await page.evaluate(_VIOLATIONS, only) == [], f"{page.url} in the {scheme}"

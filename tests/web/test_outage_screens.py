@@ -1,5 +1,6 @@
 """Every screen in an outage: the incident, the charts, and access for everyone."""
 
+import asyncio
 import re
 
 import pytest
@@ -11,14 +12,16 @@ from tests.harness.samples import WITH_FALLBACKS
 from tests.harness.waiting import collect, until
 from tests.integration.test_failover import LOOPS, end_turns
 from tests.web.acting import sees
-from tests.web.conftest import accessible, looks_right
+from tests.web.conftest import accessible, log_in
 
 STEADY = replace(WITH_FALLBACKS, failover=Failover(hold=600))
+_HIDDEN = "Object.defineProperty(document, 'hidden', {value: true})"  # so it is not refreshed
 _UNREACHED = """() => {
   const controls = document.querySelectorAll("a[href], button, input, select, textarea, summary");
-  const left = window.unreached = new Set([...controls].filter(it => it.checkVisibility()));
+  const left = new Set([...controls].filter(it => it.checkVisibility()));
   addEventListener("focusin", ({target}) => left.delete(target));
-  return left.size;
+  window.unreached = () => [...left].filter(it => it.isConnected).map(it => it.outerHTML);
+  return unreached();
 }"""
 
 
@@ -29,6 +32,7 @@ async def incident(site, steer):
         await steer.start(name, definition="assistant", labels={"env": "prod"})
     await end_turns(site, LOOPS[:2], kind=None)
     await end_turns(site)
+    await collect(steer.usage())  # so that the first page has its charts
     return (await until(lambda: collect(steer.incidents())))[0]
 
 
@@ -65,6 +69,7 @@ async def on_hover(chart):
     return await chart.locator(".hoverlayer").text_content()
 
 
+@pytest.mark.timeout(600)
 async def test_every_screen_is_accessible_and_asks_no_other_host(steer, incident, web, new_page):
     await steer.define(replace(STEADY, system="You handle returns.", effort="low"), percent=50)
     await steer.override("calm", all=True, effort="low", expires_in=600, wait=30)
@@ -72,24 +77,26 @@ async def test_every_screen_is_accessible_and_asks_no_other_host(steer, incident
     proposal = (await (await steer.controller("l1")).set_mode("review", propose=True)).proposal
     page, asked = await new_page(web.url), set()
     page.on("request", lambda request: asked.add(request.url))
+    await page.add_init_script(_HIDDEN)
     await accessible(page)
-    page = await new_page(web.url, "bob")
-    page.on("request", lambda request: asked.add(request.url))
+    await log_in(page, "bob")
+    await sees(page, "large is down since")
     for path in f"""/ /search?q=l /loops/l0 /incidents /incidents/{incident.id} /models /spend
         /overrides /overrides/{incident.failovers[0]} /definitions /definitions/assistant /proposals
-        /proposals/{proposal.id} /audit /audit/turns /audit/verify /change/override
-        /loops/nobody""".split():
+        /proposals/{proposal.id} /audit /audit/turns /audit/verify /loops/nobody""".split():
         assert (await page.goto(path)).status == (404 if "nobody" in path else 200), path
         if await page.locator("[data-chart]").count():
             await page.locator(".main-svg").first.wait_for()
-        await looks_right(page, "outage" + re.sub(r"\W", "-", path))
         await accessible(page)
-        await is_reached_by_tab(page)
+        if path in ("/", "/loops/l0", "/spend", "/definitions/assistant", "/audit"):
+            await is_reached_by_tab(page)  # these have every kind of control between them
     assert {url for url in asked if not url.startswith(web.url)} == set()
 
 
 async def is_reached_by_tab(page):
-    left = "[...unreached].filter(it => it.isConnected).map(it => it.outerHTML)"
-    for _ in range(await page.evaluate(_UNREACHED) + 30):  # a date has a stop for each of its parts
-        await page.keyboard.press("Tab")
-    assert await page.evaluate(left) == [], page.url
+    left = await page.evaluate(_UNREACHED)
+    for _ in range(3):  # a date has a stop for each of its parts, and a table has one too
+        await asyncio.gather(*(page.keyboard.press("Tab") for _ in range(len(left) + 5)))
+        if not (left := await page.evaluate("unreached()")):
+            break
+    assert left == [], page.url

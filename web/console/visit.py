@@ -31,7 +31,7 @@ P = TypeVar("P", bound=Page[Any])
 
 ROWS = 50
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
-_ASIDE_WITHIN = 1.0  # seconds
+_ASIDE_WITHIN, _IN_A_REFRESH = 1.0, 4.0  # seconds. Nobody waits for a refresh.
 
 
 @dataclass
@@ -91,7 +91,8 @@ class Visit:
     async def ask_aside(self, query: Query, reply: type[R]) -> R | None:
         """Sends a query that the screen can do without. Returns None if the answer is slow."""
         with suppress(TimeoutError, Unavailable):
-            return await asyncio.wait_for(self.ask(query, reply), _ASIDE_WITHIN)
+            patience = _IN_A_REFRESH if self.is_refresh else _ASIDE_WITHIN
+            return await asyncio.wait_for(self.ask(query, reply), patience)
         return None
 
     async def ask_all(self, query: Paged, reply: type[P]) -> list[P]:
