@@ -95,6 +95,13 @@ def nats_url(request, tmp_path_factory):
 
 
 @pytest.fixture
+def caplog(caplog):
+    """Without what asyncio says of an earlier test's tasks as they are freed."""
+    gc.collect()
+    return caplog
+
+
+@pytest.fixture
 def spawn():
     """Starts a process, and ends it with the test."""
     processes = []

@@ -19,6 +19,8 @@ ROOT = Path(__file__).parents[2]
 NEWEST_NATS = ROOT / "build/nats-sid/nats-server"  # `make test` and `make bench` fetch it
 LOOPSTEER = (sys.executable, *forked.COMMAND_LINE)
 FORKING_PYTHON = (sys.executable, "-IS", forked.__file__)
+# For a program that must do its own imports, of which the garbage collector would take a third.
+NO_COLLECTOR = "import atexit, gc; gc.disable(); atexit.register(gc.freeze)\n"
 _FORKED = ("-m loopsteer.cli", "-m tests.harness.fleet_worker", "-m tests.harness.racer")
 _READ_AT_START = ("LANG", "LC_ALL", "LC_CTYPE", "PYTHONIOENCODING", "PYTHONPATH", "PYTHONUTF8")
 

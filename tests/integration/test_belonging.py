@@ -13,6 +13,7 @@ import pytest
 import uvloop
 
 from tests.harness.frameworks import OpenAiAgents, PydanticAi
+from tests.harness.processes import NO_COLLECTOR
 from tests.harness.steering import FRAMEWORKS
 from tests.harness.waiting import collect, until
 
@@ -307,7 +308,7 @@ PYDANTIC_RUN = "openai_agents", "pydantic_ai", "pydantic_ai.Agent('test').run('g
 
 async def output_of(site, llm, adapter, other, run, before=""):
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-c", PROGRAM.format(**locals()), site.url, site.prefix),
+        *(sys.executable, "-c", NO_COLLECTOR + PROGRAM.format(**locals()), site.url, site.prefix),
         env={"OPENAI_AGENTS_DISABLE_TRACING": "1", "OPENAI_BASE_URL": llm.url},
         stdout=asyncio.subprocess.PIPE,
     )

@@ -6,6 +6,8 @@ import textwrap
 
 import pytest
 
+from tests.harness.processes import NO_COLLECTOR
+
 pytest_plugins = ["tests.harness.steering"]
 
 ADAPTERS = ["pydantic_ai", "openai_agents", "langchain", "openai", "anthropic"]
@@ -57,7 +59,7 @@ asyncio.run(connected())
 
 async def run_program(source, *arguments):
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-c", source, *arguments),
+        *(sys.executable, "-c", NO_COLLECTOR + source, *arguments),
         env={"OPENAI_AGENTS_DISABLE_TRACING": "1"},
         stderr=asyncio.subprocess.PIPE,
     )

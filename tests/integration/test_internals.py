@@ -15,6 +15,7 @@ from openai import AsyncOpenAI
 from loopsteer.client.adapters.internals import anyio as in_anyio
 from loopsteer.client.adapters.internals import langchain, openai_agents, pydantic_ai
 from loopsteer.client.adapters.langchain import steered
+from tests.harness.processes import NO_COLLECTOR
 
 pytest_plugins = ["tests.harness.steering"]
 
@@ -113,7 +114,7 @@ asyncio.run(main({made}))
 async def test_the_wrappers_go_in_with_the_first_block(site, start, adapter, before, made, told):
     await start()
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-c", PROGRAM.format(**locals()), site.url, site.prefix),
+        *(sys.executable, "-c", NO_COLLECTOR + PROGRAM.format(**locals()), site.url, site.prefix),
         env={},
         stdout=asyncio.subprocess.PIPE,
     )

@@ -59,7 +59,7 @@ async def test_metrics_count_outcomes_under_bounded_labels(site):
 async def test_a_refusal_is_one_json_line_with_its_actor(site, loop, caplog):
     caplog.set_level(logging.INFO, "loopsteer")
     await site.ask("cmd.set_mode.a.eve@example.com", {"mode": "x\n\x1b[2J\u2028"})
-    line = JsonFormatter().format(caplog.records[-1])
+    [line] = [line for line in map(JsonFormatter().format, caplog.records) if "eve@" in line]
     assert line.isascii() and line.isprintable()
     assert (
         json.loads(line).items()
