@@ -118,7 +118,8 @@ def serve(kind, listener):
         tell(asker, child.exitcode)
         for each in asker, child.sentinel:
             watched.unregister(each)
-        asker.close()
+        with asker, suppress(OSError):
+            asker.shutdown(socket.SHUT_RDWR)  # later forks hold it too, so closing would not end it
         child.close()
     for child in multiprocessing.active_children():
         child.kill()

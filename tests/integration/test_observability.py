@@ -144,7 +144,7 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
         "overrides",
         *("status", "models", "definitions", "rollout.assistant", "log", "fleet_turns"),
         *("teams", "proposals", f"proposal.{ids[0]}"),
-        "summary",
+        *("summary", "incidents", "choices"),
     )
     requests |= {f"query.{subject}": {} for subject in whole}
     assert len(requests) == len(COMMANDS) + len(QUERIES)
