@@ -13,7 +13,7 @@ from ..projections.revisions import (
     prompt_diff,
 )
 from .layout import Caution, Changes, Diff, Said
-from .revisions import rollout_text
+from .revisions import merged, rollout_text
 from .values import mode_name, tools
 
 
@@ -27,8 +27,8 @@ def rollout_step(before: DefinitionReport, step: RolloutReport) -> Said:
 
 def revision_change(old: BoundDefinition, new: BoundDefinition, names: tuple[str, str]) -> Said:
     """Says what is different for a loop that goes from one revision to another."""
-    yield Diff(prompt_diff(old, new, names))
-    yield Changes([change for change in definition_changes(old, new) if not is_prompt(change)])
+    yield Diff(diff := prompt_diff(old, new, names))
+    yield Changes(merged(it for it in definition_changes(old, new) if not (diff and is_prompt(it))))
     losing = defaultdict[tuple[str, ...], list[str]](list)
     for mode in old.modes:
         if (kept := new.mode(mode.name)) and (lost := lost_tools(mode, kept)):

@@ -24,11 +24,11 @@ def outcome(done: Done) -> Said:
 
 def _of_override(report: OverrideReport) -> str | Caution:
     stored = "The override is in the journal"
+    if report.sweeping and report.refused == report.matched:
+        return Caution(f"{stored}, but its loops are still being counted.")
     if report.refused:
         who = "every loop refuses" if report.refused == report.matched else None
         return Caution(f"{stored}, but {who or _loops_refuse(report.refused)} it.")
-    if report.selects_nothing and report.sweeping:
-        return f"{stored}, and its loops are still being counted."
     if report.selects_nothing:
         return Caution(f"{stored}, but it matches no loop, so no running loop has taken it.")
     return _APPLIED

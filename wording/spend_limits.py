@@ -45,6 +45,16 @@ def verdict(done: SpendLimitDone, dry_run: bool) -> Said:
     yield Changes(changes(done.before, done.terms))
 
 
+def effects(done: SpendLimitDone, now: SpendLimitReport | None) -> Said:
+    """Says what a dry run's change would mean for the loops under the limit."""
+    if now and done.terms is None:
+        yield Caution(f"It would no longer hold {_covered(now)} to {amount(now)}.")
+    elif now and done.terms and done.terms.dollars <= now.spent + now.lapsed:
+        spent, then = _sum(now.spent + now.lapsed), _then(done.terms.then_model)
+        yield Caution(f"{spent} is spent already, so from that moment {then}.")
+    yield from map(Caution, done.warnings)
+
+
 def changes(before: SpendTerms | None, after: SpendTerms | None) -> list[Difference]:
     if before is None or after is None:
         return []

@@ -7,12 +7,16 @@ from msgspec.structs import replace
 
 from loopsteer.client import ChangeEffort, ChangeError, ChangeModel
 from tests.harness.samples import ASSISTANT
-from tests.harness.waiting import refused
+from tests.harness.waiting import collect, refused, until
 
 
 async def held(send):
     """Previews a command, and returns a function that sends it for real."""
     return partial(send, if_preview=(await send(dry_run=True)).preview)
+
+
+async def is_idle(steer, loop):
+    return not await collect(steer.turns(loop, open=True))
 
 
 async def test_each_kind_of_change_is_refused_once_its_target_has_changed(site, steer, loop):
@@ -72,6 +76,7 @@ async def test_it_must_have_the_effect_that_was_shown(steer, loop):
         with refused("version_conflict"):
             await interrupt()
         interrupt = await held(loop.interrupt)
+    await until(lambda: is_idle(steer, "a"))
     assert not (await interrupt()).changed
 
     await steer.override("o", all=True, model="fast", wait=30)

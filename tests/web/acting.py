@@ -8,6 +8,7 @@ async def sees(page, text):
 
 
 async def press(page, button):
+    await page.wait_for_load_state()  # so that the page's scripts have run
     await page.get_by_role("button", name=button).click()
 
 
@@ -17,6 +18,8 @@ async def preview(page, title, reason="because", **fields):
     await page.get_by_role("link", name=title, exact=True).or_(form).first.wait_for()
     if not await form.count():
         await page.get_by_role("link", name=title, exact=True).first.click()
+    await form.wait_for()
+    await page.wait_for_load_state()
     for name, value in (fields | {"reason": reason}).items():
         field = form.locator(f"[name={name}]")
         is_choice = await field.evaluate("field => field.tagName == 'SELECT'")
@@ -26,6 +29,7 @@ async def preview(page, title, reason="because", **fields):
 
 async def offered(page, label):
     """The values that a picker offers, without the blank one."""
+    await page.wait_for_load_state()
     options = page.get_by_label(label, exact=True).locator("option:enabled")
     return await options.evaluate_all("all => all.map(it => it.value).filter(Boolean)")
 

@@ -103,6 +103,7 @@ async def test_verify_says_how_far_it_proves(site, steer, loop, web, new_page, t
 
     checkpoint, file = (await site.cli("checkpoint")).stdout, tmp_path / "checkpoint.json"
     file.write_text(checkpoint, "utf-16", newline="\r\n")
+    await page.wait_for_load_state()
     await page.get_by_label("Upload").set_input_files(file)
     await press(page, "Verify")
     await sees(page, "proved whole")

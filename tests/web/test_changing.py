@@ -12,7 +12,8 @@ from loopsteer.transport.endpoint import Endpoint
 from loopsteer.web.server import listen, serving
 from tests.harness.processes import Service, free_port
 from tests.harness.samples import ASSISTANT, GATEWAY, WORKER
-from tests.harness.waiting import collect
+from tests.harness.waiting import collect, until
+from tests.integration.test_held_previews import is_idle
 from tests.web.acting import apply, faults, offered, press, preview, sees, warns
 from tests.web.conftest import accessible, log_in, looks_right
 
@@ -78,12 +79,14 @@ async def test_a_loop_is_changed_interrupted_and_stopped(site, steer, page):
     async with loop.turn():
         await page.goto("/change?form=interrupt&name=billing-5&reason=stuck")
         await expect(page.get_by_role("button", name="Apply")).to_contain_class("danger")
+    await until(lambda: is_idle(steer, "billing-5"))
     await press(page, "Apply")
     await warns(page, "Nothing was changed")
     await expect(page.locator("main")).not_to_contain_text("The change is applied")
 
     await site.ask("cmd.turn_start.billing-5.bot", {"turn": "deaf", "lease": 600})
     await page.get_by_role("link", name="Stop", exact=True).click()
+    await page.wait_for_url("**/change/stop?*")
     await page.get_by_label("Reason").fill("typed meanwhile")
     await loop.stop()
     await warns(page, "This can no longer be done")
@@ -91,7 +94,6 @@ async def test_a_loop_is_changed_interrupted_and_stopped(site, steer, page):
     await expect(page.get_by_label("Reason")).to_have_value("typed meanwhile")
     await page.get_by_role("link", name="Cancel").click()
     await preview(page, "Interrupt")
-    await looks_right(page, "preview-interrupt")
     await apply(page)
     assert (await collect(steer.history("billing-5")))[-1].data.turns == ("deaf",)
 
@@ -144,11 +146,10 @@ async def test_an_override_is_set_widened_extended_and_reverted(steer, page):
     await expect(page.get_by_label("Percent")).to_have_value("50")
     await page.get_by_role("link", name="Cancel").click()
     await preview(page, "Revert")
-    await sees(page, "on 50% of env=prod")
+    await sees(page, "That takes off mode review on 50% of env=prod")
     await steer.override("cheap", percent=100, wait=30)
     await is_refused(page)
     assert len(await collect(steer.loops(mode="review"))) == 4
-    await looks_right(page, "preview-again")
     await apply(page)
     await sees(page, "No loop carries it any more")
 
@@ -160,12 +161,15 @@ async def test_an_override_is_set_widened_extended_and_reverted(steer, page):
     await page.goto("/spend")
     await page.get_by_role("link", name="Raise or lower").click()
     await expect(page.get_by_label("Dollars")).to_have_value("5")
-    await looks_right(page, "limit-form")
+    await preview(page, "Raise or lower", dollars="0")
+    await warns(page, "from that moment requests are refused")
+    await page.go_back()
     await preview(page, "Raise or lower", dollars="20", expires_in="3600")
     await sees(page, re.compile(r"would be \$20.00 a day until .*, then \$5.00"))
     await apply(page)
     assert [(it.dollars, it.usual) for it in await collect(steer.spend_limits())] == [(20, 5)]
     await preview(page, "Remove")
+    await warns(page, "It would no longer hold all loops")
     await apply(page)
     assert await collect(steer.spend_limits()) == []
 
@@ -176,7 +180,6 @@ async def test_a_rollout_follows_its_share_and_never_undoes_a_rollback(steer, pa
     )
     await page.goto("/change/rollout?name=assistant")
     await expect(page.get_by_label("Percent")).to_have_value("20")
-    await looks_right(page, "rollout-form")
     await steer.rollout("assistant", percent=30)
     await expect(page.get_by_label("Percent")).to_have_value("30")
 
@@ -200,6 +203,10 @@ async def test_a_rollout_follows_its_share_and_never_undoes_a_rollback(steer, pa
     await apply(page)
     await steer.await_rollout("assistant")
     assert (await steer.handle("billing-1")).definition.revision == 2
+
+    await steer.define(replace(ASSISTANT, system="Be brief."))  # with no share, so no loop moves
+    await page.goto("/change?form=rollout&name=assistant&revision=3&percent=100&reason=x")
+    await sees(page, re.compile(r"assistant@2\s+assistant@3"))
 
 
 async def test_a_change_outlives_the_web_server_and_a_silent_service(

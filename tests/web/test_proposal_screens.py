@@ -31,6 +31,7 @@ async def test_an_approver_sees_the_proposers_preview(site, web, new_page):
     await warns(bob, "Loops would lose the tool refund.")
     await looks_right(bob, "proposal")
     await accessible(bob)
+    await bob.wait_for_load_state()
     await bob.get_by_role("button", name="Approve").dblclick()
     for page in (bob, ana):
         await sees(page, "It is applied, with the approval of bob")

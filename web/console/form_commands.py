@@ -51,7 +51,7 @@ def _fields(key: str, form: Mapping[str, str], expires_at: datetime | None) -> d
         case "extend" if "until" in form or not expires_at:
             return {"expires_at": form.get("until", "")}
         case "extend" if expires_at:
-            more: float = convert(lasts, Duration, "expires_in")  # type: ignore[arg-type]
+            more: float = convert(lasts, Duration, "expires_in")
             return {"expires_at": expires_at + timedelta(seconds=more)}
         case "keep_failover" | "end_failover":
             return {"expires_in": lasts}

@@ -6,8 +6,9 @@ The present is read after the dry run. If it has changed in between, Apply is re
 from ...client.inspecting import active_override, open_turns
 from ...events import commands, queries, replies
 from ...events.definition import BoundDefinition
+from ...events.spend_limit import SpendLimitReport
 from ...wording import differences, loops, overrides, revisions, spend_limits
-from ...wording.layout import Caution, Paragraph
+from ...wording.layout import Paragraph
 from .visit import Visit
 
 
@@ -25,8 +26,14 @@ async def preview_of(
             ends = isinstance(command, commands.Revert | commands.EndFailover)
             return [*overrides.verdict(done, before, ends, dry_run=True), *overrides.preview(done)]
         case replies.SpendLimitDone():
-            return [*spend_limits.verdict(done, dry_run=True), *map(Caution, done.warnings)]
+            now = await limit_named(visit, name)
+            return [*spend_limits.verdict(done, dry_run=True), *spend_limits.effects(done, now)]
     return []
+
+
+async def limit_named(visit: Visit, name: str) -> SpendLimitReport | None:
+    pages = await visit.ask_all(queries.ListSpendLimits(wait=False), replies.SpendLimitsPage)
+    return next((it for page in pages for it in page.limits if it.name == name), None)
 
 
 async def _of_loop(
@@ -48,7 +55,9 @@ async def _of_rollout(visit: Visit, done: replies.RolloutDone) -> list[Paragraph
     said = [*revisions.rollout_verdict(after, done.changed, dry_run=True)]
     if done.changed and (step := after.rollout):
         said += differences.rollout_step(before, step)
-        if (left := step.taken_back or before.default) != step.revision:
+        others = {it.revision: it.loops for it in before.revisions if it.revision != step.revision}
+        fullest = max(others, key=others.__getitem__) if any(others.values()) else step.base
+        if (left := step.taken_back or fullest) != step.revision:
             old, new = [await _revision(visit, name, each) for each in (left, step.revision)]
             names = f"{name}@{left}", f"{name}@{step.revision}"
             said += differences.revision_change(old, new, names)

@@ -5,6 +5,7 @@ nothing, and the answer to Apply is always a redirect.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 from uuid import uuid4
@@ -16,6 +17,7 @@ from ....events import queries, replies
 from ....events.commands import Command
 from ....events.errors import LoopsteerError, OutcomeUnknown, Unavailable, quoted
 from ....events.operations import reply_to
+from ....events.override import OverrideReport
 from ....events.parsing import parse
 from ....events.record import encode
 from ....events.subjects import check_name
@@ -25,8 +27,10 @@ from ...statuses import NoSuchAddress, status_of
 from ..actions import FORMS, forms_for
 from ..form_commands import command_from, next_rollout
 from ..page import go_to
-from ..previews import preview_of
+from ..previews import limit_named, preview_of
 from ..visit import Visit, read_form
+
+_RECOUNTS = 10  # the service gives each up to half a second
 
 
 class Attempt(NamedTuple):
@@ -125,8 +129,19 @@ async def _apply(visit: Visit, key: str, sent: Mapping[str, str]) -> Response:
     assert isinstance(done, replies.Done)
     if done.proposal:
         return go_to(visit.request, f"/proposals/{done.proposal.id}")
+    if isinstance(done, replies.OverrideDone):
+        done = replace(done, override=await _counted(visit, done.override))
     known["outcome", command.command_id] = [*outcome(done)]
     return go_to(visit.request, f"{_home(key, name)}?{urlencode({'done': command.command_id})}")
+
+
+async def _counted(visit: Visit, report: OverrideReport) -> OverrideReport:
+    """A reply can come before its loops are counted. Waits a little to learn if any takes it."""
+    with suppress(LoopsteerError):
+        for _ in range(_RECOUNTS):
+            if report.status == "applying" and report.refused == report.matched:
+                report = (await visit.login.steer.override_status(report.name)).override
+    return report
 
 
 async def _target(visit: Visit, key: str) -> Any:
@@ -143,8 +158,7 @@ async def _target(visit: Visit, key: str) -> Any:
         case "definition":
             rollout = await visit.ask(queries.GetRollout(limit=1), replies.RolloutPage, name)
             return rollout.definition
-    pages = await visit.ask_all(queries.ListSpendLimits(wait=False), replies.SpendLimitsPage)
-    return next((it for page in pages for it in page.limits if it.name == name), None)
+    return await limit_named(visit, name)
 
 
 def _heading(visit: Visit, key: str) -> dict[str, Any]:
