@@ -29,7 +29,7 @@ async def test_empty_screens_say_what_to_do_and_stale_ones_say_so(service, web, 
     for path, text in (
         ("models", "No model has had a request"),
         ("incidents", "There has been no incident"),
-        ("spend", "Nothing was spent"),
+        ("spend?by=team", "Nothing was spent"),
         ("overrides", "There are no overrides"),
         ("definitions", "There are no definitions yet"),
         ("audit", "No change matches"),
