@@ -6,10 +6,12 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from ...domain.diversion import is_handed_over
+from ...domain.loop import Loop
 from ...domain.turn import Turn
 from ...events.errors import ChangeError
 from ...events.loop import Revision
 from ...events.override import OverrideReport
+from ...projections.live.replayed import Replayed
 from .ticks import yielding
 from .view_reader import ViewReader
 
@@ -23,21 +25,30 @@ class FailoverProgress(ViewReader):
         if not journal.failovers.now.position:
             return found
         await self.turns.tail.caught_up()
-        targets = {it.diversion.name: it.diversion.model for it in journal.failovers.now.active}
+        active = journal.failovers.now.active
+        targets = {it.diversion.name: it.diversion.model for it in active}
+        failing = {it.definition for it in active}
         keys = [key for lease in book.leases() for key in (*lease.open, *lease.lapsed)]
         async for key in yielding(keys):
             if (turn := book.find(*key)) is None or turn.latest.chose_model:
                 continue
-            by, loop = turn.latest.diverted_by, journal.sound_loop(key[0])
+            by = turn.latest.diverted_by
             if by and by.kind == "override" and by.name not in targets:
                 found[by.name].append(turn)
-            elif loop and targets and not (by and targets.get(by.name) == by.model):
-                wanted = journal.current(loop)
-                with suppress(ChangeError):  # the journal has lost what it pinned
-                    runs_on = await journal.past.pinned_by(loop, turn.latest)
-                    if wanted.failover and is_handed_over(runs_on, False, wanted):
-                        found[wanted.failover].append(turn)
+            elif targets and not (by and targets.get(by.name) == by.model):
+                loop = journal.sound_loop(key[0])
+                may_move = loop and loop.aggregate.basis.definition.name in failing
+                if loop and may_move and (name := await self._moving(loop, turn)):
+                    found[name].append(turn)
         return found
+
+    async def _moving(self, loop: Replayed[Loop], turn: Turn) -> str | None:
+        """The name of the failover that hands this turn over, if one does."""
+        if (wanted := self.journal.current(loop)).failover:
+            with suppress(ChangeError):  # the journal has lost what it pinned
+                runs_on = await self.journal.past.pinned_by(loop, turn.latest)
+                return wanted.failover if is_handed_over(runs_on, False, wanted) else None
+        return None
 
     def counted(self, report: OverrideReport, behind: Behind) -> OverrideReport:
         """Fills in a failover's counts. It applies at once to every loop of its revisions."""

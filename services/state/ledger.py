@@ -58,7 +58,7 @@ _STORED = {
         ) ON name = owner AND position >= basis""",
     **dict.fromkeys(("starts", "ends", "spend"), _OF_TURNS),
 }
-_BATCH, _SLICE = 20_000, 100  # records for each insert, and between commands
+_BATCH, _SLICE = 20_000, 25  # records for each insert, and between commands
 _WAIT, _KEEP_UP = 1.5, 5.0  # seconds
 _FOLDER = "loopsteer-index-"
 
