@@ -6,179 +6,86 @@ that stand. No other benchmark has any of these.
 
 import asyncio
 import json
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from inspect import isawaitable
 from itertools import count
 from statistics import median
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 from aiohttp import ClientSession
 from msgspec.structs import replace
 
+from benchmarks.features import Feature, everyday
 from benchmarks.measure import Row, rate
+from benchmarks.oversight import Oversight
 from benchmarks.rig import Rig, new_rig
-from loopsteer.client import ChangeModel, Steer, blocking
+from loopsteer.client import Steer, blocking
+from loopsteer.events.model import Price
 from tests.harness.processes import loopsteer
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect
 from tests.harness.web import Web
 
-SIZES, TIMES = (300, 30_000), 3
+SIZES, TIMES = (300, int(os.environ.get("LOOPS", 30_000))), 3
 LOOPS_A_DEFINITION, TEAMS, OVERRIDES = 100, 100, 20
+_MODELS = {
+    name: replace(it, price=Price(input=3, output=15)) for name, it in ASSISTANT.models.items()
+}
+PRICED = replace(ASSISTANT, models=_MODELS)
 _numbers = count()
 
-
-class Feature(NamedTuple):
-    """One use of it, in each interface's words. Python's gets a Steer and a Controller."""
-
-    subject: str
-    body: dict[str, Any]
-    path: str
-    python: Callable[[Any, Any], Any]
-    cli: str
-
-
-def _features(n: int) -> Iterator[tuple[str, Feature]]:
-    """`n` differs from one use to the next, so that each command changes something."""
-    model, mode = ("fast", "balanced")[n % 2], ("review", "work")[n % 2]
-    new, on_l1 = f"new{n}", partial(_command, "loops", "l1")
-    yield (
-        "Start a loop",
-        _command(
-            "loops",
-            new,
-            "start",
-            {"definition": "d0"},
-            lambda s, _: s.start(new, definition="d0"),
-            f"start {new} --definition d0",
-        ),
-    )
-    yield (
-        "Change a model",
-        on_l1(
-            "change",
-            {"changes": [{"model": model}]},
-            lambda _, c: c.change(ChangeModel(model)),
-            f"set l1 --model {model}",
-        ),
-    )
-    yield (
-        "Change a mode",
-        on_l1("set_mode", {"mode": mode}, lambda _, c: c.set_mode(mode), f"set l1 --mode {mode}"),
-    )
-    yield (
-        "Label a loop",
-        on_l1(
-            "label", {"labels": {"n": new}}, lambda _, c: c.label({"n": new}), f"label l1 n={new}"
-        ),
-    )
-    terms = {"select": {"labels": {"team": "t99"}}, "set": {"model": model}}
-    override = partial(_override, labels={"team": "t99"}, model=model)
-    words = f"override x -l team=t99 --model {model}"
-    yield (
-        "Try an override",
-        _command(
-            "overrides",
-            "x",
-            "override",
-            terms | {"dry_run": True},
-            partial(override, dry_run=True),
-            f"{words} --dry-run",
-        ),
-    )
-    yield "Set an override", _command("overrides", "x", "override", terms, override, words)
-    share = 10 + n % 2
-    yield (
-        "Step a rollout",
-        _command(
-            "definitions",
-            "d0",
-            "rollout",
-            {"revision": 2, "percent": share},
-            lambda s, _: s.rollout("d0", 2, percent=share),
-            f"rollout d0 --revision 2 --percent {share}",
-        ),
-    )
-    yield (
-        "Show a loop",
-        Feature("query.handle.l1", {}, "loops/l1", lambda s, _: s.handle("l1"), "show l1"),
-    )
-    yield (
-        "A loop's history",
-        Feature(
-            "query.history.l2", {}, "loops/l2/history", lambda s, _: s.history("l2"), "history l2"
-        ),
-    )
-    yield (
-        "Explain a loop",
-        Feature(
-            "query.history.l2",
-            {"explaining": 1},
-            "loops/l2/history",
-            lambda s, _: s.explain("l2"),
-            "explain l2",
-        ),
-    )
-    yield (
-        "A loop's turns",
-        Feature("query.turns.l2", {}, "loops/l2/turns", lambda s, _: s.turns("l2"), "turns l2"),
-    )
-    yield "List a hundredth of the loops", _query("loops", "ls -l team=t7", selector="team=t7")
-    yield "List all loops", _query("loops", "ls")
-    for listing in ("overrides", "definitions", "models"):
-        yield f"List the {listing}", _query(listing, listing)
-    yield "The log of overrides", _query("log", "log --type override", types=["override"])
-    yield "A team's turns", _query("fleet_turns", "turns -l team=t7", selector="team=t7")
-    yield "Usage by team", _query("usage", "usage --by label:team", by=["label:team"])
-    yield "Export the journal", _query("journal", "export")
-
-
-def _command(
-    things: str, name: str, verb: str, body: dict[str, Any], python: Any, cli: str
-) -> Feature:
-    return Feature(f"cmd.{verb}.{name}.bench", body, f"{things}/{name}/{verb}", python, cli)
-
-
-def _query(what: str, cli: str, **body: Any) -> Feature:
-    return Feature(f"query.{what}", body, what, lambda s, _: getattr(s, what)(**body), cli)
-
-
-def _override(steer: Any, _: object, **terms: Any) -> Any:
-    return steer.override("x", **terms)
+Use = Callable[[int], Awaitable[Feature]]  # prepares the use with that number
+Way = Callable[[Feature], Awaitable[None]]
 
 
 async def interfaces() -> AsyncIterator[Row]:
     small, large = [await _times(size) for size in SIZES]
     for name in small:
-        few, many = (", ".join(f"{ms:,.1f}" for ms in of[name]) for of in (small, large))
-        growth = max(big / little for big, little in zip(large[name], small[name], strict=True))
+        few, many = (
+            " / ".join(f"{ms:,.1f}" if ms else "-" for ms in of[name]) for of in (small, large)
+        )
+        pairs = zip(large[name], small[name], strict=True)
+        growth = max(big / little for big, little in pairs if big and little)
         yield Row(name, f"{many} ms", f"{few} ms", f"{growth:.1f}", "-", None)
 
 
-async def _times(loops: int) -> dict[str, list[float]]:
+async def _times(loops: int) -> dict[str, list[float | None]]:
     """In ms: over NATS, from async and blocking Python, over HTTP, and from the command line."""
     async with new_rig() as rig:
         rig.service()
         await _populate(rig, steer := await rig.client(), loops)
-        web = rig.start(Web(rig.folder, rig.nats.url))
+        web = rig.start(Web(rig.folder, rig.nats.url, "--actor", rig.actor))
         http = await rig.enter(ClientSession(f"{web.url}/v1/", raise_for_status=True))
-        with blocking.connect(rig.nats.url, actor="bench") as plain:
-            ways = (
-                partial(_over_nats, rig),
-                partial(_awaited, steer, await steer.controller("l1")),
-                partial(asyncio.to_thread, _blocking, plain, plain.controller("l1")),
-                partial(_over_http, http),
-                partial(asyncio.to_thread, _from_the_command_line, rig),
-            )
-            return {name: [await _time(name, way) for way in ways] for name, _ in _features(0)}
+        with blocking.connect(rig.nats.url, actor=rig.actor) as plain:
+            ways: list[tuple[str, Way]] = [
+                ("subject", partial(_over_nats, rig)),
+                ("python", partial(_awaited, steer, await steer.controller("l1"))),
+                ("python", partial(asyncio.to_thread, _blocking, plain, plain.controller("l1"))),
+                ("path", partial(_over_http, http)),
+                ("cli", partial(asyncio.to_thread, _from_the_command_line, rig)),
+            ]
+
+            async def each(uses: dict[str, Use]) -> dict[str, list[float | None]]:
+                return {name: [await _time(uses[name], *way) for way in ways] for name in uses}
+
+            times = await each({name: partial(_everyday, name) for name, _ in everyday(0)})
+            return times | await each(await Oversight(rig, steer).begin(loops))
 
 
-async def _time(name: str, way: Callable[[Feature], Awaitable[None]]) -> float:
+async def _everyday(name: str, number: int) -> Feature:
+    return dict(everyday(number))[name]
+
+
+async def _time(use: Use, words: str, way: Way) -> float | None:
+    """None if the feature has no such `words`."""
     times = []
     for _ in range(TIMES):
-        feature, began = dict(_features(next(_numbers)))[name], perf_counter()
+        feature, began = await use(next(_numbers)), perf_counter()
+        if getattr(feature, words) is None:
+            return None
         await way(feature)
         times.append((perf_counter() - began) * 1e3)
     return median(times)
@@ -187,7 +94,7 @@ async def _time(name: str, way: Callable[[Feature], Awaitable[None]]) -> float:
 async def _populate(rig: Rig, steer: Steer, loops: int) -> None:
     definitions = loops // LOOPS_A_DEFINITION
     for number in range(definitions):
-        await steer.define(replace(ASSISTANT, name=f"d{number}", system="Be exact. " * 400))
+        await steer.define(replace(PRICED, name=f"d{number}", system="Be exact. " * 400))
 
     async def converse(number: int) -> None:
         labels = {f"key{k}": f"value{number % (k + 2)}" for k in range(10)}
@@ -201,7 +108,7 @@ async def _populate(rig: Rig, steer: Steer, loops: int) -> None:
             await rig.send(f"loopsteer.cmd.{verb}.l{number}.bench", json.dumps(body).encode())
 
     await rate(converse, loops, loops)
-    await steer.define(replace(ASSISTANT, name="d0", system="Be brief."), percent=5)
+    await steer.define(replace(PRICED, name="d0", system="Be brief."), percent=5)
     for team in range(50, 50 + OVERRIDES):
         await steer.override(f"o{team}", labels={"team": f"t{team}"}, effort="high")
     await steer.await_override(f"o{team}")
@@ -246,4 +153,4 @@ def _blocking(steer: Any, loop: Any, feature: Feature) -> None:
 
 
 def _from_the_command_line(rig: Rig, feature: Feature) -> None:
-    loopsteer(*feature.cli.split(), url=rig.nats.url, check=True, timeout=300)
+    loopsteer(*feature.cli.split(), "--actor", rig.actor, url=rig.nats.url, check=True, timeout=300)
