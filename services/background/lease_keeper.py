@@ -26,7 +26,6 @@ from ..writing.turn_writer import append_turn
 _QUEUE_WAIT = 30.0
 _PROBE = TurnRenew(lease_id="-", dry_run=True)
 _AT_ONCE = 512
-_RELEASE_EVERY = 40  # ticks, since a release scans every pinned record
 RESTATE_AFTER = OPEN_WITHIN / 2  # and we look twice as often
 
 # A loop or a lease, its record in whose name we write, and what to write.
@@ -41,8 +40,7 @@ class LeaseKeeper(ViewReader):
                 await self._lapse()
                 if tick % 4 == 0:
                     self.turns.book.forget(now())
-                if tick % _RELEASE_EVERY == 0:
-                    self.journal.past.release()
+                self.journal.past.release()
                 if now() >= restate_at:
                     await self._restate()
                     restate_at = now() + RESTATE_AFTER / 2

@@ -16,6 +16,7 @@ from ...projections.handle import handle_of
 from ...projections.live.replayed import Replayed
 from ..jetstream.stream import Stream
 
+_CALLS_A_ROUND = 60
 _UNKNOWN_OFFLINE = {"overrides": (), "fallbacks": (), "runtime": None, "detours": EMPTY}
 
 
@@ -23,6 +24,8 @@ class Past:
     def __init__(self, stream: Stream, is_pinned: Callable[[str, int], bool]) -> None:
         self._is_pinned = is_pinned
         self._pinned: dict[tuple[str, int], Record[Any]] = {}  # by loop and version
+        self._unchecked: list[tuple[str, int]] = []  # in this round of `release`
+        self._share = 0  # of those, for each call
         self._stream = stream
 
     def keep(self, record: Record[Any]) -> None:
@@ -31,7 +34,12 @@ class Past:
             self._pinned[record.subject, record.version] = record
 
     def release(self) -> None:
-        self._pinned = {key: kept for key, kept in self._pinned.items() if self._is_pinned(*key)}
+        """Drops the records that no turn pins, among a few. A look at all would stall commands."""
+        if not self._unchecked:
+            self._unchecked, self._share = [*self._pinned], len(self._pinned) // _CALLS_A_ROUND + 1
+        for _ in range(min(self._share, len(self._unchecked))):
+            if not self._is_pinned(*(key := self._unchecked.pop())):
+                del self._pinned[key]
 
     def at_hand(self, replayed: Replayed[Any], version: int) -> Record[Any] | None:
         """The record at a version, if it is in memory."""
