@@ -18,6 +18,7 @@ from nats.protocol.parser import Parser
 Listener = Callable[[bytes, bytes, bytes, bytes], None]  # subject, reply subject, headers, data
 
 _CONNECT_WITHIN = 4.0  # seconds. nats-py would give a WebSocket's handshake five minutes
+_WRITE_AT = 32  # messages
 _ADDRESS = rb"([^ ]+) (\d+) +(?:([^ ]+) )?"  # subject, subscription, reply subject
 _HMSG = re.compile(rb"HMSG " + _ADDRESS + rb"(\d+) (\d+)\r\n")
 _MSG = re.compile(rb"MSG " + _ADDRESS + rb"()(\d+)\r\n")  # with no size of headers
@@ -52,6 +53,8 @@ class NatsClient(Client):
             message = hpub_cmd(subject, reply, f"NATS/1.0\r\n{lines}\r\n".encode(), body)
         else:
             message = pub_cmd(subject, reply, body)
+        if len(self._pending) >= _WRITE_AT:
+            _write_early(self)
         self.stats["out_msgs"] += 1
         self._pending.append(message)
         self._pending_data_size += len(message)
@@ -141,6 +144,14 @@ class NatsClient(Client):
             # nats-py has cancelled its reconnect, and with it a future that `close` waits for too.
             if do_cbs and self._closed_cb:
                 await self._closed_cb()
+
+
+def _write_early(client: Client) -> None:
+    """Lets the receiver begin on a burst while we make the rest, or the two would take turns."""
+    if client.is_connected and isinstance(client._transport, transport.TcpTransport):
+        with suppress(OSError, RuntimeError):  # nats-py's own writer will meet it too
+            client._transport.writelines(client._pending)
+            client._pending, client._pending_data_size = [], 0
 
 
 def _hang_up(client: Client) -> None:
