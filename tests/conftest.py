@@ -40,7 +40,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # xdist's workers share their controller's
         config.add_cleanup((stack := ExitStack()).close)
-        stack.enter_context(fork_servers(stack.enter_context(TemporaryDirectory()), ROOT))
+        folder = stack.enter_context(TemporaryDirectory())
+        stack.enter_context(fork_servers(folder, ROOT, eager=bool(config.option.numprocesses)))
     pytest_plugin._LOOPSTEER = *FORKING_PYTHON, *COMMAND_LINE  # the docs' test runs it unchanged
 
 

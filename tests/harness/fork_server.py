@@ -127,4 +127,7 @@ def serve(kind, listener):
 
 if __name__ == "__main__":
     gc.disable()
-    serve(sys.argv[1].removeprefix("other-"), socket.socket(fileno=int(sys.argv[2])))
+    kind = sys.argv[1].removeprefix("other-")
+    if "eager" in sys.argv:
+        preload(kind)
+    serve(kind, socket.socket(fileno=int(sys.argv[2])))

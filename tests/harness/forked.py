@@ -20,14 +20,18 @@ _for_replicas = cycle(["cli", "other-cli"])  # forks of one server would hash st
 
 
 @contextmanager
-def fork_servers(folder, root):
-    """Runs the servers, for this process and all that it starts. Each imports at its first use."""
+def fork_servers(folder, root, eager):
+    """Runs the servers, for this process and all that it starts.
+
+    Unless `eager`, each does its imports at its first use, which holds up that test for seconds.
+    """
     env = os.environ | {"OPENAI_AGENTS_DISABLE_TRACING": "1"}
     with ExitStack() as stack:
         for kind in "cli", "other-cli", "agents":
             with socket.create_server(f"{folder}/{kind}", family=socket.AF_UNIX) as listener:
                 number = listener.fileno()
                 command = [sys.executable, "-m", "tests.harness.fork_server", kind, str(number)]
+                command += ["eager"] * eager
                 options = {"stdin": subprocess.PIPE, "pass_fds": [number], "cwd": root, "env": env}
                 stack.enter_context(subprocess.Popen(command, **options))  # it ends with its input
         os.environ[SOCKETS] = folder
