@@ -51,10 +51,13 @@ class Gate:
                 if not same.changed:  # so that `apply` can pass over another team's things
                     return same
             context.admit()
-        if context.if_preview:
-            await _require_outcome(context.if_preview, handler, name, command, context)
         if command.propose and not command.dry_run:
             return await self._propose(handler, name, command, context)
+        if context.if_preview:
+            trial = copy(context)
+            again = await _dry_run(handler, name, command, trial)
+            if trial.basis and not (trial.rehearsed or command.dry_run):
+                return again  # it has nothing to do now, and what comes later was not previewed
         if command.emergency:
             context.announce = partial(self._declare_emergency, name, command, context)
         reply = await handler(name, command, context)
@@ -85,9 +88,11 @@ class Gate:
     ) -> Reply:
         """Stores a command with its dry run, unless it would change nothing."""
         id, journal = _id_of("p", context), self.journal
-        trial = context.aside(dry_run=True, ask=context.ask, if_version=command.if_version)
-        trial.if_preview, context.if_preview = context.if_preview, None
-        reply = cast(Done, await handler(name, replace(command, dry_run=True), trial))
+        trial = context.aside(ask=context.ask)
+        await journal.tail.caught_up()
+        if not journal.find(f"proposal.{id}"):  # a resend is not held to its conditions again
+            trial.if_version, trial.if_preview = context.if_version, context.if_preview
+        reply = await _dry_run(handler, name, command, trial)
         if record := trial.rehearsed:
             kept = replace(command, command_id=None, deadline=None, if_preview=None, propose=False)
             proposed = Proposed(
@@ -98,7 +103,8 @@ class Gate:
                 versions=versions_behind(record, journal.version_of),
                 expires_at=now() + LASTS,
             )
-            context.ask, context.if_version, context.proposal = None, None, id
+            context.ask = context.if_version = context.if_preview = None
+            context.proposal = id
             make = partial(Proposal.make, id, proposed)
             await self.writer.transact(f"proposal.{id}", context, lambda _: None, make)
         if stored := journal.find(f"proposal.{id}"):
@@ -123,15 +129,15 @@ class Gate:
         )
 
 
-async def _require_outcome(
-    seen: Preview, handler: CommandHandler, name: str, command: Command, context: CommandContext
-) -> None:
-    """Compares a new dry run with the one that was seen. The writer checks the versions itself."""
-    trial = copy(context)
+async def _dry_run(
+    handler: CommandHandler, name: str, command: Command, trial: CommandContext
+) -> Done:
+    """Tries a command, and holds its outcome to any preview. The writer checks the versions."""
     trial.dry_run = True
-    reply = await handler(name, replace(command, dry_run=True), trial)
-    if trial.rehearsed:  # or else it would change nothing, or is a resend
-        seen.require_outcome(cast(Done, reply))
+    reply = cast(Done, await handler(name, replace(command, dry_run=True), trial))
+    if trial.if_preview and trial.rehearsed:  # or else it would change nothing, or is a resend
+        trial.if_preview.require_outcome(reply)
+    return reply
 
 
 def _id_of(letter: str, context: CommandContext) -> str:

@@ -1,11 +1,13 @@
 """A command with `if_preview` does what its dry run showed, or nothing."""
 
 import asyncio
+from contextlib import AsyncExitStack
 from functools import partial
 
 from msgspec.structs import replace
 
 from loopsteer.client import ChangeEffort, ChangeError, ChangeModel
+from loopsteer.services.commands.loops import LoopCommands
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import collect, refused, until
 
@@ -86,3 +88,23 @@ async def test_it_must_have_the_effect_that_was_shown(steer, loop):
         await revert()
     proposed = await (await held(partial(steer.revert, "o")))(propose=True)
     assert "if_preview" not in proposed.proposal.command
+
+
+async def test_a_resent_proposal_is_found_although_its_target_has_changed(steer, loop):
+    send = await held(partial(loop.set_mode, "review", command_id="c"))
+    proposal = (await send(propose=True)).proposal
+    await loop.set_mode("triage")
+    assert (await send(propose=True)).proposal.id == proposal.id
+
+
+async def test_what_had_nothing_to_do_does_not_hit_a_turn_that_begins_meanwhile(loop, monkeypatch):
+    async def then_begin_a_turn(*arguments):
+        monkeypatch.undo()
+        done = await apply(*arguments)
+        await turns.enter_async_context(loop.turn())
+        return done
+
+    interrupt, apply = await held(loop.interrupt), LoopCommands._apply
+    async with AsyncExitStack() as turns:
+        monkeypatch.setattr(LoopCommands, "_apply", then_begin_a_turn)
+        assert not (await interrupt()).changed
