@@ -72,4 +72,4 @@ class LoopFilter:
 
 
 def _mentions(text: str, name: str, labels: Mapping[str, str]) -> bool:
-    return text in "\n".join((name, *labels.values())).lower() or text in labels
+    return text in "\n".join((name, *labels.values())).lower() or text in map(str.lower, labels)

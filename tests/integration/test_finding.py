@@ -27,7 +27,7 @@ async def test_a_search_finds_awake_resting_and_stopped_loops_page_by_page(steer
     await steer.define(replace(ASSISTANT, name="brief", idle=0.01))
     names = [f"Job-{n:02}" for n in range(24)]
     for n, name in enumerate(names):
-        labels = {"tenant": "Ärzte" if n % 5 == 0 else "Acme"} | ({"vip": "1"} if n == 7 else {})
+        labels = {"tenant": "Ärzte" if n % 5 == 0 else "Acme"} | ({"VIP": "1"} if n == 7 else {})
         loop = await steer.start(name, definition=("brief", "assistant")[n % 3 > 0], labels=labels)
         if n % 3 == 2:
             await loop.stop()
@@ -35,7 +35,7 @@ async def test_a_search_finds_awake_resting_and_stopped_loops_page_by_page(steer
     assert await found() == await found("job") == names
     assert await found("b-1") == names[10:20]
     assert await found("ärz") == await found(selector="tenant=Ärzte") == names[::5]
-    assert await found("vip") == await found(selector="vip") == ["Job-07"]
+    assert await found("VIP") == await found("vip") == await found(selector="VIP") == ["Job-07"]
     assert await found("acme", status="resting") == [f"Job-{n:02}" for n in (3, 6, 9, 12, 18, 21)]
     assert await found("assistant") == []
 
