@@ -150,7 +150,8 @@ class SpendView:
         for name, limit in self.limits.by_name.items():
             suits = name in old and old[name].suits(limit)
             self.counts[name] = old[name] if suits else SpendCount.of(limit, now())
-        if not any(self.counts.get(name) is it for name, it in self._being_read.items()):
+        is_wanted = any(self.counts.get(name) is it for name, it in self._being_read.items())
+        if self._being_read and not is_wanted:
             self._stop_counting()
         if all(count.is_whole for count in self.counts.values()):
             self._lacks_old_grants = False

@@ -35,3 +35,17 @@ async def test_limits_that_come_during_a_reading_share_the_next_and_miss_nothing
     await spend(await steer.controller("a"), 1)
     assert readings == [["gone"], ["a"], ["b", "c"]]
     assert [(await report_of(steer, name)).spent for name in "abc"] == [pytest.approx(3 * CENT)] * 3
+
+
+async def test_a_reading_that_waits_to_begin_keeps_its_place(steer, monkeypatch):
+    waiting = set()
+
+    async def wait(_):
+        waiting.add(asyncio.current_task())
+        await asyncio.Future()
+
+    monkeypatch.setattr(SpendView, "_begin_again", wait)
+    for name in "ab":
+        await steer.spend_limit(name, dollars=1, all=True)
+    await until(lambda: waiting)
+    assert [task.cancelling() for task in waiting] == [0]
