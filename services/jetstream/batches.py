@@ -81,8 +81,9 @@ class Batches:
 
     async def _next_batch(self) -> list[tuple[Message, asyncio.Future[int | None]]]:
         if self._after:
-            gathered = 0
-            while gathered < (gathered := len(self._waiting)) < _BULK:
+            before = 0
+            while before < len(self._waiting) < _BULK:  # more are coming, and there is room
+                before = len(self._waiting)
                 await asyncio.sleep(_LULL)
             await self._after.give_way()
         waiting, size, count = [w for w in self._waiting if not w[1].done()], 0, 0
