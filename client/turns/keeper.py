@@ -21,7 +21,7 @@ from ..caller import UNANSWERED, Caller
 from ..records.cache import Cache
 from ..records.feed import Feed, compact, contradicts
 from ..records.feeds import Feeds
-from .collector import ease_collector
+from .collector import Collector
 from .lease import Lease
 from .outbox import CAPACITY, Outbox
 from .purse import Purse
@@ -56,6 +56,7 @@ class TurnKeeper:
         self._caller = caller
         self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._starts_under_way = 0
+        self._collector = Collector()
         feeds.on_status += self.lease.heard, self.reporter.heard
 
     async def begin(
@@ -97,6 +98,7 @@ class TurnKeeper:
         await self.purse.close()
         await self.outbox.close(timeout)
         await self.lease.release()
+        self._collector.adjust(0)
 
     async def _start(self, feed: Feed, wanted: TurnStart) -> tuple[TurnStart, LoopDone] | None:
         """Has the service record the start. Returns None if the turn must be stale."""
@@ -130,7 +132,7 @@ class TurnKeeper:
             return not again
 
         self._starts_under_way += 1
-        ease_collector(self.lease.open_turns + self._starts_under_way)
+        self._collector.adjust(self.lease.open_turns + self._starts_under_way)
         try:
             return await retry(attempt, LoopsteerError, go_stale)
         except LoopsteerError as error:
