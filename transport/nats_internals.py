@@ -150,7 +150,7 @@ def _write_early(client: Client) -> None:
     """Lets the receiver begin on a burst while we make the rest, or the two would take turns."""
     if client.is_connected and isinstance(client._transport, transport.TcpTransport):
         with suppress(OSError, RuntimeError):  # nats-py's own writer will meet it too
-            client._transport.writelines(client._pending)
+            client._transport.writelines(client._pending)  # type: ignore[no-untyped-call]
             client._pending, client._pending_data_size = [], 0
 
 
