@@ -66,7 +66,9 @@ async def test_one_box_finds_an_id_a_key_a_label_and_a_name(steer, web, new_page
 
     await steer.define(replace(ASSISTANT, name="brief", idle=0.01))
     key = "Zoë's chat, id=7 <b>"
-    chat = await steer.start(key=key, definition="brief")
+    chat = await steer.start(key=key, definition="brief", labels={"firm": "Smith, Sons"})
+    async with chat.turn():
+        pass
     await steer.start("asleep-1", definition="brief", labels={"customer": "Globex"})
     await steer.start("awake-1", definition="assistant", labels={"customer": "Acme"})
     await steer.override("brief-trial", definition="assistant", model="fast")
@@ -92,6 +94,11 @@ async def test_one_box_finds_an_id_a_key_a_label_and_a_name(steer, web, new_page
     await sees(page, "Nothing matches")
     await page.goto("/?q=awa")
     await expect(page.locator("main a b")).to_have_text(["awake-1"])
+
+    await page.goto("/audit/turns")  # where the loop's id and the turn's are both long
+    await expect(page.locator("[data-heading=Cost]")).to_be_in_viewport(ratio=0.9)
+    await page.get_by_role("link", name="firm=Smith, Sons").click()  # no selector can say this
+    await expect(page.locator("main a b")).to_have_text([chat.id])
 
 
 async def test_a_refresh_keeps_the_focus_the_scrolling_the_selection_and_what_is_typed(

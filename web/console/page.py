@@ -1,6 +1,8 @@
 """Renders a template for a request."""
 
 import re
+from contextlib import suppress
+from datetime import datetime
 from importlib import import_module
 from pkgutil import iter_modules
 from types import SimpleNamespace
@@ -12,8 +14,9 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from ... import wording
-from ...events.errors import LoopsteerError, counted
+from ...events.errors import ChangeError, LoopsteerError, counted
 from ...events.model import EFFORTS
+from ...events.selector import as_labels
 from ...events.value import now
 from ...projections.wordwise import side_by_side
 from ...wording import values
@@ -23,6 +26,8 @@ from .charts import plotly_styles
 from .sessions import Sessions, with_cookie
 
 _FIGURE = re.compile(r"-?|unpriced|(about )?[+-]?\$?\d[\d,.]*( s|%| points| \(.*\))?")
+_INSTANT = re.compile(r'"?(\d{4}-\d\d-\d\dT[\d:.]+Z)"?')
+_GENERATED = re.compile(r"(k-)?[0-9a-f]{32}|failover-\S+")
 
 
 def columns_of_figures(table: Table) -> set[int]:
@@ -35,6 +40,22 @@ def columns_of_figures(table: Table) -> set[int]:
     }
 
 
+def time_or_text(value: str) -> datetime | str:
+    """A difference holds a time as text in UTC, and the page shows times in the reader's zone."""
+    with suppress(ValueError):
+        if found := _INSTANT.fullmatch(value):
+            return datetime.fromisoformat(found[1])
+    return value
+
+
+def loops_with(key: str, value: str) -> str:
+    """The address of a label's loops. A selector cannot name a value such as `Acme, Inc`."""
+    with suppress(ChangeError):
+        if as_labels(selector := f"{key}={value}", {}) == {key: value}:
+            return f"/?{urlencode({'selector': selector})}"
+    return f"/search?{urlencode({'q': value})}"
+
+
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -44,10 +65,12 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters |= {
-    each.__name__: each for each in (columns_of_figures, counted, values.plain, values.mode_name)
+    each.__name__: each
+    for each in (columns_of_figures, counted, time_or_text, values.plain, values.mode_name)
 }
 _TEMPLATES.filters["type"] = lambda value: type(value).__name__
-_TEMPLATES.globals |= {each.__name__: each for each in (now, plotly_styles, side_by_side)}
+_TEMPLATES.tests["generated"] = _GENERATED.fullmatch
+_TEMPLATES.globals |= {it.__name__: it for it in (loops_with, now, plotly_styles, side_by_side)}
 _TEMPLATES.globals["wording"] = SimpleNamespace(
     **{
         it.name: import_module(f"{wording.__name__}.{it.name}")

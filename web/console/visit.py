@@ -88,11 +88,11 @@ class Visit:
             shared[key] = answer
         return cast(R, await asyncio.shield(answer))
 
-    async def ask_aside(self, query: Query, reply: type[R]) -> R | None:
+    async def ask_aside(self, query: Query, reply: type[R], name: str | None = None) -> R | None:
         """Sends a query that the screen can do without. Returns None if the answer is slow."""
         with suppress(TimeoutError, Unavailable):
             patience = _IN_A_REFRESH if self.is_refresh else _ASIDE_WITHIN
-            return await asyncio.wait_for(self.ask(query, reply), patience)
+            return await asyncio.wait_for(self.ask(query, reply, name), patience)
         return None
 
     async def ask_all(self, query: Paged, reply: type[P]) -> list[P]:

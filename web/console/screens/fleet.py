@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from ....events import queries, replies
 from ....events.replies import Group
+from ....wording.canaries import verdict
 from ....wording.models import problem_of
 from ..visit import Visit
 from .incidents import outages
@@ -62,7 +63,15 @@ async def fleet(visit: Visit) -> Response:
         ],
         overrides=[it for it in laid_over if it.name not in in_outage],
         rollouts=[(name, it) for name, it in rollouts if it.canary or it.moving or it.refused],
+        verdicts=await _verdicts(visit, [name for name, it in rollouts if it.canary]),
     )
+
+
+async def _verdicts(visit: Visit, canaries: Sequence[str]) -> dict[str, tuple[str, str]]:
+    query = queries.GetRollout(limit=1)
+    asked = (visit.ask_aside(query, replies.RolloutPage, name) for name in canaries)
+    pages = await asyncio.gather(*asked)
+    return {it.definition.name: verdict(it.comparison) for it in pages if it and it.comparison}
 
 
 def _shares(groups: Sequence[Group], value_of: Callable[[Group], str]) -> list[Share]:
