@@ -19,8 +19,12 @@ from .values import mode_name, tools
 
 def rollout_step(before: DefinitionReport, step: RolloutReport) -> Said:
     """Says what a dry run's step would replace, and which loops could not follow it."""
-    if before.rollout:
-        yield f"Until now: {rollout_text(before.rollout)}"
+    if until_now := before.rollout:
+        yield f"Until now: {rollout_text(until_now)}"
+        if until_now.revision == step.revision and step.percent < until_now.percent:
+            yield Caution(
+                f"That lowers the share from {until_now.percent:g}% to {step.percent:g}%."
+            )
     if step.refused:
         yield Caution(f"{counted(step.refused, 'loop')} could not be moved.")
 

@@ -18,6 +18,7 @@ _REMARKS = {
     ("interrupt", True): ", with its open turns interrupted",
     ("interrupt", False): ": no turn to interrupt",
 }
+INTERRUPTED_ALREADY = Caution("Its turns were interrupted already, but their agent still has them.")
 
 
 def listing(page: LoopsPage) -> Table:

@@ -3,6 +3,7 @@
 from ..events.errors import counted
 from ..events.override import OverrideReport
 from ..events.replies import Done, LoopDone, OverrideDone, RolloutDone
+from ..events.rollout import RolloutReport
 from .layout import Caution, Said
 from .loops import hidden
 
@@ -14,8 +15,8 @@ def outcome(done: Done) -> Said:
         yield Caution("Nothing was changed, since there was nothing left to do.")
     elif isinstance(done, OverrideDone) and done.override.active:
         yield _of_override(done.override)
-    elif isinstance(done, RolloutDone) and (it := done.definition.rollout) and it.refused:
-        yield Caution(f"The rollout is in the journal, but {_loops_refuse(it.refused)} to move.")
+    elif isinstance(done, RolloutDone) and done.definition.rollout:
+        yield _of_rollout(done.definition.rollout)
     else:
         yield _APPLIED
     if isinstance(done, LoopDone):
@@ -31,6 +32,15 @@ def _of_override(report: OverrideReport) -> str | Caution:
         return Caution(f"{stored}, but {who or _loops_refuse(report.refused)} it.")
     if report.selects_nothing:
         return Caution(f"{stored}, but it matches no loop, so no running loop has taken it.")
+    return _APPLIED
+
+
+def _of_rollout(report: RolloutReport) -> str | Caution:
+    stored = "The rollout is in the journal"
+    if report.refused:
+        return Caution(f"{stored}, but {_loops_refuse(report.refused)} to move.")
+    if report.canary and not report.matched:
+        return Caution(f"{stored}, but it has reached no running loop so far.")
     return _APPLIED
 
 

@@ -105,6 +105,9 @@ def verdict(done: OverrideDone, before: Terms | None, ends: bool, dry_run: bool)
     is_preview = dry_run and done.changed
     if is_preview and before and not (ends or report.evidence or report.keeps_place):
         yield Caution(["That name is in use, so this replaces: ", summary(before), "."])
+    if is_preview and report.evidence and not before:
+        left = "only holds the next one off" if ends else "moves its loops away again"
+        yield Caution(f"The failover is over already, so this {left}.")
     if not (ends or report.evidence):
         yield Changes(changed_terms(before, report))
     if is_preview and before and ends:

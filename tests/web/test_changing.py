@@ -96,6 +96,8 @@ async def test_a_loop_is_changed_interrupted_and_stopped(site, steer, page):
     await preview(page, "Interrupt")
     await apply(page)
     assert (await collect(steer.history("billing-5")))[-1].data.turns == ("deaf",)
+    await preview(page, "Interrupt")
+    await warns(page, "interrupted already")
 
 
 async def test_an_override_is_set_widened_extended_and_reverted(steer, page):
@@ -135,6 +137,7 @@ async def test_an_override_is_set_widened_extended_and_reverted(steer, page):
     await page.goto("/overrides/cheap")
     before = (await steer.override_status("cheap")).override
     await preview(page, "Extend", expires_in="14400")
+    await expect(page.locator(".changes")).to_contain_text(re.compile(r"GMT\+9 → .* GMT\+9"))
     await apply(page)
     after = (await steer.override_status("cheap")).override
     assert (after.expires_at - before.expires_at, after.select) == (
@@ -183,6 +186,12 @@ async def test_a_rollout_follows_its_share_and_never_undoes_a_rollback(steer, pa
     await steer.rollout("assistant", percent=30)
     await expect(page.get_by_label("Percent")).to_have_value("30")
 
+    await preview(page, "Roll out", percent="25", selector="env=prd")
+    await warns(page, "That lowers the share from 30% to 25%.")
+    await press(page, "Apply")
+    await warns(page, "it has reached no running loop")
+    await steer.rollout("assistant", percent=30)
+
     await page.goto("/definitions/assistant")
     await preview(page, "Widen")
     await sees(page, re.compile(r"revision 2 to 50% .*Until now: revision 2 to 30%", re.DOTALL))
@@ -191,7 +200,8 @@ async def test_a_rollout_follows_its_share_and_never_undoes_a_rollback(steer, pa
     await looks_right(page, "rollout-preview")
     await steer.rollout("assistant", back=True)
     await is_refused(page)
-    await sees(page, "was taken back by ana")
+    await sees(page, "revision 2 taken back by ana")
+    await warns(page, "This can no longer be done")
     await looks_right(page, "not-applied")
     await accessible(page)
     assert (await collect(steer.definitions()))[0].rollout.taken_back == 2

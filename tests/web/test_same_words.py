@@ -7,7 +7,7 @@ from loopsteer.events.definition import Failover
 from tests.harness.samples import WITH_FALLBACKS
 from tests.harness.waiting import collect
 from tests.integration.test_failover import LOOPS, end_turns
-from tests.web.acting import apply, preview, sees
+from tests.web.acting import apply, preview, sees, warns
 from tests.web.conftest import looks_right
 
 
@@ -29,7 +29,7 @@ async def test_a_failover_is_told_of_kept_and_ended(site, steer, web, new_page):
 
     await end_turns(site)
     await sees(page, "was failing, so its loops run on backup")
-    await sees(page, await line_of(site, "was failing", "models"))
+    await sees(page, (await line_of(site, "was failing", "models")).removeprefix("assistant: "))
     await looks_right(page, "fleet-held")
     await page.locator("main a[href^='/overrides/']").click()
     await preview(page, "Keep")
@@ -40,5 +40,7 @@ async def test_a_failover_is_told_of_kept_and_ended(site, steer, web, new_page):
     await preview(page, "End")
     await apply(page)
     await sees(page, "The failover is over")
+    await page.go_back()
+    await warns(page, "over already, so this only holds the next one off")
     [ended] = await collect(steer.overrides())
     assert (ended.active, ended.barred_until is not None) == (False, True)

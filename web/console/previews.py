@@ -46,6 +46,8 @@ async def _of_loop(
         definition = await _revision(visit, after.definition.name, after.definition.revision)
         said += differences.mode_change(definition, now.handle.mode, after.mode)
     running, lapsed = await open_turns(visit.login.steer, after.id)
+    if isinstance(command, commands.Interrupt) and not done.changed and (running or lapsed):
+        said.append(loops.INTERRUPTED_ALREADY)
     return [*said, *loops.activity(now.handle, running, lapsed, now.resting)]
 
 

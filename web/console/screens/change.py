@@ -52,6 +52,8 @@ async def change(visit: Visit) -> Response:
     attempt: Attempt | None = visit.login.known.get(("attempt", visit.given("attempt")))
     if attempt and isinstance(attempt.error, OutcomeUnknown | Unavailable):
         return _refusal_page(visit, key, attempt.error, encode(attempt.command).decode())
+    if attempt and key not in forms_for(await _target(visit, key)):  # a colleague has ended it
+        return await _form_page(visit, key, earlier=attempt.error)
     try:
         return await _preview_page(visit, key, attempt and attempt.error)
     except (OutcomeUnknown, Unavailable) as error:  # a dry run has no outcome to be unsure of
@@ -62,7 +64,9 @@ async def change(visit: Visit) -> Response:
         return _refusal_page(visit, key, error, earlier=attempt and attempt.error)
 
 
-async def _form_page(visit: Visit, key: str, fault: Fault | None = None) -> Response:
+async def _form_page(
+    visit: Visit, key: str, fault: Fault | None = None, earlier: LoopsteerError | None = None
+) -> Response:
     target = await _target(visit, key)
     choices = None
     if key == "change":
@@ -78,6 +82,7 @@ async def _form_page(visit: Visit, key: str, fault: Fault | None = None) -> Resp
         choices=choices,
         fleet=fleet,
         fault=fault,
+        earlier=earlier,
         offer=next_rollout(target) if key == "rollout" else None,
     )
 
