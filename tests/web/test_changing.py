@@ -243,7 +243,10 @@ async def test_a_change_outlives_the_web_server_and_a_silent_service(
         await press(page, "Apply")
         await sees(page, "The outcome is unknown")
         await page.reload()
+        forgotten = page.url.replace("attempt=", "attempt=forgotten")
         service.resume()
         await press(page, "Send it again")
         await sees(page, "The change is applied")
+        await page.goto(forgotten)
+        await warns(page, "An earlier Apply got no answer")
     assert [record.action for record in await collect(steer.history("a"))][1:2] == ["stopping"]

@@ -130,6 +130,8 @@ async def _apply(visit: Visit, key: str, sent: Mapping[str, str]) -> Response:
         why = OutcomeUnknown("outcome_unknown", error.message) if is_unknown else error
         known["attempt", command.command_id] = Attempt(command, why)
         again = {**visit.request.query_params, "attempt": command.command_id}
+        if isinstance(why, OutcomeUnknown):  # the address outlasts what `known` holds
+            again["unknown"] = "1"
         return go_to(visit.request, f"/change?{urlencode(again)}")
     assert isinstance(done, replies.Done)
     if done.proposal:
