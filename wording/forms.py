@@ -1,5 +1,6 @@
 """Words the console's forms, for a person who sees their fields and not the command."""
 
+import re
 from typing import NamedTuple
 
 from ..events.errors import LoopsteerError, counted
@@ -91,9 +92,11 @@ def fault_of(error: LoopsteerError) -> Fault | None:
 
 
 def refusal(error: LoopsteerError) -> str:
-    """Leaves out a rollback's advice about options, since the page has buttons for those."""
-    is_rollback = error.kind == "rolled_back"
-    return sentence(error.message.rpartition(". ")[0] if is_rollback else error.message)
+    """Leaves out any advice about options, since the page has buttons for those."""
+    if error.kind == "rolled_back":
+        return sentence(error.message.rpartition(". ")[0])
+    what, _, advice = error.message.rpartition("; ")
+    return sentence(what if what and re.search(r"(^| )--[a-z]", advice) else error.message)
 
 
 def sentence(message: str) -> str:

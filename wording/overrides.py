@@ -1,5 +1,6 @@
 """Words an override or a failover: its terms, its dry run and its progress."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -54,12 +55,14 @@ def scope_text(select: Select) -> str:
 def summary(of: Terms) -> Cell:
     """Returns the terms in one line, without those that have their default."""
     said = terms(of)
-    loops = "all loops" if said["loops"] == "all" else said["loops"]
     share = "" if said["percent"] == "100" else f"{said['percent']}% of "
-    only = "" if said["when model"] == "any" else f", while on {said['when model']}"
+    loops, model = plain(said["loops"]), plain(said["when model"])
+    if model != "any":
+        model = re.sub("^any at ", "a model at ", model)
+        loops = f"the loops on {model}" if loops == "all" else f"{loops}, while on {model}"
     how = "; interrupts open turns" * of.interrupt + "; hands open runs over" * of.handover
     times: list[Cell] = [[f"; {n} ", said[n]] for n in _TIMES if said.get(n, "never") != "never"]
-    return [f"{said['set']} on {share}{loops}{only}{how}", *times]
+    return [f"{said['set']} on {share}{'all loops' if loops == 'all' else loops}{how}", *times]
 
 
 def changed_terms(before: Terms | None, after: Terms) -> list[Difference]:

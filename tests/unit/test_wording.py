@@ -2,24 +2,26 @@
 
 import pytest
 
+from loopsteer.events.errors import ChangeError
 from loopsteer.events.health import ModelReport
 from loopsteer.events.override import Parts, Select, Terms
+from loopsteer.wording.forms import refusal
 from loopsteer.wording.models import trouble
 from loopsteer.wording.overrides import summary
 from loopsteer.wording.values import plain
 
 
 @pytest.mark.parametrize(
-    ("endpoint", "only"),
+    ("endpoint", "loops"),
     [
-        (None, ""),
-        ("https://eu.example.com", ", while on any at https://eu.example.com"),
-        ("", ", while on any at the provider's own URL"),
+        (None, "all loops"),
+        ("https://eu.example.com", "the loops on a model at https://eu.example.com"),
+        ("", "the loops on a model at the provider's own URL"),
     ],
 )
-def test_an_override_for_one_endpoint_names_it(endpoint, only):
+def test_an_override_for_one_endpoint_names_it(endpoint, loops):
     terms = Terms(select=Select(all=True), set=Parts(model="fast"), when_base_url=endpoint)
-    assert plain(summary(terms)) == f"model fast on all loops{only}"
+    assert plain(summary(terms)) == f"model fast on {loops}"
 
 
 @pytest.mark.parametrize(
@@ -33,3 +35,15 @@ def test_an_override_for_one_endpoint_names_it(endpoint, only):
 def test_a_model_with_no_failover_needs_attention_if_it_mostly_fails_or_hangs(figures, words):
     report = ModelReport(definition="d", alias="m", provider="p", name="n", base_url="", **figures)
     assert words in plain(trouble(report)) if words else trouble(report) is None
+
+
+@pytest.mark.parametrize(
+    ("message", "said"),
+    [
+        ("b is stopped; `start --restart` begins it afresh", "b is stopped."),
+        ("b has no canary; --revision moves its loops", "b has no canary."),
+        ("b has no mode x; its modes are y and z", "b has no mode x; its modes are y and z."),
+    ],
+)
+def test_the_console_gives_no_advice_on_the_command_lines_options(message, said):
+    assert refusal(ChangeError("bad_request", message)) == said

@@ -158,7 +158,7 @@ async def test_an_override_is_set_widened_extended_and_reverted(steer, page):
 
     await steer.override("eu", all=True, model="fast", when_base_url="https://eu.example.com")
     await page.goto("/change/revert?name=eu")
-    await sees(page, "while on any at https://eu.example.com")
+    await sees(page, "on the loops on a model at https://eu.example.com")
 
     await steer.spend_limit("cap", all=True, dollars=5, per="day")
     await page.goto("/spend")
