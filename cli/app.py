@@ -48,7 +48,8 @@ def _import_nats_without_aiohttp() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(50_000, 20, 100)  # imports and large fleets make many objects, and few cycles
+    # A large fleet has many objects and few cycles, and a look at all would stall every request.
+    gc.set_threshold(20_000, 2, 2000)
     _import_nats_without_aiohttp()
     from .invocation import StrictCommand, as_command
 

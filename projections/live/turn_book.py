@@ -58,6 +58,9 @@ class TurnBook:
     def unended(self, loop: str) -> list[Turn]:
         return [*turns.values()] if (turns := self._turns.get(loop)) else []
 
+    def between_turns(self, loops: set[str]) -> set[str]:
+        return loops.difference(self._turns)
+
     def open(self, loop: str) -> list[Turn]:
         return [turn for turn in self.unended(loop) if not turn.lapsed]
 

@@ -75,7 +75,7 @@ class NewsQuery(ViewReader):
         by_then = soon.timestamp()
         return {
             name
-            for name in follower.loops
+            for name in self.turns.book.between_turns(follower.loops)
             if (loop := journal.replayed.objects.get(f"loop.{name}")) is None
             or (
                 loop.aggregate.basis.idle
