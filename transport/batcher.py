@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
+from math import inf
 from typing import Generic, TypeVar
 
 from .timeouts import Timeouts
@@ -16,11 +17,14 @@ class Batcher(Generic[T]):
     """Sends one batch at a time, so that a slower receiver gets larger ones."""
 
     def __init__(
-        self, take: Callable[[deque[T]], list[T]], send: Callable[[list[T]], Awaitable[None]]
+        self,
+        take: Callable[[deque[T]], list[T]],
+        send: Callable[[list[T]], Awaitable[None]],
+        most_unanswered: float = inf,
     ) -> None:
         """`take` removes the next batch from those that wait. `send` must not raise."""
         self._senders: set[asyncio.Task[None]] = set()
-        self._take, self._send = take, send
+        self._take, self._send, self._most = take, send, most_unanswered
         self._waiting: deque[T] = deque()
         self._leader: asyncio.Task[None] | None = None  # the sender that takes the next batch
         self._timeouts = Timeouts[asyncio.Task[None]](self._pass_on)
@@ -42,8 +46,9 @@ class Batcher(Generic[T]):
         await asyncio.gather(*self._senders, return_exceptions=True)
 
     def _pass_on(self, sender: asyncio.Task[None] | None) -> None:
-        if sender is self._leader:
-            self._leader = asyncio.create_task(self._send_next()) if self._waiting else None
+        if self._leader in (sender, None):
+            may_send = self._waiting and len(self._senders) < self._most
+            self._leader = asyncio.create_task(self._send_next()) if may_send else None
             if self._leader:
                 self._senders.add(self._leader)
 

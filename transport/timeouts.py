@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 K = TypeVar("K")
 
 _PRECISION = 0.01  # seconds, so that timeouts which come close together share one scan
+_STALL = 0.5  # seconds
 
 
 class Timeouts(Generic[K]):
@@ -33,7 +34,11 @@ class Timeouts(Generic[K]):
         delay, self._wakes_at = max(moment - monotonic(), _PRECISION), moment
         self._timer = asyncio.get_running_loop().call_later(delay, self._scan)
 
-    def _scan(self) -> None:
+    def _scan(self, may_wait: bool = True) -> None:
+        if may_wait and monotonic() - self._wakes_at > _STALL:
+            # This process has stood still, so answers may have come that it has yet to read.
+            self._timer = asyncio.get_running_loop().call_later(_STALL, self._scan, False)
+            return
         now, self._wakes_at = monotonic(), inf
         for key in [key for key, due in self._due.items() if due <= now]:
             del self._due[key]

@@ -26,5 +26,5 @@ class Collector:
         if youngest in _DEFAULTS:
             self._default = self._ours = youngest
         if youngest == self._ours and self._default:
-            self._ours = self._eased_for * _OBJECTS_OF_A_TURN or self._default
+            self._ours = 2 * self._eased_for * _OBJECTS_OF_A_TURN or self._default
             gc.set_threshold(self._ours, *older)

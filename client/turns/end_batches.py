@@ -16,6 +16,7 @@ from ...transport.batcher import Batcher
 from ..caller import Caller
 
 _WAIT = 6.0  # longer than the service takes to give up
+_UNANSWERED = 2  # batches. More would only add to an overload
 
 
 class Parcel(NamedTuple):
@@ -34,7 +35,7 @@ class EndBatches:
         self, caller: Caller, finish: Callable[[Parcel], None], retry: Callable[[Parcel], None]
     ) -> None:
         self._caller, self._finish, self._retry = caller, finish, retry
-        self._batcher = Batcher(_take, self._send)
+        self._batcher = Batcher(_take, self._send, _UNANSWERED)
 
     def add(self, parcel: Parcel) -> None:
         self._batcher.add(parcel)

@@ -28,11 +28,11 @@ from .purse import Purse
 from .reporter import Reporter
 from .spending import Spending
 from .turn import Turn
+from .window import Window
 
 _START_WAIT = 6.0  # longer than the service takes to give up
 _START_WAIT_IN_OUTAGE = 1.0
 _GRACE = 1.0  # for a reconnect or a replica's restart, before a turn goes stale
-_STARTS_AT_ONCE = 256  # more would only wait at the service, and look like an outage
 
 
 class TurnKeeper:
@@ -54,7 +54,7 @@ class TurnKeeper:
         self.feeds = feeds
         self.max_stale = max_stale
         self._caller = caller
-        self._starting = asyncio.Semaphore(_STARTS_AT_ONCE)
+        self._starting = Window()
         self._starts_under_way = 0
         self._collector = Collector()
         feeds.on_status += self.lease.heard, self.reporter.heard
@@ -111,11 +111,17 @@ class TurnKeeper:
         async def attempt() -> tuple[TurnStart, LoopDone]:
             nonlocal asked_at
             queued = self._starting.locked()
-            async with self._starting:
+            await self._starting.acquire()
+            try:
                 asked_at = monotonic()
                 if queued and not caller.reachable:
                     raise Unavailable("unavailable", "loopsteer cannot be reached")
-                return await self._start_fresh(feed, wanted)
+                started = await self._start_fresh(feed, wanted)
+            except BaseException:
+                self._starting.release()
+                raise
+            self._starting.answered(monotonic() - asked_at)
+            return started
 
         def go_stale(error: LoopsteerError) -> bool:
             nonlocal grace_until, second_chance

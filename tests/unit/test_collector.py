@@ -7,7 +7,7 @@ from loopsteer.client.turns.collector import Collector
 
 @pytest.mark.parametrize(
     ("given", "expected"),
-    [(700, [700, 150_000, 150_000, 600_000, 225_000, 700]), (5000, [5000] * 6), (0, [0] * 6)],
+    [(700, [700, 300_000, 300_000, 1_200_000, 450_000, 700]), (5000, [5000] * 6), (0, [0] * 6)],
 )
 def test_only_the_default_threshold_follows_the_open_turns_up_and_down(given, expected):
     before, collector, thresholds = gc.get_threshold(), Collector(), []

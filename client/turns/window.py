@@ -1,0 +1,25 @@
+"""Limits a client's starts under way to what the service answers promptly."""
+
+import asyncio
+
+_FEWEST, _MOST = 16, 256
+_PROMPT, _SLOW = 0.25, 0.5  # seconds
+
+
+class Window(asyncio.Semaphore):
+    """In an overload, starts then queue here. At the service they would time out, as in an outage.
+
+    Each slow answer takes one place away, and each prompt one gives one back.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(_MOST)
+        self.size = _MOST
+
+    def answered(self, seconds: float) -> None:
+        """Releases a place, as `release` does for a start that got no answer."""
+        change = 1 if seconds < _PROMPT else -1 if seconds > _SLOW else 0
+        size = min(max(self.size + change, _FEWEST), _MOST)
+        for _ in range(1 + size - self.size):
+            self.release()
+        self.size = size
