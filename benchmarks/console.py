@@ -27,7 +27,8 @@ SCREENS = (
     *("/loops/l7", "/loops/ldeep", "/incidents", "/models", "/models?span=7d", "/overrides"),
     *("/spend", "/spend?span=7d&by=loop", "/spend?span=7d&by=label:tenant", "/overrides/few"),
     *("/definitions", "/definitions/assistant", "/proposals", "/audit", "/audit/turns"),
-    "/change/override",
+    *("/change/override", "/change?form=stop&name=l7&reason=r"),
+    "/change?form=override&name=new&all=on&effort=low&percent=100&reason=r",
 )
 _WATCHED = "/", "/overrides/sweep", "/models", "/loops/l7", "/overrides"
 

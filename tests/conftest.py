@@ -173,6 +173,10 @@ class Site:
             aggregate = json.loads(line)["id"].rpartition(".")[0]
             await self.nats.jetstream().publish(self.subjects.journal(aggregate), line)
 
+    async def flush(self):
+        """Returns once NATS has seen all that was sent. nats-py's own can overtake a subscribe."""
+        await self.nats.jsm().account_info()
+
     async def journal_length(self):
         return (await self.nats.jsm().stream_info(self.subjects.journal_stream)).state.messages
 

@@ -42,10 +42,10 @@ async def test_ends_share_a_request_and_starts_keep_the_subjects_that_roles_chec
     site, steer, loops
 ):
     sent = await site.nats.subscribe(f"{site.prefix}.cmd.>")
-    await site.nats.flush()
+    await site.flush()
     await end_at_once(loops, served_model="m")
     await until(lambda: not steer._turns.outbox._sending)
-    await site.nats.flush()
+    await site.flush()
     messages = [await sent.next_msg() for _ in range(sent.pending_msgs)]
     starts = {it.subject.split(".")[3] for it in messages if ".turn_start." in it.subject}
     ends = [json.loads(it.data) for it in messages if ".turn_end." in it.subject]

@@ -162,7 +162,7 @@ async def test_real_traffic_matches_the_asyncapi_document(site, steer, loop):
 
 async def test_records_carry_the_content_type_of_cloudevents(site, loop):
     events = await site.nats.subscribe(site.subjects.events())
-    await site.nats.flush()
+    await site.flush()
     async with loop.turn():
         await loop.set_mode("review")
     stored = [

@@ -48,7 +48,7 @@ async def test_each_outcome_has_its_status(site, loop, http):
 async def test_no_service_is_503_and_a_silent_one_504(site, http):
     assert (await http.post("/v1/loops/a/stop", json={})).status_code == 503
     await site.nats.subscribe(f"{site.prefix}.cmd.>")
-    await site.nats.flush()
+    await site.flush()
     reply = await http.post("/v1/loops/a/stop", json={})
     assert (reply.status_code, reply.json()["error"]["kind"]) == (504, "outcome_unknown")
 
