@@ -376,6 +376,7 @@ async def test_one_bad_host_moves_nothing_and_avoids_the_model_by_itself(world):
 async def test_one_customers_empty_account_moves_nothing_and_no_key_is_told(world):
     await world.define("spare")
     heard = await world.site.nats.subscribe(f"{world.site.prefix}.>")
+    await world.site.flush()
     broke, loops = refuses(429, "insufficient_quota"), await world.loops(4)
     world.on["main"] = lambda it: (broke if "poor" in it.headers["authorization"] else answers)(it)
     rich, poor = ({f"{world.url}/main": key} for key in ("made-up-rich", "made-up-poor"))

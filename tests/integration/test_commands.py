@@ -21,6 +21,7 @@ from tests.harness.waiting import collect, in_parallel, refused, until
 
 async def test_a_change_is_one_chained_cloudevent(site, loop):
     events = await site.nats.subscribe(site.subjects.events())
+    await site.flush()
     body = {
         "changes": [{"model": "backup"}, {"effort": "high"}],
         "reason": "INC-1",

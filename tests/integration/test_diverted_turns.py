@@ -49,6 +49,7 @@ async def ask(run):
 
 async def test_a_failover_is_one_record_and_one_event_and_raises_no_version(site, steer, loops):
     events = await site.nats.subscribe(f"{site.prefix}.events.>")
+    await site.flush()
     before, head, updates = now(), await site.journal_length(), loops[0].updates()
     moved = asyncio.create_task(anext(updates))
     name = await fail_over(site, loops[0])

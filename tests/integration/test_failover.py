@@ -182,6 +182,7 @@ async def test_a_long_turn_is_evidence_before_it_ends_at_one_report_for_many_req
     monkeypatch.setattr(reporter, "_SILENT_AFTER", 0.1)
     monkeypatch.setattr(reporter, "_SILENCE_EVERY", 0.1)
     reports = await site.nats.subscribe(f"{site.prefix}.cmd.report.>")
+    await site.flush()
     async with loops[0].run() as run:
         for _ in range(500):
             run.request().result().succeeded()

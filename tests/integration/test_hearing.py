@@ -96,6 +96,7 @@ async def test_a_new_replica_learns_the_loops_and_answers_for_one_that_goes_sile
         await agent.define(ASSISTANT)
         loops = await hold(agent)
         questions = await site.nats.subscribe(site.subjects.query("news"))
+        await site.flush()
         await site.serve()
         async for question in questions.messages:
             if not json.loads(question.data).get("answered"):

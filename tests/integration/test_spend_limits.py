@@ -67,6 +67,7 @@ async def test_most_requests_make_no_trip(site, steer, loop):
     await steer.spend_limit("team", dollars=1000, **TEAM)
     await steer.spend_limit("each", dollars=100, each_loop=True, **TEAM)
     asks = await site.nats.subscribe(f"{site.prefix}.cmd.spend_grant.>")
+    await site.flush()
     began = time.monotonic()
     await spend(loop, 300)
     await spend(await start(steer, "b"), 30, in_each_run=1)
