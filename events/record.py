@@ -83,6 +83,9 @@ _CLASSES = {name: event for event, name in TYPES.items()} | OLDER_TYPES
 _KINDS = {name: name.split(".")[1] for name in _CLASSES}
 _TYPE = re.compile(r"loopsteer\.[a-z_]{1,32}\.[a-z_]{1,64}\.v[1-9][0-9]{0,3}")
 
+TRACEPARENT = re.compile(
+    r"(?!ff)[0-9a-f]{2}-(?!0{32})(?P<trace_id>[0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"
+)
 CONTENT_TYPE = "application/cloudevents+json"
 
 

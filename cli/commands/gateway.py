@@ -62,10 +62,12 @@ class Serving:
     async def server(
         self, steer: Steer, host: str, port: int, token: str, **options: Any
     ) -> AsyncIterator["Server"]:
+        from ...client.gateway.exporting import export_spans
         from ...client.gateway.routes import Gateway
         from ...client.gateway.server import Server
         from ...web.server import listen
 
+        export_spans()
         gateway = Gateway(steer, token, self.keys, seconds_of(self.idle), **options)
         async with Server(gateway, listen(host, port)).serving() as server:
             yield server

@@ -63,7 +63,9 @@ class steered(SteeredBlock):
         names = ANTHROPIC.headers
         left_out = {name: anthropic.omit for name in names if name.lower() != "x-api-key"}
         kind = Anthropic if blocking else AsyncAnthropic
-        return kind.of(url, block, blocking=blocking, default_headers=left_out)
+        # Its own spans would count each request again, under the model that the agent asked for.
+        options = {"default_headers": left_out, "open_telemetry": False}
+        return kind.of(url, block, blocking=blocking, **options)
 
 
 shared_client = lru_cache(256)(partial(steered.new_client, block=None))  # for the frameworks

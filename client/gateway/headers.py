@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote_to_bytes
 import httpx2
 from aiohttp import web
 
+from ...events.record import TRACEPARENT
 from ..turns.turn import Turn
 
 _OF_ONE_HOP = {
@@ -16,7 +17,6 @@ _OF_ONE_HOP = {
 _NOT_TO_THE_PROVIDER = {*_OF_ONE_HOP, b"accept-encoding", b"content-type", b"cookie", b"expect"}
 # An agent that followed a redirect would take its token along.
 _NOT_TO_THE_AGENT = {*_OF_ONE_HOP, b"alt-svc", b"location", b"set-cookie"}
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-")
 _SHORTEST_SECRET = 12  # a shorter one may be part of a word by chance
 
 
@@ -60,8 +60,8 @@ def naming(turn: Turn) -> dict[str, str]:
 
 
 def trace_id_of(request: web.BaseRequest) -> str | None:
-    found = _TRACEPARENT.match(request.headers.get("traceparent", ""))
-    return found[1] if found else None
+    found = TRACEPARENT.fullmatch(request.headers.get("traceparent", ""))
+    return found["trace_id"] if found else None
 
 
 def text_of(request: web.BaseRequest, name: str) -> str | None:

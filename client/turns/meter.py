@@ -9,6 +9,7 @@ from functools import cache
 
 from ...domain.prices import load_list_prices
 from ...domain.spend import plus, thinned
+from ...domain.tokens import Usage
 from ...events.spend import Spend
 from ..threads import start_thread
 
@@ -19,6 +20,7 @@ class Asked:
 
     at: datetime
     served_model: str | None = None
+    usage: Usage | None = None
     charge: Spend | None = None
 
 

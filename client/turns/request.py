@@ -41,6 +41,7 @@ class Request:
         self.turn = turn  # the setting to send it under
         self.tries = tries  # the earlier ones, which failed
         self.streamed = False
+        self.url = turn.model.base_url if turn.model else ""  # an adapter knows the default too
         self.began = monotonic()
         self.asked = turn.asked = Asked(now())
         self.sent = Sent(turn.place, key, turn.handle.id, turn.failover, self.began)

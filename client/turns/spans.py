@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
+from ...domain.tokens import Tokens
 from ...events.model import NO_MODEL
 from ...events.spend import Spend
 from ...events.turn import Failure
@@ -27,6 +28,7 @@ _PROVIDERS = {
     "mistral": "mistral_ai",
     "xai": "x_ai",
 }
+_PORTS = {"http": 80, "https": 443}
 
 
 class Spans(Trace):
@@ -37,7 +39,8 @@ class Spans(Trace):
             self._caller = trace.NonRecordingSpan(self._caller.get_span_context())
         # It begins now, since the turn's first record holds the trace's id.
         self.present = self._tracer.start_span("turn")
-        self.id = trace.format_trace_id(self.present.get_span_context().trace_id)
+        if trace_id := self.present.get_span_context().trace_id:  # 0 from a disabled SDK
+            self.id = trace.format_trace_id(trace_id)
         self._turns: dict[Turn, Span] = {}
         self._requests: dict[Request, Span] = {}
         self._has_begun = False
@@ -87,13 +90,10 @@ class Spans(Trace):
         if (parent := self._turns.get(request.turn)) is None:
             return
         model, asker = request.turn.model or NO_MODEL, trace.get_current_span().get_span_context()
-        address = urlsplit(model.base_url)
         attributes = {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": _PROVIDERS.get(model.provider, model.provider),
             "gen_ai.request.model": model.name,
-            "server.address": address.hostname,
-            "server.port": address.port,
         }
         # Through the gateway, a run's requests may each come from a trace of their own.
         is_foreign = asker.is_valid and asker.trace_id != parent.get_span_context().trace_id
@@ -101,7 +101,7 @@ class Spans(Trace):
             f"chat {model.name}",
             _under(parent),
             SpanKind.CLIENT,
-            _known(attributes),
+            attributes,
             [Link(asker)] * is_foreign,
         )
 
@@ -111,13 +111,18 @@ class Spans(Trace):
         if not (succeeded or failure) and request.sent.is_late:
             failure = TIMEOUT
         charge, answered_at = request.asked.charge, request.answered_at
+        server, tokens = urlsplit(request.url), Tokens.of(request.asked.usage)
         attributes = {
+            "server.address": server.hostname,
+            "server.port": server.port or _PORTS.get(server.scheme),
             "gen_ai.request.stream": request.streamed or None,
             "gen_ai.response.model": request.asked.served_model,
             "gen_ai.response.time_to_first_chunk": answered_at and answered_at - request.began,
             "gen_ai.usage.input_tokens": charge and charge.input_tokens,
             "gen_ai.usage.cache_read.input_tokens": charge and charge.cached_input_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": round(tokens.cache_write) or None,
             "gen_ai.usage.output_tokens": charge and charge.output_tokens,
+            "gen_ai.usage.reasoning.output_tokens": round(tokens.reasoning) or None,
             "http.response.status_code": failure and failure.status,
             "loopsteer.cancelled": not (succeeded or failure) or None,
         }

@@ -10,7 +10,7 @@ _NO_TRACE = Trace()
 
 
 def new_trace() -> Trace:
-    if not _is_set_up():
+    if not is_set_up():
         return _NO_TRACE
     from .spans import Spans
 
@@ -19,14 +19,14 @@ def new_trace() -> Trace:
 
 def continuing(headers: Mapping[str, str]) -> AbstractContextManager[None]:
     """A run that begins in this block joins the trace that an HTTP request names."""
-    if not _is_set_up():
+    if not is_set_up():
         return nullcontext()
     from .spans import from_headers
 
     return from_headers(headers)
 
 
-def _is_set_up() -> bool:
+def is_set_up() -> bool:
     if "opentelemetry.trace" not in sys.modules:
         return False
     from opentelemetry import trace

@@ -138,7 +138,7 @@ class Turn:
     def charge(self, asked: Asked, usage: Usage | None, estimated: bool = False) -> None:
         """Prices a request, and adds it to the turn's spend."""
         charge = charge_for(self.model, usage, asked.at, asked.served_model, estimated)
-        asked.charge = charge
+        asked.usage, asked.charge = usage, charge
         self.meter.add(charge)
         self.on_charge(self, charge)
 

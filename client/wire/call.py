@@ -122,7 +122,7 @@ class Call:
         try:
             self.block.require_open()
             provider, body = self.provider, parsed(given.content)
-            request.streamed = body.get("stream") is True
+            request.streamed, request.url = body.get("stream") is True, provider.url
             history = History(provider, turn, self.block.answers)
             self._shape(api, body, history)
             hides_usage = setting.ask_for_usage(provider, api, body)

@@ -47,6 +47,7 @@ spec:
             - name: OPENAI_API_KEY
               valueFrom:
                 secretKeyRef: { name: my-agent, key: OPENAI_API_KEY }
+            # For spans: - { name: OTEL_EXPORTER_OTLP_ENDPOINT, value: "http://collector:4318" }
           # The gateway listens on the pod's loopback alone, which a kubelet's httpGet cannot reach.
           # It has no readinessProbe, which would take the agent out of service whenever loopsteer is down.
           startupProbe:

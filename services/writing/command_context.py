@@ -17,16 +17,13 @@ from ...domain.preview import Preview
 from ...domain.rights import FREE, Right
 from ...events.commands import Command
 from ...events.errors import ChangeError, quoted
-from ...events.record import TYPES, Event, Record
+from ...events.record import TRACEPARENT, TYPES, Event, Record
 from ...events.replies import Reply
 from ...events.subjects import Subjects
 from ...transport.link import NotSent
 from ..jetstream.clock import now
 from ..jetstream.stream import Conflict
 
-_TRACEPARENT = re.compile(
-    r"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"
-)
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
 _NOT_HASHED = ("command_id", None), ("deadline", None), ("dry_run", False)
 _canonical = msgspec.json.Encoder(order="sorted").encode
@@ -74,7 +71,7 @@ class CommandContext:
             emergency=command.emergency,
         )
         trace = headers and {name.lower(): value for name, value in headers.items()}
-        if trace and _TRACEPARENT.fullmatch(trace.get("traceparent", "")):
+        if trace and TRACEPARENT.fullmatch(trace.get("traceparent", "")):
             context.traceparent = trace["traceparent"]
             if _TRACESTATE.fullmatch(trace.get("tracestate", "")):
                 context.tracestate = trace["tracestate"]

@@ -5,8 +5,12 @@ import json
 import subprocess
 import sys
 
+import httpx2
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from opentelemetry import trace
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -14,14 +18,17 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from loopsteer.client import ChangeModel, blocking
 from loopsteer.client.adapters.openai import steered
 from loopsteer.events.model import Price
-from tests.harness.gateway import Talk, gateway_for, http_for
+from tests.harness.gateway import TOKEN, Talk, gateway_for, http_for
 from tests.harness.llm import Refusal
+from tests.harness.processes import LOOPSTEER, Process, free_port
+from tests.harness.steering import on_each_api
 from tests.harness.waiting import collect, refused, until
 
 pytest_plugins = ["tests.harness.steering"]
 
 SECRET = "the customer's secret"
 CALLER = f"00-{'ab' * 16}-{'cd' * 8}-01"
+MALFORMED = "nonsense", f"ff{CALLER[2:]}", CALLER[:40], f"{CALLER}-x", CALLER.replace("cd", "00")
 
 
 class Traced:
@@ -125,11 +132,84 @@ async def test_the_gateway_continues_its_callers_trace(steer, failing, traced):
 async def test_a_gateway_with_no_opentelemetry_still_records_the_trace_id(steer, start):
     await start()
     async with gateway_for(steer) as server, http_for(server.url) as http:
-        for header in CALLER, "nonsense":
+        for header in CALLER, *MALFORMED:
             talk = Talk(http, prompt=header)
             talk.headers["traceparent"] = header
             await talk.step()
-    assert [turn.trace_id async for turn in steer.turns("a")] == ["ab" * 16, None]
+    assert [turn.trace_id async for turn in steer.turns("a")] == ["ab" * 16] + [None] * 5
+
+
+async def test_a_malformed_traceparent_begins_a_trace_that_the_turn_names(steer, start, traced):
+    await start()
+    async with gateway_for(steer) as server, http_for(server.url) as http:
+        for header in MALFORMED:
+            talk = Talk(http, prompt=header)
+            talk.headers["traceparent"] = header
+            await talk.step()
+    spans = {f"{span.context.trace_id:032x}" for span in traced.named("turn")}
+    assert {turn.trace_id async for turn in steer.turns("a")} == spans - {"ab" * 16}
+
+
+@on_each_api(apis=("openai-responses", "anthropic"))
+async def test_each_request_is_one_span_whatever_made_it(kind, api, start, traced):
+    framework = kind(streamed=True)
+    async with framework.steered(await start(api)):
+        await framework.run(framework.agent())
+    chat, turn = traced.exporter.get_finished_spans()
+    assert (chat.name, chat.parent.span_id) == ("chat one", turn.context.span_id)
+    assert chat.attributes["gen_ai.usage.output_tokens"] == 2
+
+
+async def test_a_request_names_its_providers_own_endpoint_and_each_kind_of_token(start, traced):
+    usage = {"input_tokens": 1, "cache_creation_input_tokens": 4, "output_tokens": 3}
+    answer = {"choices": [{"message": {"content": "Hi"}}], "usage": usage | {"reasoning_tokens": 2}}
+    mock = httpx2.MockTransport(lambda request: httpx2.Response(200, json=answer))
+    loop, keys = await start(first={"base_url": ""}), {"https://api.openai.com/v1": "made-up"}
+    async with steered(loop, keys=keys, http_client=httpx2.AsyncClient(transport=mock)) as run:
+        await ask(run)
+    assert {
+        "server.address": "api.openai.com",
+        "server.port": 443,
+        "gen_ai.usage.input_tokens": 5,
+        "gen_ai.usage.cache_creation.input_tokens": 4,
+        "gen_ai.usage.reasoning.output_tokens": 2,
+    }.items() <= dict(traced.named("chat")[0].attributes).items()
+
+
+async def test_a_disabled_sdk_gives_a_turn_no_trace_id(steer, loop, monkeypatch):
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER", TracerProvider())
+    async with loop.turn():
+        pass
+    assert [turn.trace_id async for turn in steer.turns("a")] == [None]
+
+
+async def test_the_gateway_command_exports_to_the_collector_that_its_variables_name(
+    site, start, spawn, tmp_path
+):
+    received = []
+
+    async def collect_spans(request):
+        received.extend(ExportTraceServiceRequest.FromString(await request.read()).resource_spans)
+        return web.Response()
+
+    await start()
+    async with RawTestServer(collect_spans) as collector:
+        port, env = free_port(), {"NATS_URL": site.url, "LOOPSTEER_GATEWAY_TOKEN": TOKEN}
+        env["OTEL_EXPORTER_OTLP_ENDPOINT"] = str(collector.make_url("/"))
+        command = [*LOOPSTEER, "gateway", "--port", port, "--prefix", site.prefix]
+        gateway = await asyncio.to_thread(spawn, Process(command, tmp_path / "log", "ready", env))
+        async with http_for(f"http://127.0.0.1:{port}") as http:
+            talk = Talk(http, prompt=SECRET)
+            talk.headers["traceparent"] = CALLER
+            await talk.step()
+        assert await asyncio.to_thread(gateway.stop) == 0
+    spans = [span for each in received for scope in each.scope_spans for span in scope.spans]
+    assert {span.name: span.trace_id.hex() for span in spans} == {
+        "turn d": "ab" * 16,
+        "chat one": "ab" * 16,
+    }
+    assert "loopsteer-gateway" in str(received) and "secret" not in str(received)
 
 
 async def test_a_handover_shows_and_needs_no_span_around_it(llm, start, traced):
