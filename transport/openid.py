@@ -120,6 +120,12 @@ class OpenIdClient:
             session.scope = None  # asking for one that was not granted would be refused
             return _tokens(session.refresh_token(self.provider["token_endpoint"], refresh_token))
 
+    def revoke(self, refresh_token: str) -> None:
+        """Makes a refresh token useless, if the provider has an endpoint for that."""
+        if url := self.provider.get("revocation_endpoint"):
+            with self._session() as session:
+                session.revoke_token(url, refresh_token, "refresh_token").raise_for_status()
+
     @contextmanager
     def _session(self, **options: Any) -> Iterator[OAuth2Session]:
         known = self.provider.get("scopes_supported", ["email"])

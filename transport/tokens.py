@@ -77,10 +77,17 @@ class SavedLogin:
         draft.write_text(json.dumps({name: it for name, it in fields.items() if it}))
         draft.replace(self.file)
 
+    def remove(self) -> dict[str, str]:
+        """Deletes the login, and returns what it held."""
+        with self._locked():  # or a renewal under way would save it again
+            saved = self.read()
+            self.file.unlink(missing_ok=True)
+        return saved
+
     def __call__(self) -> str:
         """Returns the token, renewed if it is about to expire and the provider allows that."""
         if "refresh_token" in (saved := self.read()) and is_expiring(saved["id_token"]):
-            with self._alone():
+            with self._locked():
                 if "refresh_token" in (saved := self.read()) and is_expiring(saved["id_token"]):
                     self._renew(saved)
         return self.read().get("id_token", "")
@@ -96,8 +103,8 @@ class SavedLogin:
                 self.save(**saved | {"refresh_token": None})
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """A provider ends the whole login if two processes use one refresh token."""
+    def _locked(self) -> Iterator[None]:
+        """Keeps other processes out. A provider ends the login if a refresh token is used twice."""
         with self.file.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield

@@ -16,7 +16,7 @@ import typer
 from msgspec.structs import asdict
 
 from ...client import connect
-from ...events.errors import quoted
+from ...events.errors import ChangeError, quoted
 from ...transport.environment import variable
 from ...transport.link import Link
 from ...transport.tokens import SavedLogin
@@ -61,11 +61,17 @@ async def login(
 
 
 async def logout(cli: Invocation) -> None:
-    """Forget your sign-on for this server."""
+    """Forget your sign-on for this server, and have the provider revoke it."""
+    from ...transport.openid import OpenIdClient
+
     address = cli.endpoint.address
     saved = SavedLogin(address)
-    if was_in := saved.file.exists():
-        saved.file.unlink()
+    was_in = saved.file.exists()
+    if was_in and "refresh_token" in (login := saved.remove()):
+        try:
+            OpenIdClient(login["issuer"], login["client_id"]).revoke(login["refresh_token"])
+        except ChangeError as error:
+            warn(f"the sign-on is deleted here, but the provider has not revoked it: {error}")
     said = (
         f"You are logged out of {address}." if was_in else f"You were not logged in to {address}."
     )

@@ -11,13 +11,14 @@ import httpx2
 import pytest
 from playwright.async_api import expect
 
-from loopsteer.client import connect
+from loopsteer.client import ChangeError, connect
 from loopsteer.events.commands import Stop
 from loopsteer.events.replies import Reply
 from loopsteer.events.subjects import identity_for
 from loopsteer.events.team import AUTH
 from loopsteer.transport.endpoint import Endpoint
 from loopsteer.transport.link import Link
+from loopsteer.transport.openid import OpenIdClient
 from tests.harness.processes import LOOPSTEER, Process, free_port, loopsteer, start_together
 from tests.harness.sign_on import Auth, Provider, SsoCluster, install_provider, sign_on
 from tests.harness.teams import named
@@ -121,8 +122,16 @@ async def test_the_command_line_logs_in_and_out(company, new_page, spawn, tmp_pa
     assert (who["actor"], who["teams"]) == ("al@example.com", ["support"])
     assert json.loads(file.read_text())["refresh_token"] != first["refresh_token"]
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    copy = json.loads(file.read_text())
     assert loopsteer("logout", env=env).returncode == 0
     assert "loopsteer login" in loopsteer("whoami", env=env).stderr
+    with pytest.raises(ChangeError, match="invalid_grant"):
+        OpenIdClient(copy["issuer"], copy["client_id"]).renewed(copy["refresh_token"])
+
+    file.write_text(json.dumps(copy | {"issuer": company.web.url}))  # where no provider answers
+    done = loopsteer("logout", env=env)
+    assert (done.returncode, file.exists()) == (0, False)
+    assert "has not revoked it" in done.stderr
 
 
 async def test_tokens_that_must_be_refused(company):

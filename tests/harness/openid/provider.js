@@ -25,6 +25,7 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
     claims: () => ({ sub: name, email: `${name}@example.com`, email_verified: true, groups: groups[name] }),
   }),
   features: {
+    revocation: { enabled: true },
     deviceFlow: {
       enabled: true,
       userCodeConfirmSource: pages('<button form="op.deviceConfirmForm">Confirm</button>'),
