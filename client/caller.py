@@ -35,7 +35,8 @@ R = TypeVar("R", bound=Reply)
 P = TypeVar("P", bound=Page[Any])
 T = TypeVar("T")
 
-_FIRST_WAIT, _LATER_WAIT = 2.0, 4.0  # for one attempt's answer
+FULL_WAIT = limits.SERVICE_TIMEOUT + 1  # seconds, by which the service has answered or given up
+_FIRST_WAIT, _LATER_WAIT = 2.0, 4.0  # seconds for the answer to an attempt that will be retried
 
 _AT_ONCE = 32  # commands under way, in `command_each`
 
@@ -130,8 +131,10 @@ class Caller:
         await asyncio.gather(*(work() for _ in range(_AT_ONCE)))
         return failed
 
-    async def attempt(self, name: str, command: Command, reply: type[R], wait: float) -> R:
-        """Sends a command once."""
+    async def attempt(
+        self, name: str, command: Command, reply: type[R], wait: float = FULL_WAIT
+    ) -> R:
+        """Sends a command once, and waits up to `wait` seconds for its answer."""
         subject = self.subjects.command(command.verb, name, self.actor)
         body = _body(command, command.size_limit)
         return await self._ask(subject, body, command.verb, reply, wait, trace_context())

@@ -27,6 +27,7 @@ TOTALS = 64  # of one turn's spend, in one command
 FALLBACKS = 8  # of one model
 NESTING = 8  # of free-form JSON, such as a turn's usage
 DURATION = 100 * 365 * 86400  # seconds
+SERVICE_TIMEOUT = 5.0  # seconds that the service spends on one request at most
 LEASE = 3600  # seconds; also how far back a new replica reads to find the open turns
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")

@@ -17,11 +17,11 @@ from ...events.turn import Ending
 from ...events.turn_ids import new_turn_id
 from ...events.value import now
 from ...transport.retry import retry
-from ..caller import UNANSWERED, Caller
+from ..caller import FULL_WAIT, UNANSWERED, Caller
 from ..records.cache import Cache
 from ..records.feed import Feed, compact, contradicts
 from ..records.feeds import Feeds
-from .collector import Collector
+from . import gc_threshold
 from .lease import Lease
 from .outbox import CAPACITY, Outbox
 from .purse import Purse
@@ -30,7 +30,6 @@ from .spending import Spending
 from .turn import Turn
 from .window import Window
 
-_START_WAIT = 6.0  # longer than the service takes to give up
 _START_WAIT_IN_OUTAGE = 1.0
 _GRACE = 1.0  # for a reconnect or a replica's restart, before a turn goes stale
 
@@ -56,7 +55,6 @@ class TurnKeeper:
         self._caller = caller
         self._starting = Window()
         self._starts_under_way = 0
-        self._collector = Collector()
         feeds.on_status += self.lease.heard, self.reporter.heard
 
     async def begin(
@@ -98,7 +96,7 @@ class TurnKeeper:
         await self.purse.close()
         await self.outbox.close(timeout)
         await self.lease.release()
-        self._collector.adjust(0)
+        gc_threshold.adjust(self.lease.id, 0)
 
     async def _start(self, feed: Feed, wanted: TurnStart) -> tuple[TurnStart, LoopDone] | None:
         """Has the service record the start. Returns None if the turn must be stale."""
@@ -138,7 +136,7 @@ class TurnKeeper:
             return not again
 
         self._starts_under_way += 1
-        self._collector.adjust(self.lease.open_turns + self._starts_under_way)
+        gc_threshold.adjust(self.lease.id, self.lease.open_turns + self._starts_under_way)
         try:
             return await retry(attempt, LoopsteerError, go_stale)
         except LoopsteerError as error:
@@ -156,7 +154,7 @@ class TurnKeeper:
             raise feed.loss
         deadline = now() + timedelta(seconds=caller.timeout)
         start = replace(wanted, turn=new_turn_id(), deadline=deadline)
-        wait = _START_WAIT if caller.reachable else _START_WAIT_IN_OUTAGE
+        wait = FULL_WAIT if caller.reachable else _START_WAIT_IN_OUTAGE
         try:
             done = await caller.attempt(held.id, start, LoopDone, wait)
         except (OutcomeUnknown, asyncio.CancelledError):

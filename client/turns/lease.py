@@ -15,13 +15,12 @@ from msgspec.structs import replace
 from ...events.commands import DEFAULT_LEASE, Stale, TurnRenew, TurnStart
 from ...events.errors import LoopsteerError
 from ...events.replies import LeaseRenewal, VersionsReply
-from ..caller import Caller
+from ..caller import FULL_WAIT, Caller
 from ..threads import call_on
 from .heartbeat import Heartbeat
 from .outbox import Outbox
 from .turn import Turn
 
-_WAIT = 6.0  # longer than the service takes to give up
 _RELEASE_WAIT = 1.0
 
 
@@ -104,7 +103,7 @@ class Lease:
         asked_at, seconds, self._known = monotonic(), self._seconds, True
         renewal = TurnRenew(lease_id=self.id, lease=seconds, complete_at=self._complete_at)
         try:
-            reply = await caller.attempt(self._loop, renewal, LeaseRenewal, min(seconds, _WAIT))
+            reply = await caller.attempt(self._loop, renewal, LeaseRenewal, min(seconds, FULL_WAIT))
         except LoopsteerError as error:
             if error.kind == "forbidden" and not self._turns:
                 self._loop, self._known = "", False  # its role runs no turns

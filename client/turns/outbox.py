@@ -2,26 +2,30 @@
 
 import asyncio
 import logging
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Awaitable
 from functools import partial
-from typing import NamedTuple
+from itertools import starmap
+from typing import NamedTuple, cast
 
-from ...events.commands import Command, Report, TurnCommand, TurnEnd, TurnStart
+from msgspec.structs import replace
+
+from ...events import limits
+from ...events.commands import Command, OtherEnd, Report, TurnCommand, TurnEnd, TurnStart
 from ...events.errors import LoopsteerError
 from ...events.replies import Reply
+from ...transport.batcher import Batcher
 from ...transport.retry import retry
 from ...transport.timeouts import Timeouts
-from ..caller import UNANSWERED, Caller, trace_context
+from ..caller import FULL_WAIT, UNANSWERED, Caller, trace_context
 from ..records.cache import Cache
-from .end_batches import EndBatches, Parcel
 
 log = logging.getLogger("loopsteer")
 
 CAPACITY = 10_000  # turns
-_AT_ONCE = 256
-_WAIT, _SHORTEST_WAIT = 6.0, 1.0
-_END_WAIT = 2.0
+_AT_ONCE = 256  # commands of one type that are sent singly
+_UNANSWERED_BATCHES = 2  # more would only add to an overload
+_SHORTEST_WAIT, _END_WAIT = 1.0, 2.0  # seconds
 
 
 class UnrecordedTurn(NamedTuple):
@@ -29,14 +33,23 @@ class UnrecordedTurn(NamedTuple):
     turn: str
 
 
+class _Pending(NamedTuple):
+    """A command in the outbox."""
+
+    loop: str
+    command: Command
+    cache_id: int | None
+    recorded: asyncio.Future[None]  # also resolves if the command is refused for good
+
+
 class Outbox:
     def __init__(self, caller: Caller, cache: Cache | None) -> None:
         self.unrecorded: list[UnrecordedTurn] = []
         self.starts_waiting = 0
-        self._ends = EndBatches(caller, self._finish, self._send_alone)
+        self._ends = Batcher(_next_batch, self._send_ends, _UNANSWERED_BATCHES)
         self._caller = caller
         self._sending: dict[tuple[str, str], asyncio.Future[None]] = {}
-        self._couriers: set[asyncio.Task[None]] = set()  # each retries one command
+        self._retrying: set[asyncio.Task[None]] = set()  # each retries one command
         self._slots = defaultdict[type, asyncio.Semaphore](partial(asyncio.Semaphore, _AT_ONCE))
         self._timeouts = Timeouts(_resolve)
         self.store_is_full = False
@@ -88,15 +101,15 @@ class Outbox:
     def _send(self, loop: str, command: Command, cached: int | None) -> asyncio.Future[None]:
         key = loop, _turn_of(command)
         earlier = self._sending.get(key) or self._sending.get((loop, ""))
-        parcel = Parcel(loop, command, cached, asyncio.Future())
-        self._sending[key] = parcel.recorded
+        pending = _Pending(loop, command, cached, asyncio.Future())
+        self._sending[key] = pending.recorded
         self.starts_waiting += isinstance(command, TurnStart)
         is_plain_end = isinstance(command, TurnEnd) and command.outcome != "withdrawn"
         if is_plain_end and self.flowing and not (earlier or trace_context()):
-            self._ends.add(parcel)
+            self._ends.add(pending)
         else:
-            self._send_alone(parcel, earlier)
-        return parcel.recorded
+            self._send_alone(pending, earlier)
+        return pending.recorded
 
     async def wait_for(self, sending: asyncio.Future[None]) -> None:
         """Waits a little for a command to be recorded. It goes on being sent all the same."""
@@ -118,9 +131,9 @@ class Outbox:
             await asyncio.wait(self._sending.values(), timeout=timeout)
         left, self._sending = self._sending, {}
         await self._ends.close()
-        for waiting in (*self._couriers, *left.values()):
+        for waiting in (*self._retrying, *left.values()):
             waiting.cancel()
-        await asyncio.gather(*self._couriers, return_exceptions=True)
+        await asyncio.gather(*self._retrying, return_exceptions=True)
         if left and self._cache:
             log.warning(
                 "closed with %d turns in the cache, for the next process to record",
@@ -131,12 +144,25 @@ class Outbox:
             turns = ", ".join(f"{loop}/{turn}" for loop, turn in left)
             log.error("closed with %d turns that could not be recorded: %s", len(left), turns)
 
-    def _send_alone(self, parcel: Parcel, earlier: asyncio.Future[None] | None = None) -> None:
-        self._couriers.add(courier := asyncio.create_task(self._deliver(parcel, earlier)))
-        courier.add_done_callback(self._couriers.discard)
+    async def _send_ends(self, batch: list[_Pending]) -> None:
+        """Sends the ends of many turns in one request. If that fails, each is retried alone."""
+        (loop, end), *others = [(it.loop, cast(TurnEnd, it.command)) for it in batch]
+        try:
+            together = replace(end, others=(*starmap(OtherEnd, others),)) if others else end
+            await self._caller.attempt(loop, together, Reply)
+        except LoopsteerError:
+            for pending in batch:
+                self._send_alone(pending)
+        else:
+            for pending in batch:
+                self._finish(pending)
 
-    async def _deliver(self, parcel: Parcel, earlier: asyncio.Future[None] | None) -> None:
-        loop, command, *_ = parcel
+    def _send_alone(self, pending: _Pending, earlier: asyncio.Future[None] | None = None) -> None:
+        self._retrying.add(task := asyncio.create_task(self._deliver(pending, earlier)))
+        task.add_done_callback(self._retrying.discard)
+
+    async def _deliver(self, pending: _Pending, earlier: asyncio.Future[None] | None) -> None:
+        loop, command, *_ = pending
         if earlier:
             await earlier
 
@@ -150,15 +176,15 @@ class Outbox:
         except LoopsteerError as refusal:
             log.error("turn %s of %s could not be recorded: %s", _turn_of(command), loop, refusal)
             self.unrecorded.append(UnrecordedTurn(loop, _turn_of(command)))
-        self._finish(parcel)
+        self._finish(pending)
 
-    def _finish(self, parcel: Parcel) -> None:
+    def _finish(self, pending: _Pending) -> None:
         if self._cache:
-            self._cache.delivered(parcel.cached)
-        self.starts_waiting -= isinstance(parcel.command, TurnStart)
-        if self._sending.get(key := (parcel.loop, _turn_of(parcel.command))) is parcel.recorded:
+            self._cache.delivered(pending.cache_id)
+        self.starts_waiting -= isinstance(pending.command, TurnStart)
+        if self._sending.get(key := (pending.loop, _turn_of(pending.command))) is pending.recorded:
             del self._sending[key]
-        _resolve(parcel.recorded)
+        _resolve(pending.recorded)
         if self.store_is_full and not self._sending:
             self.store_is_full = False
             log.warning("turns are being recorded again")
@@ -166,14 +192,19 @@ class Outbox:
     def _timeout_of(self, command: Command) -> float:
         """Returns one attempt's timeout. A start's is short, as adoption waits only one lease."""
         if not isinstance(command, TurnStart):
-            return _WAIT
-        wait = min(command.lease / 4, _WAIT) if self._caller.reachable else 0
+            return FULL_WAIT
+        wait = min(command.lease / 4, FULL_WAIT) if self._caller.reachable else 0
         return max(wait, _SHORTEST_WAIT)
 
     def _is_final(self, error: LoopsteerError) -> bool:
         if error.kind == "durable_append_failed":
             self.refused(error)
         return not (isinstance(error, UNANSWERED) or error.kind == "durable_append_failed")
+
+
+def _next_batch(waiting: deque[_Pending]) -> list[_Pending]:
+    """Takes as many ends as fit one request, unless their `usage` is unusually large."""
+    return [waiting.popleft() for _ in range(min(len(waiting), limits.REPORT))]
 
 
 def _turn_of(command: Command) -> str:

@@ -18,7 +18,7 @@ from .turn import Turn
 
 log = logging.getLogger("loopsteer")
 
-_EVERY, _DUE_AFTER, _WAIT, _FORBIDDEN_PAUSE = 1.0, 2.0, 6.0, 60.0  # seconds
+_EVERY, _DUE_AFTER, _FORBIDDEN_PAUSE = 1.0, 2.0, 60.0  # seconds
 
 Batch = dict[Turn, TurnSpend]
 
@@ -75,7 +75,7 @@ class Spending:
 
     async def _send(self, batch: Batch) -> None:
         report = Report(turns=[*batch.values()])
-        await self._caller.attempt(report.turns[0].loop, report, Done, _WAIT)
+        await self._caller.attempt(report.turns[0].loop, report, Done)
         with self._lock:
             for turn, sent in batch.items():
                 turn.meter.acknowledged(sent.spend[-1])

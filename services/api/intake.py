@@ -34,7 +34,7 @@ _RESERVE = 1.5  # requests that are never shed may exceed those limits this much
 _BURST = 512  # requests read without yielding. With fewer, interrupted turns' ends would pile up.
 _BUSY = Problem(kind="overloaded", message="the service is busy; try again shortly")
 _INTERNAL_ERROR = Problem(kind="unavailable", message="the service failed; see its log")
-BUDGET = 5.0  # the timeout of one request, in seconds
+BUDGET = limits.SERVICE_TIMEOUT
 
 QueryHandlers = Mapping[type[Query], Callable[[str, Any], Awaitable[Reply]]]
 
