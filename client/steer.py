@@ -2,8 +2,9 @@
 
 import asyncio
 import getpass
+import logging
 import socket
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from datetime import datetime
 from functools import partial
@@ -90,7 +91,7 @@ async def connect(
         turns = TurnKeeper(caller, feeds, max_stale, partial(calling, quiet=True), kept, host)
         held = HeldLoops(caller, feeds, turns.outbox, kept)
         parts = feeds, held, turns.reporter, turns.purse, turns.spending
-        tasks = [asyncio.create_task(part.run()) for part in parts]
+        tasks = [asyncio.create_task(_keep_running(part.run, caller.link)) for part in parts]
         try:
             yield Steer(caller, feeds, turns, held)
         finally:
@@ -99,6 +100,17 @@ async def connect(
             held.close()
             await turns.close(min(timeout, _FLUSH))
     await asyncio.wait(tasks)
+
+
+async def _keep_running(run: Callable[[], Awaitable[None]], link: Link) -> None:
+    """Restarts a background task that fails. Nobody awaits it, so its error would go unseen."""
+    while not link.closed.is_set():
+        try:
+            await run()
+            return
+        except Exception:
+            logging.getLogger("loopsteer").exception("a background task failed, and is restarted")
+            await asyncio.sleep(1)
 
 
 class LoopFilters(TypedDict, total=False):

@@ -1,6 +1,7 @@
 """Cancels the body of a turn's `async with` when the turn is interrupted."""
 
 import asyncio
+import logging
 import weakref
 from collections.abc import Callable
 from types import FrameType
@@ -10,7 +11,9 @@ from ...events.turn import Ending
 from .frames import enclosing_generator, is_fetching
 from .turn import TurnInterrupted
 
-_WATCH_EVERY = 0.02
+log = logging.getLogger("loopsteer")
+
+_WATCH_EVERY = 0.02  # seconds
 
 
 class CancelScope:
@@ -62,7 +65,10 @@ class CancelScope:
         self._began = True
         self._cancel()
         for callback in self.on_interrupt:
-            callback()
+            try:
+                callback()
+            except Exception:
+                log.exception("a function given to `on_interrupt` failed")
 
     def _cancel(self) -> None:
         task, generator = self._runner(), self._generator

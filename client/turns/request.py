@@ -1,5 +1,6 @@
 """One request to a model, as a run needs to know of it."""
 
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,6 +15,8 @@ from ...events.turn import Failure
 from ...events.value import now
 from .meter import Asked, preload_list_prices
 from .turn import Turn
+
+log = logging.getLogger("loopsteer")
 
 
 class Owner(Protocol):
@@ -117,5 +120,8 @@ class Request:
             cancel, self._cancel = self._cancel, None
             if self.answered_at is not None:
                 return
-        if cancel:
-            cancel()
+        try:
+            if cancel:
+                cancel()
+        except Exception:  # the other requests, and the other runs, must still be handed over
+            log.exception("the function given to `on_handover` failed")
