@@ -90,7 +90,7 @@ async def connect(
         feeds = Feeds(caller, kept)
         turns = TurnKeeper(caller, feeds, max_stale, partial(calling, quiet=True), kept, host)
         held = HeldLoops(caller, feeds, turns.outbox, kept)
-        parts = feeds, held, turns.reporter, turns.purse, turns.spending
+        parts = feeds, held, turns.reporter, turns.limiter, turns.spending
         tasks = [asyncio.create_task(_keep_running(part.run, caller.link)) for part in parts]
         try:
             yield Steer(caller, feeds, turns, held)
@@ -216,7 +216,7 @@ class Steer(Sweeps, SpendLimits, Teamwork, Questions):
         )
         feed = await self._held.start(loop, command)
         self._turns.lease.hold(loop)
-        self._turns.purse.hold(feed.handle)
+        self._turns.limiter.hold(feed.handle)
         return Controller(feed, self._caller, self._turns)
 
     async def controller(self, loop: str | None = None, *, key: str | None = None) -> Controller:

@@ -1,4 +1,4 @@
-"""NATS's address and our credentials. No message or repr from here shows a secret."""
+"""NATS's address and our credentials. No error message or repr from here shows a secret."""
 
 import re
 import ssl
@@ -66,7 +66,7 @@ class Endpoint:
 
     @classmethod
     def find(cls, server: str | None = None, **options: Unpack[ConnectionOptions]) -> Self:
-        """Takes what is not given from the environment, and then from a context of `nats`.
+        """Builds an Endpoint from the options, then the environment, then a `nats` context.
 
         If none of them has a login, it is the one that `loopsteer login` saved for this server.
         """
@@ -109,7 +109,7 @@ class Endpoint:
 
     @property
     def has_own_login(self) -> bool:
-        """Whether it has any credential but a saved sign-on."""
+        """Whether the endpoint has credentials other than a saved sign-on."""
         token = self.token and not isinstance(self.token, SavedLogin)
         return bool(token or self.user or self.creds or self.nkey or self._urls()[0].username)
 
@@ -138,6 +138,7 @@ class Endpoint:
         return f"$JS.{self.js_domain}.API" if self.js_domain else "$JS.API"
 
     def connect_options(self) -> dict[str, Any]:
+        """The keyword arguments for nats-py's `connect`."""
         urls = self._urls()
         if len({url.scheme.startswith("ws") for url in urls}) > 1:
             message = "the servers are WebSocket URLs, all of them or none"
@@ -152,7 +153,7 @@ class Endpoint:
             password = unquote(urls[0].password or "") or self.password
             options |= {"user": self._user, "password": password}
         if self.token:  # NATS may take 3 s to hear from its auth callout
-            options |= {"token": self._token_or_none, "connect_timeout": 4}
+            options |= {"token": self._token_or_empty, "connect_timeout": 4}
         if self.creds:
             _find_in(self.creds, _CREDS, "creds", "a user JWT and an nkey seed")
             options["user_credentials"] = str(self.creds)
@@ -160,8 +161,8 @@ class Endpoint:
             options["nkeys_seed_str"] = _find_in(self.nkey, _SEED, "nkey", "a user's nkey seed")
         return options
 
-    def _token_or_none(self) -> str:
-        """An exception would end nats-py's reconnecting for good, whereas a refusal does not."""
+    def _token_or_empty(self) -> str:
+        """The token, or "" on an error: raising would stop nats-py's reconnecting for good."""
         with suppress(Exception):
             return self.token() if callable(self.token) else self.token or ""
         return ""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def variable(name: str) -> str:
-    """Empty if unset. Stray spaces are cut off, and so is the CR that a Windows `.env` leaves."""
+    """Returns a variable, or "". Strips spaces, and the CR that a Windows `.env` leaves."""
     return os.environ.get(name, "").strip()
 
 

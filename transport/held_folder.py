@@ -13,7 +13,7 @@ _locks: dict[Path, int] = {}  # the descriptor that holds each of our folders
 def hold_folder(parent: Path, prefix: str) -> Path:
     """Makes a private folder whose name begins with the prefix."""
     remove_orphans(parent, prefix)
-    # It is locked before it gets its name, so that nobody takes it for an orphan.
+    # Lock the folder under a hidden name, or another process could remove it as an orphan.
     hidden = Path(mkdtemp(prefix=f".{prefix}", dir=parent))
     fcntl.flock(lock := os.open(hidden, os.O_RDONLY), fcntl.LOCK_EX)
     folder = hidden.rename(parent / hidden.name[1:])
@@ -28,8 +28,9 @@ def release_folder(folder: Path) -> None:
 
 
 def remove_orphans(parent: Path, prefix: str) -> None:
+    """Deletes the folders with this prefix whose process has died."""
     for folder in parent.glob(f"{prefix}*"):
-        with suppress(OSError):  # it is held, gone, or another user's
+        with suppress(OSError):  # the folder is locked, gone, or another user's
             lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             try:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -39,6 +40,7 @@ def remove_orphans(parent: Path, prefix: str) -> None:
 
 
 def _leave_to_parent() -> None:
+    """Closes a forked child's copies of the locks, which would outlive the parent."""
     while _locks:
         os.close(_locks.popitem()[1])
 

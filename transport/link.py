@@ -25,7 +25,7 @@ _SILENT = logging.Logger("loopsteer", logging.CRITICAL)
 
 # Seconds of failure before we switch to the next node, and the same once all have been tried.
 _SWITCH_AFTER, _SWITCH_AGAIN_AFTER = 2.0, 20.0
-_HEADERS = 768  # bytes: the most that ours take
+_HEADERS = 768  # bytes that our headers take at most
 _LIMITS = {
     "maximum subscriptions": "max_subscriptions",
     "maximum payload": "max_payload",
@@ -47,7 +47,7 @@ class NoAnswer(Exception):
 
 
 def inbox_of(identity: str) -> str:
-    """The identity is one subject token in it, so that a permission can make it private."""
+    """Returns an inbox prefix with the identity as one token, so NATS can keep it private."""
     return f"_INBOX.{identity.replace('.', '~')}"
 
 
@@ -109,15 +109,15 @@ class Link:
 
     @property
     def why_closed(self) -> str:
-        """The reason for people, with the account's limit if that made NATS close it."""
-        if self._token_is_spent:
+        """Says why the connection is closed, and names the account's limit if that is why."""
+        if self._token_has_expired:
             return "the connection is closed, since its token has expired"
         said = str(self.nats.last_error or "").removeprefix("nats: ")
         limit = next((f" ({name})" for words, name in _LIMITS.items() if words in said), "")
         return f"NATS closed the connection: {said}{limit}" if said else "the connection is closed"
 
     @property
-    def _token_is_spent(self) -> bool:
+    def _token_has_expired(self) -> bool:
         return isinstance(token := self.endpoint.token, str) and has_expired(token)
 
     def worked(self) -> None:
@@ -133,7 +133,7 @@ class Link:
         if monotonic() - self._failing_since >= timeout:
             self._worked_at, self._failing_since = monotonic(), None
             self._switches += 1
-            await self._leave("nothing answers through it")
+            await self._switch_node("nothing answers through it")
 
     async def gather(self, subject: str, wait: float) -> list[bytes]:
         """Sends one request, and returns all the answers that come within `wait` seconds."""
@@ -172,7 +172,7 @@ class Link:
             self._timeouts.stop(answer)
             del self._pending[inbox]
 
-    async def _leave(self, why: str) -> None:
+    async def _switch_node(self, why: str) -> None:
         if len(self.nats.servers) > 1:
             self._leaving = why
             await self.nats.force_reconnect()
@@ -276,7 +276,7 @@ class Link:
         self._last_error = error
         text = str(error)
         self.log.debug("NATS: %s", type(error).__name__)
-        if self.losses and self._token_is_spent:  # reconnecting would go on in vain
+        if self.losses and self._token_has_expired:  # no reconnect can succeed
             self._closing = asyncio.create_task(self.nats.close())
         if "permissions violation for publish" in text:
             # nats-py lowercases the text. Denials come in order, so take the oldest request.
@@ -302,7 +302,7 @@ class Link:
         self._log_switch("connected to the NATS node %s", self._node)
 
     async def _on_lame_duck(self) -> None:
-        await self._leave("it is shutting down")
+        await self._switch_node("it is shutting down")
 
     def _log_switch(self, *message: str) -> None:
         """Logs an outage's first switch of node as a warning, and later ones for debugging."""

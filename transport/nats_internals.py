@@ -47,7 +47,7 @@ class NatsClient(Client):
     def send(
         self, subject: str, body: bytes, reply: str = "", headers: Mapping[str, str] | None = None
     ) -> None:
-        """As `publish`, which takes four coroutines for it. The caller checks what it sends."""
+        """Publishes without validation, and without the four coroutines of `publish`."""
         if headers:
             lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
             message = hpub_cmd(subject, reply, f"NATS/1.0\r\n{lines}\r\n".encode(), body)
@@ -147,9 +147,9 @@ class NatsClient(Client):
 
 
 def _write_early(client: Client) -> None:
-    """Lets the receiver begin on a burst while we make the rest, or the two would take turns."""
+    """Writes the buffer now, so the receiver starts on a burst while we produce the rest."""
     if client.is_connected and isinstance(client._transport, transport.TcpTransport):
-        with suppress(OSError, RuntimeError):  # nats-py's own writer will meet it too
+        with suppress(OSError, RuntimeError):  # nats-py's writer gets this error too
             client._transport.writelines(client._pending)  # type: ignore[no-untyped-call]
             client._pending, client._pending_data_size = [], 0
 
@@ -162,7 +162,7 @@ def _hang_up(client: Client) -> None:
 
 def _abort(connection: Any) -> None:
     """Closes a socket at once. A normal close would wait for the other end to read and answer."""
-    with suppress(AttributeError):  # it never opened, or is closed already
+    with suppress(AttributeError):  # the socket never opened, or is closed already
         is_tcp = isinstance(connection, transport.TcpTransport)
         (connection._bare_io_writer if is_tcp else connection._ws._writer).transport.abort()
 

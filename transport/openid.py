@@ -17,7 +17,7 @@ from ..events.model import LOOPBACK
 from .environment import variable
 
 TIMEOUT = 5  # seconds
-_SCOPES = "email", "profile", "groups", "offline_access"  # those that the provider knows
+_SCOPES = "email", "profile", "groups", "offline_access"  # asked for if the provider has them
 _DEVICE = "urn:ietf:params:oauth:grant-type:device_code"
 
 
@@ -27,7 +27,7 @@ class Tokens(NamedTuple):
 
 
 class Visit(NamedTuple):
-    """A browser's visit to the provider, and the secrets that its return must match."""
+    """A browser's redirect to the provider, and the secrets that its callback must match."""
 
     url: str
     redirect_uri: str
@@ -44,8 +44,8 @@ def check_issuer(issuer: str) -> str:
 
 
 def discover(issuer: str) -> dict[str, Any]:
-    """Returns the provider's own description. A slash at the end of `issuer` does not matter."""
-    with _asking(issuer):
+    """Fetches the provider's metadata. A slash at the end of `issuer` does not matter."""
+    with _translating_errors(issuer):
         reply = requests.get(
             f"{issuer.rstrip('/')}/.well-known/openid-configuration", timeout=TIMEOUT
         )
@@ -74,6 +74,7 @@ class OpenIdClient:
         return "device_authorization_endpoint" in self.provider
 
     def begin(self, redirect_uri: str) -> Visit:
+        """Starts an authorization code flow. Send the browser to the result's `url`."""
         verifier = secrets.token_urlsafe(48)
         with self._session(redirect_uri=redirect_uri, code_challenge_method="S256") as session:
             url, state = session.create_authorization_url(
@@ -82,7 +83,7 @@ class OpenIdClient:
         return Visit(url, redirect_uri, state, verifier)
 
     def finish(self, visit: Visit, returned: Mapping[str, str]) -> Tokens:
-        """`returned` are the parameters with which the browser has come back."""
+        """Exchanges the code for tokens. `returned` is the query of the browser's callback."""
         if returned.get("state") != visit.state:
             raise ChangeError("forbidden", "this is not the sign-on that was begun here; try again")
         if "code" not in returned:
@@ -117,7 +118,7 @@ class OpenIdClient:
 
     def renewed(self, refresh_token: str) -> Tokens:
         with self._session() as session:
-            session.scope = None  # asking for one that was not granted would be refused
+            session.scope = None  # a scope that was not granted would be refused
             return _tokens(session.refresh_token(self.provider["token_endpoint"], refresh_token))
 
     def revoke(self, refresh_token: str) -> None:
@@ -134,12 +135,12 @@ class OpenIdClient:
         session = OAuth2Session(
             self.client_id, secret, scope=scope, default_timeout=TIMEOUT, **options
         )
-        with _asking(self.issuer), session:
+        with _translating_errors(self.issuer), session:
             yield session
 
 
 @contextmanager
-def _asking(issuer: str) -> Iterator[None]:
+def _translating_errors(issuer: str) -> Iterator[None]:
     try:
         yield
     except AuthlibBaseError as error:

@@ -34,7 +34,7 @@ async def retry(
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds for which an HTTP reply asks us to wait, or None if it names no usable time."""
+    """Returns the seconds that an HTTP reply asks us to wait, or None if it names none."""
     named = {name.lower(): value for name, value in headers.items()}
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         with suppress(KeyError, ValueError):

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 K = TypeVar("K")
 
-_PRECISION = 0.01  # seconds, so that timeouts which come close together share one scan
+_PRECISION = 0.01  # seconds. Timeouts that fall this close together share one scan
 _STALL = 0.5  # seconds
 
 
@@ -25,7 +25,7 @@ class Timeouts(Generic[K]):
             self._wake_at(due)
 
     def stop(self, key: K) -> bool:
-        """False if the key's time had run out."""
+        """Cancels the key's timeout. Returns False if it has already fired."""
         return self._due.pop(key, None) is not None
 
     def _wake_at(self, moment: float) -> None:
@@ -36,7 +36,7 @@ class Timeouts(Generic[K]):
 
     def _scan(self, may_wait: bool = True) -> None:
         if may_wait and monotonic() - self._wakes_at > _STALL:
-            # This process has stood still, so answers may have come that it has yet to read.
+            # The timer is late, so this process was stalled. Let it read its answers first.
             self._timer = asyncio.get_running_loop().call_later(_STALL, self._scan, False)
             return
         now, self._wakes_at = monotonic(), inf

@@ -18,9 +18,9 @@ _RENEW_BEFORE = 30  # seconds
 
 
 def claims_of(token: str | None) -> dict[str, Any]:
-    """What a token says, which only `loopsteer auth` checks. Empty unless it is a JWT."""
+    """Returns a JWT's claims, unverified, or {} for any other token."""
     if token and token.count(".") == 2:
-        import jwt  # only here, since it is slow to load
+        import jwt  # slow to load
 
         with suppress(jwt.PyJWTError):
             return jwt.decode(token, options={"verify_signature": False})
@@ -65,7 +65,7 @@ class SavedLogin:
         self.file = config_folder("loopsteer") / f"login-{name}.json"
 
     def read(self) -> dict[str, str]:
-        """Empty if there is none."""
+        """Returns the saved fields, or {} if there is no login."""
         with suppress(OSError, ValueError):
             return dict(json.loads(self.file.read_bytes()))
         return {}
@@ -99,7 +99,7 @@ class SavedLogin:
         try:
             self.save(**saved | client.renewed(saved["refresh_token"])._asdict())
         except ChangeError as error:
-            if error.kind == "forbidden":  # else the provider is down, and may be asked again
+            if error.kind == "forbidden":  # any other error may pass, so keep the token
                 self.save(**saved | {"refresh_token": None})
 
     @contextmanager

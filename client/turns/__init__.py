@@ -1,1 +1,1 @@
-"""A turn on the agent's side: its block, its limits, and getting it recorded."""
+"""A turn on the agent's side: starting and ending it, its limits, and its reports."""

@@ -12,7 +12,7 @@ from .slots import Slots
 
 _CLIPPED = "\n[clipped]"
 
-# Inside a tool: its budget, the slot that it lends to the calls that it makes, and its name.
+# Set inside a tool: its budget, the slot that it lends to nested calls, and its name.
 lent_slot: ContextVar[tuple["ToolBudget", Slots, str] | None] = ContextVar(
     "loopsteer_lent_slot", default=None
 )
@@ -59,6 +59,7 @@ class ToolBudget:
 
     @property
     def has_free_slot(self) -> bool:
+        """Whether a tool call could start here without waiting."""
         return self._slots_here().free > 0
 
     def begin_round(self) -> None:

@@ -25,7 +25,7 @@ class CancelScope:
         self.on_interrupt: list[Callable[[], None]] = []
         self._interrupted: str | None = None  # the turn's id
         self._is_running = self._began = False
-        self._generator: FrameType | None = None  # that holds the block, if one does
+        self._generator: FrameType | None = None  # the generator that holds the block, if any
         self._next_step: asyncio.Handle | None = None
         self._cancelled: asyncio.Task[Any] | None = None
 
@@ -44,7 +44,7 @@ class CancelScope:
             self.interrupt(self._interrupted)
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        is_interrupt = self._began and (error is None or self._explains(error))
+        is_interrupt = self._began and (error is None or self._is_caused_by_interrupt(error))
         self._is_running, self._generator = False, None
         if self._next_step:
             self._next_step.cancel()
@@ -54,8 +54,8 @@ class CancelScope:
         if is_interrupt:
             raise TurnInterrupted(f"turn {self._interrupted} was interrupted") from None
 
-    def _explains(self, error: BaseException) -> bool:
-        """Whether the interrupt caused `error`, and not other code that cancelled the task."""
+    def _is_caused_by_interrupt(self, error: BaseException) -> bool:
+        """Whether the interrupt caused `error`, as opposed to another cancellation of the task."""
         if isinstance(error, asyncio.CancelledError):
             task = self._cancelled
             return task is not None and task.cancelling() <= self._earlier_cancels + 1
@@ -78,17 +78,17 @@ class CancelScope:
             )
             if task is None:
                 # The generator is paused at a `yield`, and its consumer must not be cancelled.
-                self._cancel_once_moved(generator, generator.f_lasti)
+                self._cancel_once_resumed(generator, generator.f_lasti)
                 return
             self._earlier_cancels = task.cancelling()
         if task and task.cancel():
             self._cancelled = task
 
-    def _cancel_once_moved(self, generator: FrameType, resting_at: int) -> None:
+    def _cancel_once_resumed(self, generator: FrameType, paused_at: int) -> None:
         """Polls the generator's frame, since nothing signals that it has been resumed."""
-        if generator.f_lasti != resting_at:
+        if generator.f_lasti != paused_at:
             self._cancel()
         else:
             self._next_step = asyncio.get_running_loop().call_later(
-                _WATCH_EVERY, self._cancel_once_moved, generator, resting_at
+                _WATCH_EVERY, self._cancel_once_resumed, generator, paused_at
             )

@@ -44,6 +44,7 @@ def enclosing_generator(*, or_sync: bool = False) -> FrameType | None:
 
 
 def is_fetching(task: asyncio.Task[Any], generator: FrameType) -> bool:
+    """Whether the task is waiting for the generator's next item."""
     return not task.done() and generator in _awaiting(task)
 
 

@@ -1,4 +1,4 @@
-"""Beats on a thread and a connection of its own, so that a blocked event loop stops nothing."""
+"""A heartbeat with its own thread and connection, so a blocked event loop cannot stop it."""
 
 import asyncio
 import threading
@@ -26,7 +26,7 @@ class Heartbeat:
         self._beat = beat
         self._due = inf
         self._lock = threading.Lock()
-        self._moved = asyncio.Event()
+        self._rescheduled = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._thread: threading.Thread | None = None
         self._stopped = False
@@ -38,7 +38,7 @@ class Heartbeat:
                 return
             self._due = due
             if self._task:
-                self._task.get_loop().call_soon_threadsafe(self._moved.set)
+                self._task.get_loop().call_soon_threadsafe(self._rescheduled.set)
             elif self._thread is None:
                 self._thread = start_thread(self._run)
 
@@ -75,7 +75,7 @@ class Heartbeat:
         while (left := self._due - monotonic()) > 0:
             if self._stopped:  # nats-py can swallow a cancellation
                 raise asyncio.CancelledError
-            self._moved.clear()
+            self._rescheduled.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(None if left == inf else left):
-                    await self._moved.wait()
+                    await self._rescheduled.wait()

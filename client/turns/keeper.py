@@ -1,4 +1,4 @@
-"""Begins and ends turns: pinned by the service if it can be reached, and stale if not."""
+"""Starts and ends turns. A turn is stale if the service cannot be reached to record its start."""
 
 import asyncio
 from collections.abc import Callable
@@ -22,19 +22,21 @@ from ..records.cache import Cache
 from ..records.feed import Feed, compact, contradicts
 from ..records.feeds import Feeds
 from . import gc_threshold
+from .adaptive_semaphore import AdaptiveSemaphore
 from .lease import Lease
+from .limiter import SpendLimiter
 from .outbox import CAPACITY, Outbox
-from .purse import Purse
-from .reporter import Reporter
-from .spending import Spending
+from .reporter import HealthReporter
+from .spending import SpendReporter
 from .turn import Turn
-from .window import Window
 
 _START_WAIT_IN_OUTAGE = 1.0
-_GRACE = 1.0  # for a reconnect or a replica's restart, before a turn goes stale
+_GRACE = 1.0  # seconds for a reconnect or a replica's restart, before a turn goes stale
 
 
 class TurnKeeper:
+    """Owns what all the turns of one client share, such as the lease and the outbox."""
+
     def __init__(
         self,
         caller: Caller,
@@ -46,14 +48,14 @@ class TurnKeeper:
     ) -> None:
         self.host = host
         self.outbox = Outbox(caller, cache)
-        self.reporter = Reporter(caller)
-        self.spending = Spending(caller, self.outbox)
+        self.reporter = HealthReporter(caller)
+        self.spending = SpendReporter(caller, self.outbox)
         self.lease = Lease(caller, self.outbox, connect_again)
-        self.purse = Purse(caller, feeds, self.outbox, self.spending, self.lease.id, cache)
+        self.limiter = SpendLimiter(caller, feeds, self.outbox, self.spending, self.lease.id, cache)
         self.feeds = feeds
         self.max_stale = max_stale
         self._caller = caller
-        self._starting = Window()
+        self._starting = AdaptiveSemaphore()
         self._starts_under_way = 0
         feeds.on_status += self.lease.heard, self.reporter.heard
 
@@ -68,7 +70,7 @@ class TurnKeeper:
         feed.used_at = monotonic()
         if feed.starting and self._caller.reachable:
             await asyncio.wait([feed.starting], timeout=_START_WAIT_IN_OUTAGE)
-        heard_of = feed.handle.diverted_by
+        known_diversion = feed.handle.diverted_by
         start, done = await self._start(feed, wanted) or self._stale(feed, wanted, max_stale)
         handle = compact(done.handle)
         try:
@@ -78,13 +80,14 @@ class TurnKeeper:
             raise
         turn = Turn(start, handle, definition, after.budget if after else None)
         self.spending.watch(turn)
-        turn.heard_of = heard_of
-        if not start.stale and self.purse.learn(done) and after is None:
+        turn.known_diversion = known_diversion
+        if not start.stale and self.limiter.learn(done) and after is None:
             turn.had_room_under = done.spend_limits
         self.lease.add(turn, start, now())
         return turn
 
     def end(self, turn: Turn, outcome: Ending) -> asyncio.Future[None]:
+        """Queues the turn's end. The future resolves once that is recorded."""
         self.lease.remove(turn)
         end = turn.ending(outcome)
         self.spending.forget(turn)
@@ -93,7 +96,7 @@ class TurnKeeper:
     async def close(self, timeout: float) -> None:
         if self.outbox.flowing:
             await self.reporter.send()
-        await self.purse.close()
+        await self.limiter.close()
         await self.outbox.close(timeout)
         await self.lease.release()
         gc_threshold.adjust(self.lease.id, 0)
@@ -114,7 +117,7 @@ class TurnKeeper:
                 asked_at = monotonic()
                 if queued and not caller.reachable:
                     raise Unavailable("unavailable", "loopsteer cannot be reached")
-                started = await self._start_fresh(feed, wanted)
+                started = await self._start_once(feed, wanted)
             except BaseException:
                 self._starting.release()
                 raise
@@ -131,7 +134,8 @@ class TurnKeeper:
                 grace_until = monotonic() + _GRACE
             if monotonic() < grace_until:
                 return False
-            # If the service is back, our lease may have told it that we have no stale turn.
+            # If the service has answered meanwhile, try once more. Our lease may have told it that
+            # we have no stale turn, and starting one now would make that untrue.
             again, second_chance = second_chance and caller.answered_at > asked_at, False
             return not again
 
@@ -148,7 +152,7 @@ class TurnKeeper:
             self._starts_under_way -= 1
         return None
 
-    async def _start_fresh(self, feed: Feed, wanted: TurnStart) -> tuple[TurnStart, LoopDone]:
+    async def _start_once(self, feed: Feed, wanted: TurnStart) -> tuple[TurnStart, LoopDone]:
         caller, asked_at, held = self._caller, monotonic(), feed.handle
         if feed.lost:
             raise feed.loss
@@ -158,7 +162,7 @@ class TurnKeeper:
         try:
             done = await caller.attempt(held.id, start, LoopDone, wait)
         except (OutcomeUnknown, asyncio.CancelledError):
-            # Never resent: the first attempt may still be at work, and pin another version.
+            # Withdraw this id and never resend it: the attempt may still land, on another version.
             self._withdraw(held.id, start)
             raise
         if contradicts(done.handle, held):
@@ -172,6 +176,7 @@ class TurnKeeper:
         self.outbox.send(loop, TurnEnd(turn=start.turn, outcome="withdrawn"))
 
     def _stale(self, feed: Feed, wanted: TurnStart, max_stale: float) -> tuple[TurnStart, LoopDone]:
+        """Starts a turn from the last known Handle, and makes up the service's reply."""
         handle, age = feed.handle, monotonic() - feed.confirmed_at
         require_running(handle.id, handle.status)
         if age >= max_stale:
@@ -180,7 +185,7 @@ class TurnKeeper:
                 f"loopsteer cannot be reached, and the Handle of {handle.id} is {age:.0f} s old, "
                 f"past max_stale ({max_stale:g} s)",
             )
-        handle = self.purse.in_outage(handle, checks_requests=wanted.reached is not None)
+        handle = self.limiter.in_outage(handle, checks_requests=wanted.reached is not None)
         handle.on_fallback(wanted.fallback)
         offline: dict[str, Any] = (
             {} if handle.version else {"definition": handle.definition, "mode": handle.mode}

@@ -1,4 +1,4 @@
-"""The client's one lease, which holds all of its turns open."""
+"""The client's one lease, which keeps all of its turns open at the service."""
 
 import asyncio
 from collections import Counter
@@ -25,7 +25,7 @@ _RELEASE_WAIT = 1.0
 
 
 @dataclass(slots=True)
-class _Held:
+class _OpenTurn:
     turn: Turn
     start: TurnStart
     began: datetime
@@ -44,12 +44,14 @@ class Lease:
         self._outbox = outbox
         self._event_loop = asyncio.get_running_loop()
         self._heartbeat = Heartbeat(connect_again, self._renew)
-        self._loop = ""  # for the subject: one of ours, since our role may allow no other
+        self._loop = ""  # any loop of ours, for a subject that our role allows
         self._seconds = DEFAULT_LEASE
-        self._asked: Counter[float] = Counter()  # the open turns' leases; the shortest counts
-        self._turns: dict[str, _Held] = {}
+        self._lease_times: Counter[float] = (
+            Counter()
+        )  # the open turns' lease times; the shortest wins
+        self._turns: dict[str, _OpenTurn] = {}
         self._complete_at: datetime | None = None  # every turn begun by then is recorded
-        self._checked_in: datetime | None = None  # the last such time that the service was told
+        self._checked_in: datetime | None = None  # the last `_complete_at` that the service got
         self._checking_in: asyncio.Task[None] | None = None
         self._known = False  # whether the service may have a record of this lease
 
@@ -61,25 +63,25 @@ class Lease:
         """Starts renewing the lease, so that the service waits for this client after an outage."""
         self._loop = loop
         if seconds is not None:
-            self._known, self._seconds = True, min([seconds, *self._asked])
+            self._known, self._seconds = True, min([seconds, *self._lease_times])
         self._heartbeat.within(self._seconds / 3)
 
     def add(self, turn: Turn, start: TurnStart, began: datetime) -> None:
-        self._turns[turn.id] = held = _Held(turn, start, began, monotonic())
-        self._asked[start.lease] += 1
+        self._turns[turn.id] = open_turn = _OpenTurn(turn, start, began, monotonic())
+        self._lease_times[start.lease] += 1
         self.hold(turn.handle.id, start.lease)
         if start.stale:
-            self._register(held)
+            self._register(open_turn)
 
     def remove(self, turn: Turn) -> None:
         seconds = self._turns.pop(turn.id).start.lease
-        self._asked[seconds] -= 1
-        if not self._asked[seconds]:
-            del self._asked[seconds]
-            self._seconds = min(self._asked, default=seconds)
+        self._lease_times[seconds] -= 1
+        if not self._lease_times[seconds]:
+            del self._lease_times[seconds]
+            self._seconds = min(self._lease_times, default=seconds)
 
     def heard(self, status: VersionsReply) -> None:
-        """Checks in if the service has been down, as soon as our stale turns are recorded."""
+        """Renews the lease after an outage of the service, once our stale turns are recorded."""
         if not self._loop or self._outbox.starts_waiting:
             return
         self._complete_at = status.time
@@ -106,7 +108,7 @@ class Lease:
             reply = await caller.attempt(self._loop, renewal, LeaseRenewal, min(seconds, FULL_WAIT))
         except LoopsteerError as error:
             if error.kind == "forbidden" and not self._turns:
-                self._loop, self._known = "", False  # its role runs no turns
+                self._loop, self._known = "", False  # our role may not run turns
             else:
                 self._heartbeat.within(min(seconds / 10, 1.0))
             return
@@ -115,29 +117,37 @@ class Lease:
         call_on(self._event_loop, lambda: self._register_missing(reply, asked_at))
 
     def _register_missing(self, reply: LeaseRenewal, asked_at: float) -> None:
+        """Records anew each turn that is open here, but that the service counts as lapsed."""
         named = [self._turns[turn] for turn in reply.lapsed_turns if turn in self._turns]
         if not named and reply.open_turns < len(self._turns):
             # The service forgets a lapsed turn after an hour, and then cannot name it.
-            expected = [held for held in self._turns.values() if _should_be_open(held, asked_at)]
+            expected = [
+                open_turn
+                for open_turn in self._turns.values()
+                if _should_be_open(open_turn, asked_at)
+            ]
             named = expected if reply.open_turns < len(expected) else []
-        for held in named:
-            held.turn.stale = True
-            if _should_be_open(held, asked_at):
-                self._register(held)
+        for open_turn in named:
+            open_turn.turn.stale = True
+            if _should_be_open(open_turn, asked_at):
+                self._register(open_turn)
 
-    def _register(self, held: _Held) -> None:
-        version, by = held.turn.version, held.turn.handle.diverted_by
-        stale = held.start.stale or Stale(version=version, started_at=held.began, diverted_by=by)
-        start = replace(held.start, stale=stale, deadline=None, if_version=None)
+    def _register(self, open_turn: _OpenTurn) -> None:
+        """Queues the turn's start as a stale one."""
+        version, by = open_turn.turn.version, open_turn.turn.handle.diverted_by
+        stale = open_turn.start.stale or Stale(
+            version=version, started_at=open_turn.began, diverted_by=by
+        )
+        start = replace(open_turn.start, stale=stale, deadline=None, if_version=None)
 
         def recorded(_: object) -> None:
-            refused = (held.turn.handle.id, held.turn.id) in self._outbox.unrecorded
-            held.recorded_at = inf if refused else monotonic()
+            refused = (open_turn.turn.handle.id, open_turn.turn.id) in self._outbox.unrecorded
+            open_turn.recorded_at = inf if refused else monotonic()
 
-        held.recorded_at = inf
-        self._outbox.send(held.turn.handle.id, start).add_done_callback(recorded)
+        open_turn.recorded_at = inf
+        self._outbox.send(open_turn.turn.handle.id, start).add_done_callback(recorded)
 
 
-def _should_be_open(held: _Held, asked_at: float) -> bool:
+def _should_be_open(open_turn: _OpenTurn, asked_at: float) -> bool:
     """Whether the service should list the turn as open. An interrupted one is meant to lapse."""
-    return held.recorded_at < asked_at and not held.turn.interrupted
+    return open_turn.recorded_at < asked_at and not open_turn.turn.interrupted

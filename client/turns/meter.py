@@ -15,8 +15,8 @@ from ..threads import start_thread
 
 
 @dataclass(slots=True)
-class Asked:
-    """When a request was made, and what it came to."""
+class RequestCost:
+    """When a request was made, which model served it, and what it cost."""
 
     at: datetime
     served_model: str | None = None
@@ -25,7 +25,7 @@ class Asked:
 
 
 class Meter:
-    """Safe from any thread."""
+    """Adds up a turn's spend, and keeps the totals that are still to report. Thread-safe."""
 
     def __init__(self) -> None:
         self.total: Spend | None = None
@@ -47,14 +47,14 @@ class Meter:
             self._unsent = [each for each in self._unsent if each.requests > total.requests]
 
     def last_totals(self) -> tuple[Spend, ...]:
-        """For the turn's end, which always holds the total."""
+        """The totals to send with the turn's end. They always include the latest."""
         return self.unsent or ((self.total,) if self.total else ())
 
 
 @cache
 def preload_list_prices() -> None:
-    """Loads them off the event loop, while the first request waits for its answer."""
-    # A fork or an exit waits for that import, since either would cut it off halfway.
+    """Loads the list prices on a thread, while the first request waits for its answer."""
+    # Make a fork or an exit wait for the import, which either would cut off halfway.
     os.register_at_fork(before=load_list_prices)
     atexit.register(load_list_prices)
     start_thread(load_list_prices)

@@ -1,4 +1,4 @@
-"""Turn records on their way to the service. Through an outage they wait here, within a bound."""
+"""Delivers turn records to the service, and holds a bounded number through an outage."""
 
 import asyncio
 import logging
@@ -64,7 +64,7 @@ class Outbox:
 
     @property
     def flowing(self) -> bool:
-        """Whether what is sent now is likely to be recorded at once."""
+        """Whether a command that is sent now is likely to be recorded at once."""
         caller = self._caller
         return caller.reachable and caller.link.nats.is_connected and not self.store_is_full
 
@@ -72,7 +72,7 @@ class Outbox:
         return (loop, turn) in self._sending
 
     def sending(self, loop: str, turn: str) -> asyncio.Future[None] | None:
-        """Resolves once all that waits of a turn is recorded."""
+        """A future that resolves once the turn's queued commands are recorded, if it has any."""
         return self._sending.get((loop, turn))
 
     def refused(self, refusal: LoopsteerError) -> None:
@@ -112,7 +112,7 @@ class Outbox:
         return pending.recorded
 
     async def wait_for(self, sending: asyncio.Future[None]) -> None:
-        """Waits a little for a command to be recorded. It goes on being sent all the same."""
+        """Waits briefly for a command to be recorded. Delivery goes on after the timeout."""
         over: asyncio.Future[None] = asyncio.Future()
         sending.add_done_callback(lambda _: _resolve(over))
         self._timeouts.start(over, _END_WAIT)
@@ -122,7 +122,7 @@ class Outbox:
             self._timeouts.stop(over)
 
     async def delivered(self) -> None:
-        """Returns once all that is waiting now has been recorded, or refused."""
+        """Returns once every command that is queued now has been recorded, or refused."""
         if self._sending:
             await asyncio.wait(self._sending.values())
 
@@ -190,7 +190,7 @@ class Outbox:
             log.warning("turns are being recorded again")
 
     def _timeout_of(self, command: Command) -> float:
-        """Returns one attempt's timeout. A start's is short, as adoption waits only one lease."""
+        """Returns one attempt's timeout. It is short for a start, which is due within a lease."""
         if not isinstance(command, TurnStart):
             return FULL_WAIT
         wait = min(command.lease / 4, FULL_WAIT) if self._caller.reachable else 0

@@ -1,4 +1,7 @@
-"""Tells the watchdog how requests go, and the service too: each second, and faults at once."""
+"""Reports how requests go, to the client's watchdog and to the service.
+
+The service hears once a second, and of a provider's faults at once.
+"""
 
 import asyncio
 import logging
@@ -31,13 +34,13 @@ TIMEOUT = Failure("timeout")
 
 _EVERY, _GATHER, _WAIT = 1.0, 0.05, 2.0  # seconds
 _SILENT_AFTER, _SILENCE_EVERY = 30.0, 5.0
-_WAITING_TOLD = 12  # requests for each model: enough to show a hang
-_OLD_FAULTS_TOLD = 8  # loop by loop, once the service knows that their model is failing
+_WAITS_REPORTED = 12  # requests for each model: enough to show a hang
+_KNOWN_FAULTS_REPORTED = 8  # listed by loop, once the service knows that the model fails
 
 
 @dataclass(slots=True)
 class _Sum:
-    """Requests that went alike. The last of them stands for all."""
+    """Requests with the same setting and result. The latest stands for all of them."""
 
     request: Request
     stage: Stage
@@ -62,8 +65,8 @@ class _Sum:
         )
 
 
-class Reporter:
-    """What it is told of a request may come from any thread."""
+class HealthReporter:
+    """Collects the results of requests from any thread, and sends them in batches."""
 
     def __init__(self, caller: Caller) -> None:
         self.watchdog = Watchdog()
@@ -96,7 +99,7 @@ class Reporter:
             self._may_be_slow.discard(request)
 
     def good(self, request: Request, stage: Stage) -> None:
-        """The request has come through this stage."""
+        """Notes that the request has passed this stage."""
         is_rest, slow = stage == "rest", request.turn.failover.slow
         wait = request.longest_gap if is_rest else monotonic() - request.began
         if slow and not is_rest and wait > slow:
@@ -112,7 +115,7 @@ class Reporter:
             self._add(request, "whole" if request.answered_at is None else "rest", failure)
 
     def late(self, request: Request) -> None:
-        """Counts it as a timeout now, and not again when it ends."""
+        """Counts the request as a timeout now, and not again when it ends."""
         if not request.sent.is_late:
             request.sent.is_late = True
             self._add(request, "whole", TIMEOUT)
@@ -127,7 +130,7 @@ class Reporter:
             await self.send()
 
     async def send(self) -> None:
-        """What cannot be sent is dropped: by the time that it could be, it would prove nothing."""
+        """Sends one round of reports. There is no retry, since old evidence is worthless."""
         items = self._review() if monotonic() - self._reviewed_at > _EVERY / 2 else []
         with self._lock:
             sums, self._sums = self._sums, {}
@@ -153,19 +156,16 @@ class Reporter:
                 self.watchdog.note_fault(request.sent, failure.kind, monotonic())
             if turn.stale:
                 return
-            # Faults are told loop by loop, since no one loop may make the case against a model.
+            # List faults by loop, since one loop's faults alone must not fail a model.
             is_news = is_fault and not self.watchdog.is_old_news(request.sent)
-            most = limits.REPORT // 2 if is_news else _OLD_FAULTS_TOLD
+            most = limits.REPORT // 2 if is_news else _KNOWN_FAULTS_REPORTED
             loop = turn.handle.id if is_fault and len(self._sums) < most else None
             setting = turn.handle.definition, turn.place, turn.effort
             alike = setting, request.sent.key, request.streamed, stage, failure, loop
             if (total := self._sums.get(alike)) is None:
                 total = self._sums[alike] = _Sum(request, stage, failure)
-            total.request, total.at, total.sent = (
-                request,
-                monotonic(),
-                max(total.sent, request.began),
-            )
+            total.request, total.at = request, monotonic()
+            total.sent = max(total.sent, request.began)
             total.count += 1
             if wait is not None:
                 total.waits.append(wait)
@@ -173,7 +173,7 @@ class Reporter:
             call_on(self._event_loop, self._urgent.set)
 
     def _review(self) -> list[Requests]:
-        """Looks at the requests that are waiting, and returns what the service should hear."""
+        """Acts on the requests that are overdue or slow, and returns the waits to report."""
         moment = self._reviewed_at = monotonic()
         with self._lock:
             under_way = {place: [*requests] for place, requests in self._under_way.items()}
@@ -181,7 +181,7 @@ class Reporter:
             waiting = {
                 request: wait
                 for place, requests in under_way.items()
-                for request in self._worth_a_look(place, requests, moment)
+                for request in self._candidates(place, requests, moment)
                 if (wait := request.wait())
             }
             doubtful = self.watchdog.doubtful({r.sent: wait for r, wait in waiting.items()}, moment)
@@ -197,14 +197,15 @@ class Reporter:
                 self.late(request)
         return items
 
-    def _worth_a_look(self, place: Place, requests: list[Request], moment: float) -> list[Request]:
+    def _candidates(self, place: Place, requests: list[Request], moment: float) -> list[Request]:
         """The requests that may be overdue, and a sample of the others that are in doubt."""
         first, due, last = self.watchdog.span_of_doubt(place, moment)
         doubtful = [it for it in requests if first <= (it.waiting_since or inf) < last]
-        sample = doubtful[:: 1 + len(doubtful) // (4 * _WAITING_TOLD)]
+        sample = doubtful[:: 1 + len(doubtful) // (4 * _WAITS_REPORTED)]
         return [it for it in doubtful if (it.waiting_since or inf) < due] + sample
 
     def _silences(self, under_way: dict[Place, list[Request]], moment: float) -> list[Requests]:
+        """Counts each model's long-silent requests. A count of 0 clears an earlier one."""
         if moment - self._silence_at < _SILENCE_EVERY:
             return []
         self._silence_at, silent = moment, defaultdict[Place, list[Request]](list)
@@ -221,13 +222,13 @@ class Reporter:
 
 
 def _sample(waiting: dict[Request, Wait], moment: float) -> Iterator[Requests]:
-    """Long waits of all ages, since the service passes over any that another client's overtook."""
+    """Samples long waits of every age. The service ignores those older than a success."""
     by_place = defaultdict[Place, list[tuple[Request, Wait]]](list)
     for request, wait in sorted(waiting.items(), key=lambda each: each[1].since):
         if moment - wait.since > SHORTEST_HANG and not request.sent.is_late:
             by_place[request.turn.place].append((request, wait))
     for waits in by_place.values():
-        for request, wait in waits[:: 1 + (len(waits) - 1) // _WAITING_TOLD]:
+        for request, wait in waits[:: 1 + (len(waits) - 1) // _WAITS_REPORTED]:
             stage = "rest" if wait.kind.between_tokens else "whole"
             yield _about(request, count=0, stage=stage, waiting=round(moment - wait.since, 4))
 

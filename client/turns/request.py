@@ -1,4 +1,4 @@
-"""One request to a model, as a run needs to know of it."""
+"""One request to a model, through which a program tells its run how the request went."""
 
 import logging
 import threading
@@ -13,14 +13,14 @@ from ...domain.watchdog import Sent
 from ...events.health import WaitKind
 from ...events.turn import Failure
 from ...events.value import now
-from .meter import Asked, preload_list_prices
+from .meter import RequestCost, preload_list_prices
 from .turn import Turn
 
 log = logging.getLogger("loopsteer")
 
 
 class Owner(Protocol):
-    """What a request tells its run."""
+    """The run, as its requests see it."""
 
     def request_answered(self, request: "Request") -> None: ...
 
@@ -38,18 +38,18 @@ class Owner(Protocol):
 
 
 class Request:
-    """No method blocks, and each is safe from any thread. Only its first ending counts."""
+    """No method blocks, and each is thread-safe. Only the first of its endings counts."""
 
     def __init__(self, run: Owner, turn: Turn, key: str, tries: tuple[Try, ...]) -> None:
         self.turn = turn  # the setting to send it under
-        self.tries = tries  # the earlier ones, which failed
+        self.tries = tries  # the earlier tries, which failed
         self.streamed = False
         self.url = turn.model.base_url if turn.model else ""  # an adapter knows the default too
         self.began = monotonic()
-        self.asked = turn.asked = Asked(now())
+        self.cost = turn.cost = RequestCost(now())
         self.sent = Sent(turn.place, key, turn.handle.id, turn.failover, self.began)
         self.answered_at: float | None = None
-        self.waiting_since: float | None = self.began  # for a token. None while nobody reads it
+        self.waiting_since: float | None = self.began  # for a token; None if nobody reads
         self.longest_gap = 0.0  # between its tokens
         self.on_stall: Callable[[], object] | None = None  # ends a stream that has stalled
         self._run = run
@@ -64,10 +64,10 @@ class Request:
         return self._cancel is not None
 
     def on_handover(self, cancel: Callable[[], object]) -> None:
-        """`cancel` is called once at most, from any thread, and only before `answering`.
+        """Registers the function that cancels the request at a handover, or if the model hangs.
 
-        That happens at a handover, and if the model hangs. Drop the request then, call
-        `abandoned`, and ask the run for another.
+        `cancel` is called once at most, from any thread, and only before `answering`. Drop the
+        request then, call `abandoned`, and ask the run for another.
         """
         with self._lock:
             self._cancel = cancel
@@ -87,13 +87,13 @@ class Request:
         self._run.request_succeeded(self)
 
     def abandoned(self) -> None:
-        """It was cancelled: by a handover, by the caller, or by the end of the block."""
+        """Ends a request that was cancelled: by a handover, the caller, or the block's end."""
         self._run.request_ended(self)
 
     def failed(
         self, failure: Failure, retry_after: float | None = None
     ) -> Future["Request | None"]:
-        """The request to send in its place; or None, and the caller gets the provider's error.
+        """Ends the request. Gives one to send in its place, or None if the failure is final.
 
         Give `retry_after` if the same model is worth asking again once no other is left: the
         seconds that the provider asked for, or 0 if it named none.
@@ -106,12 +106,12 @@ class Request:
         return WaitKind(self.streamed, self.turn.effort, between_tokens)
 
     def wait(self) -> Wait | None:
-        """The token that it is waiting for, if any."""
+        """The wait for a token that the request is in, if any."""
         since, between_tokens = self.waiting_since, self.answered_at is not None
         return None if since is None else Wait(self.wait_kind(between_tokens=between_tokens), since)
 
     def overdue(self) -> None:
-        """Its model hangs. The run gives it up if there is another model to go on with."""
+        """Tells the run that the model hangs. The run moves on if it has another model."""
         self._run.request_overdue(self)
 
     def hand_over(self) -> None:

@@ -25,7 +25,7 @@ from ..records.feed import Feed
 from .allowance import Allowance
 from .cancel_scope import CancelScope
 from .keeper import TurnKeeper
-from .purse import Purse
+from .limiter import SpendLimiter
 from .reporter import TIMEOUT
 from .request import Request
 from .tracing import new_trace
@@ -38,15 +38,16 @@ _OUTDATED_CHOICE = ("version_conflict", "invalid_model", "loop_shutting_down", "
 
 @asynccontextmanager
 async def running(make: Callable[[], "Run"], give: Callable[["Run"], T]) -> AsyncIterator[T]:
+    """The block of a run: begins its first turn, yields `give(run)`, and ends its turns."""
     run = make()
-    run.feed.listeners.add(run.listen)  # before the start: an interrupt can overtake its reply
+    run.feed.listeners.add(run.listen)  # first, since an interrupt can overtake the start's reply
     run.feed.failovers.listeners.add(run.hear_of_failover)
     try:
         with run.trace.current():
             await run.begin()
             try:
                 with run.scope:
-                    if run.turn.watched:  # so that the program is shown a model that it can call
+                    if run.turn.watched:  # show the program a model that it can call
                         await run.leave_unfit_model()
                     yield give(run)
             finally:
@@ -57,7 +58,10 @@ async def running(make: Callable[[], "Run"], give: Callable[["Run"], T]) -> Asyn
 
 
 class Run(PresentTurn):
-    """An adapter gives `key_labels`, and so promises to tell of every request."""
+    """One piece of an agent's work. It has the attributes of its present turn.
+
+    An adapter gives `key_labels`, and thereby promises to report every request.
+    """
 
     def __init__(
         self,
@@ -72,9 +76,9 @@ class Run(PresentTurn):
         self.trace = new_trace()
         self._keeper = keeper
         self._reporter = keeper.reporter
-        self._allowance = Allowance(keeper.purse)
-        # No method of ours, or each run would be a cycle, and wait for the collector.
-        labels = partial(_key_label, keeper.purse, feed, key_labels)
+        self._allowance = Allowance(keeper.limiter)
+        # A bound method here would put each run in a reference cycle, and delay freeing it.
+        labels = partial(_key_label, keeper.limiter, feed, key_labels)
         self._choices = Choices(keeper.reporter.watchdog, labels)
         self._is_watched = key_labels is not None
         self._wanted = wanted
@@ -84,11 +88,11 @@ class Run(PresentTurn):
         self._event_loop = asyncio.get_running_loop()
         self._lock = threading.Lock()
         self._requests: set[Request] = set()  # under way
-        self._open: dict[Turn, Ending | None] = {}  # an earlier one ends with its last request
+        self._open: dict[Turn, Ending | None] = {}  # an old turn ends with its last request
         self._interrupts: list[tuple[Interrupted, Handle]] = []
         self._handover_version = 0
         self._pausing: asyncio.Event | None = None  # set to end the pauses before retries
-        self._going_on: asyncio.Task[bool] | None = None
+        self._moving: asyncio.Task[bool] | None = None
         self._over = False
 
     @property
@@ -99,34 +103,35 @@ class Run(PresentTurn):
         self.scope.on_interrupt.append(callback)
 
     def request(self) -> Future[Request]:
-        """Call it before each request to a model. If a handover is due, that comes first."""
+        """Gives the next request to a model, after any handover that is due. Call it each time."""
         if not self._should_leave() and (request := self._new_request(())):
             return _done(request)
         return self._schedule(self._first_try())
 
     def listen(self, record: Record[Any], handle: Handle) -> None:
+        """Acts on a record of the run's loop that interrupts or hands over."""
         if isinstance(record.data, Interrupted):
             self._interrupts.append((record.data, handle))
-            self._obey()
+            self._interrupt_or_hand_over()
         elif hands_over(record.data):
             self._handover_version = record.version
-            self._obey()
+            self._interrupt_or_hand_over()
 
     def hear_of_failover(self) -> None:
-        """Every run of the client hears this at once, so one with nothing to cancel does little."""
-        self._stir()
+        """Acts on a changed failover. Keep this cheap: it runs for every open run at once."""
+        self._end_pauses()
         if any(request.is_cancellable for request in [*self._requests]):
-            self._obey()
+            self._interrupt_or_hand_over()
 
     async def begin(self) -> None:
-        self._take(await self._keeper.begin(self.feed, self._wanted, self._max_stale))
+        self._enter_turn(await self._keeper.begin(self.feed, self._wanted, self._max_stale))
 
     async def end(self) -> None:
         self._over = True
-        self._stir()
+        self._end_pauses()
         self.turn.budget.close()
-        if self._going_on:
-            self._going_on.cancel()
+        if self._moving:
+            self._moving.cancel()
         ends = [self._end_turn(t, ending or self.scope.outcome) for t, ending in self._open.items()]
         self._open.clear()
         with self._lock:
@@ -139,7 +144,7 @@ class Run(PresentTurn):
                 if self._keeper.outbox.flowing:
                     await self._keeper.outbox.wait_for(end)
         finally:
-            self._keeper.purse.owe(ends)
+            self._keeper.limiter.owe(ends)
 
     # What a request tells its run, from any thread.
 
@@ -156,7 +161,7 @@ class Run(PresentTurn):
             request.turn.recovered()
 
     def request_ended(self, request: Request) -> bool:
-        """False if the request had ended before."""
+        """Releases what the request holds. Returns False if it had already ended."""
         self.trace.request_ended(request, False, None)
         with self._lock:
             known = request in self._requests
@@ -198,17 +203,17 @@ class Run(PresentTurn):
 
     # Interrupts and handovers, which may also come while a turn is still starting.
 
-    def _take(self, turn: Turn, handed_over: bool = False) -> None:
+    def _enter_turn(self, turn: Turn, handed_over: bool = False) -> None:
         turn.budget.follow(turn.mode, turn.tools, turn.tool_limits)
         turn.watched, turn.in_trace = self._is_watched, self.trace.current
         self.trace.turn_began(turn, handed_over)
         self._turn, self._open[turn] = turn, None
-        self._obey()
+        self._interrupt_or_hand_over()
 
-    def _obey(self) -> None:
-        self._stir()
+    def _interrupt_or_hand_over(self) -> None:
+        self._end_pauses()
         for turn in self._open if self._interrupts else ():
-            if any(_is_meant(turn, *interrupt) for interrupt in self._interrupts):
+            if any(_is_interrupted(turn, *interrupt) for interrupt in self._interrupts):
                 self._interrupt(turn)
         with self._lock:
             requests = [*self._requests]
@@ -217,25 +222,26 @@ class Run(PresentTurn):
                 request.hand_over()
 
     def _interrupt(self, turn: Turn) -> None:
-        turn.budget.close()  # first, for a thread that sees the flag and then asks for a tool
+        turn.budget.close()  # first: a thread may see the flag and then ask for a tool
         turn.interrupted = self.turn.interrupted = True
         self.scope.interrupt(turn.id)
 
     def is_outdated(self, turn: Turn) -> bool:
+        """Whether a handover or a failover has replaced the turn's setting."""
         wanted = self.feed.handle
-        # The service knew at least as much as we did when the turn began, and may have known more.
-        is_news = wanted.diverted_by != turn.heard_of
+        # A diversion that we knew of at the turn's start is no news: the service knew it too.
+        is_news = wanted.diverted_by != turn.known_diversion
         if is_news and is_handed_over(turn.handle, turn.fallback is not None, self._allowed):
             return True
-        began_offline = turn.version == 0  # and its loop may turn out to be in a stricter mode
+        began_offline = turn.version == 0  # its loop may turn out to be in a stricter mode
         if self._handover_version <= turn.version and not (began_offline and wanted.version):
             return False
-        if self._choices.has_failed(place_of(wanted, wanted.model)):  # so the run stays off it
+        if self._choices.has_failed(place_of(wanted, wanted.model)):  # stay on the fallback
             with suppress(LoopsteerError):
                 wanted = wanted.on_fallback(turn.fallback)
         return not wanted.runs_like(turn.handle)
 
-    # Requests, and the turns that they go on in.
+    # Requests, and moving them to new turns.
 
     def _should_leave(self) -> bool:
         turn = self.turn
@@ -243,17 +249,19 @@ class Run(PresentTurn):
         return is_unfit and not self._over and self._ranked()[0].place != turn.place
 
     def _ranked(self) -> list[Choice]:
+        """The models that the run may use, best first."""
         return self._choices.of(self._allowed, monotonic())
 
     @property
     def _allowed(self) -> Handle:
+        """The loop's latest Handle, as the spend limits leave it."""
         return self._allowance.over(self.feed.handle)
 
     def _new_request(self, tries: tuple[Try, ...]) -> Request | None:
-        """None if the run must first go on in another turn, or see to its spend limits."""
+        """Begins a request, or returns None if the run must first move or get a grant."""
         with self._lock:
             turn = self.turn
-            if not self._over and (self._going_on or self.is_outdated(turn)):
+            if not self._over and (self._moving or self.is_outdated(turn)):
                 return None
             if not (self._over or self._allowance.admits(turn, self.feed.handle)):
                 return None
@@ -269,31 +277,33 @@ class Run(PresentTurn):
         return await self._next_request(())
 
     async def leave_unfit_model(self) -> None:
-        """Goes on with another model if this one has hung, is avoided, or cannot be called."""
+        """Moves to another model if this one has hung, is avoided, or cannot be called."""
         if self._should_leave():
             has_failed = self._choices.has_failed(self.turn.place)
             with suppress(LoopsteerError):
-                await self._go_on("failed" if has_failed else "interrupted")
+                await self._move("failed" if has_failed else "interrupted")
 
     async def _next_request(self, tries: tuple[Try, ...]) -> Request:
+        """Begins a request, after any moves and grants that it needs."""
         began = monotonic()
         while (request := self._new_request(tries)) is None:
-            limits = self._keeper.purse.limits
+            limits = self._keeper.limiter.limits
             is_unpriced = limits.bar_as_unpriced(self.feed.handle, self.turn.model)
             is_unfit = is_unpriced and self._should_leave()
-            is_moving = is_unfit or self._going_on or self.is_outdated(self.turn)
+            is_moving = is_unfit or self._moving or self.is_outdated(self.turn)
             if not (is_moving or self._allowance.should_move(self.turn, self.feed.handle)):
                 await self._allowance.make_room(self.turn, monotonic() - began)
-            elif not await self._go_on("interrupted") and self.feed.handle.status != "running":
-                self._interrupt(self.turn)  # so the run just ends
+            elif not await self._move("interrupted") and self.feed.handle.status != "running":
+                self._interrupt(self.turn)  # the loop is stopping, so no new turn can begin
                 raise TurnInterrupted(f"turn {self.turn.id} was interrupted")
         return request
 
     async def _try_again(self, tries: tuple[Try, ...]) -> Request | None:
+        """Gives the retry of a failed request, on any model, or None if no try is left."""
         failed, out_of_reach = tries[-1].model, set[Place]()
         while not (self._over or self.turn.interrupted):
             places = [choice.place for choice in self._ranked()]
-            if self.turn.place not in places:  # its loop has moved, and it has not
+            if self.turn.place not in places:  # the loop has changed since the turn began
                 places.append(self.turn.place)
             if (chosen := next_try(tries, [p for p in places if p not in out_of_reach])) is None:
                 return None
@@ -304,7 +314,7 @@ class Run(PresentTurn):
             if chosen.model != self.turn.place:
                 self._choices.note_failure(failed, monotonic())
                 with suppress(LoopsteerError):
-                    has_moved = await self._go_on("failed", chosen.model)
+                    has_moved = await self._move("failed", chosen.model)
             if chosen.model == self.turn.place and not (self._over or self.turn.interrupted):
                 return await self._next_request(tries)
             if not has_moved:
@@ -312,21 +322,21 @@ class Run(PresentTurn):
         return None
 
     async def _pause(self, seconds: float) -> None:
-        stirred = self._pausing = self._pausing or asyncio.Event()
+        ended = self._pausing = self._pausing or asyncio.Event()
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                await stirred.wait()
+                await ended.wait()
 
-    def _stir(self) -> None:
+    def _end_pauses(self) -> None:
         if self._pausing:
             self._pausing.set()
             self._pausing = None
 
-    async def _go_on(self, ending: Ending, place: Place | None = None) -> bool:
-        """In a turn on that model, or else the best. Requests that do so at once share one turn."""
-        if self._going_on is None:
-            self._going_on = asyncio.create_task(self._begin_next(ending, place))
-        return await asyncio.shield(self._going_on)
+    async def _move(self, ending: Ending, place: Place | None = None) -> bool:
+        """Moves to a new turn on `place`, or the best model. Concurrent calls share one move."""
+        if self._moving is None:
+            self._moving = asyncio.create_task(self._begin_next(ending, place))
+        return await asyncio.shield(self._moving)
 
     async def _begin_next(self, ending: Ending, place: Place | None) -> bool:
         old, feed = self.turn, self.feed
@@ -334,34 +344,34 @@ class Run(PresentTurn):
             while (wanted := self._next_start(place)) and feed.handle.status == "running":
                 known = feed.handle.version, feed.handle.diverted_by
                 try:
-                    # However old the Handle is, the run would otherwise be on an older one.
+                    # No `max_stale` here: refusing would leave the run on an even older Handle.
                     new = await self._keeper.begin(feed, wanted, inf, old)
                 except LoopsteerError as refusal:
                     if refusal.kind in _OUTDATED_CHOICE and feed.handle.version == known[0]:
                         await self._keeper.feeds.open(old.handle.id)
                     has_learned = (feed.handle.version, feed.handle.diverted_by) != known
                     if refusal.field == "continues" and (has_learned or place is None):
-                        old.heard_of = feed.handle.diverted_by
-                        return True  # it has what the service would give it, so choose again
+                        old.known_diversion = feed.handle.diverted_by
+                        return True  # the run has the right setting already, so choose again
                     if not has_learned:
                         raise
                 else:
                     self._open[old] = ending
-                    self._take(new, handed_over=ending == "interrupted")
+                    self._enter_turn(new, handed_over=ending == "interrupted")
                     self._end_earlier_turns()
                     return True
             return False
         finally:
-            self._going_on = None
+            self._moving = None
 
     def _next_start(self, place: Place | None) -> TurnStart | None:
-        handle, purse = self.feed.handle, self._keeper.purse
+        handle, limiter = self.feed.handle, self._keeper.limiter
         for choice in self._ranked():
             if place in (None, choice.place):
                 return replace(
                     self._wanted,
                     continues=self.turn.id,
-                    reached=purse.cover(handle).reached if purse.limits.digest else (),
+                    reached=limiter.cover(handle).reached if limiter.limits.digest else (),
                     fallback=choice.fallback,
                     if_version=handle.version if choice.fallback else None,
                 )
@@ -385,16 +395,16 @@ class Run(PresentTurn):
 
 
 def _key_label(
-    purse: Purse, feed: Feed, key_labels: KeyLabels | None, setting: Handle | Selection
+    limiter: SpendLimiter, feed: Feed, key_labels: KeyLabels | None, setting: Handle | Selection
 ) -> str | None:
-    """A model that spend limits could not count is passed over, like one with no key."""
-    if purse.limits.bar_as_unpriced(feed.latest, setting.model):
+    """Labels the key for a setting. None if there is no key, or limits cannot price the model."""
+    if limiter.limits.bar_as_unpriced(feed.latest, setting.model):
         return None
     return key_labels(setting) if key_labels else ""
 
 
-def _is_meant(turn: Turn, interrupt: Interrupted, then: Handle) -> bool:
-    """The service could not name a stale turn that it had not heard of."""
+def _is_interrupted(turn: Turn, interrupt: Interrupted, then: Handle) -> bool:
+    """Whether an interrupt names the turn, or would have, had the service known of it."""
     missed = turn.stale and turn.version < then.version
     return turn.id in interrupt.turns or (
         missed and not (interrupt.outdated and then.runs_like(turn.handle))

@@ -42,7 +42,7 @@ class Slots:
         try:
             yield
         except BaseException:
-            if not ticket.cancel():  # the slot had already been given to us
+            if not ticket.cancel():  # the slot was granted just before the cancellation
                 self._release()
             raise
 

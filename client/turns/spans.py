@@ -110,13 +110,13 @@ class Spans(Trace):
             return
         if not (succeeded or failure) and request.sent.is_late:
             failure = TIMEOUT
-        charge, answered_at = request.asked.charge, request.answered_at
-        server, tokens = urlsplit(request.url), Tokens.of(request.asked.usage)
+        charge, answered_at = request.cost.charge, request.answered_at
+        server, tokens = urlsplit(request.url), Tokens.of(request.cost.usage)
         attributes = {
             "server.address": server.hostname,
             "server.port": server.port or _PORTS.get(server.scheme),
             "gen_ai.request.stream": request.streamed or None,
-            "gen_ai.response.model": request.asked.served_model,
+            "gen_ai.response.model": request.cost.served_model,
             "gen_ai.response.time_to_first_chunk": answered_at and answered_at - request.began,
             "gen_ai.usage.input_tokens": charge and charge.input_tokens,
             "gen_ai.usage.cache_read.input_tokens": charge and charge.cached_input_tokens,

@@ -1,4 +1,4 @@
-"""Tells the service what open turns have spent. A short turn tells of it only in its end."""
+"""Reports the spend of open turns to the service. A short turn's goes only with its end."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ _EVERY, _DUE_AFTER, _FORBIDDEN_PAUSE = 1.0, 2.0, 60.0  # seconds
 Batch = dict[Turn, TurnSpend]
 
 
-class Spending:
+class SpendReporter:
     def __init__(self, caller: Caller, outbox: Outbox) -> None:
         self.listeners: list[Callable[[Turn, Spend], None]] = []  # called on any thread
         self._caller = caller
@@ -53,9 +53,9 @@ class Spending:
                 self._outbox.set_aside(turn.id, Report(turns=[_unsent(turn)]))
 
     async def send(self, older_than: float = 0) -> None:
-        """Returns once the totals are stored. If it raises, they wait for a later report or end."""
+        """Reports the totals that have waited this long. After an error they stay unsent."""
         due = self._due(older_than)
-        # The service would pass over a stale turn that it has not yet heard of.
+        # The service would ignore the spend of a stale turn whose start it lacks.
         known = [turn for turn in due if not self._outbox.holds(turn.handle.id, turn.id)]
         for batch in _batches(known):
             await self._send(batch)
@@ -66,9 +66,9 @@ class Spending:
             return [turn for turn, since in self._unsent_since.items() if since <= before]
 
     def _charged(self, turn: Turn, charge: Spend) -> None:
-        """Every request's cost comes through here, once, and from any thread."""
+        """Marks the turn's spend as unsent. Called once for each request, on any thread."""
         with self._lock:
-            if not turn.ended and turn.meter.unsent:  # a report under way may have taken it
+            if not turn.ended and turn.meter.unsent:  # a report may have sent it already
                 self._unsent_since.setdefault(turn, monotonic())
         for listener in self.listeners:
             listener(turn, charge)
@@ -90,7 +90,7 @@ def _unsent(turn: Turn) -> TurnSpend:
 
 
 def _batches(turns: list[Turn]) -> Iterator[Batch]:
-    """Each fits one report."""
+    """Splits the turns' unsent totals into batches that each fit one report."""
     batch, size = Batch(), 0
     for turn in turns:
         if (unsent := _unsent(turn)).spend:

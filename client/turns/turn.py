@@ -24,7 +24,7 @@ from ...events.spend import Spend
 from ...events.turn import Ending, Failure
 from ...events.value import now
 from .budget import ToolBudget
-from .meter import Asked, Meter
+from .meter import Meter, RequestCost
 
 log = logging.getLogger("loopsteer")
 
@@ -38,9 +38,9 @@ class TurnInterrupted(Exception):
 
 
 class Turn:
-    """What to call the model with.
+    """The setting to call the model with, and what has happened under it.
 
-    `stale` means that it began from the last known Handle, or that its lease lapsed meanwhile.
+    `stale` means that the turn began from the last known Handle, or that its lease has lapsed.
     """
 
     def __init__(
@@ -56,13 +56,13 @@ class Turn:
         self.id = start.turn
         self.continues = start.continues
         self.fallback = start.fallback
-        self.heard_of: Diversion | None = None  # what diverted its loop, as known when it began
-        self.had_room_under = 0  # the digest of the spend limits, if its start found room in each
+        self.known_diversion: Diversion | None = None  # the loop's, as known before the start
+        self.had_room_under = 0  # the limits' digest, if the start found room under each
         self.stale = start.stale is not None
         self.interrupted = False
         self.reported = False  # whether its requests are reported one by one
-        self.watched = False  # whether an adapter sees every request, and so can tell of none
-        self.fails_quietly = False  # the caller got a failure inside a 200, which may not raise
+        self.watched = False  # an adapter reports every request, so silence means none
+        self.fails_quietly = False  # the failure came in a 200, so the caller may not raise
         self.handle = handle
         self.system = definition.effective_system(handle.mode)
         self.tools = mode.allowed
@@ -70,12 +70,12 @@ class Turn:
         self.failover = definition.failover
         self.timeout = definition.failover.timeout
         self.place = place_of(handle, handle.model)
-        self.stands_in = bool(start.fallback or handle.failover)  # its model, for the loop's own
+        self.stands_in = bool(start.fallback or handle.failover)  # it runs on a fallback
         self.budget = budget or ToolBudget(handle.mode, self.tools, mode.tool_limits)
-        self.end = _NOTHING_NOTED  # as far as it is known
+        self.end = _NOTHING_NOTED  # what has been noted so far
         self.meter = Meter()
         self.on_charge: Callable[[Turn, Spend], None] = lambda turn, charge: None
-        self.asked: Asked | None = None  # its run's latest request
+        self.cost: RequestCost | None = None  # of its latest request
         self.in_trace: Callable[[], AbstractContextManager[None]] = nullcontext
         self.ended = False
         self._answered = False
@@ -117,7 +117,7 @@ class Turn:
             message = f"turn {self.id} has ended, so this is not recorded"
             if self.budget.closed:
                 raise ChangeError("turn_ended", f"{message}; call `record` inside its block")
-            # Its run goes on in another turn, and must not fail for this.
+            # The run has moved to a new turn, and a late note must not fail it.
             log.warning("%s; call `record` before a request's `succeeded`", message)
         given = {
             "served_model": served_model,
@@ -125,25 +125,25 @@ class Turn:
             "sent_effort": sent_effort,
             "failure": failure,
         }
-        # What would be refused is refused now, while the caller can act, and not at the end.
+        # Validate now, while the caller can still act on an error.
         checked = convert(
             msgspec.to_builtins(given) | {"turn": self.id, "outcome": "done"}, TurnEnd
         )
         self.note(**{name: getattr(checked, name) for name in given})
         if checked.usage:
             self._charge_by_hand(checked.usage)
-        elif usage is not None:  # the provider told nothing, which is not the same as free
+        elif usage is not None:  # empty usage is unknown, and not free
             self._answered = True
 
-    def charge(self, asked: Asked, usage: Usage | None, estimated: bool = False) -> None:
+    def charge(self, cost: RequestCost, usage: Usage | None, estimated: bool = False) -> None:
         """Prices a request, and adds it to the turn's spend."""
-        charge = charge_for(self.model, usage, asked.at, asked.served_model, estimated)
-        asked.usage, asked.charge = usage, charge
+        charge = charge_for(self.model, usage, cost.at, cost.served_model, estimated)
+        cost.usage, cost.charge = usage, charge
         self.meter.add(charge)
         self.on_charge(self, charge)
 
     def note(self, **given: Any) -> None:
-        """As `record`, for an adapter, whose cancelled request may outlive the turn."""
+        """Adds to the turn's end, as `record` does, but unchecked and even after the end."""
         with self._recording:
             before = self.end
             added = {name: _added(getattr(before, name), value) for name, value in given.items()}
@@ -154,15 +154,18 @@ class Turn:
                     self.end = replace(self.end, served_models=(*dict.fromkeys(served),))
 
     def ending(self, outcome: Ending) -> TurnEnd:
-        if self._answered and not self.meter.total:  # so it is unpriced, and does not look free
+        """Marks the turn as ended, and returns the command that records that."""
+        if self._answered and not self.meter.total:  # record it as unpriced, not as free
             self._charge_by_hand(None)
         self.ended = True
         if outcome == "done" and self.end.failure and (self.fails_quietly or not self.reported):
             outcome = "failed"
         failure = (self.end.failure or Failure("agent")) if outcome == "failed" else None
         end = self.end
-        asked = self.reported or end.sent_effort or end.served_model or end.usage or end.failure
-        no_request = self.watched and not asked
+        has_request = (
+            self.reported or end.sent_effort or end.served_model or end.usage or end.failure
+        )
+        no_request = self.watched and not has_request
         self.end = replace(
             end,
             turn=self.id,
@@ -170,22 +173,23 @@ class Turn:
             ended_at=now(),
             spend=self.meter.last_totals(),
             failure=failure,
-            reported=self.reported or no_request,  # so it says nothing of its model's health
+            # The end then does not count toward the model's health.
+            reported=self.reported or no_request,
             no_request=no_request,
         )
         return self.end
 
     def recovered(self) -> None:
-        """A request has worked, so an earlier one's failure is not why the turn may fail."""
+        """Clears an earlier request's failure, since a later request has worked."""
         self._answered = True
         if self.end.failure:
             with self._recording:
                 self.end, self.fails_quietly = replace(self.end, failure=None), False
 
     def _charge_by_hand(self, usage: Usage | None) -> None:
-        asked = self.asked or Asked(now())
-        asked.served_model = self.end.served_model
-        self.charge(asked, usage)
+        cost = self.cost or RequestCost(now())
+        cost.served_model = self.end.served_model
+        self.charge(cost, usage)
 
 
 class _OfTurn(Generic[_T]):
@@ -227,6 +231,7 @@ class PresentTurn:
 
 
 def _added(total: Any, more: Any) -> Any:
+    """Merges a note into a total: numbers add up, dicts merge, and anything else is replaced."""
     if isinstance(total, dict) and isinstance(more, dict):
         return total | {key: _added(total.get(key), value) for key, value in more.items()}
     if type(total) in (int, float) and type(more) in (int, float):

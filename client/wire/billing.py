@@ -24,5 +24,5 @@ def bill(request: Request, body: Json, answer: Answer, delivered: bool) -> None:
         tokens = tokens.plus(part)
     with suppress(ChangeError):  # the program has filled the turn's `usage` with its own
         request.turn.note(served_model=answer.served_model, usage=tokens.as_usage())
-    request.asked.served_model = answer.served_model
-    request.turn.charge(request.asked, usage, estimated=not is_told)
+    request.cost.served_model = answer.served_model
+    request.turn.charge(request.cost, usage, estimated=not is_told)

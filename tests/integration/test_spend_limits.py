@@ -112,7 +112,7 @@ async def test_a_limit_counts_earlier_spend_and_holds_for_a_run_that_is_open(sit
 
     async def change(**terms):
         done = await operator.spend_limit("team", **terms)
-        await until(lambda: steer._turns.purse.limits.digest == done.digest)
+        await until(lambda: steer._turns.limiter.limits.digest == done.digest)
 
     await spend(loop, 3)
     await loop.label({"team": "b"})
@@ -319,7 +319,7 @@ async def test_in_an_outage_each_client_spends_its_even_part_and_all_is_counted(
             await one.spend_limit("team", dollars=22 * CENT, **TEAM)
             loops = [await start(one), await start(other)]
             await asyncio.gather(*(spend(it, 1) for it in loops))
-            accounts = [it._turns.purse._accounts["team", ""] for it in (one, other)]
+            accounts = [it._turns.limiter._accounts["team", ""] for it in (one, other)]
             await until(lambda: all(it.standing.spent == 2 * CENT for it in accounts))
             await until(lambda: all(it.standing.clients == 2 for it in accounts))
         assert len(await spend(loops[0], 4, in_each_run=2)) == 4
@@ -327,7 +327,7 @@ async def test_in_an_outage_each_client_spends_its_even_part_and_all_is_counted(
         with pytest.raises(SpendLimitExceeded, match="cannot be reached"):
             async with loops[1].turn():
                 pass
-        one._turns.purse._save()
+        one._turns.limiter._save()
         next_process = await stack.enter_async_context(site.connect(cache=tmp_path))
         assert len(await spend(await start(next_process))) == 6
         await site.serve()

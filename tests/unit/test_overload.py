@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from loopsteer.client.turns.window import Window
+from loopsteer.client.turns.adaptive_semaphore import AdaptiveSemaphore
 from loopsteer.transport.batcher import Batcher
 from loopsteer.transport.timeouts import Timeouts
 from tests.harness.waiting import until
@@ -17,7 +17,7 @@ async def fill(window):
 
 
 async def test_slow_answers_narrow_the_window_and_prompt_ones_widen_it():
-    window, sizes = Window(), []
+    window, sizes = AdaptiveSemaphore(), []
     for seconds in (2, 2, 0.3, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01):
         sizes.append(await fill(window))
         for _ in range(sizes[-1]):

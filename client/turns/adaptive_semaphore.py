@@ -1,4 +1,4 @@
-"""Limits a client's starts under way to what the service answers promptly."""
+"""Limits how many starts of turns a client has under way to what the service answers promptly."""
 
 import asyncio
 
@@ -6,10 +6,10 @@ _FEWEST, _MOST = 16, 256
 _PROMPT, _SLOW = 0.25, 0.5  # seconds
 
 
-class Window(asyncio.Semaphore):
-    """In an overload, starts then queue here. At the service they would time out, as in an outage.
+class AdaptiveSemaphore(asyncio.Semaphore):
+    """A semaphore that loses a place with each slow answer, and gains one with each prompt one.
 
-    Each slow answer takes one place away, and each prompt one gives one back.
+    In an overload, starts then queue here. At the service they would time out, as in an outage.
     """
 
     def __init__(self) -> None:
@@ -17,7 +17,7 @@ class Window(asyncio.Semaphore):
         self.size = _MOST
 
     def answered(self, seconds: float) -> None:
-        """Releases a place, as `release` does for a start that got no answer."""
+        """Releases a place after an answer that took this long. With no answer, use `release`."""
         change = 1 if seconds < _PROMPT else -1 if seconds > _SLOW else 0
         size = min(max(self.size + change, _FEWEST), _MOST)
         for _ in range(1 + size - self.size):
