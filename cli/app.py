@@ -48,10 +48,10 @@ def _import_nats_without_aiohttp() -> None:
 
 
 def main() -> None:
-    # A large fleet has many objects and few cycles, and a look at all would stall every request.
+    # A large fleet has many objects and few cycles, and a full collection stalls every request.
     gc.set_threshold(20_000, 2, 2000)
     _import_nats_without_aiohttp()
-    from .invocation import StrictCommand, as_command
+    from .as_command import StrictCommand, as_command
 
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that is not UTF-8

@@ -18,7 +18,7 @@ _OTHER_LOGINS = (
     *("GOOGLE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY", "XAI_API_KEY", "AWS_BEARER_TOKEN_BEDROCK"),
     *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"),
 )
-_SHORTEST_KEY = 12  # a shorter value may be another variable's by chance
+_SHORTEST_KEY = 12  # a shorter value may equal another variable's by chance
 _FROM_THE_KEYBOARD = signal.SIGINT, signal.SIGQUIT
 _PASSED_ON = *_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 _CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128  # as a shell exits
@@ -27,12 +27,10 @@ _CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128  # as a shell exits
 def environment(
     url: str, token: str, model: str | None, small_model: str | None, keys: Mapping[str, str]
 ) -> dict[str, str]:
-    """Our own, with the gateway at `url` in place of every provider, and no way to loopsteer."""
+    """Our environment, with the gateway in place of each provider, and with no other secret."""
     withheld = {*_OTHER_LOGINS, *_providers_variables()}
-    secrets = {
-        key for name in withheld if name.endswith(("KEY", "TOKEN")) for key in [variable(name)]
-    }
-    secrets = {*keys.values(), *(key for key in secrets if len(key) >= _SHORTEST_KEY)}
+    our_keys = [variable(name) for name in withheld if name.endswith(("KEY", "TOKEN"))]
+    secrets = {*keys.values(), *(key for key in our_keys if len(key) >= _SHORTEST_KEY)}
     kept = {
         name: value
         for name, value in os.environ.items()
@@ -56,7 +54,8 @@ async def run(command: list[str], variables: Mapping[str, str]) -> int:
     """Runs the command on our terminal and files, and returns the code to exit with."""
 
     def pass_on(number: int) -> None:
-        if not (number in _FROM_THE_KEYBOARD and _is_in_foreground()):  # else it has had it too
+        # The terminal sent it there too.
+        if not (number in _FROM_THE_KEYBOARD and _is_in_foreground()):
             process.send_signal(number)
 
     for number in _PASSED_ON:

@@ -1,4 +1,4 @@
-"""Answers what `explain --turn` asks from two exports, which it verifies, with no service."""
+"""Reads one loop from two exports and verifies them, so `explain --turn` needs no service."""
 
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -20,7 +20,7 @@ from .proving import lines_of
 
 
 class Exported:
-    """Has those methods of `Steer` that explain a turn, for one loop."""
+    """Stands in for `Steer`, with the methods that explain a turn of one loop."""
 
     def __init__(self, loop: str, journal: Path, turns: Path) -> None:
         self._turns: dict[str, Turn] = {}

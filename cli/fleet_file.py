@@ -54,15 +54,17 @@ class FleetFile(NamedTuple):
 def load(*paths: Path) -> FleetFile:
     """Reads files and folders. Raises ChangeError, with the file, the place and the cause."""
     files = {file: _read(file) for file in _files(paths)}
-    fleet, homes = FleetFile({}, {}, {}, {}), dict[tuple[str, str], Path]()
+    fleet, declared_in = FleetFile({}, {}, {}, {}), dict[tuple[str, str], Path]()
     for path, (sections, own) in files.items():
         with at_place(str(path)):
-            models = _shared_models(files, bool(own)) | own if _has_more(sections) else own
+            models = _shared_models(files, bool(own)) | own if _uses_models(sections) else own
             for section, name in ((s, n) for s in _SECTIONS[1:] for n in sections[s]):
-                if homes.setdefault((section, name), path) != path:
-                    raise _bad(f"{section}.{name} is in {homes[section, name]} too; keep one")
+                if declared_in.setdefault((section, name), path) != path:
+                    raise _bad(f"{section}.{name} is in {declared_in[section, name]} too; keep one")
             for name, table in sections["definitions"].items():
-                fleet.definitions[name] = _definition(name, _with_system(name, table, path), models)
+                fleet.definitions[name] = _definition(
+                    name, _with_system_file_read(name, table, path), models
+                )
             for name, tables in sections["catalogs"].items():
                 fleet.catalogs[name] = _catalog(name, tables, models)
             for name, table in sections["spend_limits"].items():
@@ -70,7 +72,7 @@ def load(*paths: Path) -> FleetFile:
             teams = {n: convert(it, Team, f"teams.{n}") for n, it in sections["teams"].items()}
             fleet.teams.update(teams)
             check_teams(teams, fleet.teams)
-    if not homes:
+    if not declared_in:
         with at_place(", ".join(map(str, paths))):
             raise _bad(
                 "there is nothing to apply; add a [definitions.NAME] or [[catalogs.NAME]] table"
@@ -100,7 +102,7 @@ def _read(path: Path) -> _File:
         return sections, models
 
 
-def _has_more(sections: Mapping[str, Any]) -> bool:
+def _uses_models(sections: Mapping[str, Any]) -> bool:
     return bool(sections["definitions"] or sections["catalogs"])
 
 
@@ -111,7 +113,7 @@ def _shared_models(files: Mapping[Path, _File], has_own: bool) -> dict[str, Mode
     """
     shared: dict[str, tuple[Model, Path]] = {}
     lenders = {
-        path: models for path, (sections, models) in files.items() if not _has_more(sections)
+        path: models for path, (sections, models) in files.items() if not _uses_models(sections)
     }
     if not (lenders or has_own):
         lenders = {path: models for path, (_, models) in files.items()}
@@ -122,7 +124,7 @@ def _shared_models(files: Mapping[Path, _File], has_own: bool) -> dict[str, Mode
     return {alias: model for alias, (model, _) in shared.items()}
 
 
-def _with_system(name: str, table: Any, beside: Path) -> Any:
+def _with_system_file_read(name: str, table: Any, beside: Path) -> Any:
     if not isinstance(table, dict) or "system_file" not in table:
         return table
     place, table = f"definitions.{name}.system_file", {**table}

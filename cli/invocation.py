@@ -1,55 +1,31 @@
-"""What every command shares: its connection options, and how an error becomes an exit code."""
+"""What every command shares: its connection options, its output, and its exit codes."""
 
 import asyncio
-import inspect
 import logging
-import os
 import signal
-import sys
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from time import monotonic
-from typing import Annotated, Any, NoReturn, TypeVar, get_args
+from typing import Annotated, Any, TypeVar
 
 import typer
-import uvloop
 from msgspec import UNSET
 from msgspec.structs import asdict
-from typer.core import TyperCommand
 
-from ..client import NotAdopted, Steer, connect
+from ..client import Steer, connect
 from ..client.caller import UNANSWERED
-from ..events.errors import JOURNAL_DAMAGED, LoopsteerError, OutcomeUnknown, Unavailable
-from ..events.replies import Done, Refused
-from ..events.subjects import DEFAULT_PREFIX, Subjects, loop_for
+from ..events.errors import LoopsteerError, Unavailable
+from ..events.replies import Done
+from ..events.subjects import DEFAULT_PREFIX, Subjects
 from ..transport.endpoint import ConnectionOptions, Endpoint
 from ..wording import teams
 from ..wording.layout import Paragraph
-from .terminal import clear_screen, print_json, say, warn, warn_of
+from .terminal import clear_screen, print_json, say, warn
 
 FAILED, WRONG_USAGE, UNSURE = 1, 2, 3
 
 T = TypeVar("T")
-Action = Callable[..., Coroutine[Any, Any, None]]
-
-# A refusal that names one of these fields is a mistake in the command line, and exits with 2.
-_FILTERS = "selector", "when_model", "when_provider", "by", "types", "redefine"
-_USAGE_FIELDS = {
-    "issuer",
-    *_FILTERS,
-    "server",
-    "tls",
-    "actor",
-    "prefix",
-    *ConnectionOptions.__annotations__,
-}
-_EXCLUSIVE = (
-    ("propose", "emergency"),
-    ("handover", "interrupt"),
-    ("mode", "base_mode"),
-    ("turn", "at"),
-)
 
 
 def _option(*names: str, help: str, metavar: str | None = None) -> Any:
@@ -110,7 +86,7 @@ class Invocation:
         return Endpoint.find(self.server, **options)
 
     def connect(self, timeout: float = 15.0) -> AbstractAsyncContextManager[Steer]:
-        # If no service runs at all, tell the person soon.
+        # A person should not wait 15 s to hear that no service is running.
         return connect(
             self.endpoint,
             actor=self.actor,
@@ -131,8 +107,8 @@ class Invocation:
         if not reply["ok"]:
             raise typer.Exit(FAILED)
 
-    def heed_approval(self, done: Done) -> None:
-        """Ends a command whose change was only proposed. After a dry run, says if it must be."""
+    def exit_if_proposed(self, done: Done) -> None:
+        """Exits if the change was only proposed. After a dry run, says if it needs approval."""
         if proposal := done.proposal:
             how = f"Somebody else applies it with `loopsteer approve {proposal.id}`."
             self.answer({"changed": False, "proposal": proposal}, *teams.proposal(proposal), how)
@@ -169,7 +145,7 @@ class WrongUsage(LoopsteerError):
 
 
 def run_as_server(log_level: int) -> asyncio.Event:
-    """Logs as JSON from here on, and returns an event that a signal to stop will set."""
+    """Logs as JSON from here on, and returns an event that SIGINT, SIGTERM or SIGHUP sets."""
     from ..services.telemetry.logs import log_as_json
 
     log_as_json(log_level)
@@ -203,104 +179,3 @@ def show_warnings() -> None:
 Key = Annotated[
     str | None, typer.Option(metavar="TEXT", help="In place of the loop's id: its key.")
 ]
-_KEY = inspect.Parameter("key", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Key)
-
-
-class StrictCommand(TyperCommand):
-    """Refuses an empty value, as from an unset shell variable, and repeated or clashing options.
-
-    It also turns `--key` into the loop's id, which is a command's first argument.
-    """
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        values, _, order = self.make_parser(ctx).parse_args([*args])
-
-        def refuse(message: str) -> NoReturn:
-            _fail(WrongUsage(message), "json" in values)
-
-        for parameter in () if values.get("help") else order:
-            given = values.get(parameter.name or "")
-            name = max(parameter.opts, key=len)
-            texts = given if isinstance(given, list) else [given]
-            if any(isinstance(text, str) and not text.strip() for text in texts):
-                hint = " For the base mode, pass --base-mode" * (name == "--mode")
-                refuse(f"{name} is empty; is a variable not set?{hint}")
-            if order.count(parameter) > 1 and not parameter.multiple:
-                refuse(f"{name} is given twice; give it once")
-        for one, other in _EXCLUSIVE:
-            if values.get(one) and values.get(other) and not values.get("help"):
-                refuse(f"give --{one} or --{other}, not both".replace("_", "-"))
-        if isinstance(key := values.get("key"), str):
-            wanted = [p.name for p in self.params if p.param_type_name == "argument"]
-            if wanted == ["loop"] and isinstance(values.get("loop"), str):
-                refuse("give a loop's id or its --key, not both")
-            args = [loop_for(key), *args]
-        return super().parse_args(ctx, args)
-
-
-def _fail(error: LoopsteerError, json: bool) -> NoReturn:
-    if json:
-        print_json(Refused(error=error.problem))
-    warn_of(error)
-    if isinstance(error, Unavailable | OutcomeUnknown) and error.cause != JOURNAL_DAMAGED:
-        raise typer.Exit(UNSURE)
-    misused = error.kind == "bad_request" and error.field in _USAGE_FIELDS
-    raise typer.Exit(WRONG_USAGE if misused or isinstance(error, WrongUsage) else FAILED)
-
-
-def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
-    """Reads `Annotated[T, "help"]` as an option, or as an argument if there is no default."""
-    shape, said = get_args(parameter.annotation)
-    if isinstance(said, str) and parameter.default is parameter.empty:
-        said = typer.Argument(help=said, show_default=False)
-    elif isinstance(said, str):
-        # A flag that is given its name gets no `--no-` twin.
-        flag = [f"--{parameter.name.replace('_', '-')}"] if shape is bool else []
-        said = typer.Option(*flag, help=said)
-    return parameter.replace(annotation=Annotated[shape, said])
-
-
-def as_command(action: Action) -> Callable[..., None]:
-    """Makes `async def action(cli: Invocation, ...)` a Typer command.
-
-    A parameter that is a dataclass, such as `cli`, stands for an option for each of its fields.
-    A parameter is marked as in Typer, or with only its help: `Annotated[bool, "Do it."]`.
-    An action whose first argument is `loop` gets the option `--key`, and need not declare it.
-    """
-    declared = inspect.signature(action).parameters
-    groups: dict[str, Any] = {
-        n: p.annotation for n, p in declared.items() if is_dataclass(p.annotation)
-    }
-    options = [it for name, it in declared.items() if name not in groups]
-    if options and options[0].name == "loop" and "key" not in declared:
-        options.append(_KEY)
-    for group in reversed(groups.values()):
-        options += inspect.signature(group).parameters.values()
-    options = [*map(_for_typer, options)]
-
-    def command(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{field.name: given[field.name] for field in fields(group)})
-        cli: Invocation = given["cli"]
-        # A failing command prints its own error. Long-running ones call `show_warnings` too.
-        logging.getLogger("loopsteer").addHandler(logging.NullHandler())
-        try:
-            uvloop.run(action(**{name: given[name] for name in declared}))
-            sys.stdout.flush()
-        except LoopsteerError as error:
-            _fail(error, cli.json)
-        except NotAdopted as error:
-            warn(str(error))
-            raise typer.Exit(UNSURE) from None
-        except BrokenPipeError:  # as under `| head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except OSError as error:
-            if error.filename:
-                _fail(WrongUsage(f"{error.filename}: {error.strerror}"), cli.json)
-            warn(f"error: {error.strerror}")
-            raise typer.Exit(FAILED) from None
-
-    command.__doc__ = action.__doc__
-    command.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
-    command.__annotations__ = {option.name: option.annotation for option in options}
-    return command

@@ -27,7 +27,7 @@ _STORED_WITHIN = 1.0  # seconds from the time in a turn record until the record 
 
 
 async def take_checkpoint(steer: Steer) -> Checkpoint:
-    """Reads the turns first, so that the checkpoint covers every record that they pin."""
+    """Verifies both streams, the turns first, so that it covers every record that they pin."""
     ask = partial(steer.query, GetTurnJournal(limit=1), JournalPage)
     if (await ask()).head:
         await asyncio.sleep(_STORED_WITHIN)

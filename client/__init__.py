@@ -16,10 +16,11 @@ from ..events.loop import Handle
 from ..events.model import Model
 from ..events.turn import Failure
 from .adoption import NotAdopted
+from .connecting import connect
 from .controller import Controller
 from .live_handle import LiveHandle
 from .records.reading import Entry
-from .steer import Steer, connect
+from .steer import Steer
 from .turns.budget import ToolBudget, ToolLimitExceeded, ToolNotAllowed
 from .turns.request import Request
 from .turns.run import Run

@@ -11,7 +11,7 @@ from ..events.errors import ChangeError, Unavailable
 
 T = TypeVar("T")
 
-_FIRST_ANSWER = 2.0  # even with no time to wait, there are these seconds to ask once
+_FIRST_ANSWER = 2.0  # seconds for the first answer, however short the wait
 
 
 class NotAdopted(TimeoutError):
@@ -43,7 +43,7 @@ async def ask_until(
                 except Unavailable:
                     if wait == inf:
                         raise
-                # Each answer costs the service a count, so a long wait asks less often.
+                # The service counts loops for each answer, so poll less often as time passes.
                 longest = min(max(0.25, (monotonic() - began) / 20), 1.0)
                 await asyncio.sleep(pause := min(pause * 1.5, longest))
     return answer

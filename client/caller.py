@@ -70,7 +70,7 @@ class Caller:
 
     @property
     def gaps(self) -> int:
-        """The number of outages so far. The journal can be replaced only during one."""
+        """How many outages there have been. If this is unchanged, so is the journal's identity."""
         return self._outages + self.link.losses
 
     async def command(self, name: str, command: Command, reply: type[R]) -> R:
@@ -95,7 +95,7 @@ class Caller:
         try:
             return await retry(attempt, UNANSWERED, give_up)
         except LoopsteerError as error:
-            # `context_done` only says that the retries used up the time, and `failure` says why.
+            # `context_done` only says that the deadline passed, so report the earlier failure.
             if error is not failure and not (failure and error.kind == "context_done"):
                 if not in_doubt or _rules_out_earlier_attempts(error, command):
                     raise
@@ -114,7 +114,7 @@ class Caller:
         raise unknown
 
     async def command_each(self, commands: Mapping[str, Command]) -> dict[str, LoopsteerError]:
-        """Sends many, a few at a time. Returns the errors, by name."""
+        """Sends many commands, a few at a time. Returns the errors, by name."""
         failed, queue = dict[str, LoopsteerError](), iter(commands.items())
 
         async def work() -> None:
@@ -122,7 +122,7 @@ class Caller:
             for name, command in queue:
                 try:
                     if unreachable:
-                        raise unreachable  # spare each of the rest its own long wait
+                        raise unreachable  # rather than wait out a timeout for each of the rest
                     await self.command(name, command, Reply)
                 except LoopsteerError as error:
                     failed[name] = error
@@ -142,7 +142,7 @@ class Caller:
     async def query(
         self, query: Query, reply: type[R], name: str | None = None, held: float = 0.0
     ) -> R:
-        """`held` is how long the service may keep the answer back on purpose."""
+        """Retries a query until it is answered. The service may hold it for `held` seconds."""
         subject, body = self.subjects.query(query.what, name), _body(query, limits.REQUEST)
         began = monotonic()
 
@@ -189,22 +189,22 @@ class Caller:
             answer = await self.link.request(subject, body, wait, headers)
         except (NotSent, NoAnswer) as failure:
             error = self._explained(failure)
-            # A service that has answered another request since is only busy, or we are.
+            # If another request has been answered since, this is overload and no outage.
             if isinstance(failure, NotSent) or self.answered_at < asked_at:
-                self._out_of_touch(error.message)
+                self._note_unreachable(error.message)
             await self.link.failed(asked_at)
             raise error from None
         self.link.worked()
         problem = None if answer.startswith(b'{"ok":true') else _decode_error(answer).error
         if problem and problem.kind in ("unavailable", "outcome_unknown"):
-            self._out_of_touch(problem.message)
+            self._note_unreachable(problem.message)
         else:
-            self._in_touch()
+            self._note_reachable()
         if problem:
             raise error_for(problem, verb)
         return msgspec.json.decode(answer, type=reply)
 
-    def _out_of_touch(self, why: str) -> None:
+    def _note_unreachable(self, why: str) -> None:
         self._outages += self.reachable
         self.reachable = False
         lasting = monotonic() - self.answered_at > _FIRST_WAIT
@@ -213,7 +213,7 @@ class Caller:
             self._logged = True
             self.link.log.warning("out of touch with loopsteer, so Handles may be old: %s", why)
 
-    def _in_touch(self) -> None:
+    def _note_reachable(self) -> None:
         if self._logged:
             self.link.log.warning("back in touch with loopsteer")
         self.reachable, self._logged, self.answered_at = True, False, monotonic()
@@ -269,7 +269,7 @@ def _body(request: Command | Query, limit: int) -> bytes:
 
 
 def trace_context() -> dict[str, str] | None:
-    """The current OpenTelemetry span, in a program that uses OpenTelemetry."""
+    """The headers for the current OpenTelemetry span, if the program has one."""
     if "opentelemetry.trace" not in sys.modules:
         return None
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator

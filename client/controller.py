@@ -43,9 +43,10 @@ class Options(TypedDict, total=False):
 
 
 class Controller(LiveHandle):
-    """Commands raise ChangeError if refused, and OutcomeUnknown if nobody can tell.
+    """A live Handle, with the loop's commands and turns.
 
-    `wait` is the seconds to wait until no turn runs on an older version; past them, NotAdopted.
+    Commands raise ChangeError if refused, and OutcomeUnknown if nobody can tell. `wait` is the
+    seconds to wait until no turn runs on an older version; past them, NotAdopted is raised.
     """
 
     def __init__(self, feed: Feed, caller: Caller, turns: TurnKeeper) -> None:
@@ -116,7 +117,7 @@ class Controller(LiveHandle):
         handover: bool = False,
         **options: Unpack[Options],
     ) -> LoopDone:
-        """Takes the mode's model and effort too. `""` is the base mode."""
+        """Changes the mode, and takes its model and effort too. `""` is the base mode."""
         return await self._send(
             commands.SetMode(mode=mode, handover=handover, **options), wait, interrupt
         )
@@ -129,7 +130,7 @@ class Controller(LiveHandle):
         handover: bool = False,
         **options: Unpack[Options],
     ) -> LoopDone:
-        """All of the batch or none.
+        """Applies all of the batch or none.
 
         Of the runs on another setting, `interrupt` cancels each, and `handover` has each go on
         under the new one.
@@ -169,7 +170,7 @@ class Controller(LiveHandle):
         """Refuses new turns at once, and is `stopped` when the open ones have ended."""
         return await self._send(commands.Stop(**options), wait)
 
-    async def see_through(
+    async def interrupt_and_wait(
         self,
         done: LoopDone,
         wait: float | None,
@@ -225,7 +226,9 @@ class Controller(LiveHandle):
         if not command.takes_effect:
             return done
         self._feed.learn(done.handle)
-        return await self.see_through(done, wait, interrupt, command.reason, command.emergency)
+        return await self.interrupt_and_wait(
+            done, wait, interrupt, command.reason, command.emergency
+        )
 
 
 def check_interrupt(command: Command, interrupt: bool) -> None:

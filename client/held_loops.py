@@ -1,4 +1,4 @@
-"""Opens loops and holds on to them, so that opening one again needs no service."""
+"""Opens loops and keeps them in memory, so that opening one again needs no service."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ from .turns.outbox import Outbox
 log = logging.getLogger("loopsteer")
 
 _ASK_FOR = 1.0  # the timeout in seconds, when there is a local copy to fall back on
-_LOOPS_A_SECOND = 1000  # that `run` goes through
+_LOOPS_A_SECOND = 1000  # that `run` checks
 
 
 class HeldLoops:
@@ -94,7 +94,7 @@ class HeldLoops:
             self._cache.keep_loops({it.latest.id: max(self._needed_for(it), least) for it in saved})
 
     def _needed_for(self, feed: Feed) -> float:
-        """Seconds for which the cache should keep a loop, which is mostly until it rests."""
+        """Seconds for which the cache should keep a loop: as a rule, until the loop rests."""
         handle = feed.latest
         definition = self._feeds.known_definition(handle.definition)
         # Once forgotten, a changed loop could start offline in a mode that is less strict.
@@ -123,6 +123,7 @@ class HeldLoops:
     async def _ask_or(
         self, ask: Callable[[], Awaitable[Feed]], fallback: Callable[[], Feed] | None
     ) -> Feed:
+        """Asks the service. With a `fallback`, waits only briefly and then uses that."""
         if fallback is None:
             return await ask()
         if self._caller.reachable:
@@ -134,6 +135,7 @@ class HeldLoops:
     def _from_cache(
         self, loop: str, fits: Callable[[Feed], bool] = lambda feed: True
     ) -> Callable[[], Feed] | None:
+        """Returns a function that resumes the loop from the cache, if it is there and fits."""
         feed = self._cache.feed(loop, self._feeds.failovers) if self._cache else None
         if feed is None or not fits(feed):
             return None
@@ -168,7 +170,7 @@ class HeldLoops:
         return begin
 
     def _offline_revision(self, name: str) -> int | None:
-        """The newest that one of our loops runs, or else that we know, unless it was taken back."""
+        """The revision to start on: the newest in use or known that was not rolled back."""
         newest = self._feeds.latest_definition(name, self._feeds.newest_in_use(name))
         for revision in range(newest[0].revision if newest else 0, 0, -1):
             is_sound = revision not in self._taken_back.get(name, ())
@@ -183,12 +185,13 @@ class HeldLoops:
                 self._cache.save_taken_back(status.taken_back)
 
     async def _start_later(self, feed: Feed, sent: asyncio.Future[None]) -> None:
+        """Waits until an offline start is recorded, and then fetches the loop's real Handle."""
         await asyncio.shield(sent)
         while feed.starting and not self._caller.link.closed.is_set():
             try:
                 await self._ask(feed.handle.id)
             except UNANSWERED:
                 continue
-            except LoopsteerError:  # it could not be started, as its next turn will hear
+            except LoopsteerError:  # the start was refused, which the next turn will raise
                 feed.starting = None
                 self._feeds.lose(feed)

@@ -57,7 +57,7 @@ class LiveHandle:
 
     @property
     def age(self) -> float:
-        """Seconds since the service last confirmed it; 1.5 at most while all is well."""
+        """Seconds since the service last confirmed the Handle; 1.5 at most while all is well."""
         return monotonic() - self._feed.confirmed_at
 
     async def updates(self) -> AsyncIterator[Handle]:

@@ -61,5 +61,5 @@ class SpendLimits:
 
     async def _change_limit(self, name: str, command: Command) -> SpendLimitDone:
         done = await self._caller.command(name, command, SpendLimitDone)
-        self._turns.limiter.hear(done.digest)  # so that our own next request obeys it
+        self._turns.limiter.hear(done.digest)  # so that our own next request obeys the change
         return done

@@ -1,116 +1,33 @@
-"""The client: `connect`, and what it gives."""
+"""`Steer`, the client that `connect` gives. Its base classes each add one area of methods."""
 
-import asyncio
-import getpass
-import logging
-import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
-from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, SupportsFloat, TypedDict, Unpack, overload
 
-from ..events import commands, limits, queries, replies
+from ..events import commands, queries, replies
 from ..events.catalog import CatalogEntry, Runtime, RuntimeChoice
 from ..events.definition import Definition
-from ..events.diversion import Diversion
 from ..events.errors import ChangeError, LoopsteerError
-from ..events.loop import Basis, Handle
-from ..events.override import FailoverSet, Terms
+from ..events.loop import Handle
 from ..events.parsing import convert
-from ..events.record import TYPES, Record, decode_record, encode
-from ..events.spend_limit import KIND, SpendTerms
-from ..events.subjects import DEFAULT_PREFIX, Subjects, check_actor, loop_for
+from ..events.record import encode
+from ..events.subjects import loop_for
 from ..events.turn import TurnReport
-from ..events.value import EMPTY, recast
-from ..projections.explanation import Decision, Explanation
-from ..transport.endpoint import ConnectionOptions, Endpoint
-from ..transport.link import Link, NoAnswer, NotSent
+from ..events.value import EMPTY
+from ..transport.link import NoAnswer, NotSent
+from .audit import Audit
 from .caller import Caller
 from .controller import Controller, Options
 from .held_loops import HeldLoops
 from .live_handle import LiveHandle
 from .questions import Questions
-from .records import reading
-from .records.cache import Cache
 from .records.feeds import Feeds
-from .records.reading import Entry
-from .records.watch import follow
 from .spend_limits import SpendLimits
 from .sweeps import RolloutOptions, Sweeps
 from .teams import Teamwork
 from .turns.keeper import TurnKeeper
 from .turns.outbox import UnrecordedTurn
-
-_FLUSH = 5.0  # seconds that closing waits for turns to be recorded
-
-
-@asynccontextmanager
-async def connect(
-    server: str | Endpoint | None = None,
-    *,
-    actor: str | None = None,
-    prefix: str = DEFAULT_PREFIX,
-    timeout: float = 15.0,
-    no_service_timeout: float | None = None,
-    max_stale: float = 300.0,
-    cache: str | Path | None = None,
-    host: str | None = None,
-    **options: Unpack[ConnectionOptions],
-) -> AsyncIterator["Steer"]:
-    """Connects to `server`, else NATS_URL, else the selected context of `nats`, else localhost.
-
-    An Endpoint is used as it is, with nothing from the environment or from `options`.
-
-    Raises Unavailable if NATS is not there, unless it has a `cache`: a folder in which it keeps its
-    loops and unrecorded turns, so that a new process can go on in an outage.
-
-    `actor` is who the journal names: by default the NATS user, else the login name. A call retries
-    for `timeout` seconds, which outlasts a cluster's election, or for `no_service_timeout` while no
-    service is listening at all. In an outage, turns start from a Handle up to `max_stale` s old.
-
-    `host` names this machine or pod, by default its host name. One host's faults move no fleet.
-    """
-    endpoint = server if isinstance(server, Endpoint) else Endpoint.find(server, **options)
-    subjects = Subjects(prefix)
-    actor = check_actor(actor if actor is not None else endpoint.login or _login_name())
-    limits.check_text("host", host, limits.WORD)
-    host = host or socket.gethostname()[: limits.WORD]
-    no_service_timeout = timeout if no_service_timeout is None else no_service_timeout
-
-    @asynccontextmanager
-    async def calling(**how: bool) -> AsyncIterator[Caller]:
-        async with Link.open(endpoint, actor, **how) as link:
-            yield Caller(link, subjects, actor, timeout, no_service_timeout)
-
-    async with AsyncExitStack() as stack:
-        kept = stack.enter_context(closing(Cache(cache, prefix, actor))) if cache else None
-        caller = await stack.enter_async_context(calling(keep_trying=kept is not None))
-        feeds = Feeds(caller, kept)
-        turns = TurnKeeper(caller, feeds, max_stale, partial(calling, quiet=True), kept, host)
-        held = HeldLoops(caller, feeds, turns.outbox, kept)
-        parts = feeds, held, turns.reporter, turns.limiter, turns.spending
-        tasks = [asyncio.create_task(_keep_running(part.run, caller.link)) for part in parts]
-        try:
-            yield Steer(caller, feeds, turns, held)
-        finally:
-            for task in tasks:
-                task.cancel()
-            held.close()
-            await turns.close(min(timeout, _FLUSH))
-    await asyncio.wait(tasks)
-
-
-async def _keep_running(run: Callable[[], Awaitable[None]], link: Link) -> None:
-    """Restarts a background task that fails. Nobody awaits it, so its error would go unseen."""
-    while not link.closed.is_set():
-        try:
-            await run()
-            return
-        except Exception:
-            logging.getLogger("loopsteer").exception("a background task failed, and is restarted")
-            await asyncio.sleep(1)
 
 
 class LoopFilters(TypedDict, total=False):
@@ -127,7 +44,7 @@ class Stops(NamedTuple):
     failed: dict[str, LoopsteerError]
 
 
-class Steer(Sweeps, SpendLimits, Teamwork, Questions):
+class Steer(Sweeps, SpendLimits, Teamwork, Questions, Audit):
     """A call raises ChangeError if refused, and a command OutcomeUnknown if nobody can tell."""
 
     def __init__(self, caller: Caller, feeds: Feeds, turns: TurnKeeper, held: HeldLoops) -> None:
@@ -167,9 +84,10 @@ class Steer(Sweeps, SpendLimits, Teamwork, Questions):
     async def define(
         self, definition: Definition | Mapping[str, Any], **options: Unpack[RolloutOptions]
     ) -> replies.DefinitionDone:
-        """With a `percent`, a `selector` or `redefine`, a new revision is rolled out at once.
+        """Stores a definition as its next revision, if it has changed.
 
-        What a rollback took back is refused as `rolled_back`, unless you say `again`.
+        With a `percent`, a `selector` or `redefine`, the revision is rolled out at once. What a
+        rollback took back is refused as `rolled_back`, unless you say `again`.
         """
         if isinstance(definition, Mapping):
             definition = convert(dict(definition), Definition, "definition")
@@ -197,9 +115,10 @@ class Steer(Sweeps, SpendLimits, Teamwork, Questions):
         reason: str | None = None,
         command_id: str | None = None,
     ) -> Controller:
-        """Never resets a running loop, so call it at every boot. `restart` is for a stopped one.
+        """Starts a loop, and returns its Controller. Call it at every boot: it resets nothing.
 
-        In place of an id, give any text as its `key`. Such a loop rests when it is idle.
+        `restart` begins a stopped loop afresh. In place of an id, give any text as its `key`. Such
+        a loop rests when it is idle.
         """
         loop = _id_of(loop, key)
         if isinstance(runtime, Mapping):
@@ -266,21 +185,16 @@ class Steer(Sweeps, SpendLimits, Teamwork, Questions):
         return await self.query(queries.GetCatalog(revision=revision), replies.CatalogReply, name)
 
     async def resolve(self, catalog: str, agent: str, **choice: str | None) -> Runtime:
-        """Takes a `harness`, a `source`, an `alias` and an `effort`, each with a default."""
+        """Returns an agent's runtime. `harness`, `source`, `alias` and `effort` are optional."""
         query = convert(choice | {"agent": agent}, queries.Resolve)
         return (await self.query(query, replies.RuntimeReply, catalog)).runtime
 
     async def resolve_target(
         self, catalog: str, agent: str, *, effort: str, **choice: str | None
     ) -> Runtime:
-        """Takes a `harness`, a `source` and a `target_alias`."""
+        """Finds a runtime by its `target_alias`. It also takes a `harness` and a `source`."""
         query = convert(choice | {"agent": agent, "effort": effort}, queries.ResolveTarget)
         return (await self.query(query, replies.RuntimeReply, catalog)).runtime
-
-    async def history(self, loop: str, *, after: int = 0) -> AsyncIterator[Record[Any]]:
-        """A loop's records after a version."""
-        async for record, _ in reading.history(self._caller, loop, after):
-            yield record
 
     def turns(
         self, loop: str, *, open: bool | None = None, turn: str | None = None
@@ -303,67 +217,8 @@ class Steer(Sweeps, SpendLimits, Teamwork, Questions):
         await self._turns.outbox.wait_for(recording)  # the turn is from an outage that just ended
         return await self.command(loop, command, replies.Done)
 
-    async def explain(
-        self, loop: str, *, at_version: int | None = None, diverted_by: Diversion | None = None
-    ) -> Explanation:
-        """Which record set each part of what the loop runs on.
-
-        A version is undiverted, unless you add the `diverted_by` of a turn or a Handle.
-        """
-        query = queries.GetHandle(at_version=at_version)
-        handle = (await self.query(query, replies.HandleReply, loop)).handle
-        explanation = Explanation()
-        async for record, _ in reading.history(self._caller, loop, 0, explaining=handle.version):
-            if isinstance(record.data, Basis):
-                definition = await self._feeds.definition(record.data.definition)
-            explanation.add(record, definition)
-        if by := diverted_by or handle.diverted_by:
-            explanation.divert(by, *await self.diversion(by))
-        return explanation
-
-    async def diversion(self, by: Diversion) -> tuple[Decision, Terms | SpendTerms]:
-        """The record that diverts a Handle or a turn: who made it and why, and its terms."""
-        if by.kind == KIND:
-            asked = queries.GetSpendLimit(at_version=by.version)
-            record = decode_record(
-                bytes((await self.query(asked, replies.RecordReply, by.name)).record)
-            )
-            return recast(record, Decision), record.data
-        query = queries.GetOverride(at_version=by.version)
-        it = (await self.query(query, replies.OverridePage, by.name)).override
-        made = {"actor": it.updated_by, "time": it.updated_at, "type": TYPES[FailoverSet]}
-        return recast(it, Decision, **made), it
-
-    def journal(
-        self, *, after: int = 0, turns: bool = False, salvage: bool = False
-    ) -> AsyncIterator[Entry]:
-        """The journal as it is now, or the turn records, with no more than a page in memory.
-
-        A journal that has lost records is refused, unless you `salvage` what is left of it.
-        """
-        stream = queries.GetTurnJournal if turns else queries.GetJournal
-        return reading.journal(self._caller, stream(after=after, salvage=salvage))
-
-    def watch(
-        self, *, after: int | None = None, journal_id: str | None = None
-    ) -> AsyncIterator[Entry]:
-        """Every record after a position, once and in order, through any outage; else from now.
-
-        With the `journal_id` saved beside the position, a restored journal is `journal_replaced`.
-        """
-        return follow(self._caller, after, journal_id)
-
 
 def _id_of(loop: str | None, key: str | None) -> str:
     if (loop is None) == (key is None):
         raise ChangeError("bad_request", "give either a loop's id or its key", field="key")
     return loop_for(key or "") if loop is None else loop
-
-
-def _login_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        raise ChangeError(
-            "bad_request", "this user has no login name; give an actor", field="actor"
-        ) from None

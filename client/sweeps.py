@@ -58,7 +58,7 @@ class Sweeps:
         wait: float | None = None,
         **options: Unpack[Options],
     ) -> OverrideDone:
-        """Returns once it is durable; the service then applies it to each loop.
+        """Sets an override, and returns once it is stored. The service then moves each loop.
 
         With `wait`, returns once every loop that can has adopted it, or raises NotAdopted.
         """
@@ -80,7 +80,7 @@ class Sweeps:
     async def revert(
         self, name: str, *, wait: float | None = None, **options: Unpack[Options]
     ) -> OverrideDone:
-        """Leaves every loop as it would have been without the override."""
+        """Ends an override, leaving every loop as it would have been without it."""
         return await self._send(name, commands.Revert(**options), wait)
 
     async def keep_failover(

@@ -23,7 +23,7 @@ _swapped_out: WeakKeyDictionary[Any, tuple[Any, Any]] = WeakKeyDictionary()
 def start_thread(run_event_loop: Callable[[], None]) -> threading.Thread:
     def run() -> None:
         if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
-            _keep_apart(sys.modules["gevent"])
+            _isolate_event_loop(sys.modules["gevent"])
         run_event_loop()
 
     thread = threading.Thread(target=run, name="loopsteer", daemon=True)
@@ -40,7 +40,7 @@ def call_on(event_loop: asyncio.AbstractEventLoop, job: Callable[[], object]) ->
             event_loop.call_soon_threadsafe(job)
 
 
-def _keep_apart(gevent: Any) -> None:
+def _isolate_event_loop(gevent: Any) -> None:
     _follow_switches(gevent.get_hub())
     _swapped_out[gevent.getcurrent()] = None, (None, None)
     _swap(gevent.getcurrent())

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import secrets
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -14,11 +13,12 @@ from typing import Self
 import nats.errors
 
 from ..events.errors import ChangeError, Unavailable
+from .connect_errors import cannot_connect, limit_named
 from .endpoint import Endpoint
 from .nats_internals import NatsClient, enable_websockets, status_of
 from .retry import retry
 from .timeouts import Timeouts
-from .tokens import has_expired, why_refused
+from .tokens import has_expired
 
 _LOG = logging.getLogger("loopsteer")
 _SILENT = logging.Logger("loopsteer", logging.CRITICAL)
@@ -26,12 +26,6 @@ _SILENT = logging.Logger("loopsteer", logging.CRITICAL)
 # Seconds of failure before we switch to the next node, and the same once all have been tried.
 _SWITCH_AFTER, _SWITCH_AGAIN_AFTER = 2.0, 20.0
 _HEADERS = 768  # bytes that our headers take at most
-_LIMITS = {
-    "maximum subscriptions": "max_subscriptions",
-    "maximum payload": "max_payload",
-    "maximum account active connections": "max_connections",
-    "maximum connections": "max_connections",
-}
 
 
 class NotSent(Exception):
@@ -113,7 +107,7 @@ class Link:
         if self._token_has_expired:
             return "the connection is closed, since its token has expired"
         said = str(self.nats.last_error or "").removeprefix("nats: ")
-        limit = next((f" ({name})" for words, name in _LIMITS.items() if words in said), "")
+        limit = f" ({name})" if (name := limit_named(said)) else ""
         return f"NATS closed the connection: {said}{limit}" if said else "the connection is closed"
 
     @property
@@ -228,38 +222,14 @@ class Link:
             await self.nats.listen(f"{self._replies}.*", self._on_reply)
             await self.nats.flush(5)
         except (nats.errors.Error, OSError, ValueError) as error:
-            raise self._cannot_connect(self._last_error or self.nats.last_error or error) from None
+            cause = self._last_error or self.nats.last_error or error
+            raise cannot_connect(cause, self.endpoint, self.nats) from None
         if "permissions violation" in str(self._last_error):
             message = (
                 f"NATS does not let this user read replies on {self._inboxes}.>; "
                 "allow it to subscribe there"
             )
             raise ChangeError("forbidden", message)
-
-    def _cannot_connect(self, error: Exception) -> ChangeError:
-        address, token = self.endpoint.address, self.endpoint.token
-        if limit := next((v for words, v in _LIMITS.items() if words in str(error).lower()), None):
-            return Unavailable("unavailable", f"NATS at {address} is at its limit {limit}")
-        # A server that turns us away may close the socket before we have read why.
-        hung_up = isinstance(error, ConnectionResetError | BrokenPipeError | nats.errors.Error)
-        if self.nats.server_requires("auth") and not (self.endpoint.has_own_login or token):
-            hung_up = hung_up or isinstance(error, TimeoutError)  # its auth callout may be down
-        if "authorization" in str(error).lower() or (hung_up and self.nats.server_requires("auth")):
-            hint = "check --creds, --nkey, NATS_TOKEN, or --user and NATS_PASSWORD"
-            if token and self.endpoint.login:
-                hint = why_refused(token() if callable(token) else token)
-            elif not self.endpoint.has_own_login:
-                hint += ", or run `loopsteer login`"
-            return ChangeError("forbidden", f"NATS at {address} refused the login; {hint}")
-        tls = isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError)
-        if tls or (hung_up and self.nats.server_requires("tls")):
-            why = getattr(error, "reason", None) or "the server does not take our settings"
-            hint = "check --tls-ca, --tls-cert, --tls-key and --tls-first"
-            return Unavailable("unavailable", f"TLS with {address} failed ({why}); {hint}")
-        hint = "run `loopsteer dev`, or set --server or NATS_URL"
-        if isinstance(error, TimeoutError) or "expecting INFO" in str(error):
-            hint = "check --server, and pass --tls-first if it sends no greeting without TLS"
-        return Unavailable("unavailable", f"no NATS server answers at {address}; {hint}")
 
     def _on_reply(self, subject: bytes, _: bytes, headers: bytes, data: bytes) -> None:
         if pending := self._pending.get(inbox := subject.decode()):

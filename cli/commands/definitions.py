@@ -69,7 +69,7 @@ async def rollout(
     async with cli.connect() as steer:
         options = share.options(redefine)
         done = await steer.rollout(name, revision, back=back, **options, **vars(sending))
-        cli.heed_approval(done)
+        cli.exit_if_proposed(done)
         report, refusals = done.definition, []
         try:
             if not sending.dry_run and (page := await steer.await_rollout(name)):

@@ -48,13 +48,13 @@ class Serving:
 
     def __post_init__(self) -> None:
         self.keys: dict[str, str] = {}
-
-    def connect(self, cli: Invocation, **options: Any) -> AbstractAsyncContextManager[Steer]:
         for pair in self.provider_key or ():
             url, _, name = map(str.strip, pair.rpartition("="))
             if "://" not in url or not variable(name):  # the text may be a key, so it is not shown
                 raise WrongUsage("--provider-key takes URL=VARIABLE, with a variable that is set")
             self.keys[url] = variable(name)
+
+    def connect(self, cli: Invocation, **options: Any) -> AbstractAsyncContextManager[Steer]:
         options |= {"cache": self.cache, "max_stale": seconds_of(self.max_stale)}
         return connect(cli.endpoint, actor=cli.actor, prefix=cli.prefix, **options)
 
@@ -141,7 +141,7 @@ async def exec_(
 
 
 def _names_for(loop: Controller, catalog: str | None) -> tuple[str | None, str | None]:
-    """What a harness is to call the loop's model, and its small one."""
+    """The names by which a harness should ask for the loop's model, and for its small one."""
     require_running(loop.id, loop.status)
     if catalog and (loop.catalog and loop.catalog.name) != catalog:
         message = f"{loop.id} was not started from the catalog {quoted(catalog)}; use a new id"
@@ -149,7 +149,7 @@ def _names_for(loop: Controller, catalog: str | None) -> tuple[str | None, str |
     if (runtime := loop.runtime) is None:
         return loop.model.name if loop.model else None, None
     _require_gateway(runtime)
-    # Under one name for both, a request for the loop's model could not follow a change.
+    # If both had one name, every request would go to the small model and miss any change.
     small = runtime.small_model if runtime.small_model != runtime.target_alias else ""
     return runtime.target_alias, small or None
 

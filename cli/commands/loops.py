@@ -161,7 +161,7 @@ async def _carry_out(
         controller = None if isinstance(command, Start) else await steer.controller(loop)
         before = controller.current if controller else None
         done = await steer.command(loop, command, LoopDone)
-        cli.heed_approval(done)
+        cli.exit_if_proposed(done)
         if not done.changed:
             before = done.handle
         elif not isinstance(command, Stop):  # a stop can make two records
@@ -175,7 +175,7 @@ async def _carry_out(
         adopted, changes = None if seconds is None else False, differences(before, done.handle)
         try:
             if controller and command.takes_effect:
-                done = await controller.see_through(
+                done = await controller.interrupt_and_wait(
                     done, seconds, interrupt, command.reason, command.emergency
                 )
                 adopted = None if seconds is None else True

@@ -17,7 +17,8 @@ from ...wording import overrides as wording
 from ...wording.values import awaiting
 from .. import arguments
 from ..arguments import seconds_of, selector_of, wait_of
-from ..invocation import Invocation, StrictCommand, WrongUsage, as_command
+from ..as_command import StrictCommand, as_command
+from ..invocation import Invocation, WrongUsage
 from ..terminal import progress
 
 Name = Annotated[str, "The override's name, such as inc-4312."]
@@ -138,7 +139,7 @@ async def overrides(cli: Invocation) -> None:
     cli.answer({"overrides": reports}, *wording.listing(reports))
 
 
-def _why(report: OverrideReport, refusals: Sequence[LoopRefusal]) -> Problem:
+def _partial_failure(report: OverrideReport, refusals: Sequence[LoopRefusal]) -> Problem:
     """Returns the error of a command whose override was recorded, but missed some or all loops."""
     if not refusals:
         return Problem(kind="check_failed", message="no running loop matches")
@@ -161,7 +162,7 @@ async def _carry_out(
     async with cli.connect() as steer:
         before = await active_override(steer, name)
         done = await send(steer, name, **vars(sending))
-        cli.heed_approval(done)
+        cli.exit_if_proposed(done)
         cli.say(*wording.verdict(done, before, ends, dry_run))
         changes = [] if ends else wording.changed_terms(before, done.override)
         carried = before.applied if before and ends else 0
@@ -175,7 +176,7 @@ async def _carry_out(
             in_turn = page.in_turn
     report, fields = done.override, asdict(done) | {"changes": changes, "in_turn": in_turn}
     if report.selects_nothing or (report.active and report.refused):
-        cli.conclude(fields | {"ok": False, "error": _why(report, done.refusals)})
+        cli.conclude(fields | {"ok": False, "error": _partial_failure(report, done.refusals)})
     cli.answer(fields)
     if seconds is not None and not dry_run and not report.settled:
         waiting = f"{counted(report.in_turn, 'loop')} still in a turn from before"

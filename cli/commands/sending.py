@@ -20,9 +20,10 @@ from ..fleet_file import FleetFile
 async def send(
     steer: Steer, fleet: FleetFile, options: Options, share: RolloutOptions
 ) -> AsyncIterator[tuple[str, Done]]:
-    """Tries everything first, so that a refusal comes before anything is sent.
+    """Sends each thing in the files, and yields its name and the reply.
 
-    What is unchanged is not sent, so the files may hold things of other teams.
+    Dry runs of all come first, so a refusal leaves everything as it was. What is unchanged is not
+    sent, so the files may hold things of other teams.
     """
     commands = _commands(fleet, options, share)
     trials = [await _ask(steer, name, replace(it, dry_run=True)) for name, it in commands]
@@ -46,7 +47,7 @@ async def revision_applied(
     fleet: FleetFile,
     compared: Collection[str],
 ) -> Applied:
-    """The definitions in `compared` get a diff even if they are unchanged."""
+    """Describes a revision that was sent. Those in `compared` get a diff even if unchanged."""
     if isinstance(done, CatalogDone):
         entries, is_next = fleet.catalogs[name].entries, done.changed and done.revision > 1
         earlier = (await steer.catalog(name, done.revision - 1)).entries if is_next else entries
@@ -63,7 +64,7 @@ async def revision_applied(
 def _commands(
     fleet: FleetFile, options: Options, share: RolloutOptions
 ) -> list[tuple[str, Command]]:
-    """The teams come last, so that a new guard does not hold up the files that bring it."""
+    """The files' commands. Teams come last, or a new approval rule would block its own files."""
     commands: list[tuple[str, Command]] = [
         *((name, Define(definition=it, **share)) for name, (it, _) in fleet.definitions.items()),
         *((name, PublishCatalog(entries=it.entries)) for name, it in fleet.catalogs.items()),

@@ -46,7 +46,8 @@ async def login(
     if not (issuer := issuer or before.get("issuer")):
         raise WrongUsage("give the provider's URL, with --issuer or in LOOPSTEER_ISSUER")
     client = OpenIdClient(issuer, client_id or before.get("client_id") or arguments.CLIENT_ID)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # asyncio's would wait for the person
+    # Asyncio's handler cannot stop a blocking wait.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if client.has_device_flow and not browser:
         tokens = client.by_device(lambda url, code: warn(f"open {url} and confirm the code {code}"))
     else:
@@ -124,7 +125,7 @@ async def auth(
 
 
 def _workloads(given: list[str], issuer: str) -> dict[str, list[str]]:
-    """A CI service gives a token to any of its customers, so each issuer needs a pattern."""
+    """Parses --workload. A pattern is required, since a CI service's tokens are for anyone."""
     patterns = defaultdict(list)
     for text in given:
         url, _, pattern = map(str.strip, text.partition("="))

@@ -53,5 +53,5 @@ async def spend_limit(
             done = await steer.spend_limit(
                 name, dollars=amount, expires_in=expires_in, **vars(sending)
             )
-    cli.heed_approval(done)
+    cli.exit_if_proposed(done)
     cli.answer(asdict(done), *wording.verdict(done, sending.dry_run))

@@ -28,7 +28,7 @@ async def teams(
     async with cli.connect() as steer:
         if remove:
             done = await steer.set_teams(dict.fromkeys(remove), **vars(sending))
-            cli.heed_approval(done)
+            cli.exit_if_proposed(done)
             cli.answer(asdict(done), *wording.teams_set(done, sending.dry_run))
             return
         found = [team async for team in steer.teams()]

@@ -147,4 +147,7 @@ def _print_entry(as_json: bool, entry: Entry) -> None:
             print_json({**place, "corrupt": entry.stored})
         warn_of(error)
     else:
-        print_json({**place, "record": json.loads(entry.stored)}) if as_json else say(line)
+        if as_json:
+            print_json({**place, "record": json.loads(entry.stored)})
+        else:
+            say(line)

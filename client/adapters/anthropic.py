@@ -23,12 +23,12 @@ __all__ = ["steered"]
 
 
 class ThreadNotFound(ThreadNotFoundError, ThreadLost):
-    """Like the provider's own error, on which its SDK and pydantic-ai send the whole history."""
+    """Mimics the provider's error, so that the SDK and pydantic-ai resend the whole history."""
 
 
 @contextmanager
 def _with_plain_refusals() -> Iterator[None]:
-    """The SDK would report a refusal as a lost connection, which a program might try again."""
+    """Raises our refusals as they are. The SDK would report them as a lost connection."""
     try:
         with unwrapped():
             yield
@@ -59,7 +59,7 @@ class steered(SteeredBlock):
 
     @staticmethod
     def new_client(url: str, block: Governed | None, *, blocking: bool) -> Any:
-        # The SDK takes these from the environment, where they are meant for one endpoint alone.
+        # The SDK reads these headers from the environment, but they are for one endpoint only.
         names = ANTHROPIC.headers
         left_out = {name: anthropic.omit for name in names if name.lower() != "x-api-key"}
         kind = Anthropic if blocking else AsyncAnthropic

@@ -19,7 +19,7 @@ from ..wire.governed import Governed
 
 
 class _Thread(threading.local):
-    """The held block that gave this thread its job. The job's own context may lack that block."""
+    """The generator's block that gave this thread its job, which the job's context may lack."""
 
     held: Governed | None = None
     is_shared = False  # whether an event loop on this thread may run other code's tasks
@@ -36,7 +36,7 @@ def current_block() -> Governed | None:
 
 
 def held_block() -> Governed | None:
-    """The current block if a generator holds it, so that the context does not name it."""
+    """The current block if a generator holds it, in which case the context does not name it."""
     held = (_generators.get(frame) for frame in callers()) if _generators else ()
     if blocks := next(filter(None, held), None):
         return blocks[-1]
@@ -83,7 +83,7 @@ def context_in(block: Governed) -> Context:
     return context
 
 
-def carried(job: Callable[..., Any], *, is_shared: bool = False) -> Callable[..., Any]:
+def bound_to_block(job: Callable[..., Any], *, is_shared: bool = False) -> Callable[..., Any]:
     """Makes `job` run in the caller's block, or in none, on whichever thread calls it.
 
     The rest of the caller's context stays behind, as the program expects.

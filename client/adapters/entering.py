@@ -10,7 +10,7 @@ from ..wire.governed import Governed
 from .belonging import held_by, in_context, on_thread
 from .internals import anyio, langchain, openai_agents, pydantic_ai, stdlib
 
-# All of them, since an agent may run a sub-agent of any framework.
+# Wrap every framework, since an agent may run a sub-agent of any other.
 _not_yet_wrapped = [stdlib, anyio, langchain, openai_agents, pydantic_ai]
 _wrapping = threading.Lock()
 
@@ -29,7 +29,8 @@ def inside(block: Governed) -> Iterator[None]:
         else:
             stack.enter_context(in_context(block))
             if is_blocking:
-                stack.enter_context(on_thread(None))  # an inner block wins over the job's
+                # An inner block wins over that of the thread's job.
+                stack.enter_context(on_thread(None))
             if event_loop := asyncio._get_running_loop():
                 stack.enter_context(stdlib.task_factory_set(event_loop))
         yield

@@ -21,10 +21,11 @@ class _Moved(Exception):
 
 
 class FrameworkCall(Call):
-    """`own_tools` are the framework's, such as handoffs, and are offered in every mode. So are
-    `answer_tools`, which carry a structured answer, and use no round.
+    """A Call whose request a framework writes.
 
-    `speaks` are the APIs that the framework can write for.
+    `own_tools` are the framework's, such as handoffs, and are offered in every mode. So are
+    `answer_tools`, which carry a structured answer, and use no round. `speaks` are the APIs that
+    the framework can write for.
     """
 
     def __init__(
@@ -48,9 +49,10 @@ class FrameworkCall(Call):
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Make the framework's request for `provider` in here.
+        """Wraps one try at the framework's request to `provider`.
 
-        If the run moves meanwhile, the `with` is left in silence, and is to be entered again.
+        If the run moves meanwhile, the `with` ends with no error and no result, so use it in a
+        loop.
         """
         earlier, token = self._pending, _current.set(self)
         try:

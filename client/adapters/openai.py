@@ -33,26 +33,27 @@ class steered(SteeredBlock):
 
     @staticmethod
     def new_client(url: str, block: Governed | None, *, blocking: bool) -> Any:
-        # The SDK takes these from the environment, where they are meant for one endpoint alone.
+        # The SDK reads these headers from the environment, but they are for one endpoint only.
         names = [*OPENAI.header_variables, *OPENAI.headers]
         left_out = {name: openai.omit for name in names if name.lower() != "authorization"}
-        # A WebSocket would pass the transport by.
+        # A WebSocket would bypass our transport, so give it a URL that cannot work.
         options = {"default_headers": left_out, "websocket_base_url": "unsteered://"}
         return (OpenAI if blocking else AsyncOpenAI).of(url, block, blocking=blocking, **options)
 
 
 @lru_cache(256)
 def shared_client(url: str, *, blocking: bool) -> Any:
-    """For the frameworks."""
+    """The client that the frameworks use for a URL, in any block."""
     client = steered.new_client(url, None, blocking=blocking)
-    client.chat.completions.create = _without_walking(client.chat.completions.create)
+    client.chat.completions.create = _without_conversion(client.chat.completions.create)
     return client
 
 
-def _without_walking(create: Callable[..., Any]) -> Callable[..., Any]:
-    """Passes messages and tools as `extra_body`, which the SDK sends as it is.
+def _without_conversion(create: Callable[..., Any]) -> Callable[..., Any]:
+    """Passes messages and tools as `extra_body`, which the SDK sends unchanged.
 
-    Else the SDK walks through each to make JSON of it, which a framework's are already.
+    The SDK would otherwise convert each to JSON types, which is slow and which the framework has
+    already done.
     """
 
     @wraps(create)

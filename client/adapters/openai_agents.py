@@ -36,11 +36,11 @@ from pydantic_core import to_json
 from ..threads import call_on
 from ..turns.budget import ToolNotAllowed
 from ..wire.governed import Governed
-from ..wire.provider import CannotEnforce, Provider, beyond_reach
+from ..wire.provider import CannotEnforce, Provider, unsteerable_tool
 from ..wire.vendors import Api
 from .framework_call import FrameworkCall
 from .internals import openai_agents as internals
-from .internals.wrapping import Plain
+from .internals.wrapping import Function
 from .openai import shared_client
 from .steering import SteeredBlock
 
@@ -100,7 +100,7 @@ class _PinnedModel(internals.KeyedLikeTurnsModel, Model):
         tools = [tool for tool in request["tools"] if call.offers(tool.name)]
         for tool in tools:
             if not isinstance(getattr(tool, "on_invoke_tool", None), _Limited):
-                raise beyond_reach(tool.name)
+                raise unsteerable_tool(tool.name)
         api = provider.api(with_tools=bool(tools or request["handoffs"]))
         stored = request.get("previous_response_id"), request.get("conversation_id")
         call.require_stored(api, *stored)
@@ -176,7 +176,7 @@ class _Limited:
 
 def _limited(block: Governed, tool: Tool) -> Tool:
     if not isinstance(tool, FunctionTool):
-        raise beyond_reach(tool.name)
+        raise unsteerable_tool(tool.name)
     limited = copy(tool)
     limited.on_invoke_tool = _Limited(block, tool)
     return limited
@@ -199,7 +199,7 @@ def _pinned(block: Governed, options: dict[str, Any]) -> Iterator[dict[str, Any]
         tool_not_found_behavior="return_error_to_model",
         tracing_disabled=config.tracing_disabled or not block.tracing,
     )
-    # The SDK's default of 10 turns would cut in ahead of `iterations`.
+    # The SDK's default of 10 turns would end a run before a higher `iterations`.
     turns = options.get("max_turns")
     if turns == DEFAULT_MAX_TURNS and not isinstance(turns, internals.ChosenTurns):
         turns = None
@@ -213,27 +213,29 @@ def _pinned(block: Governed, options: dict[str, Any]) -> Iterator[dict[str, Any]
 # Inside a block, these three run in place of the SDK's methods of the same names.
 
 
-async def run(block: Governed, plain: Plain, /, *args: Any, **options: Any) -> Any:
+async def run(block: Governed, original: Function, /, *args: Any, **options: Any) -> Any:
     try:
         with _pinned(block, options) as pinned:
-            return await plain(*args, **pinned)
+            return await original(*args, **pinned)
     except Exception:
         block.require_open()  # the SDK would report the block's end as some other fault
         raise
 
 
-def run_streamed(block: Governed, plain: Plain, /, *args: Any, **options: Any) -> Any:
+def run_streamed(block: Governed, original: Function, /, *args: Any, **options: Any) -> Any:
     with _pinned(block, options) as pinned:
-        result = plain(*args, **pinned)
+        result = original(*args, **pinned)
     # The run has a task of its own, which an interrupt would not reach.
     block.at_end(partial(call_on, asyncio.get_running_loop(), partial(_cancel, result)))
     return result
 
 
-async def get_all_tools(block: Governed, plain: Plain, agent: Any, run_context: Any) -> list[Tool]:
-    tools = await plain(agent, run_context)
+async def get_all_tools(
+    block: Governed, original: Function, agent: Any, run_context: Any
+) -> list[Tool]:
+    tools = await original(agent, run_context)
     if model := _running.get(None):
-        model.agent = agent  # each step begins here, and the SDK does not tell its model
+        model.agent = agent  # each step starts here, and the model is not told the agent
     # Functions stay, as a handover may allow them. Each request offers only its turn's.
     allows = block.run.budget.allows
     kept = [tool for tool in tools if isinstance(tool, FunctionTool) or allows(tool.name)]

@@ -30,7 +30,7 @@ from ...events.model import NO_EFFORT
 from ..turns.budget import ToolNotAllowed
 from ..wire.credentials import same_endpoint
 from ..wire.governed import Governed, warn_of_own_fallback
-from ..wire.provider import CannotEnforce, Provider, beyond_reach
+from ..wire.provider import CannotEnforce, Provider, unsteerable_tool
 from ..wire.vendors import Api
 from . import anthropic, openai
 from .framework_call import FrameworkCall
@@ -128,7 +128,7 @@ class _PinnedModel(WrapperModel):
         beyond = [tool.kind for tool in native if not isinstance(tool, MemoryTool)]
         beyond += [tool.name for tool in parameters.function_tools if tool.kind == "external"]
         if allowed := next(filter(call.offers, beyond), None):
-            raise beyond_reach(allowed)
+            raise unsteerable_tool(allowed)
         offered = [tool for tool in parameters.function_tools if call.offers(tool.name)]
         parameters = replace(parameters, function_tools=offered, native_tools=native)
         provider = call.provider
@@ -245,7 +245,7 @@ _model = lru_cache(256)(_new_model)
 
 
 def pinned(block: Governed, agent: Agent[Any, Any], options: dict[str, Any]) -> dict[str, Any]:
-    """The options of a run, changed so that it obeys the block."""
+    """Returns the options of a run, changed so that the run obeys the block."""
     own, capabilities = options.get("model") or agent.model, options.get("capabilities") or ()
     if any(isinstance(each, _Obey) and each.block is block for each in capabilities):
         return options  # an outer wrapper has changed them
@@ -259,6 +259,6 @@ def pinned(block: Governed, agent: Agent[Any, Any], options: dict[str, Any]) -> 
     return options | {
         "model": model,
         "capabilities": [*capabilities, _Obey(block, model)],
-        # The library's default of 50 requests would cut in ahead of a higher `iterations`.
+        # The library's default of 50 requests would end a run before a higher `iterations`.
         "usage_limits": options.get("usage_limits") or UsageLimits(request_limit=None),
     }

@@ -15,13 +15,13 @@ from .framework_call import current_call
 
 
 class SteeredClient:
-    """Goes ahead of an SDK's client class."""
+    """A mixin for an SDK's client class."""
 
     _steered: Callable[[HttpClient | None], HttpClient]
 
     @classmethod
     def of(cls, url: str, block: Governed | None, *, blocking: bool, **options: Any) -> Any:
-        """The client of one `block`. With none, it is for frameworks, and serves any block."""
+        """Makes a client for one `block` or, with None, one that frameworks use in any block."""
         new_call = partial(Call, block, guards_tools=True) if block else current_call
 
         def steered(through: HttpClient | None) -> HttpClient:
@@ -35,7 +35,7 @@ class SteeredClient:
         return client
 
     def copy(self, *, http_client: HttpClient | None = None, **options: Any) -> Any:
-        """An `http_client` of the agent's own goes beneath the steering, and not in its place."""
+        """As the SDK's `copy`, but a given `http_client` is wrapped, so it cannot skip steering."""
         steered = http_client and self._steered(http_client)
         client = super().copy(http_client=steered, **options)  # type: ignore[misc]
         client._steered = self._steered

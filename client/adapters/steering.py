@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 from ..blocking import Blocking
 from ..controller import Controller
 from ..turns.turn import PresentTurn, Turn
+from ..wire.access import ModelAccess
 from ..wire.connections import HttpClient
 from ..wire.governed import Governed, unwrapped
-from ..wire.reach import Reach
 from ..wire.vendors import APIS, Api
 from .entering import inside
 
@@ -47,8 +47,8 @@ class SteeredBlock:
 
     speaks: ClassVar[tuple[Api, ...]] = APIS
 
-    # Were our generators collected along with an abandoned one that holds the block, they would
-    # all be closed at once, and not in order.
+    # Keeps open blocks alive. If an abandoned generator holds one, the garbage collector would
+    # otherwise close it and our own generators in no set order.
     _open: ClassVar[set["SteeredBlock"]] = set()
 
     def __init__(
@@ -61,9 +61,9 @@ class SteeredBlock:
         **turn_options: Any,
     ) -> None:
         self._loop = loop
-        reach = Reach(keys or {}, self.speaks)
-        self._governed = partial(Governed, reach=reach, tracing=tracing, http_client=http_client)
-        self._turn_options: dict[str, Any] = turn_options | {"key_labels": reach.key_label}
+        access = ModelAccess(keys or {}, self.speaks)
+        self._governed = partial(Governed, access=access, tracing=tracing, http_client=http_client)
+        self._turn_options: dict[str, Any] = turn_options | {"key_labels": access.key_label}
 
     @staticmethod
     def new_client(url: str, block: Governed | None, *, blocking: bool) -> Any:

@@ -48,7 +48,7 @@ def wait_for(work: Coroutine[Any, Any, _T]) -> _T:
 
 
 def leave_to_parent(inherited: object) -> None:
-    """Keeps an object that a fork inherited from ever being collected, even at exit.
+    """Keeps an object that a fork inherited from being collected, even at exit.
 
     Its finalizer would take its sockets out of the selector, which the parent shares.
     """

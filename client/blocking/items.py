@@ -58,7 +58,7 @@ def _reading(reading: Future[None], put: Callable[[object], None]) -> Iterator[o
 
 
 def _is_item(item: object) -> bool:
-    """False for a pause, which is ended here."""
+    """True for an item. For a pause, lets the reader go on and returns False."""
     if isinstance(item, _Pause) and item.set_running_or_notify_cancel():
         item.set_result(None)
     return not isinstance(item, _Pause)

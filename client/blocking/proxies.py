@@ -1,4 +1,4 @@
-"""Blocking proxies for the async client's objects. They pass on every method without naming it."""
+"""Blocking proxies for the async client's objects. They forward every method generically."""
 
 import atexit
 import inspect
@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from functools import partial, wraps
 from typing import Any, Generic, ParamSpec, Self, TypeVar
 
-from .. import steer as async_client
+from .. import connecting
 from ..controller import Controller
 from ..live_handle import LiveHandle
 from ..steer import Steer
@@ -17,7 +17,7 @@ from ..turns.budget import ToolBudget
 from ..turns.run import Run
 from ..turns.turn import PresentTurn, Turn, TurnInterrupted
 from . import background
-from .held import Held
+from .context import BlockingContext
 from .items import items_of
 
 _P = ParamSpec("_P")
@@ -69,7 +69,7 @@ class BlockingSteer(Blocking[Steer]):
         self._opening = opening
         self._reconnecting: dict[int, threading.Lock] = {}  # by pid: a fork may copy a held lock
         self._closed = False
-        self._open_turns: set[Held[Any]] = set()
+        self._open_turns: set[BlockingContext[Any]] = set()
         self._connect()
         atexit.register(self.close)
 
@@ -94,7 +94,7 @@ class BlockingSteer(Blocking[Steer]):
 
     @contextmanager
     def _turn(self, block: AbstractAsyncContextManager[Any]) -> Iterator["_Turn"]:
-        held = Held(block)
+        held = BlockingContext(block)
         try:
             with held as turn:
                 self._open_turns.add(held)
@@ -105,7 +105,7 @@ class BlockingSteer(Blocking[Steer]):
             self._open_turns.discard(held)
 
     def _connect(self) -> None:
-        held = Held(self._opening())
+        held = BlockingContext(self._opening())
         self._connection = held, held.__enter__()
 
     def _connected(self) -> Steer:
@@ -134,7 +134,7 @@ class _Followed:
 
 
 class _Turn(PresentTurn):
-    """A turn or a run with a blocking `budget`. The rest of it is safe from any thread."""
+    """A turn or a run with a blocking `budget`. Its other attributes are thread-safe already."""
 
     def __init__(self, wrapped: Turn | Run) -> None:
         self.__wrapped__ = wrapped
@@ -172,4 +172,4 @@ def _blocking(
     return connect
 
 
-connect = _blocking(async_client.connect)
+connect = _blocking(connecting.connect)

@@ -10,13 +10,13 @@ from aiohttp import web
 from ...events.record import TRACEPARENT
 from ..turns.turn import Turn
 
-_OF_ONE_HOP = {
+_HOP_BY_HOP = {
     *(b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"),
     *(b"content-encoding", b"content-length", b"proxy-authenticate", b"proxy-authorization"),
 }
-_NOT_TO_THE_PROVIDER = {*_OF_ONE_HOP, b"accept-encoding", b"content-type", b"cookie", b"expect"}
+_NOT_TO_THE_PROVIDER = {*_HOP_BY_HOP, b"accept-encoding", b"content-type", b"cookie", b"expect"}
 # An agent that followed a redirect would take its token along.
-_NOT_TO_THE_AGENT = {*_OF_ONE_HOP, b"alt-svc", b"location", b"set-cookie"}
+_NOT_TO_THE_AGENT = {*_HOP_BY_HOP, b"alt-svc", b"location", b"set-cookie"}
 _SHORTEST_SECRET = 12  # a shorter one may be part of a word by chance
 
 
@@ -28,7 +28,7 @@ def pattern_of(secret: str) -> re.Pattern[bytes]:
 
 
 def for_provider(request: web.BaseRequest, body: bytes, token: str) -> httpx2.Request:
-    """The agent's request, without its token and what it says to the gateway."""
+    """The agent's request, without the gateway's token and the `Loopsteer-` headers."""
     holds_token = pattern_of(token).search
     headers = [
         (name, value)
@@ -52,6 +52,7 @@ def for_agent(response: httpx2.Response) -> list[tuple[str, str]]:
 
 
 def naming(turn: Turn) -> dict[str, str]:
+    """The headers that tell the agent which turn served its request."""
     return {
         "Loopsteer-Turn": turn.id,
         "Loopsteer-Version": str(turn.version),

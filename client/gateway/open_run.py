@@ -6,8 +6,8 @@ from contextlib import AbstractAsyncContextManager, closing, suppress
 
 from ..turns.run import Run
 from ..turns.turn import TurnInterrupted
+from ..wire.access import ModelAccess
 from ..wire.governed import Governed
-from ..wire.reach import Reach
 from .progress import Progress
 from .refusals import Refusal, refusal_for
 
@@ -17,12 +17,12 @@ class _Failed(Exception):
 
 
 class OpenRun:
-    """A task of its own holds the run's block, as a program does under an adapter."""
+    """Holds a run's block open in a task of its own, as a program would under an adapter."""
 
     def __init__(
         self,
         opening: AbstractAsyncContextManager[Run],
-        reach: Reach,
+        access: ModelAccess,
         so_far: Progress | None,
         on_end: Callable[["OpenRun"], None],
     ) -> None:
@@ -31,18 +31,18 @@ class OpenRun:
         self.has_failed = False  # in its latest request
         self.requests = 0  # under way
         self.awaited: set[str] = set()  # the ids of tool calls whose results are to come
-        self.conversations: set[object] = set()  # as `Progress` knows them
+        self.conversations: set[object] = set()  # each is a `Progress.conversation`
         self.refused: Progress | None = None  # the request that was first given its `refusal`
         self._refusal: Refusal | None = None
         self._block: Governed | None = None
         self._begun, self._over = asyncio.Event(), asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
         self._on_end = on_end
-        self.task = asyncio.create_task(self._hold(opening, reach, so_far))
+        self.task = asyncio.create_task(self._hold(opening, access, so_far))
 
     @property
     def refusal(self) -> Refusal | None:
-        """What every request gets, once the run was interrupted, met a limit or could not begin."""
+        """The error for every request, once the run is interrupted, limited or unable to begin."""
         if self._refusal is None and self._block and self._block.run.interrupted:
             self._refusal = refusal_for(TurnInterrupted(_interrupted(self._block.run)))
         return self._refusal
@@ -77,14 +77,17 @@ class OpenRun:
             self._on_end(self)
 
     async def _hold(
-        self, opening: AbstractAsyncContextManager[Run], reach: Reach, so_far: Progress | None
+        self,
+        opening: AbstractAsyncContextManager[Run],
+        access: ModelAccess,
+        so_far: Progress | None,
     ) -> None:
         try:
             with suppress(_Failed):
                 async with opening as run:
                     if so_far:
                         run.budget.iterations, run.budget.calls = so_far.rounds, so_far.calls
-                    self._block = Governed(run, reach, asyncio.get_running_loop(), False, None)
+                    self._block = Governed(run, access, asyncio.get_running_loop(), False, None)
                     run.on_interrupt(self.end)
                     with closing(self._block):
                         self._begun.set()

@@ -11,14 +11,14 @@ _BY_THE_MODEL = ("reasoning", "item_reference", "_call")  # how a Responses item
 
 @dataclass(frozen=True, slots=True)
 class Progress:
-    """Holds ids and hashes, and no text."""
+    """How far a run has come. It holds only ids and hashes, so no prompt is kept."""
 
     results: tuple[str, ...]  # the ids of the tool calls answered since the model last spoke
     rounds: int  # of tool calls, back to the last answer that called none
     calls: int
     length: int  # of the history, in messages
     conversation: object  # tells conversations apart where their ids repeat
-    prompt: int | None  # what a user has said since the model last spoke, if anything
+    prompt: int | None  # a hash of what a user has said since the model last spoke
 
     @classmethod
     def of(cls, body: Json) -> "Progress":

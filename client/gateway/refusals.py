@@ -21,7 +21,7 @@ from ..wire.vendors import Api
 
 log = logging.getLogger("loopsteer")
 
-# Each has the status 400, the only one that no agent tries again or takes for a bad key.
+# These all get the status 400, the only one that no agent retries or takes for a bad key.
 _CODES = {
     TurnInterrupted: "turn_interrupted",
     ToolLimitExceeded: "tool_limit_exceeded",
@@ -58,7 +58,7 @@ class Refusal(Exception):
         )
 
     def events(self, api: Api) -> bytes:
-        """The end of a stream that has begun, and so can be given no other status."""
+        """The error as a stream's last events, for when the status has already been sent."""
         body = self._body(api)
         if api == "chat":
             return b"data: %s\n\n" % serialized(body)

@@ -9,27 +9,27 @@ from ..wire.exchange import Exchange
 from ..wire.provider import NO_KEY, Provider
 from . import headers
 from .refusals import Refusal, reading_the_body, refusal_for
-from .runs import RETRY_WITHIN, Asked, Runs
+from .runs import RETRY_WITHIN, Incoming, Runs
 
 _ENDS_THE_RUN = ("tool_limit_exceeded", "spend_limit")
-_LONGEST_RETRY_AFTER = 60.0  # seconds, past which the SDKs do not heed it
+_LONGEST_RETRY_AFTER = 60.0  # seconds. The SDKs ignore a longer Retry-After
 
 
 class Relay:
-    def __init__(self, runs: Runs, asked: Asked, request: web.BaseRequest) -> None:
+    def __init__(self, runs: Runs, incoming: Incoming, request: web.BaseRequest) -> None:
         self._runs = runs
-        self._asked = asked
+        self._incoming = incoming
         self._request = request
-        self._run = runs.join(asked)
+        self._run = runs.join(incoming)
         self._call: Call | None = None
         self._exchange: Exchange | None = None
-        self._retry_within: float | None = RETRY_WITHIN  # as it is if the agent hangs up
+        self._retry_within: float | None = RETRY_WITHIN  # stays so if the agent hangs up early
 
     async def answer(self, given: httpx2.Request) -> web.StreamResponse:
         try:
             self._call = Call(await self._run.block(), guards_tools=True)
             with reading_the_body():
-                exchange = self._exchange = await self._call.send(self._asked.api, given, None)
+                exchange = self._exchange = await self._call.send(self._incoming.api, given, None)
             if exchange.error:
                 raise exchange.error
             assert exchange.response
@@ -38,11 +38,11 @@ class Relay:
             self._pass_on(exchange)
             return self._named(whole(exchange.response, exchange.content, self._call.provider))
         except Exception as error:
-            return self._named(self._refusal(error).response(self._asked.api))
+            return self._named(self._refusal(error).response(self._incoming.api))
         finally:
             if self._exchange:
                 self._exchange.close()
-            self._runs.leave(self._run, self._asked, self._retry_within)
+            self._runs.leave(self._run, self._incoming, self._retry_within)
 
     async def _stream(
         self, exchange: Exchange, head: httpx2.Response, call: Call
@@ -59,15 +59,15 @@ class Relay:
                     await response.write(
                         _without_key(event, call.provider) if exchange.failure else event
                     )
-        except ConnectionError:  # the agent's. A provider's comes as an error of httpx
+        except ConnectionError:  # the agent hung up; a provider's error would be httpx's
             pass
         except Exception as error:
-            await response.write(self._refusal(error).events(self._asked.api))
+            await response.write(self._refusal(error).events(self._incoming.api))
         return response
 
     def _pass_on(self, exchange: Exchange) -> None:
         if exchange.failure is None:
-            self._runs.passing_on(self._run, self._asked, exchange.answer)
+            self._runs.passing_on(self._run, self._incoming, exchange.answer)
             if exchange.answer.finished:
                 self._retry_within = None
         elif exchange.response and (exchange.failure.is_providers or exchange.retry_after):
@@ -101,7 +101,7 @@ def whole(response: httpx2.Response, content: bytes, provider: Provider) -> web.
 
 
 def _without_key(error: bytes, provider: Provider) -> bytes:
-    """Some providers quote a key that they refuse."""
+    """Masks the key in an error's body. Some providers quote a key that they refuse."""
     return (
         error if provider.key == NO_KEY else headers.pattern_of(provider.key).sub(b"[key]", error)
     )

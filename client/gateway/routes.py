@@ -26,7 +26,7 @@ from . import headers
 from .progress import Progress
 from .refusals import Refusal, bad_request, reading_the_body
 from .relay import Relay, whole
-from .runs import IDLE, Asked, Runs
+from .runs import IDLE, Incoming, Runs
 
 BODY = 32 * 2**20  # bytes, which is the most that Anthropic takes
 
@@ -76,19 +76,21 @@ class Gateway:
     ) -> web.StreamResponse:
         content = await _read(request)
         with reading_the_body():
-            asked = self._asked(request, loop, api, content)
+            incoming = self._incoming(request, loop, api, content)
             given = headers.for_provider(request, content, self.token)
         with continuing(request.headers):
-            return await Relay(self.runs, asked, request).answer(given)
+            return await Relay(self.runs, incoming, request).answer(given)
 
-    def _asked(self, request: web.BaseRequest, loop: Controller, api: Api, content: bytes) -> Asked:
+    def _incoming(
+        self, request: web.BaseRequest, loop: Controller, api: Api, content: bytes
+    ) -> Incoming:
         body = _object_in(content)
         progress, retries = Progress.of(body), request.headers.get("x-stainless-retry-count")
         digest, is_retry = hash(content), None if retries is None else retries != "0"
         if session := request.headers.get("x-claude-code-session-id"):
             # Claude Code counts no retries, and asks again unstreamed after any error in a stream.
             digest, is_retry = hash((session, progress)), True
-        return Asked(
+        return Incoming(
             loop=loop,
             api=api,
             name=headers.text_of(request, "Loopsteer-Run") or None,
@@ -102,7 +104,7 @@ class Gateway:
     async def _count(
         self, request: web.BaseRequest, loop: Controller, api: Api, path: str
     ) -> web.Response:
-        """Counting makes the model say nothing, so it takes no turn."""
+        """Forwards a request to count tokens. It generates nothing, so it takes no turn."""
         require_running(loop.id, "running" if loop.status == "stopping" else loop.status)
         if loop.model is None:
             raise CannotEnforce(f"the harness manages the model of {loop.id}")
@@ -146,7 +148,7 @@ class Gateway:
 
 
 def api_of(request: web.BaseRequest) -> Api:
-    """The API in whose shape an error is given."""
+    """The API whose format an error for this request should have."""
     _, path = _split(request)
     is_anthropics = "/messages" in path or "anthropic-version" in request.headers
     return _CALLS.get(path, "anthropic" if is_anthropics else "chat")

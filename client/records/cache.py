@@ -58,7 +58,7 @@ CREATE TRIGGER IF NOT EXISTS delivered AFTER DELETE ON outbox BEGIN
 END;
 """
 
-# SQLite keeps count of its locks for each process, so no connection may be open across a fork.
+# SQLite's locks belong to a process, so no connection may be open across a fork.
 _connections: dict["Cache", sqlite3.Connection] = {}
 _in_use = threading.RLock()
 
@@ -106,7 +106,7 @@ class Cache:
         row = (
             handle.id,
             handle.version,
-            _wall(feed),
+            _confirmed_at(feed),
             encode(handle),
             encode(feed.folded),
             feed.digest,
@@ -121,7 +121,7 @@ class Cache:
     def confirm(self, feeds: Iterable[Feed]) -> None:
         self._write(
             "UPDATE loops SET confirmed_at = max(confirmed_at, ?) WHERE id = ? AND version = ?",
-            [(_wall(feed), feed.latest.id, feed.latest.version) for feed in feeds],
+            [(_confirmed_at(feed), feed.latest.id, feed.latest.version) for feed in feeds],
         )
 
     def keep_loops(self, seconds: Mapping[str, float]) -> None:
@@ -148,26 +148,22 @@ class Cache:
 
     def failovers(self) -> KnownFailovers:
         """The failovers that were last heard of. Any change to them is stored."""
-        rows = self._read("SELECT failovers FROM failovers", [])
-        stored = msgspec.json.decode(rows[0][0], type=Failovers) if rows else NO_FAILOVERS
-        known, save = KnownFailovers(stored), "INSERT OR REPLACE INTO failovers VALUES (1, ?)"
-        known.listeners.add(lambda: self._write(save, [(encode(known.now),)]))
+        known = KnownFailovers(self._load("failovers", Failovers) or NO_FAILOVERS)
+        known.listeners.add(lambda: self._store("failovers", known.now))
         return known
 
     def save_limits(self, known: KnownLimits) -> None:
-        self._write("INSERT OR REPLACE INTO spend_limits VALUES (1, ?)", [(encode(known),)])
+        self._store("spend_limits", known)
 
     def limits(self) -> KnownLimits:
-        rows = self._read("SELECT known FROM spend_limits", [])
-        return msgspec.json.decode(rows[0][0], type=KnownLimits) if rows else ([], {})
+        return self._load("spend_limits", tuple[list[SpendLimit], dict[str, float]]) or ([], {})
 
     def taken_back(self) -> Mapping[str, tuple[int, ...]]:
         """The revisions that were last heard to be taken back, by definition."""
-        rows = self._read("SELECT revisions FROM taken_back", [])
-        return msgspec.json.decode(rows[0][0], type=dict[str, tuple[int, ...]]) if rows else {}
+        return self._load("taken_back", dict[str, tuple[int, ...]]) or {}
 
     def save_taken_back(self, revisions: Mapping[str, tuple[int, ...]]) -> None:
-        self._write("INSERT OR REPLACE INTO taken_back VALUES (1, ?)", [(encode(revisions),)])
+        self._store("taken_back", revisions)
 
     def save_definition(self, revision: Revision, definition: BoundDefinition) -> None:
         row = revision.name, revision.revision, encode(definition)
@@ -203,7 +199,7 @@ class Cache:
         self._write("DELETE FROM outbox WHERE id = ?", [(id,)])
 
     def undelivered(self) -> list[tuple[int, str, Command]]:
-        """Takes over the commands that no living process is sending.
+        """Takes over the commands that no running process is sending.
 
         Every process gets a loop's pending `start`, since its own turns may depend on it.
         """
@@ -224,6 +220,14 @@ class Cache:
             (id, loop, msgspec.json.decode(body, type=COMMANDS[verb]))
             for id, loop, verb, body in rows
         ]
+
+    def _load(self, table: str, shape: type[T]) -> T | None:
+        """Returns the value in a table of one row."""
+        rows = self._read(f"SELECT * FROM {table}", [])
+        return msgspec.json.decode(rows[0][1], type=shape) if rows else None
+
+    def _store(self, table: str, value: object) -> None:
+        self._write(f"INSERT OR REPLACE INTO {table} VALUES (1, ?)", [(encode(value),)])
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
@@ -255,5 +259,6 @@ class Cache:
         return result
 
 
-def _wall(feed: Feed) -> float:
+def _confirmed_at(feed: Feed) -> float:
+    """When the feed was last confirmed, by the wall clock, which other processes share."""
     return time() - (monotonic() - feed.confirmed_at)

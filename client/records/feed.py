@@ -1,4 +1,4 @@
-"""One loop as a client holds it."""
+"""A client's copy of one loop, which it keeps current record by record."""
 
 import asyncio
 import logging
@@ -29,16 +29,21 @@ class Freshness:
 
 
 class Feed:
-    """A loop's latest Handle. Listeners get each record once and in order, perhaps later."""
+    """A loop's latest Handle.
+
+    `latest` may come from a reply, and so be ahead of `folded`, which comes from the records.
+    Listeners get each record once and in order.
+    """
 
     def __init__(
         self, handle: Handle, record_hash: str, asked_at: float, failovers: KnownFailovers
     ) -> None:
-        self.latest = self.folded = handle  # as the loop's records have it, with no failover
+        self.latest = self.folded = handle  # with no failover applied
         self.failovers = failovers
-        self._diverted = handle, NO_FAILOVERS, handle  # what `handle` last made of these two
+        # A cache for `handle`: its inputs and its result.
+        self._diverted = handle, NO_FAILOVERS, handle
         self.digest = record_hash  # of the last record folded
-        self.heard_of = 0  # the highest version in any event, even one that was not folded
+        self.highest_seen = 0  # the highest version in any event, even one that was not folded
         self._confirmed_at = asked_at
         self._shared: Freshness | None = None
         self.listeners: set[Listener] = set()
@@ -51,7 +56,7 @@ class Feed:
 
     @property
     def handle(self) -> Handle:
-        """The latest Handle under the known failovers. Those cost nothing until it is read."""
+        """The latest Handle with the known failovers applied. It is worked out only when read."""
         latest, failovers = self.latest, self.failovers.now
         if not failovers.active:
             return latest
@@ -69,7 +74,7 @@ class Feed:
         self._confirmed_at, self._shared = self.confirmed_at, freshness
 
     def learn(self, handle: Handle) -> None:
-        """Takes in a Handle if it is newer. A diverted one stands in until its record comes."""
+        """Takes a Handle if it is newer. At one version, an undiverted one beats a diverted one."""
         known = self.latest
         is_newer = (handle.version, not handle.diverted_by) > (known.version, not known.diverted_by)
         if is_newer and not self.lost:
@@ -116,16 +121,16 @@ class Feed:
 
 
 def compact(handle: Handle) -> Handle:
-    """An equal Handle, which shares with others the parts that most loops have in common."""
+    """Returns an equal Handle that shares its common parts with others, to save memory."""
     parts = handle.definition, handle.modes, handle.model, handle.fallbacks, handle.diverted_by
-    definition, modes, model, fallbacks, by = _first_equal(parts)
+    definition, modes, model, fallbacks, by = _interned(parts)
     return replace(
         handle, definition=definition, modes=modes, model=model, fallbacks=fallbacks, diverted_by=by
     )
 
 
 @lru_cache(maxsize=256)
-def _first_equal(parts: Any) -> Any:
+def _interned(parts: Any) -> Any:
     return parts
 
 

@@ -32,7 +32,8 @@ log = logging.getLogger("loopsteer")
 _SUBSCRIBED_LOOPS = 28
 _FLEET_WIDE = {f"{kind}.*" for kind in FLEET_WIDE}
 
-_Held = dict[str, tuple[Feed, int, int, str]]  # with its version, the one folded, and its digest
+# A feed, its latest and folded versions, its digest.
+_Snapshot = dict[str, tuple[Feed, int, int, str]]
 
 
 class Feeds:
@@ -113,7 +114,7 @@ class Feeds:
         return (latest, self._definitions[latest]) if latest else None
 
     def newest_in_use(self, definition: str) -> int | None:
-        """The newest revision that one of our loops runs. The search ends at the latest known."""
+        """The newest revision of a definition that one of our loops runs."""
         known = max((r.revision for r in self._definitions if r.name == definition), default=0)
         newest = 0
         for feed in self._feeds.values() if known else ():
@@ -138,11 +139,6 @@ class Feeds:
                 self._cache.save_definition(revision, reply.definition)
         return self._definitions[revision]
 
-    async def refresh(self) -> None:
-        """Gives the listeners a status that is no older than this call."""
-        asked_at = monotonic()
-        self._take_status(await self._caller.query(GetVersions(loops=()), VersionsReply), asked_at)
-
     async def run(self) -> None:
         """Checks every second, and after any gap, that no record was missed."""
         while not self._caller.link.closed.is_set():
@@ -164,14 +160,14 @@ class Feeds:
                     await self._behind.wait()
 
     async def _check_all(self) -> None:
-        asked_at, held = monotonic(), self._as_held(self._feeds)
+        asked_at, held = monotonic(), self._snapshot(self._feeds)
         reply = await self._caller.query(GetVersions(loops=tuple(held)), VersionsReply)
         await self._compare(held, reply, asked_at)
 
     async def _hear_news(self, following: Following) -> None:
-        """Waits for the records of our loops. One small answer confirms all that have none."""
+        """Long-polls for our loops' records. One answer confirms every loop that has none."""
         asked_at, question = monotonic(), following.question(self._feeds)
-        held = self._as_held(question.loops)
+        held = self._snapshot(question.loops)
         if (reply := await following.ask(question)) is None:
             return
         if not following.goes_on(question, reply):
@@ -191,7 +187,7 @@ class Feeds:
     def _added(self, feed: Feed) -> None:
         self._check_later(feed)
         if len(self._feeds) == 1:
-            self._behind.set()  # to learn what holds for the whole fleet
+            self._behind.set()  # fetch the fleet-wide status at once
 
     def _check_later(self, feed: Feed) -> None:
         feed.share(None)
@@ -202,7 +198,11 @@ class Feeds:
         feed.lost = feed.suspect = False
         feed.confirm(feed.folded, asked_at)
         following = self._following
-        if following and feed.heard_of <= feed.folded.version and following.confirm(feed.handle.id):
+        if (
+            following
+            and feed.highest_seen <= feed.folded.version
+            and following.confirm(feed.handle.id)
+        ):
             feed.share(following.freshness)
 
     async def _subscribe(self, loop: str) -> None:
@@ -244,15 +244,16 @@ class Feeds:
             for listener in self.on_status:
                 listener(status)
 
-    def _as_held(self, loops: Iterable[str]) -> _Held:
-        """The feeds as they are now, since a record may change one before an answer comes."""
+    def _snapshot(self, loops: Iterable[str]) -> _Snapshot:
+        """Copies the feeds' state, since a record may change it before the answer comes."""
         return {
             feed.handle.id: (feed, feed.handle.version, feed.folded.version, feed.digest)
             for feed in filter(None, map(self._feeds.get, loops))
             if not feed.starting
         }
 
-    async def _compare(self, held: _Held, reply: VersionsReply, asked_at: float) -> None:
+    async def _compare(self, held: _Snapshot, reply: VersionsReply, asked_at: float) -> None:
+        """Confirms, catches up or gives up each feed, by the versions that the service has."""
         self._take_status(reply, asked_at)
         behind = []
         for loop, (feed, newest, folded, digest) in held.items():
@@ -308,7 +309,7 @@ class Feeds:
         is_next = record.id == f"loop.{loop}.{feed.folded.version + 1}"
         if is_next:
             feed.take(record, data)
-        feed.heard_of = max(feed.heard_of, record.version)
+        feed.highest_seen = max(feed.highest_seen, record.version)
         behind = record.version > feed.folded.version
         feed.suspect = feed.suspect or behind or not is_next
         if feed.suspect or feed.handle.definition not in self._definitions:

@@ -1,4 +1,4 @@
-"""How a client of many loops hears of their records: it keeps one `news` question waiting."""
+"""How a client with many loops gets their records: it long-polls with the `news` query."""
 
 import asyncio
 from collections.abc import Collection
@@ -13,7 +13,7 @@ from ..caller import Caller
 from .feed import Freshness
 from .watch import HEAD_CHECK
 
-_NAMED_AT_ONCE = 200  # so many loop ids to follow, and as many to leave, always fit one request
+_NAMED_AT_ONCE = 200  # this many ids to follow, and as many to leave, fit one request
 _LOST_AFTER = 1.3  # seconds. The service holds a question for 0.9 at most.
 _GATHER = 0.02  # seconds for which new loops are gathered, to be named in one question
 
@@ -28,7 +28,7 @@ class Following:
         self._tidy_at = 0.0
         self._overdue = False  # whether the last question went unanswered
         self._to_name: set[str] = set()
-        self._unconfirmed: set[str] = set()  # named in vain, and so named again each second
+        self._unconfirmed: set[str] = set()  # named but not confirmed, so named again each second
         self._begin()
 
     def _begin(self) -> None:
@@ -85,7 +85,7 @@ class Following:
         return None
 
     def goes_on(self, question: GetNews, reply: NewsReply) -> bool:
-        """Takes in a reply. False if a record may be missed, so every loop must be named again."""
+        """Takes a reply. False if a record may be missed, so every loop must be named again."""
         source = reply.journal_id, self._caller.gaps  # in a gap, the journal may be swapped
         if reply.following and reply.head >= self._after and self._source in (None, source):
             self._answered, self._after, self._source = question.number, reply.until, source
@@ -95,6 +95,7 @@ class Following:
         return False
 
     def _tidy(self, held: Collection[str]) -> None:
+        """Names the unconfirmed loops again, and leaves those that the client has dropped."""
         self._tidy_at = monotonic() + HEAD_CHECK
         self._unconfirmed = {loop for loop in self._unconfirmed if loop in held}
         self._to_name |= self._unconfirmed

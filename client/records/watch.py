@@ -19,7 +19,7 @@ from ..caller import Caller
 from .reading import Entry, journal_page
 
 HEAD_CHECK = 1.0
-_BUFFER = 256  # live events; a reader that falls further behind goes back to pages
+_BUFFER = 256  # live events. A reader that falls further behind reads pages
 _POSITION = re.compile(rb"\r\nNats-Sequence: (\d{1,19})\r\n")
 
 

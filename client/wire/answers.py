@@ -44,10 +44,10 @@ class Answer(ABC):
         self.stored_as: str | None = None  # the id under which the provider keeps it
         self.calls: list[ToolCall] = []
         self.thought = ""
-        self.seals: list[str] = []  # reasoning and ids that mean something to this model alone
-        self.usage: Json = {}  # as the provider told it, with the terms on which it served
+        self.seals: list[str] = []  # signed reasoning and ids, which only this model accepts
+        self.usage: Json = {}  # as reported, with terms such as the service tier
         self.usage_is_final = False
-        self.length = 0  # of its output so far, from which to estimate tokens that are not told
+        self.length = 0  # of the output so far, to estimate unreported tokens
         self._is_answer = False  # it has content, or a normal reason for having none
 
     def take_response(self, status: int, content: bytes) -> Failure | None:
@@ -65,7 +65,7 @@ class Answer(ABC):
         return self.failure
 
     def take_event(self, event: Json) -> bool:
-        """True if the event shows progress. A keep-alive does not, and nor does a failure."""
+        """Reads one event. True if it shows progress, which keep-alives and failures do not."""
         calls = self.named_calls
         has_output = self._take_event(event)
         if self.ended:
@@ -122,7 +122,7 @@ class _Chat(Answer):
         self._take_envelope(event)
         has_output = sum(map(self._take_choice, event.get("choices") or ())) > 0
         self._is_answer |= has_output
-        if has_output and not self.finished:  # some servers tell their count so far in each chunk
+        if has_output and not self.finished:  # some servers report usage in each chunk
             self.usage_is_final = False
         return has_output
 
@@ -233,14 +233,14 @@ def parsed(data: bytes) -> Any:
     try:
         return msgspec.json.decode(data)
     except ValueError:
-        return json.loads(data)  # as the SDKs do, which takes half an emoji, or -Infinity
+        return json.loads(data)  # like the SDKs, accept a lone surrogate or -Infinity
 
 
 def serialized(body: Any) -> bytes:
     try:
         return msgspec.json.encode(body)
     except UnicodeEncodeError:
-        return json.dumps(body).encode()  # half an emoji can only be written as an escape
+        return json.dumps(body).encode()  # a lone surrogate can only be written as an escape
 
 
 def answer_in(api: Api) -> Answer:
@@ -252,6 +252,6 @@ def signature_in(extra_content: Json) -> str:
 
 
 def sealed_details(message: Json) -> list[str]:
-    """OpenRouter passes on each vendor's sealed reasoning in this list."""
+    """The signed reasoning in a message, which OpenRouter passes on from each vendor."""
     details = message.get("reasoning_details") or ()
     return [seal for each in details if (seal := each.get("signature") or each.get("data"))]

@@ -19,16 +19,17 @@ from .governed import Governed
 from .history import History
 from .provider import CannotEnforce, Provider
 from .vendors import Api
-from .waiting import CutShort
+from .waiting import WaitCancelled
 
 _R = TypeVar("_R", Request, Request | None)
 
 
 class Call:
-    """With `guards_tools`, nobody else will see the tools run. So their calls are counted, or
-    refused, as the model asks for them. `answer_tools` carry a structured answer, and use no round.
+    """Sends a request under the run's setting, and again in each turn that the run moves to.
 
-    A call can move to a model on any API that it `speaks`; by default only the request's own.
+    With `guards_tools`, no adapter will see the tools run. So their calls are counted, or refused,
+    as the model asks for them. `answer_tools` carry a structured answer, and use no round. A call
+    can move to a model on any API that it `speaks`; by default only the request's own.
     """
 
     def __init__(
@@ -57,7 +58,7 @@ class Call:
         return tool in self.turn.tools or tool in self._answer_tools
 
     def require_stored(self, api: Api, *ids: object) -> None:
-        """History that a provider keeps can be reached only there, through the Responses API."""
+        """Refuses ids of stored history, unless this is the endpoint and the API that keep it."""
         endpoint = self.provider.endpoint
         for id in filter(None, ids):
             self._stored_at = self._stored_at or endpoint
@@ -73,13 +74,13 @@ class Call:
 
     async def send(self, api: Api, given: httpx2.Request, through: HttpClient | None) -> Exchange:
         """Gives the exchange that answered, or the last one that failed."""
-        request, may_forget, reach = None, True, self.block.reach
-        reach.speaks, reach.only_at = self._speaks or (api,), self._stored_at
+        request, may_forget, access = None, True, self.block.access
+        access.speaks, access.only_at = self._speaks or (api,), self._stored_at
         while True:
             request = await self._next_request(request)
             try:
                 exchange, history = await self._open(request, api, given, through)
-            except CutShort:
+            except WaitCancelled:
                 self.block.require_open()
                 request = None
                 continue
@@ -91,7 +92,7 @@ class Call:
                 request.abandoned()
                 request, may_forget = None, False
                 continue
-            reach.only_at = self._stored_at
+            access.only_at = self._stored_at
             instead = request.failed(failure, exchange.retry_after)
             if (request := await self._wait_for(instead)) is None:
                 self.turn.fails_quietly = failure.status is None and not exchange.error
@@ -99,7 +100,7 @@ class Call:
                 return exchange
 
     async def _next_request(self, request: Request | None) -> Request:
-        """That retry, or else a new request. The call is in its turn from here on."""
+        """Returns the given retry, or else a new request, and moves the call to its turn."""
         request = request or await self._wait_for(self.block.run.request())
         self.turn = request.turn
         return request
@@ -152,7 +153,7 @@ class Call:
         budget = self.turn.budget
         for call in answer.calls[self._calls_seen :]:
             if not call.name:
-                return  # it is still to come
+                return  # the name is still to be streamed
             self._calls_seen += 1
             if call.name in self._answer_tools:
                 continue

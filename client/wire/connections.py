@@ -79,7 +79,7 @@ async def send(request: httpx2.Request, through: HttpClient | None = None) -> ht
 
 
 class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    """httpx asks for a request's body once it is connected."""
+    """Calls `before` when httpx reads the body, which it does once it is connected."""
 
     def __init__(self, content: bytes, before: Callable[[], None]) -> None:
         self._content = content
@@ -95,7 +95,7 @@ class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
 
 class _Read(httpx2.AsyncByteStream):
-    """The body of a blocking client's response, read on a thread so that a wait can be given up."""
+    """A blocking client's response body, read on a thread so that the wait can be cancelled."""
 
     def __init__(self, response: httpx2.Response) -> None:
         self._response = response
@@ -115,7 +115,7 @@ async def _on_thread(job: Callable[[], _T]) -> _T:
 
 
 async def _pool() -> _Pool:
-    """The running event loop's own."""
+    """Returns the running event loop's pool of connections."""
     event_loop = asyncio.get_running_loop()
     if event_loop not in _pools:
         for closed in [each for each in [*_pools] if each.is_closed()]:
@@ -126,7 +126,7 @@ async def _pool() -> _Pool:
 
 
 async def _until_shutdown(event_loop: asyncio.AbstractEventLoop) -> AsyncGenerator[_Pool]:
-    """An event loop closes its generators as it shuts down, and has no other hook for that."""
+    """Holds a pool open. It is a generator, since an event loop closes those at shutdown."""
     pool: _Pool
     if getproxies().keys() & {"http", "https", "all"}:  # httpx knows every kind of proxy
         limits = httpx2.Limits(max_keepalive_connections=100, keepalive_expiry=_IDLE_TIMEOUT)
@@ -147,7 +147,7 @@ def _tls() -> ssl.SSLContext:
 
 @atexit.register
 def _close_pools() -> None:
-    """The background thread's event loop never shuts down, and aiohttp would complain of that."""
+    """Closes the background thread's pool, or aiohttp would warn of an unclosed session."""
     for event_loop, (pool, _) in [*_pools.items()]:
         if event_loop.is_running():
             wait([asyncio.run_coroutine_threadsafe(pool.aclose(), event_loop)], _CLOSE_WAIT)

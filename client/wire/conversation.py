@@ -1,6 +1,6 @@
-"""Holds to the turn's setting the items of a conversation that set an effort or add tools.
+"""Makes the items in a conversation that set an effort or add tools obey the turn's setting.
 
-An effort is taken out, so that the request's own counts, also in history that the provider keeps.
+An effort is removed, so that the request's own applies, also in history that the provider keeps.
 """
 
 import re
@@ -16,12 +16,12 @@ _SETTINGS = {
     *("tool", "tools", "instructions", "system"),
 }
 _CHANGES_SETTINGS = re.compile(r"config|setting|update")  # searched for in an item's type
-_ONLY_TELLS = re.compile(r"\w+_call|mcp_list_tools")  # of what a model asked for, or was shown
+_ONLY_RECORDS = re.compile(r"\w+_call|mcp_list_tools")  # items that only record, and change nothing
 _TOOL_CHANGES = ("tool_addition", "tool_removal")
 
 
 class Conversation:
-    """Edits one request. `offered` gives those of some tools that the turn's mode has."""
+    """Edits one request. `offered` filters a list of tools down to the mode's."""
 
     def __init__(self, offered: Callable[[list[Json]], list[Json]]) -> None:
         self._offered = offered
@@ -45,7 +45,7 @@ class Conversation:
             for block in _blocks_in(item):
                 if isinstance(block, dict) and block.get("tool_changes"):  # as a compaction has
                     block["tool_changes"] = [*filter(self._block, block["tool_changes"])]
-        elif not _ONLY_TELLS.fullmatch(kind):
+        elif not _ONLY_RECORDS.fullmatch(kind):
             _require_harmless(item)
         return True
 

@@ -27,7 +27,7 @@ class Environment:
 
     @property
     def url(self) -> str:
-        """The endpoint that they are meant for, in a form that holds no secret."""
+        """The endpoint that the variables are for, without any credentials in its URL."""
         return canonical(variable(self.url_variable) or self.home)
 
     @property

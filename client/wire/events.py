@@ -8,7 +8,7 @@ _GAP = re.compile(rb"\n\r?\n|\r\r")
 
 
 async def events_of(chunks: AsyncIterator[bytes]) -> AsyncGenerator[list[bytes]]:
-    """Those that come together are given together."""
+    """Yields the complete events of each chunk, as one list."""
     rest = bytearray()
     async for chunk in chunks:
         searched = max(len(rest) - 2, 0)

@@ -22,7 +22,7 @@ from .billing import bill
 from .connections import CONNECT_TIMEOUT, NETWORK_ERRORS, HttpClient
 from .events import data_of, events_of
 from .governed import Governed
-from .waiting import CutShort, Waiting
+from .waiting import CancellableWait, WaitCancelled
 
 _LAST_BYTES = 1.0  # seconds to wait for a stream's end after its last event, to keep the connection
 _WORTH_A_RETRY = (408, 409, 429)  # and any 5xx, as the SDKs have it
@@ -33,25 +33,28 @@ _closing: set[asyncio.Task[None]] = set()
 
 @dataclass(eq=False)
 class Exchange:
-    """`open` gives nothing to the caller, so until `deliver` the request can go elsewhere."""
+    """Sends a request and reads its answer.
+
+    `open` shows the caller nothing, so until `deliver` the request can still go to another model.
+    """
 
     _block: Governed
     _request: Request
     _body: Json
     answer: Answer
-    _on_progress: Callable[[], None]  # sees the answer before the caller, and raises to withhold it
+    _on_progress: Callable[[], None]  # may raise, to withhold the answer from the caller
     _on_success: Callable[[], None]
-    _hides_usage: bool  # since the caller did not ask for the stream's last event, which tells it
+    _hides_usage: bool  # drop the stream's usage event, which the caller did not ask for
 
     def __post_init__(self) -> None:
         self.failure: Failure | None = None
         self.error: Exception | None = None  # to raise, if the failure has no response to show
         self.response: httpx2.Response | None = None
         self.content = b""
-        self._waiting = Waiting()
+        self._waiting = CancellableWait()
         self._events: AsyncGenerator[list[bytes]] | None = None
-        self._arrived: deque[bytes] = deque()  # and not yet looked at
-        self._unread: deque[bytes] = deque()
+        self._arrived: deque[bytes] = deque()  # received, and not yet parsed
+        self._unread: deque[bytes] = deque()  # parsed, and not yet given to the caller
         self._silence = 0.0  # seconds for which we have waited since the last token
         self._billed = threading.Lock()  # taken once, and never released
         self._sent = self._delivered = self._settled = self._own_connect_timeout = False
@@ -62,7 +65,7 @@ class Exchange:
 
     @property
     def retry_after(self) -> float | None:
-        """As `Request.failed` takes it. What an SDK would send again by itself, we do too."""
+        """The `retry_after` for `Request.failed`. We retry whatever the SDKs would."""
         response = self.response
         if response is None or response.status_code == 200:
             return 0 if self.error or (self.failure and self.failure.is_providers) else None
@@ -76,7 +79,7 @@ class Exchange:
     async def open(self, outgoing: httpx2.Request, through: HttpClient | None) -> None:
         """Waits for the first token, or the whole answer, or a failure.
 
-        Raises CutShort for a handover, and at the end of the block.
+        Raises WaitCancelled for a handover, and at the end of the block.
         """
         self._block.at_end(self._on_end)
         self._request.on_handover(partial(call_on, self._waiting.event_loop, self._on_handover))
@@ -85,15 +88,15 @@ class Exchange:
             await self._waiting.on(self._open(outgoing, through), self._request.turn.timeout)
             if self.is_stream and not self.failure:
                 self._request.answering()
-            if self._waiting.is_cut:
-                raise CutShort
+            if self._waiting.is_cancelled:
+                raise WaitCancelled
         except NETWORK_ERRORS as error:
             self._fail(error)
         except BaseException:
             self._close()
             raise
         if self.failure:
-            self._settled = True  # by the caller, who decides what comes next
+            self._settled = True  # the caller reports the failure, and decides what follows
             self._bill()
             self._close()
 
@@ -119,13 +122,13 @@ class Exchange:
             except BaseException:
                 self._close()
                 raise
-        if self._waiting.is_cut:
+        if self._waiting.is_cancelled:
             self._block.require_open()
         if self.failure and (self.error or self.failure.is_providers):
             raise self.error or httpx2.RemoteProtocolError("the provider ended with an error")
 
     def close(self) -> None:
-        """Safe from any thread."""
+        """Ends the exchange, from any thread."""
         if not self._settled:
             call_on(self._waiting.event_loop, self._close)
 
@@ -162,7 +165,7 @@ class Exchange:
         self._arrived += await anext(self._events, [])
 
     async def _receive_in_time(self) -> None:
-        """Only tokens reset the clock, and it stands still while the caller is not reading."""
+        """Waits for events, within the token timeout, which runs only while the caller reads."""
         request = self._request
         request.waiting_since = since = monotonic() - self._silence
         try:
@@ -195,11 +198,11 @@ class Exchange:
                 if not self._arrived:
                     await self._receive_in_time()
                 self._take_event()
-        except CutShort:
+        except WaitCancelled:
             self._block.require_open()
             raise
         except NETWORK_ERRORS as error:
-            self._block.require_open()  # its end closes the connection
+            self._block.require_open()  # the block's end may have caused this
             if self.answer.finished:
                 self.answer.ended = True
             else:
@@ -217,10 +220,11 @@ class Exchange:
                         pass
 
     async def _check(self) -> None:
+        """Counts the answer's tool calls so far, and withholds the answer if one is refused."""
         try:
             self._on_progress()
         except (ToolLimitExceeded, ToolNotAllowed):
-            while not self._settled:  # the tokens are spent, and are counted only at the end
+            while not self._settled:  # read on, since the usage comes only at the end
                 await self._read_on()
             self._unread.clear()
             self._block.require_open()
@@ -239,7 +243,7 @@ class Exchange:
             self._request.succeeded()
 
     def _bill(self) -> None:
-        """Safe from any thread. A provider also bills a request that we gave up on."""
+        """Charges the request once, from any thread. Providers bill abandoned requests too."""
         if self.response is None:
             is_free = not self._sent or self.failure == Failure("connection")
         else:
@@ -248,7 +252,7 @@ class Exchange:
             bill(self._request, self._body, self.answer, self._delivered)
 
     def _fail(self, error: Exception) -> None:
-        """Our own timeout is the one for tokens. Those for bytes are the caller's."""
+        """Classifies a network error. Our token timeout blames the model; the caller's do not."""
         if isinstance(error, TimeoutError):
             self.error, self.failure = httpx2.ReadTimeout("no token came"), Failure("timeout")
         elif isinstance(error, httpx2.ConnectTimeout) and not self._own_connect_timeout:
@@ -262,11 +266,11 @@ class Exchange:
         self._sent = True
 
     def _on_handover(self) -> None:
-        if not self._delivered:  # it may have come from another thread, just too late
-            self._waiting.cut()
+        if not self._delivered:  # a handover from another thread may come just too late
+            self._waiting.cancel()
 
     def _on_end(self) -> None:
-        self._bill()  # now, since its turn may have ended by the time that it is closed
-        self._waiting.cut()
+        self._bill()  # bill now, while the turn is still open
+        self._waiting.cancel()
         if self._delivered:  # nobody may be reading it
             self.close()

@@ -1,4 +1,4 @@
-"""Classes what went wrong with a request, from its status and the provider's error."""
+"""Classifies a failed request, by its status and the provider's error."""
 
 import json
 import re
@@ -74,7 +74,7 @@ def of_response(status: int, body: bytes) -> Failure:
 
 
 def of_error_in_success(said: Any) -> Failure:
-    """Classes an error that came under the status 200.
+    """Classifies an error that came under the status 200.
 
     An unknown code may be a refusal of the prompt, which must then go to no other provider.
     """
@@ -90,7 +90,7 @@ def of_error_in_success(said: Any) -> Failure:
 
 
 def _error_in(said: Any) -> dict[str, Any]:
-    if isinstance(said, list) and said:  # Gemini's
+    if isinstance(said, list) and said:  # Gemini wraps its error in a list
         said = said[0]
     if not isinstance(said, dict):
         return {}

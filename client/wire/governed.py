@@ -11,10 +11,10 @@ from ...events.errors import SpendLimitExceeded
 from ..turns.budget import ToolLimitExceeded, ToolNotAllowed
 from ..turns.run import Run
 from ..turns.turn import Turn, TurnInterrupted
+from .access import ModelAccess
 from .answers import Answer
 from .connections import HttpClient
 from .provider import CannotEnforce, Provider
-from .reach import Reach
 
 _OURS = (CannotEnforce, SpendLimitExceeded, ToolLimitExceeded, ToolNotAllowed, TurnInterrupted)
 
@@ -24,7 +24,7 @@ class Governed:
     """The run of one `steered` block. Its agents may be on any thread."""
 
     run: Run
-    reach: Reach
+    access: ModelAccess
     event_loop: asyncio.AbstractEventLoop | None  # None for a blocking Controller's block
     tracing: bool
     http_client: HttpClient | None
@@ -44,7 +44,7 @@ class Governed:
             raise CannotEnforce(
                 f"the harness manages the model of {turn.handle.id}, so there is none to call"
             )
-        return self.reach.provider(turn.model, turn.effort)
+        return self.access.provider(turn.model, turn.effort)
 
     def require_open(self) -> None:
         if self._over:
@@ -54,17 +54,17 @@ class Governed:
 
     @asynccontextmanager
     async def admit(self, tool: str) -> AsyncIterator[None]:
-        with self._told_if_over():
+        with self._explaining_end():
             async with self.run.budget.admit(tool):
                 yield
 
     @contextmanager
     def admit_blocking(self, tool: str) -> Iterator[None]:
-        with self._told_if_over(), self.run.budget.admit_blocking(tool):
+        with self._explaining_end(), self.run.budget.admit_blocking(tool):
             yield
 
     def at_end(self, stop: Callable[[], object]) -> None:
-        """Has `stop` called as the block ends, on whichever thread ends it."""
+        """Registers `stop` to be called at the block's end, on whichever thread ends it."""
         with self._ending:
             if not self._over:
                 self._at_end.add(stop)
@@ -85,7 +85,8 @@ class Governed:
             stop()
 
     @contextmanager
-    def _told_if_over(self) -> Iterator[None]:
+    def _explaining_end(self) -> Iterator[None]:
+        """Raises CannotEnforce in place of ToolNotAllowed, if the block's end is the cause."""
         try:
             yield
         except ToolNotAllowed:
@@ -95,7 +96,7 @@ class Governed:
 
 @contextmanager
 def unwrapped() -> Iterator[None]:
-    """The frameworks and SDKs wrap what we raise in errors of their own."""
+    """Raises our own error in place of the one that a framework or an SDK wrapped it in."""
     try:
         yield
     except Exception as error:

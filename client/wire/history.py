@@ -27,7 +27,7 @@ _UNREADABLE = re.compile(
 
 
 def origin_of(provider: Provider, turn: Turn) -> object:
-    """Who can read an answer's reasoning. Anthropic binds it to the system text and tools too."""
+    """Identifies who can read an answer's reasoning. Claude's is tied to prompt and tools too."""
     bound = (turn.system, *turn.tools) if "anthropic" in provider.apis else ()
     return provider.endpoint, provider.model.name, *bound
 
@@ -75,13 +75,13 @@ class History:
             self._earlier.update({(self._origin, call.id): answer for call in answer.calls})
 
     def forget_if_blamed(self, error: bytes) -> bool:
-        """Whether the provider refused reasoning that was sent, which is then sent no more."""
+        """Returns True if the error blames reasoning that we sent, and stops sending that."""
         if blamed := bool(self._sent and _UNREADABLE.search(error)):
             origins.remember(self._sent, "nobody")
         return blamed
 
     def _require_own_thread(self, id: str | None) -> None:
-        """A thread keeps the setting that it began with, and only its maker knows which that is."""
+        """Refuses a thread unless we began it under this setting, since a thread keeps its own."""
         if id and not origins.is_own(f"thread {id}", self._thread_origin):
             raise ThreadLost(
                 f"the thread of {quoted(id)} is not known to hold this turn's model, effort, "
@@ -109,7 +109,7 @@ class History:
                 self._fit_id(call, "id")
                 if not self._may_send(signature_in(call.get("extra_content") or {})):
                     del call["extra_content"]
-            # Both refuse a call that lacks the field, and have a value for another model's call.
+            # DeepSeek and Gemini refuse a call without these fields, but accept placeholders.
             if calls and self._wants_thoughts and not message.get("reasoning_content"):
                 message["reasoning_content"] = ""
             if calls and self._wants_signatures:
@@ -117,7 +117,7 @@ class History:
         return True
 
     def _restore(self, message: Json, calls: list[Json]) -> None:
-        """Puts back what the model wants back, and the framework did not keep."""
+        """Puts back the reasoning and signatures that the model needs and the framework dropped."""
         if answer := self._earlier.get((self._origin, calls[0].get("id"))):
             if self._wants_thoughts and not message.get("reasoning_content"):
                 message["reasoning_content"] = answer.thought
@@ -128,7 +128,7 @@ class History:
     def _item(self, item: Json, clip: Callable[[str], str] | None) -> bool:
         self._fit_id(item, "call_id")
         if item.get("role") == "assistant":
-            item.setdefault("type", "message")  # llama.cpp does not take it for granted
+            item.setdefault("type", "message")  # llama.cpp requires it
         if item.get("type") in _RESULTS:
             _clip(item, "output", clip)
         if item.get("type") == "shell_call_output":
@@ -160,7 +160,7 @@ class History:
         return bool(message["content"] or not blocks)
 
     def _fit_id(self, holder: Json, field: str) -> None:
-        """The same id always becomes the same, so a call and its result still match."""
+        """Hashes an id that the vendor would refuse. A call and its result still match."""
         if self._call_id and (id := holder.get(field)) and not self._call_id.fullmatch(id):
             holder[field] = hashlib.sha256(id.encode()).hexdigest()[:9]
 

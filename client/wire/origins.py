@@ -19,7 +19,7 @@ def remember(pieces: Iterable[str], origin: object) -> None:
 
 
 def is_foreign(piece: object, origin: object) -> bool:
-    """What another process saw is not known to be foreign, and so gets the benefit of the doubt."""
+    """Whether a piece is known to come from another origin. An unknown one is not foreign."""
     if not isinstance(piece, str):
         return False
     return _origins.get(hash(piece.strip())) not in (None, hash(origin))

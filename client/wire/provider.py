@@ -33,7 +33,7 @@ class Provider:
     apis: tuple[Api, ...]  # the usual one first
     url: str
     key: str = field(repr=False)
-    takes_environment: bool  # whether what its SDK reads from the environment is meant for it
+    takes_environment: bool  # whether the SDK's environment variables are for this URL
     effort: str | None  # None is sent as nothing, to a model that takes no effort
 
     @classmethod
@@ -77,7 +77,7 @@ class Provider:
         )
 
     def api(self, *, with_tools: bool) -> Api:
-        """For a framework, which speaks whichever it is told to."""
+        """The API in which a framework should write its request."""
         if with_tools and self.tools_need_responses and not self.model.api_format:
             return "responses"
         return self.apis[0]
@@ -95,7 +95,7 @@ class Provider:
 
     @property
     def query(self) -> dict[str, str]:
-        """Azure's older URLs need a version, which a base_url may not hold."""
+        """The query that the URL needs: Azure's older URLs take an API version."""
         if self._is_azure_deployment:
             return {"api-version": variable("OPENAI_API_VERSION") or _AZURE_API_VERSION}
         return {}
@@ -105,7 +105,7 @@ class Provider:
         return self.model.provider == "azure" and _DEPLOYMENTS in self.url
 
 
-def beyond_reach(tool: str) -> CannotEnforce:
+def unsteerable_tool(tool: str) -> CannotEnforce:
     return CannotEnforce(
         f"{quoted(tool)} does not run as a function here, so the turn's limits cannot hold for it; "
         "give the agent a function tool instead"
@@ -149,7 +149,7 @@ def _key(url: str, keys: Mapping[str, str], vendor: Vendor, usual: Sequence[Envi
 def _effort(model: Model, effort: str, on_anthropics_api: bool) -> str | None:
     name = model.name
     if effort == NO_EFFORT:
-        # Others reject the field, while a model that reasons would go on doing so without it.
+        # Send `none` only to a model that can reason. Others reject the field.
         if not (model.caps.thinking or any(each != NO_EFFORT for each in model.efforts or ())):
             return None
         if on_anthropics_api and vendors.CLAUDE_ALWAYS_THINKING.search(name):

@@ -11,7 +11,7 @@ from . import vendors
 from .answers import Json
 from .conversation import Conversation
 from .history import thread_continued
-from .provider import CannotEnforce, Provider, beyond_reach
+from .provider import CannotEnforce, Provider, unsteerable_tool
 from .vendors import Api
 
 # With these a provider runs tools of its own, swaps in a stored prompt, or picks another model.
@@ -39,7 +39,7 @@ def require_api(provider: Provider, api: Api) -> None:
 
 
 def require_as_told(provider: Provider, body: Json) -> None:
-    """A framework is told the model and effort, so any other was put in behind its back."""
+    """Refuses a framework's request whose model or effort is not the one that we gave it."""
     if body.get("model") != provider.model.name:
         raise CannotEnforce(
             f"the turn is pinned to {quoted(provider.model.name)}, but another model was asked for"
@@ -59,7 +59,7 @@ def require_as_told(provider: Provider, body: Json) -> None:
 
 
 def pin_model(provider: Provider, api: Api, body: Json) -> None:
-    """With its effort and sampling."""
+    """Writes the turn's model, effort, sampling and output cap into the body."""
     if field := next((name for name in _OTHER_MODELS if name in body), None):
         raise CannotEnforce(
             f"with {quoted(field)} the provider may pick another model; "
@@ -78,7 +78,7 @@ def pin_model(provider: Provider, api: Api, body: Json) -> None:
 
 
 def add_system(api: Api, body: Json, text: str) -> None:
-    """Ahead of the agent's own, and joined to it, since some servers take only one."""
+    """Puts the text before the agent's own, in one message, as some servers take only one."""
     if thread_continued(body) and "system" not in body:
         return  # the thread has kept it
     holder, field = body, "instructions" if api == "responses" else "system"
@@ -94,8 +94,9 @@ def add_system(api: Api, body: Json, text: str) -> None:
 
 
 def offer_only(allows: Callable[[str], bool], body: Json) -> None:
+    """Removes the tools that the mode lacks, and refuses those that the provider would run."""
     if hosted := next((name for name in _PROVIDER_SIDE if name in body), None):
-        raise beyond_reach(hosted)
+        raise unsteerable_tool(hosted)
     if "functions" in body:
         raise CannotEnforce("`functions` is not steered; pass them as `tools`")
     conversation = Conversation(partial(_offered, allows))
@@ -112,7 +113,7 @@ def offer_only(allows: Callable[[str], bool], body: Json) -> None:
 
 
 def tool_name(tool: Json) -> str:
-    """A tool that has no name goes by its type, as its calls do."""
+    """A tool's name or, if it has none, its type, which is what its calls go by."""
     return _name_in(tool) or _VERSION.sub("", str(tool.get("type")))
 
 
@@ -127,7 +128,7 @@ def runs_here(tool: Json) -> bool:
 
 
 def ask_for_usage(provider: Provider, api: Api, body: Json) -> bool:
-    """Whether the stream will now end in an event that the caller did not ask for."""
+    """Asks a chat stream to report usage. Returns True if the caller had not asked for it."""
     if api != "chat" or not body.get("stream"):
         return False
     options = body.pop("stream_options", None) or {}
@@ -152,7 +153,7 @@ def _offered(allows: Callable[[str], bool], tools: list[Json]) -> list[Json]:
             offered += [entry] if tool.get("tools") != [] else []
         elif allows(tool_name(tool)):
             if not runs_here(tool):
-                raise beyond_reach(tool_name(tool))
+                raise unsteerable_tool(tool_name(tool))
             offered.append(entry)
     return offered
 
@@ -198,7 +199,7 @@ def _pin_effort(provider: Provider, api: Api, body: Json) -> None:
 
 
 def _drop_thinking_edits(body: Json) -> None:
-    """Anthropic refuses a rule for clearing thinking, as Claude Code sends, if there is none."""
+    """Drops rules for clearing thinking, which Anthropic refuses when thinking is off."""
     management = body.get("context_management")
     if isinstance(management, dict) and (body.get("thinking") or {}).get("type") != "adaptive":
         edits = [e for e in management.get("edits") or () if "clear_thinking" not in e["type"]]
@@ -212,7 +213,7 @@ def _set_within(body: Json, outer: str, name: str, value: Any) -> None:
 
 
 def _pin_sampling(provider: Provider, api: Api, body: Json) -> None:
-    """What the model would refuse is left out if the agent chose it, and refused if pinned."""
+    """Writes the pinned sampling, and drops or refuses what the model does not take."""
     name, sampling = provider.model.name, provider.model.sampling
     if api == "anthropic":
         takes_none = provider.reasons or bool(vendors.CLAUDE_WITHOUT_SAMPLING.search(name))
@@ -241,7 +242,7 @@ def _pin_output_cap(provider: Provider, api: Api, body: Json) -> None:
     caps = [provider.model.sampling.max_tokens, *(body.pop(name, None) for name in _OUTPUT_CAPS)]
     if (cap := next((each for each in caps if each is not None), None)) is None:
         return
-    cap = min(cap, provider.model.limits.max_output_tokens or cap)  # it was meant for another model
+    cap = min(cap, provider.model.limits.max_output_tokens or cap)  # the cap may be another model's
     if api != "chat":
         body["max_tokens" if api == "anthropic" else "max_output_tokens"] = cap
     elif provider.vendor is vendors.UNKNOWN and _is_openai_reasoner(provider):
@@ -251,6 +252,6 @@ def _pin_output_cap(provider: Provider, api: Api, body: Json) -> None:
 
 
 def _is_openai_reasoner(provider: Provider) -> bool:
-    """On Azure a model goes by its deployment's name, which says nothing."""
+    """Whether the model may be one of OpenAI's reasoners. On Azure, its name does not tell."""
     model = provider.model
     return model.provider == "azure" or bool(vendors.OPENAI_REASONING.search(model.name))

@@ -88,7 +88,7 @@ async def pass_on(
     timeout: float,
     through: HttpClient | None = None,
 ) -> httpx2.Response:
-    """Sends a request that makes the model say nothing. It is not counted, and has no fallback."""
+    """Forwards a request that generates nothing. It is not billed, and has no fallback."""
     body = parsed(given.content) | {"model": provider.model.name} if given.content else None
     request = connections.addressed(provider, path, body, given)
     timeouts = request.extensions["timeout"]
@@ -103,7 +103,7 @@ def _like(response: httpx2.Response, **body: Any) -> httpx2.Response:
 
 
 class _Events(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    """A stream's events. Those that were read ahead are withheld once it or its block has ended."""
+    """A stream's events. After the stream or its block is closed, buffered ones are withheld."""
 
     def __init__(self, exchange: Exchange, block: Governed) -> None:
         self._exchange = exchange

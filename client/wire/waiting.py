@@ -1,4 +1,4 @@
-"""Waits on the network that another thread can cut short."""
+"""A wait on the network that any thread can cancel."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -9,21 +9,21 @@ from ..threads import call_on
 _T = TypeVar("_T")
 
 
-class CutShort(Exception):
-    """`Waiting.cut` was called."""
+class WaitCancelled(Exception):
+    """`CancellableWait.cancel` was called."""
 
 
-class Waiting:
+class CancellableWait:
     """One wait at a time. It leaves alone any other cancellation of the task that waits."""
 
     def __init__(self) -> None:
         self.event_loop = asyncio.get_running_loop()
-        self.is_cut = False
+        self.is_cancelled = False
         self._scope: asyncio.Timeout | None = None
 
-    def cut(self) -> None:
-        """Ends the present wait and every later one with CutShort. Safe from any thread."""
-        self.is_cut = True
+    def cancel(self) -> None:
+        """Ends the present wait and every later one with WaitCancelled. Safe from any thread."""
+        self.is_cancelled = True
         self.time_out()
 
     def time_out(self) -> None:
@@ -31,13 +31,13 @@ class Waiting:
         call_on(self.event_loop, self._expire)
 
     async def on(self, step: Awaitable[_T], timeout: float) -> _T:
-        scope = self._scope = asyncio.timeout(0 if self.is_cut else timeout)
+        scope = self._scope = asyncio.timeout(0 if self.is_cancelled else timeout)
         try:
             async with scope:
                 return await step
         except TimeoutError:
-            if scope.expired() and self.is_cut:
-                raise CutShort from None
+            if scope.expired() and self.is_cancelled:
+                raise WaitCancelled from None
             raise
         finally:
             self._scope = None

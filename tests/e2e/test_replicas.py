@@ -136,7 +136,7 @@ async def test_turns_that_race_changes_never_run_on_an_older_version(steer):
         while racing:
             done = await loop.change(ChangeModel(numbered(loop.version)))
             acknowledged = done.handle.version
-            await loop.see_through(done, wait=60)
+            await loop.interrupt_and_wait(done, wait=60)
             adopted = acknowledged
 
     async with asyncio.TaskGroup() as race:

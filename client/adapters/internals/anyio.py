@@ -1,17 +1,17 @@
-"""Wraps anyio's own pool of threads, so that a job stays in its giver's block."""
+"""Wraps anyio's thread pool, so that a job runs in the block of the code that submitted it."""
 
 from typing import Any
 
-from ..belonging import carried
-from .wrapping import Plain, once_imported, wrap
+from ..belonging import bound_to_block
+from .wrapping import Function, once_imported, wrap
 
 # Programs import `to_thread.run_sync` by name, so the wrapper goes on what that function calls.
 BACKEND = "anyio._backends._asyncio"
 
 
 def install() -> None:
-    once_imported(BACKEND, lambda it: wrap(it.AsyncIOBackend, "run_sync_in_worker_thread", _give))
+    once_imported(BACKEND, lambda it: wrap(it.AsyncIOBackend, "run_sync_in_worker_thread", _submit))
 
 
-def _give(plain: Plain, backend: type, job: Plain, /, *args: Any, **options: Any) -> Any:
-    return plain(backend, carried(job), *args, **options)
+def _submit(original: Function, backend: type, job: Function, /, *args: Any, **options: Any) -> Any:
+    return original(backend, bound_to_block(job), *args, **options)

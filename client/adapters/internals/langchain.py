@@ -12,80 +12,82 @@ from warnings import warn
 
 from ...wire.governed import Governed, warn_of_own_fallback
 from ...wire.provider import CannotEnforce
-from .wrapping import Plain, Row, adapter, wrap_once_imported
+from .wrapping import Function, Row, adapter, wrap_once_imported
 
 
 def install() -> None:
     wrap_once_imported(WRAPPED)
 
 
-def _tool_run(block: Governed, plain: Plain, run: Plain, **call: Any) -> Any:
+def _tool_run(block: Governed, original: Function, run: Function, **call: Any) -> Any:
     from .langchain_tools import ToolRun  # it imports LangChain
 
     tool_run = ToolRun(block, **call)
-    return tool_run.awaited(run) if iscoroutinefunction(plain) else tool_run.blocking(run)
+    return tool_run.awaited(run) if iscoroutinefunction(original) else tool_run.blocking(run)
 
 
 def _run_call(
-    block: Governed, plain: Plain, node: Any, call: Any, /, *args: Any, **more: Any
+    block: Governed, original: Function, node: Any, call: Any, /, *args: Any, **more: Any
 ) -> Any:
     """Counts a ToolNode's call before any middleware, which may answer it without the tool."""
-    run = partial(plain, node, call, *args, **more)
-    return _tool_run(block, plain, run, name=call["name"], call_id=call["id"], is_new=True)
+    run = partial(original, node, call, *args, **more)
+    return _tool_run(block, original, run, name=call["name"], call_id=call["id"], is_new=True)
 
 
-def _run_tool(block: Governed, plain: Plain, tool: Any, /, *args: Any, **options: Any) -> Any:
-    run = partial(plain, tool, *args, **options)
-    return _tool_run(block, plain, run, name=tool.name, call_id=options.get("tool_call_id"))
+def _run_tool(block: Governed, original: Function, tool: Any, /, *args: Any, **options: Any) -> Any:
+    run = partial(original, tool, *args, **options)
+    return _tool_run(block, original, run, name=tool.name, call_id=options.get("tool_call_id"))
 
 
 def _require_in_mode(
-    block: Governed, plain: Plain, tool: Any, /, *args: Any, **options: Any
+    block: Governed, original: Function, tool: Any, /, *args: Any, **options: Any
 ) -> Any:
     """Catches a `tool.run` that was bound before the first block, and so has no wrapper."""
     block.run.budget.require_allowed(tool.name)
-    return plain(tool, *args, **options)
+    return original(tool, *args, **options)
 
 
 def _steered_model() -> Any:
     return adapter("langchain").SteeredModel
 
 
-def _ask_turns_model(_: Governed, plain: Plain, model: Any, /, *args: Any, **options: Any) -> Any:
-    return plain(_steered_model().for_call(model, options), *args, **options)
+def _ask_turns_model(
+    _: Governed, original: Function, model: Any, /, *args: Any, **options: Any
+) -> Any:
+    return original(_steered_model().for_call(model, options), *args, **options)
 
 
-def _should_stream(_: Governed, plain: Plain, model: Any, /, **options: Any) -> Any:
-    """Sends a `model.stream` that was bound before the first block through wrapped `generate`."""
-    return isinstance(model, _steered_model()) and plain(model, **options)
+def _should_stream(_: Governed, original: Function, model: Any, /, **options: Any) -> Any:
+    """Makes a `model.stream` that was bound before the first block call wrapped `generate`."""
+    return isinstance(model, _steered_model()) and original(model, **options)
 
 
-def _refuse_text_model(_: Governed, __: Plain, model: Any, /, *args: Any, **options: Any) -> Any:
+def _refuse_text_model(_: Governed, __: Function, model: Any, /, *args: Any, **options: Any) -> Any:
     raise CannotEnforce(
         f"{type(model).__name__} is no chat model, so the turn's model cannot take its place; "
         "use a SteeredModel instead"
     )
 
 
-def _new_request(_: Governed, plain: Plain, request: Any, /, **fields: Any) -> None:
+def _new_request(_: Governed, original: Function, request: Any, /, **fields: Any) -> None:
     """Puts in the turn's model, whose profile decides how an agent gets a structured answer."""
     if fields.get("response_format") is not None:
         fields["model"] = _steered_model().in_place_of(
             fields["model"], with_tools=bool(fields.get("tools"))
         )
-    plain(request, **fields)
+    original(request, **fields)
 
 
-def _should_cache(block: Governed, plain: Plain, middleware: Any, request: Any) -> Any:
+def _should_cache(block: Governed, original: Function, middleware: Any, request: Any) -> Any:
     """Caches only while the turn's model is Claude. The middleware would warn of any other."""
     model = _steered_model().in_place_of(request.model).turns_model()
     is_claude = "anthropic" in block.provider(block.run.turn).apis
-    return is_claude and plain(middleware, _with_model(request, model))
+    return is_claude and original(middleware, _with_model(request, model))
 
 
-def _add_cache_key(_: Governed, plain: Plain, middleware: Any, request: Any) -> Any:
+def _add_cache_key(_: Governed, original: Function, middleware: Any, request: Any) -> Any:
     model = _steered_model().in_place_of(request.model).turns_model()
-    keyed = plain(middleware, _with_model(request, model))
+    keyed = original(middleware, _with_model(request, model))
     return request.override(model_settings=keyed.model_settings)
 
 
@@ -96,10 +98,10 @@ def _with_model(request: Any, model: Any) -> Any:
     return changed
 
 
-def _window(block: Governed, plain: Plain, middleware: Any, model: Any = None) -> Any:
-    """Gives the summarizer the context window of the turn's model, if that is known."""
+def _window(block: Governed, original: Function, middleware: Any, model: Any = None) -> Any:
+    """Gives the summarizer the context window of the turn's model, and warns if it is unknown."""
     turns = _steered_model().in_place_of(model or middleware.model)
-    if (tokens := plain(middleware, turns) or plain(middleware, model)) is None:
+    if (tokens := original(middleware, turns) or original(middleware, model)) is None:
         warn(
             f"the window of {turns.model_name} is unknown, so no fraction of it can be "
             "summarized; declare limits.max_input_tokens on that model",

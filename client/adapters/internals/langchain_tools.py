@@ -67,7 +67,7 @@ class ToolRun:
             raise
 
     def _refused(self, refusal: ToolNotAllowed) -> ToolMessage:
-        """A model's call is answered with the refusal. The program's own call raises it."""
+        """Returns the refusal as a model's tool result, or raises it for the program's own call."""
         if self.call_id is None:
             raise refusal
         return ToolMessage(str(refusal), name=self.name, tool_call_id=self.call_id, status="error")

@@ -7,17 +7,17 @@ from typing import Any
 
 from ...turns.frames import callers
 from ...wire.governed import Governed
-from .wrapping import Plain, Row, adapter, once_imported, wrap_once_imported
+from .wrapping import Function, Row, adapter, once_imported, wrap_once_imported
 
 _signature = cache(signature)
 
 
 class ChosenTurns(int):
-    """A `max_turns` that the program gave, and so not the SDK's default of the same value."""
+    """Marks a `max_turns` that the program gave, to tell it from the SDK's default."""
 
 
 class KeyedLikeTurnsModel:
-    """The SDK asks a model this before it gives a run a key for OpenAI's prompt cache."""
+    """Tells the SDK whether the turn's model takes a key for OpenAI's prompt cache."""
 
     def _supports_default_prompt_cache_key(self: Any) -> bool:
         return takes_cache_key(self.turns_model())
@@ -46,36 +46,36 @@ def install() -> None:
 
 
 def _wrap_sdk(agents: object) -> None:
-    if hasattr(agents, "RunHooks"):  # or it is a package of the program's own, by the same name
+    if hasattr(agents, "RunHooks"):  # otherwise `agents` is the program's own package
         wrap_once_imported(WRAPPED)
 
 
-def _mark_chosen_turns(_: Governed, plain: Plain, /, *args: Any, **options: Any) -> Any:
-    call = _signature(plain).bind(*args, **options)
+def _mark_chosen_turns(_: Governed, original: Function, /, *args: Any, **options: Any) -> Any:
+    call = _signature(original).bind(*args, **options)
     if (turns := call.arguments.get("max_turns")) is not None and not _is_default_of_as_tool():
         call.arguments["max_turns"] = ChosenTurns(turns)
-    return plain(*call.args, **call.kwargs)
+    return original(*call.args, **call.kwargs)
 
 
 def _is_default_of_as_tool() -> bool:
-    """`as_tool` fills in the default itself, and only its frame shows what it was given."""
+    """Whether `as_tool` filled in `max_turns` itself, which only its frame shows."""
     caller = next(each for each in callers() if each.f_globals.get("__package__") != __package__)
     return caller.f_code.co_name == "_run_agent_impl" and caller.f_locals["max_turns"] is None
 
 
-def _in_adapter(name: str) -> Plain:
+def _in_adapter(name: str) -> Function:
     return lambda *args, **options: getattr(adapter("openai_agents"), name)(*args, **options)
 
 
-def _untraced(block: Governed, plain: Plain, /, *args: Any, **options: Any) -> Any:
+def _untraced(block: Governed, original: Function, /, *args: Any, **options: Any) -> Any:
     """Disables the traces and spans that a program makes by hand, outside any run."""
-    call = _signature(plain).bind(*args, **options)
+    call = _signature(original).bind(*args, **options)
     if not block.tracing:
         call.arguments["disabled"] = True
-    return plain(*call.args, **call.kwargs)
+    return original(*call.args, **call.kwargs)
 
 
-# Handoffs and nested runs inherit nothing, but they all pass through these.
+# Handoffs and nested runs inherit no config, but they all pass through these functions.
 WRAPPED: tuple[Row, ...] = (
     ("agents.run", "Runner", ("run", "run_sync", "run_streamed"), _mark_chosen_turns),
     ("agents.run", "AgentRunner", ("run",), _in_adapter("run")),

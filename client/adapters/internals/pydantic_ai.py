@@ -1,4 +1,4 @@
-"""What we wrap in pydantic-ai. A nested agent inherits nothing, so every run is caught itself."""
+"""What we wrap in pydantic-ai. A nested agent inherits no options, so each run is wrapped."""
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -6,21 +6,21 @@ from typing import Any
 
 from ...wire.governed import Governed
 from ..belonging import in_context
-from .wrapping import Plain, Row, adapter, wrap_once_imported
+from .wrapping import Function, Row, adapter, wrap_once_imported
 
 
 def install() -> None:
     wrap_once_imported(WRAPPED)
 
 
-def _iter(block: Governed, plain: Plain, agent: Any, /, *args: Any, **options: Any) -> Any:
-    return _contained(_with_pinned_options(block, plain, agent, *args, **options), block)
+def _iter(block: Governed, original: Function, agent: Any, /, *args: Any, **options: Any) -> Any:
+    return _contained(_with_pinned_options(block, original, agent, *args, **options), block)
 
 
 def _with_pinned_options(
-    block: Governed, plain: Plain, agent: Any, /, *args: Any, **options: Any
+    block: Governed, original: Function, agent: Any, /, *args: Any, **options: Any
 ) -> Any:
-    return plain(agent, *args, **adapter("pydantic_ai").pinned(block, agent, options))
+    return original(agent, *args, **adapter("pydantic_ai").pinned(block, agent, options))
 
 
 @asynccontextmanager

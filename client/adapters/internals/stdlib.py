@@ -1,4 +1,4 @@
-"""Wraps Python's ways to start work elsewhere, so that the work stays in its starter's block."""
+"""Wraps Python's ways to start threads and tasks, so that they stay in the starter's block."""
 
 import asyncio
 import inspect
@@ -15,8 +15,8 @@ from typing import Any
 import uvloop
 from wrapt import FunctionWrapper
 
-from ..belonging import CoroutineInBlock, carried, context_in, current_block, held_block
-from .wrapping import Plain, once_imported, wrap
+from ..belonging import CoroutineInBlock, bound_to_block, context_in, current_block, held_block
+from .wrapping import Function, once_imported, wrap
 
 _POOL_MAPS = ("map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
 _SCHEDULERS = ("call_soon", "call_soon_threadsafe", "call_later", "call_at")
@@ -29,13 +29,17 @@ _counting = threading.RLock()  # the garbage collector may end a generator's blo
 def install() -> None:
     wrap(threading.Thread, "start", _start_thread)
     wrap(_WorkItem, "__init__", _queue_job)
-    wrap(Future, "add_done_callback", lambda plain, future, fn: plain(future, carried(fn)))
+    wrap(
+        Future,
+        "add_done_callback",
+        lambda original, future, fn: original(future, bound_to_block(fn)),
+    )
     wrap(asyncio.Runner, "run", _run_main_task)
     once_imported("multiprocessing.pool", _wrap_thread_pool)
 
 
 def event_loops_wrapped() -> AbstractContextManager[None]:
-    """For a generator's block, which new tasks and callbacks cannot get from the context."""
+    """Passes a generator's block, which no context names, on to new tasks and callbacks."""
 
     def set_up(undo: ExitStack) -> None:
         for kind in (asyncio.BaseEventLoop, uvloop.Loop):
@@ -43,7 +47,7 @@ def event_loops_wrapped() -> AbstractContextManager[None]:
                 before = vars(kind).get(name)
                 wrap(kind, name, _schedule if name in _SCHEDULERS else _create_task)
                 undo.callback(_unwrap, kind, name, vars(kind)[name], before)
-        # From Python 3.12, LangGraph calls this factory itself, and so passes the event loop by.
+        # From Python 3.12, LangGraph calls this factory directly, bypassing `create_task`.
         if eager := vars(asyncio).get("eager_task_factory"):
             vars(asyncio)["eager_task_factory"] = ours = _carrying(eager)
             undo.callback(_unwrap, asyncio, "eager_task_factory", ours, eager)
@@ -52,7 +56,7 @@ def event_loops_wrapped() -> AbstractContextManager[None]:
 
 
 def task_factory_set(event_loop: asyncio.AbstractEventLoop) -> AbstractContextManager[None]:
-    """For any other block, which a task that is given a context of its own would miss."""
+    """Passes the current block on to tasks that are created with a context of their own."""
 
     def set_up(undo: ExitStack) -> None:
         before = event_loop.get_task_factory()
@@ -65,9 +69,11 @@ def task_factory_set(event_loop: asyncio.AbstractEventLoop) -> AbstractContextMa
     return _while_used(event_loop, set_up)
 
 
-def _carrying(factory: Plain) -> Any:
-    """The task factory, for tasks that stay in their block. A proxy, since anyio inspects it."""
-    return FunctionWrapper(factory, lambda plain, _, args, how: _create_task(plain, *args, **how))
+def _carrying(factory: Function) -> Any:
+    """Wraps a task factory to keep tasks in their block. It is a proxy, as anyio inspects it."""
+    return FunctionWrapper(
+        factory, lambda original, _, args, how: _create_task(original, *args, **how)
+    )
 
 
 @contextmanager
@@ -87,7 +93,7 @@ def _while_used(key: object, set_up: Callable[[ExitStack], None]) -> Iterator[No
                 _undo.pop(key).close()
 
 
-def _unwrap(kind: object, name: str, ours: Plain, before: Plain | None) -> None:
+def _unwrap(kind: object, name: str, ours: Function, before: Function | None) -> None:
     if vars(kind).get(name) is not ours:
         return  # another library has wrapped it since, and would lose its wrapper
     if before:
@@ -96,25 +102,25 @@ def _unwrap(kind: object, name: str, ours: Plain, before: Plain | None) -> None:
         delattr(kind, name)
 
 
-def _start_thread(plain: Plain, thread: threading.Thread) -> None:
+def _start_thread(original: Function, thread: threading.Thread) -> None:
     if current_block() and thread.ident is None:
-        run = carried(thread.run, is_shared=True)
+        run = bound_to_block(thread.run, is_shared=True)
 
         def run_once() -> None:
-            vars(thread).pop("run", None)  # or the thread would keep itself alive
+            vars(thread).pop("run", None)  # break the reference cycle
             run()
 
         vars(thread)["run"] = run_once
-    plain(thread)
+    original(thread)
 
 
-def _queue_job(plain: Plain, item: Any, /, *args: Any) -> None:
+def _queue_job(original: Function, item: Any, /, *args: Any) -> None:
     """Wraps an executor's queue item, and not its `submit`, which may have been bound earlier.
 
     The job itself stays as it is, so an InterpreterPoolExecutor can still pickle it.
     """
-    plain(item, *args)
-    item.run = partial(carried(type(item).run), weakref.proxy(item))
+    original(item, *args)
+    item.run = partial(bound_to_block(type(item).run), weakref.proxy(item))
 
 
 def _wrap_thread_pool(module: Any) -> None:
@@ -122,25 +128,25 @@ def _wrap_thread_pool(module: Any) -> None:
         wrap(module.ThreadPool, name, _give_to_pool)
 
 
-def _give_to_pool(plain: Plain, /, *args: Any, **options: Any) -> Any:
-    call = inspect.signature(plain).bind(*args, **options)
+def _give_to_pool(original: Function, /, *args: Any, **options: Any) -> Any:
+    call = inspect.signature(original).bind(*args, **options)
     for name in ("func", "callback", "error_callback"):
         if (job := call.arguments.get(name)) is not None:
-            call.arguments[name] = carried(job)
-    return plain(*call.args, **call.kwargs)
+            call.arguments[name] = bound_to_block(job)
+    return original(*call.args, **call.kwargs)
 
 
-def _run_main_task(plain: Plain, runner: asyncio.Runner, coro: Any, **options: Any) -> Any:
-    """A Runner gives each task the context that it copied once, maybe before the block."""
-    return plain(runner, _in_block(coro), **options)
+def _run_main_task(original: Function, runner: asyncio.Runner, coro: Any, **options: Any) -> Any:
+    """Runs the task in the current block. The Runner's own context may predate that block."""
+    return original(runner, _in_block(coro), **options)
 
 
-def _create_task(plain: Plain, event_loop: object, coro: Any, **options: Any) -> Any:
+def _create_task(original: Function, event_loop: object, coro: Any, **options: Any) -> Any:
     if options.get("context") is not None:
         coro = _in_block(coro)
     elif block := held_block():
         options["context"] = context_in(block)
-    return plain(event_loop, coro, **options)
+    return original(event_loop, coro, **options)
 
 
 def _in_block(coro: Any) -> Any:
@@ -148,8 +154,8 @@ def _in_block(coro: Any) -> Any:
     return CoroutineInBlock(coro, block) if block and asyncio.iscoroutine(coro) else coro
 
 
-def _schedule(plain: Plain, /, *args: Any, context: Any = None, **options: Any) -> Any:
+def _schedule(original: Function, /, *args: Any, context: Any = None, **options: Any) -> Any:
     # A callback that comes with a context is usually some other task being woken.
     if context is None and (block := held_block()):
         context = context_in(block)
-    return plain(*args, context=context, **options)
+    return original(*args, context=context, **options)

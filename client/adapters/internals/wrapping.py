@@ -1,4 +1,4 @@
-"""Replaces a library's function with one that calls ours, and passes the plain function to it."""
+"""Replaces a library's function with one that calls ours, and passes us the original."""
 
 from collections.abc import Callable
 from contextlib import aclosing
@@ -13,17 +13,17 @@ from wrapt import register_post_import_hook
 from ...wire.provider import CannotEnforce
 from ..belonging import current_block
 
-Plain = Callable[..., Any]
+Function = Callable[..., Any]
 # A module, its class or "", the functions' names, and what runs in their place inside a block.
-Row = tuple[str, str, tuple[str, ...], Plain]
+Row = tuple[str, str, tuple[str, ...], Function]
 
 
-def wrap(owner: Any, name: str, ours: Plain) -> None:
-    """From now on, `owner.name(...)` calls `ours(plain, ...)`."""
+def wrap(owner: Any, name: str, ours: Function) -> None:
+    """From now on, `owner.name(...)` calls `ours(original, ...)`."""
     found = getattr_static(owner, name)
-    plain = found.__func__ if isinstance(found, classmethod) else found
-    wrapper = wraps(plain)(_of_same_kind(plain, partial(ours, plain)))
-    setattr(owner, name, wrapper if plain is found else classmethod(wrapper))
+    original = found.__func__ if isinstance(found, classmethod) else found
+    wrapper = wraps(original)(_of_same_kind(original, partial(ours, original)))
+    setattr(owner, name, wrapper if original is found else classmethod(wrapper))
 
 
 def once_imported(module: str, hook: Callable[[ModuleType], object]) -> None:
@@ -32,7 +32,7 @@ def once_imported(module: str, hook: Callable[[ModuleType], object]) -> None:
 
 
 def wrap_once_imported(rows: tuple[Row, ...]) -> None:
-    """Inside a block, each row's functions then call `ours(block, plain, ...)`."""
+    """Inside a block, each row's functions then call `ours(block, original, ...)`."""
     for module, owner, names, ours in rows:
         once_imported(module, partial(_wrap_row, owner, names, ours))
 
@@ -50,10 +50,10 @@ def adapter(name: str) -> Any:
         ) from error
 
 
-def _wrap_row(owner_name: str, names: tuple[str, ...], ours: Plain, module: ModuleType) -> None:
-    def in_blocks(plain: Plain, /, *args: Any, **options: Any) -> Any:
+def _wrap_row(owner_name: str, names: tuple[str, ...], ours: Function, module: ModuleType) -> None:
+    def in_blocks(original: Function, /, *args: Any, **options: Any) -> Any:
         block = current_block()
-        return ours(block, plain, *args, **options) if block else plain(*args, **options)
+        return ours(block, original, *args, **options) if block else original(*args, **options)
 
     owner = getattr(module, owner_name, None) if owner_name else module
     for name in names:
@@ -61,8 +61,8 @@ def _wrap_row(owner_name: str, names: tuple[str, ...], ours: Plain, module: Modu
             wrap(owner, name, in_blocks)
 
 
-def _of_same_kind(plain: Plain, call: Plain) -> Plain:
-    """Libraries check whether a function is a coroutine or a generator, so the wrapper is too."""
+def _of_same_kind(original: Function, call: Function) -> Function:
+    """Makes `call` a coroutine or a generator if the original is, since libraries check."""
 
     def function(*args: Any, **options: Any) -> Any:
         return call(*args, **options)
@@ -78,8 +78,8 @@ def _of_same_kind(plain: Plain, call: Plain) -> Plain:
             async for item in items:
                 yield item
 
-    if isasyncgenfunction(plain):
+    if isasyncgenfunction(original):
         return async_generator
-    if isgeneratorfunction(plain):
+    if isgeneratorfunction(original):
         return generator
-    return coroutine if iscoroutinefunction(plain) else function
+    return coroutine if iscoroutinefunction(original) else function

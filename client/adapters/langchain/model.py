@@ -34,10 +34,11 @@ tools_are_steered = ContextVar("loopsteer_tools_are_steered", default=False)
 
 
 class SteeredModel(BaseChatModel):
-    """Works only inside a `steered` block. Other keywords, such as `temperature`, go in each call.
+    """The chat model of the present turn. It works only inside a `steered` block.
 
-    Without the `Steering` middleware, a call to a tool that the mode lacks, or past the limit of
-    `calls`, raises here, before a node can run it.
+    Other keywords, such as `temperature`, go in each call. Without the `Steering` middleware, a
+    call to a tool that the mode lacks, or past the limit of `calls`, raises here, before a node can
+    run it.
     """
 
     model_config = ConfigDict(extra="allow")
@@ -130,7 +131,7 @@ class SteeredModel(BaseChatModel):
         return self.bind(tools=unbound, tool_choice=tool_choice, unbound=True, **options)
 
     def with_structured_output(self, schema: Any = None, **options: Any) -> Any:
-        """Takes what the turn's own LangChain model takes, such as `method` and `strict`."""
+        """Takes the options of the turn's own LangChain model, such as `method` and `strict`."""
 
         def chain(_: LanguageModelInput) -> Any:
             model = self.turns_model().model_copy()
@@ -230,6 +231,7 @@ class SteeredModel(BaseChatModel):
             yield ChatGenerationChunk(message=AIMessageChunk(content="", additional_kwargs=lacking))
 
     def _is_for_other_parser(self, model: BaseChatModel, options: Options) -> bool:
+        """Whether the output's parser was chosen by a model that answers in another form."""
         if (binder := self._origin.binder) is None or not speaks(model, "anthropic"):
             return False
         if self._answer_tools:
@@ -249,6 +251,6 @@ def _provider() -> Provider:
 
 
 def _runs_nothing(bound: object) -> bool:
-    """Whether this tool has no function, as one that carries a structured answer has not."""
+    """Whether the tool has no function, which marks one that carries a structured answer."""
     tool = bound.tool if isinstance(bound, Unbound) else None
     return type(tool) is StructuredTool and not (tool.func or tool.coroutine)

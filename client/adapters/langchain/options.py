@@ -26,13 +26,13 @@ _SYNONYMS = {
     "max_output_tokens": "max_tokens",
     "stop_sequences": "stop",
 }
-_THE_TURNS = ("model", "reasoning_effort", "effort")
+_SET_BY_THE_TURN = ("model", "reasoning_effort", "effort")
 _ANTHROPIC_TIERS = ("auto", "standard_only")
 
 
 def without_effort(options: Options) -> Options:
-    """Leaves out the model and the effort, and keeps how reasoning is to be shown."""
-    options = {name: value for name, value in options.items() if name not in _THE_TURNS}
+    """Drops the model and the effort, but keeps the options for how reasoning is shown."""
+    options = {name: value for name, value in options.items() if name not in _SET_BY_THE_TURN}
     for name in ("reasoning", "thinking", "output_config"):
         within = (options.pop(name, None) or {}).items()
         if rest := {k: v for k, v in within if k not in ("effort", "type", "budget_tokens")}:
@@ -41,7 +41,7 @@ def without_effort(options: Options) -> Options:
 
 
 def for_api(api: Api, given: Options) -> Options:
-    """Translates the options that `api` has under another name, and leaves out other APIs' own."""
+    """Renames options to what `api` calls them, and drops those that only other APIs take."""
     options = {_SYNONYMS.get(name, name): value for name, value in given.items()}
     if api != "anthropic" and (form := options.get("output_config", {}).get("format")):
         schema = {"name": form["schema"].get("title", "answer"), "schema": form["schema"]}
@@ -52,7 +52,7 @@ def for_api(api: Api, given: Options) -> Options:
 
 
 def _takes(api: Api, name: str, value: Any) -> bool:
-    """Whether `api` takes this option. Two APIs may share its name, and not its values."""
+    """Whether `api` takes this option. Two APIs may share a name but differ in its values."""
     if name not in _TAKEN[api]:
         return name not in KNOWN
     if name == "service_tier":

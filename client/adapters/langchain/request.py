@@ -16,7 +16,7 @@ from langchain_openai.chat_models.base import BaseChatOpenAI
 from ....events.errors import listed, quoted
 from ...wire.credentials import same_endpoint
 from ...wire.history import thread_continued
-from ...wire.provider import NO_KEY, CannotEnforce, Provider, beyond_reach
+from ...wire.provider import NO_KEY, CannotEnforce, Provider, unsteerable_tool
 from ...wire.setting import runs_here, tool_name
 from ...wire.vendors import ANTHROPIC, CLAUDE_WITHOUT_SAMPLING, Api
 from .. import anthropic, openai
@@ -95,7 +95,7 @@ def written(
 def _with_effort(
     provider: Provider, api: Api, model: BaseChatModel, options: Options
 ) -> BaseChatModel:
-    """Puts the turn's effort in `options` or the model, since LangChain writes to suit it."""
+    """Sets the turn's effort in `options` or on the model, since LangChain adapts to it."""
     reasoning, thinking = options.pop("reasoning", {}), options.pop("thinking", {})
     if api == "responses" and provider.effort:
         options["reasoning"] = reasoning | {"effort": provider.effort}
@@ -134,9 +134,9 @@ def _require_run_here(api: Api, tools: list[Any]) -> None:
         kind = tool.get("type") if isinstance(tool, dict) else None
         if kind in (None, "function", "custom", "object"):
             continue
-        home = "anthropic" if kind[-1].isdigit() else "responses"  # Anthropic's end in a date
+        home = "anthropic" if kind[-1].isdigit() else "responses"  # Anthropic's types end in a date
         if not runs_here(tool) or api != home:
-            raise beyond_reach(name_of(tool))
+            raise unsteerable_tool(name_of(tool))
 
 
 def _bound(
@@ -154,7 +154,7 @@ def _bound(
 
 
 def _own_options(provider: Provider, api: Api, own: BaseChatModel | None) -> Options:
-    """What the agent's own model would put in each request, as far as it is meant for this one."""
+    """The options that the agent's own model would send, as far as they suit the turn's."""
     if own is None:
         return {}
     fields = {name: value for name, value in vars(own).items() if value is not None}
@@ -219,7 +219,7 @@ def _plain_model(api: Api, url: str, name: str, reasons: bool) -> BaseChatModel:
     blocking, awaited = (sdk.shared_client(url, blocking=each) for each in (True, False))
     options: dict[str, Any] = {"model": name, "api_key": NO_KEY, "base_url": url}
     if api == "anthropic":
-        # Told that the model thinks, the library leaves out what does not go with that.
+        # If told that the model thinks, the library drops the options that conflict.
         options |= {"thinking": {"type": "adaptive"}} if reasons else {}
         return ChatAnthropic(
             **options,

@@ -13,13 +13,13 @@ from .vendors import Api
 log = logging.getLogger("loopsteer")
 
 
-class Reach:
+class ModelAccess:
     def __init__(self, keys: Mapping[str, str], speaks: Collection[Api]) -> None:
-        self.speaks = speaks  # those in which the latest request can be written
+        self.speaks = speaks  # the APIs in which the latest request can be written
         self.only_at: str | None = None  # the endpoint that keeps that request's history, if any
         self._keys = keys
         self._providers: dict[tuple[Model, str], Provider] = {}
-        self._told_of: set[Model] = set()
+        self._warned_of: set[Model] = set()
 
     def provider(self, model: Model, effort: str) -> Provider:
         if (found := self._providers.get((model, effort))) is None:
@@ -27,14 +27,14 @@ class Reach:
         return found
 
     def key_label(self, setting: Handle | Selection) -> str | None:
-        """None if the latest request could not be sent under this setting."""
+        """Labels the key for a setting, or returns None if the request cannot go there."""
         if setting.model is None:
             return None
         try:
             provider = self.provider(setting.model, setting.effort)
         except CannotEnforce as refusal:
-            if isinstance(setting, Selection) and setting.model not in self._told_of:
-                self._told_of.add(setting.model)
+            if isinstance(setting, Selection) and setting.model not in self._warned_of:
+                self._warned_of.add(setting.model)
                 log.warning("the fallback %s is passed over: %s", setting.model_alias, refusal)
             return None
         speaks_it = any(api in self.speaks for api in provider.apis)
@@ -44,5 +44,5 @@ class Reach:
 
 @lru_cache(1024)
 def key_label(key: str) -> str:
-    """Tells keys apart in reports. Too many keys share each 16-bit label to give one away."""
+    """A 16-bit hash that tells keys apart in reports, and is too short to reveal one."""
     return blake2b(key.encode(errors="replace"), digest_size=2, person=b"loopsteer").hexdigest()

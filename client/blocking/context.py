@@ -15,8 +15,8 @@ _T = TypeVar("_T")
 _holding: set[asyncio.Task[None]] = set()
 
 
-class Held(AbstractContextManager[_T]):
-    """Stays open until the `with` is left, even after an interrupt, which cannot stop a thread."""
+class BlockingContext(AbstractContextManager[_T]):
+    """The context stays open until the `with` ends. An interrupt cannot stop a thread sooner."""
 
     def __init__(self, manager: AbstractAsyncContextManager[_T]) -> None:
         self._manager = manager
@@ -29,7 +29,7 @@ class Held(AbstractContextManager[_T]):
 
     @property
     def inherited(self) -> bool:
-        """Whether this was opened before a fork, so that only the parent may close it."""
+        """Whether the context was opened before a fork, so that only the parent may close it."""
         return self._process != os.getpid()
 
     def __enter__(self) -> _T:
