@@ -16,6 +16,7 @@ class Scope(TypedDict, total=False):
     since: datetime | None
     until: datetime | None
     selector: str | None  # on the labels that a loop had at the time
+    team: str | None  # that owns the definition now
     limit: int  # of a page
 
 

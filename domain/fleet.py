@@ -167,6 +167,9 @@ class Fleet:
         revisions: list[CatalogPublished] = self._revisions["catalog"].get(catalog, [])
         return revisions[-1].entries if revisions else ()
 
+    def owned_by(self, team: str) -> tuple[str, ...]:
+        return tuple(name for name in self.definition_names() if self.teams.owner(name) == team)
+
     def definition_names(self) -> list[str]:
         return sorted(self._revisions["definition"])
 

@@ -85,7 +85,7 @@ class ModelHealth:
         self.last_fault: Seen | None = None
         self.last_answer_at = self.last_finish_at = self.last_seen_at = -inf
         self._waiting_hosts = waiting_hosts
-        self._failing_since = self._well_since = -inf
+        self.failing_since = self._well_since = -inf
         self._faults: deque[Seen] = deque(maxlen=_FAULTS_KEPT)
         self._slices: dict[int, Sums] = {}
         self._waiting: dict[str, Seen] = {}  # by loop
@@ -200,8 +200,8 @@ class ModelHealth:
                 self._well_since = fault.at
         found = self.evidence(now, -inf, after)
         if found and not self.failing:
-            self._failing_since = now
-        if found or self.last_answer_at > self._failing_since:
+            self.failing_since = now
+        if found or self.last_answer_at > self.failing_since:
             self.failing = found
 
 

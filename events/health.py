@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta
 
 from .turn import Failure
-from .value import EMPTY, Value
+from .value import EMPTY, Instant, Value
 
 WINDOW = 60.0  # seconds for which a request counts
 
@@ -68,6 +68,9 @@ class ModelReport(Value, frozen=True, kw_only=True, omit_defaults=False):
     state: ModelState = "well"
     detail: str | None = None  # why it is not well, and what has been done
     override: str | None = None  # the automatic one
+    failing_since: Instant | None = (
+        None  # if it has no failover, as the replica that answers saw it
+    )
     requests: int = 0
     failures: Mapping[str, int] = EMPTY  # by kind
     latency: float | None = None  # the mean seconds to a first token

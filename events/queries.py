@@ -214,11 +214,15 @@ class GetRollout(Paged, frozen=True, kw_only=True):
 
 
 class Question(Paged, frozen=True, kw_only=True):
-    """About the whole fleet. A selector goes by the labels that a loop had at the time."""
+    """About the whole fleet. A selector goes by the labels that a loop had at the time.
+
+    `team` keeps what concerns the definitions that it owns now.
+    """
 
     since: Instant | None = None
     until: Instant | None = None
     selector: str | None = None
+    team: str | None = None
     after: Count | None = None
 
     def __post_init__(self) -> None:
@@ -274,7 +278,7 @@ class ListModels(Paged, frozen=True, kw_only=True):
 
 
 class ListIncidents(Paged, frozen=True, kw_only=True):
-    """The outages that have caused a failover, newest first. With `id`, one with its steps."""
+    """The latest outages that caused a failover, newest first. With `id`, one with its steps."""
 
     what = "incidents"
 

@@ -31,3 +31,4 @@ class GroupsSet(Value, frozen=True, kw_only=True):
 
 class TeamReport(Team, frozen=True, kw_only=True, omit_defaults=False):
     name: str
+    owns: tuple[str, ...] = ()  # the definitions that its `definitions` match now

@@ -89,7 +89,8 @@ async def serving(
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
+    is_api = request.url.path.startswith("/v1/")
     if not isinstance(error, LoopsteerError):
         message = f"nothing answers {request.method} here; /openapi.json lists what does"
-        error = NoSuchAddress("bad_request", message)
-    return refusal(error) if request.url.path.startswith("/v1/") else problem_page(request, error)
+        error = NoSuchAddress("bad_request", message if is_api else "no screen has this address")
+    return refusal(error) if is_api else problem_page(request, error)

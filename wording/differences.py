@@ -13,12 +13,17 @@ from ..projections.revisions import (
     prompt_diff,
 )
 from .layout import Caution, Changes, Diff, Said
-from .revisions import merged, rollout_text
+from .revisions import rollout_text
 from .values import mode_name, tools
 
 
 def rollout_step(before: DefinitionReport, step: RolloutReport) -> Said:
     """Says what a dry run's step would replace, and which loops could not follow it."""
+    if step.taken_back:
+        on_it = sum(it.loops for it in before.revisions if it.revision == step.taken_back)
+        yield f"That sends {counted(max(on_it - step.pinned - step.refused, 0), 'loop')} back."
+    elif step.matched > step.moved:
+        yield f"That moves {counted(step.matched - step.moved, 'loop')} to that revision."
     if until_now := before.rollout:
         yield f"Until now: {rollout_text(until_now)}"
         if until_now.revision == step.revision and step.percent < until_now.percent:
@@ -32,7 +37,7 @@ def rollout_step(before: DefinitionReport, step: RolloutReport) -> Said:
 def revision_change(old: BoundDefinition, new: BoundDefinition, names: tuple[str, str]) -> Said:
     """Says what is different for a loop that goes from one revision to another."""
     yield Diff(diff := prompt_diff(old, new, names))
-    yield Changes(merged(it for it in definition_changes(old, new) if not (diff and is_prompt(it))))
+    yield Changes([it for it in definition_changes(old, new) if not (diff and is_prompt(it))])
     losing = defaultdict[tuple[str, ...], list[str]](list)
     for mode in old.modes:
         if (kept := new.mode(mode.name)) and (lost := lost_tools(mode, kept)):

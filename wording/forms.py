@@ -11,11 +11,11 @@ from ..events.rollout import DefinitionReport
 from ..events.spend_limit import SpendLimitReport
 from . import loops, overrides, revisions, spend_limits
 from .layout import Cell, State
-from .values import dollars
+from .values import dollars, in_words
 
 PURPOSES = {
     "change": "Its next turn runs on what you choose here.",
-    "interrupt": "Cancels its open turns. It can begin new ones, unless it is stopping.",
+    "interrupt": "Cancels the turns that are open now. It can begin new ones, unless it stops.",
     "stop": "Refuses new turns, and stops the loop once the open ones have ended.",
     "override": "Lays a mode, model or effort over many loops, until it is reverted or expires.",
     "share": "Changes the share of its loops that have it, and nothing else.",
@@ -38,7 +38,7 @@ _DATE = "Choose a date and a time."
 _FAULTS = {
     "changes": ("model", _NOTHING_SET),
     "set": ("model", _NOTHING_SET),
-    "select": ("selector", "Choose some loops here, or tick All loops."),
+    "select": ("selector", "Say which loops it is for."),
     "select.percent": ("percent", _PERCENT),
     "percent": ("percent", _PERCENT),
     "when_model": ("when_model", "This limits only a change of model, so choose a model below."),
@@ -51,6 +51,7 @@ _FAULTS = {
     "since": ("since", "Choose a date and a time that is not after the end."),
 }
 _AS_REFUSED = "name", "reason", "selector", "definition", "mode", "model", "effort", "revision"
+_FOR_PROGRAMS = re.compile(r"(^| )--[a-z]|^start it first")
 NO_REASON = "say why, so that the journal can tell others"
 
 
@@ -77,13 +78,13 @@ def types() -> list[tuple[str, str]]:
     """Returns each filter for the log's `types`, with its text."""
     pairs = {tuple(name.split(".")[1:3]) for name in TYPES.values()}
     names = {it for kind, did in pairs if kind not in TURN_KINDS for it in (kind, f"{kind}.{did}")}
-    return [(name, name.replace("_", " ").replace(".", ": ")) for name in sorted(names)]
+    return [(it, ": ".join(map(in_words, it.split(".")))) for it in sorted(names - {"spend"})]
 
 
 def fault_of(error: LoopsteerError) -> Fault | None:
     """Returns None unless the error is about one of a form's fields."""
-    if error.kind == "unknown_loop":
-        return Fault("loop", sentence(error.message))
+    if error.kind in ("unknown_loop", "unknown_team"):
+        return Fault(error.kind.removeprefix("unknown_"), refusal(error))
     is_slip = error.kind in ("bad_request", "no_changes", "too_large") or "invalid" in error.kind
     if is_slip and error.field in _FAULTS:
         return Fault(*_FAULTS[error.field])
@@ -92,11 +93,13 @@ def fault_of(error: LoopsteerError) -> Fault | None:
 
 
 def refusal(error: LoopsteerError) -> str:
-    """Leaves out any advice about options, since the page has buttons for those."""
+    """Leaves out what is meant for programs: the names of types, and advice about options."""
     if error.kind == "rolled_back":
         return sentence(error.message.rpartition(". ")[0])
+    if error.kind == "bad_request" and error.message.startswith(f"{error.field}: "):
+        return f"This address has a mistake in its “{error.field}”."
     what, _, advice = error.message.rpartition("; ")
-    return sentence(what if what and re.search(r"(^| )--[a-z]", advice) else error.message)
+    return sentence(what if what and _FOR_PROGRAMS.search(advice) else error.message)
 
 
 def sentence(message: str) -> str:

@@ -14,7 +14,7 @@ from ..events.spend_limit import SpendTerms
 from ..events.turn import OfflineSetting, TurnReport
 from ..projections import Cause, Decision, Explanation, Step
 from ..projections.history import model_text
-from .layout import Cell, Changes, Diff, Link, Reason, Said, Table
+from .layout import Cell, Changes, Diff, Link, Reason, Said, Table, Term
 from .spend_limits import amount
 from .teams import backing
 from .turns import outcome, served_by
@@ -31,12 +31,13 @@ def step(step: Step) -> Cell:
     how = " with a handover" * hands_over(record.data) + " with force" * record.force
     if isinstance(record.data, Interrupted):
         how = f" {counted(len(record.data.turns), 'turn')}{how}"
-    what = Link("loop", record.subject, record.version, record.action)
+    what = Link("loop", record.subject, record.version, Term(record.action))
     return [what, f"{how} by {record.actor}{backing(record)}", Reason(record.reason)]
 
 
 def log_line(line: LogLine) -> Cell:
-    what: Cell = [f"{line.kind} ", Link(line.kind, line.name), f" v{line.version} {line.type}"]
+    name = Link(line.kind, line.name)
+    what: Cell = [Term(line.kind), " ", name, f" v{line.version} ", Term(line.type)]
     swept = f", on {counted(line.loops, 'loop')}" if line.loops else ""
     return [what, " by ", Link("actor", line.actor), backing(line), swept, Reason(line.reason)]
 
@@ -138,7 +139,7 @@ def _turn_rows(run: Sequence[TurnReport]) -> list[tuple[str, Cell]]:
 
 
 def _decision(decision: Decision) -> Cell:
-    what = f"version {decision.version} ({decision.type.split('.')[2]}) at "
+    what: Cell = [f"version {decision.version} (", Term(decision.type.split(".")[2]), ") at "]
     return [what, decision.time, f" by {decision.actor}", Reason(decision.reason)]
 
 

@@ -13,6 +13,10 @@ class State(str):
     """A status, such as `running` or `failed`."""
 
 
+class Term(str):
+    """A record's kind or type, such as `mode_changed`. A terminal keeps it as `--type` takes it."""
+
+
 class Diff(str):
     """A unified diff."""
 

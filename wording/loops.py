@@ -15,6 +15,7 @@ from .values import LAPSED, mode_name, some, when
 
 _REMARKS = {
     ("start", False): ": it is running already, and `start` never changes that",
+    ("stop", True): ": it takes no new turn",
     ("interrupt", True): ", with its open turns interrupted",
     ("interrupt", False): ": no turn to interrupt",
 }
@@ -91,6 +92,8 @@ def _own_model(handle: Handle) -> Model | None:
 def change(command: Command, done: LoopDone, before: Handle | None) -> Said:
     """Says what a command did to a loop, or would do in a dry run."""
     handle, changes = done.handle, differences(before, done.handle)
+    if command.verb == "stop":  # it also loses its overrides, but never runs without them
+        changes = tuple(it for it in changes if it.field == "status")
     verb = "stays" if not done.changed else "would be" if command.dry_run else "is now"
     what = _REMARKS.get((command.verb, done.changed), "" if done.changed else ": nothing to change")
     if done.changed and not (what or changes or done.hidden_by):

@@ -67,7 +67,7 @@ def _named(model: ModelReport | Probed) -> str:
 
 def _state(report: ModelReport) -> Cell:
     is_unused = report.state == "well" and not (report.requests or report.silent)
-    return [State(report.state), " (unused)" * is_unused]
+    return State("unused" if is_unused else report.state)
 
 
 def _error_rate(report: ModelReport) -> Cell:

@@ -55,13 +55,15 @@ def scope_text(select: Select) -> str:
 def summary(of: Terms) -> Cell:
     """Returns the terms in one line, without those that have their default."""
     said = terms(of)
+    times: list[Cell] = [[f"; {n} ", said[n]] for n in _TIMES if said.get(n, "never") != "never"]
+    if of.evidence:  # its share and its exceptions are only the present trial
+        return [f"{said['set']} in place of {of.when_model}, for {of.select.definition}", *times]
     share = "" if said["percent"] == "100" else f"{said['percent']}% of "
     loops, model = plain(said["loops"]), plain(said["when model"])
     if model != "any":
         model = re.sub("^any at ", "a model at ", model)
         loops = f"the loops on {model}" if loops == "all" else f"{loops}, while on {model}"
     how = "; interrupts open turns" * of.interrupt + "; hands open runs over" * of.handover
-    times: list[Cell] = [[f"; {n} ", said[n]] for n in _TIMES if said.get(n, "never") != "never"]
     return [f"{said['set']} on {share}{'all loops' if loops == 'all' else loops}{how}", *times]
 
 
@@ -113,7 +115,10 @@ def verdict(done: OverrideDone, before: Terms | None, ends: bool, dry_run: bool)
         yield Caution(f"The failover is over already, so this {left}.")
     if not (ends or report.evidence):
         yield Changes(changed_terms(before, report))
-    if is_preview and before and ends:
+    if is_preview and before and before.evidence and ends:
+        back = f"Its loops would go back from {before.set.model} to {before.when_model} at once"
+        yield Caution(f"{back}, before the trials have shown that it works again.")
+    elif is_preview and before and ends:
         yield ["That takes off ", summary(before), "."]
     elif is_preview and (before or report.expires_at):
         yield ["In all: ", summary(report), "."]
@@ -121,6 +126,8 @@ def verdict(done: OverrideDone, before: Terms | None, ends: bool, dry_run: bool)
 
 def preview(done: OverrideDone) -> Said:
     if done.moves:
+        moving = sum(move.loops for move in done.moves if move.after != move.before)
+        yield f"That changes the setting of {counted(moving, 'running loop')}."
         yield table(_MOVES, done.moves)
     if lost := sorted({tool for move in done.moves for tool in move.lost_tools}):
         yield Caution(f"Loops would lose {tools(lost)}.")

@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -17,6 +18,7 @@ from .layout import Caution, Cell, Changes, Columns, Link, Said, State, Table, t
 from .values import mode_name, some
 
 _SHOWN = 120  # characters of a value that differs
+_NOISE = re.compile(r"\.model\.sampling\.effort$|^keeps_place$")  # the first repeats the effort
 _OF_A_MODE = re.compile(r"(?:base|modes\.(?P<mode>[^.]+))\.(?P<part>.+)")
 
 
@@ -97,14 +99,16 @@ def prompt_name(part: str) -> str:
     return named.get(part, f"Instructions of the mode {mode}")
 
 
-def merged(differences: Iterable[Difference]) -> list[Difference]:
-    """Says once what has changed in the same way in several modes, as an inherited part does."""
+def readable(differences: Iterable[Difference]) -> list[Difference]:
+    """Takes the JSON out of differences, and says once what several modes have in common."""
     alike = defaultdict[Difference, list[str]](list)
     for it in differences:
-        if it.field.endswith(".model.sampling.effort"):  # it only repeats the mode's effort
+        if _NOISE.search(it.field):
             continue
         found = _OF_A_MODE.fullmatch(it.field)
-        same = Difference(found["part"] if found else it.field, _bare(it.before), _bare(it.after))
+        field = found["part"] if found else it.field.removeprefix("select.")
+        field = field if "." in field else field.replace("_", " ")  # a path may hold users' names
+        same = Difference(re.sub(r"^set\.", "sets ", field), _bare(it.before), _bare(it.after))
         alike[same] += [mode_name(found["mode"] or "")] if found else []
     return [
         replace(it, field=f"{it.field} in {listed(modes)}") if modes else it
@@ -113,11 +117,18 @@ def merged(differences: Iterable[Difference]) -> list[Difference]:
 
 
 def _bare(text: str | None) -> str | None:
-    """Takes the quotes off a value in JSON, or off each of a list's."""
-    value = json.loads(text or "null")
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return ", ".join(value) or "none"
-    return value if isinstance(value, str) else text
+    """Writes a value in JSON as people would. Other text, such as a mode's name, stays."""
+    with suppress(ValueError, RecursionError):
+        match json.loads(text or ""):
+            case str(value):
+                return value
+            case bool(value):
+                return "yes" if value else "no"
+            case float(value) if text == repr(value):
+                return f"{value:.10g}"
+            case [*items] if all(isinstance(item, str) for item in items):
+                return ", ".join(items) or "none"
+    return text
 
 
 def _in_use(report: DefinitionReport) -> Cell:

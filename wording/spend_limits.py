@@ -106,7 +106,8 @@ def findings(reports: Sequence[SpendLimitReport]) -> Iterator[Finding]:
 def over_a_loop(reports: Sequence[SpendLimitReport]) -> Said:
     for it in reports:
         spent = _sum(it.spent + it.lapsed)
-        yield f"spend limit {it.name}: {spent} of {amount(it)}, set by {it.updated_by}"
+        name = Link("spend_limit", it.name)
+        yield ["spend limit ", name, f": {spent} of {amount(it)}, set by {it.updated_by}"]
     yield from (Caution(text) for text in map(trouble, reports) if text)
 
 

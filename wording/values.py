@@ -13,6 +13,13 @@ from .layout import Cell, Link, Reason
 LAPSED = "Lapsed (a silent client, or an ignored interrupt), and may still run as before"
 
 _MOST_NAMED = 50
+_TERMS = {
+    "inference_changed": "model or effort changed",
+    "stopping": "told to stop",
+    "spend": "spend limit",
+    "warned": "marked as nearly reached",
+    "reached": "marked as reached",
+}
 # Control characters, line and paragraph separators, direction marks, and stray bytes.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -35,6 +42,10 @@ def plain(cell: Cell) -> str:
         case Mapping() if cell:
             return labels_text(cell)
     return "-"
+
+
+def in_words(term: str) -> str:
+    return _TERMS.get(term, term.replace("_", " "))
 
 
 def safe(text: str, keep: str = "") -> str:

@@ -36,6 +36,7 @@ class Asking:
     since: arguments.Since = None
     until: arguments.Until = None
     label: arguments.Selector = None
+    team: Annotated[str | None, "Only the definitions that this team owns."] = None
     format: Format = "table"
 
     def scope(self, limit: int | None) -> Scope:
@@ -43,6 +44,7 @@ class Asking:
             "since": None if self.since is None else instant_of(self.since),
             "until": None if self.until is None else instant_of(self.until),
             "selector": selector_of(self.label),
+            "team": self.team,
             "limit": limit + 1 if limit else 10_000,
         }
 

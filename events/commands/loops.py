@@ -8,7 +8,7 @@ from .. import limits
 from ..catalog import RuntimeChoice
 from ..model import Model
 from ..subjects import check_name
-from ..value import EMPTY, Count, Value, freeze
+from ..value import EMPTY, Count, Instant, Value, freeze
 from .base import Command
 
 
@@ -126,8 +126,12 @@ class Stop(Command, frozen=True, kw_only=True):
 
 
 class Interrupt(Command, frozen=True, kw_only=True):
-    """Cancel a loop's open turns; with `outdated`, only those on another setting than its own."""
+    """Cancel a loop's open turns; with `outdated`, only those on another setting than its own.
+
+    With `started_by`, a turn that began after that time goes on.
+    """
 
     verb = "interrupt"
 
     outdated: bool = False
+    started_by: Instant | None = None

@@ -9,6 +9,7 @@ from ...events.incident import Incident, IncidentStep, StepKind
 from ...events.override import FAILOVER, OverrideSet, Terms
 from ...events.record import Record
 
+KEPT = 1000  # incidents. The log has the records of older ones.
 _MOST_STEPS = 100
 
 _ServedAt = tuple[str, str, str]
@@ -27,6 +28,8 @@ class Incidents:
         step = _step(record, failover, before)
         if step.kind not in ("returned", "ended"):
             self._standing[name] = step
+            if before and record.actor == FAILOVER and _stage(step) == _stage(before):
+                return  # it only takes in a new revision, or another loop for the same trial
         incident = self.by_id.get(self._latest.get(failover.served_at, 0))
         if incident is None or incident.ended_at:
             provider, model, base_url = failover.served_at
@@ -43,6 +46,14 @@ class Incidents:
             left_out=incident.left_out + is_full,
             ended_at=None if self._standing.keys() & failovers else record.time,
         )
+        if len(self.by_id) > KEPT and (
+            over := [it.id for it in self.by_id.values() if it.ended_at]
+        ):
+            del self.by_id[over[0]]
+
+
+def _stage(step: IncidentStep) -> object:
+    return step.to, step.evidence.step, step.evidence.relapses
 
 
 def _step(

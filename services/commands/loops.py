@@ -111,6 +111,8 @@ class LoopCommands(ViewReader):
             turns = await self.follow_ups.outdated(loop)
         else:
             turns = self.follow_ups.interruptible(loop.latest.subject)
+        if last := command.started_by:
+            turns = [turn for turn in turns if turn.latest.started_at <= last]
         return await self.follow_ups.interrupt(lock, context, turns, command.outdated)
 
     async def _stop(

@@ -8,7 +8,10 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from ...domain.failover_plans import plans
+from ...domain.known_names import unknown
 from ...events import queries, replies
+from ...events.errors import ChangeError
 from ...events.questions import FleetTurn, UsageRow
 from ...events.record import decode_record, types_named
 from ...events.selector import requirements
@@ -33,6 +36,8 @@ _GROUPS = {
     "minute": "floor(time / 60) * 60",
 }
 _TIMES = {"day": "%Y-%m-%d", "hour": "%Y-%m-%dT%H:00Z", "minute": "%Y-%m-%dT%H:%MZ"}
+_OF_DEFINITIONS = "basis IN (SELECT basis FROM bases WHERE list_contains({}::TEXT[], definition))"
+_AGGREGATE = "split_part(type, '.', 1) || '.' || name"
 _MOST_SCORES = 100  # names in a row
 # Each run's latest score of each name, beside the end of the run's last turn.
 _SCORED = """
@@ -87,6 +92,11 @@ class Questions(ViewReader):
         where.add("list_contains({}, type) OR list_contains({}, cause)", types_named(query.types))
         where.add("type != {}", None if query.types or query.by else "identity.set")  # sign-ons
         where.add("line < {}", query.after)
+        if (owned := self._owned(query)) is not None:
+            theirs = (
+                f"{_AGGREGATE} IN (SELECT unnest({where.given(self._aggregates(owned))}::TEXT[]))"
+            )
+            where.add(f"{_OF_DEFINITIONS} OR {theirs}", owned)
         found = await self.ledger.rows(
             f"""WITH swept AS (
                 SELECT line, count(DISTINCT name) AS loops FROM records
@@ -114,6 +124,7 @@ class Questions(ViewReader):
         where.add("position >= {}", self.turns.first_position)
         where.add("began < {}", query.after)
         where.add("loop = {}", query.loop)
+        where.add(_OF_DEFINITIONS, self._owned(query))
         where.add("{} IN (model, alias)", query.model)
         parts = []
         if query.outcome not in ("open", "abandoned"):
@@ -144,6 +155,7 @@ class Questions(ViewReader):
         where, limit, by = _Where(query), min(query.limit, _MOST_ROWS), [*dict.fromkeys(query.by)]
         where.add("position >= {}", self.turns.first_position)
         where.add("definition = {}", query.definition)
+        where.add(_OF_DEFINITIONS, self._owned(query))
         fleet, page_of = self.journal.fleet, f"LIMIT {limit + 1} OFFSET {query.after or 0}"
         owners = {it: fleet.teams.owner(it) for it in fleet.definition_names() if "team" in by}
         sql = _usage_sql(by, where, owners, page_of, query.dearest_first)
@@ -156,6 +168,19 @@ class Questions(ViewReader):
             next=(query.after or 0) + len(page) if more else None,
             warnings=await warnings_of(self.ledger, query),
         )
+
+    def _owned(self, query: queries.Question) -> list[str] | None:
+        if query.team is None:
+            return None
+        if why := unknown("team", query.team, self.journal.fleet.teams.by_name):
+            raise ChangeError("unknown_team", why, field="team")
+        return [*self.journal.fleet.owned_by(query.team)]
+
+    def _aggregates(self, definitions: Sequence[str]) -> list[str]:
+        """The definitions, their rollouts and their failovers."""
+        revisions = map(self.journal.fleet.revisions, definitions)
+        own = [f"{kind}.{name}" for name in definitions for kind in ("definition", "rollout")]
+        return own + [f"override.{plan.name}" for each in revisions for plan in plans(each)]
 
     async def _with_scores(self, turns: Sequence[FleetTurn]) -> list[FleetTurn]:
         runs = [hash((turn.loop, turn.run_id)) for turn in turns]  # as the ledger has them

@@ -18,8 +18,11 @@ class TeamQueries:
 
     async def teams(self, _: str, query: queries.ListTeams) -> replies.TeamsReply:
         self.journal.find(aggregate := f"teams.{ALL_TEAMS}")  # raises if it is corrupt
-        teams = self.journal.fleet.teams.by_name.items()
-        reports = tuple(recast(team, TeamReport, name=name) for name, team in teams)
+        fleet = self.journal.fleet
+        reports = tuple(
+            recast(team, TeamReport, name=name, owns=fleet.owned_by(name))
+            for name, team in fleet.teams.by_name.items()
+        )
         return replies.TeamsReply(version=self.journal.version_of(aggregate), teams=reports)
 
     async def whoami(self, _: str, query: queries.WhoAmI) -> replies.WhoReply:

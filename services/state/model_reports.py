@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -60,7 +61,8 @@ class ModelReports:
         if health.failing:
             what = f"{health.alias or model.name[:64]} is failing, and has no failover"
             detail = f"{what}: {self._why_not(plans)}. {evidence_text(health.failing)}"
-            return replace(report, state="failing", detail=detail)
+            since = datetime.fromtimestamp(health.failing_since, UTC)
+            return replace(report, state="failing", detail=detail, failing_since=since)
         return report
 
     def _under_failover(self, report: ModelReport, plan: Plan, terms: Terms) -> ModelReport:

@@ -65,3 +65,21 @@ def test_a_long_incident_keeps_its_first_step_and_its_latest():
 def test_a_duration_has_its_two_largest_units():
     spans = 0.2, 42, 303, 7200, 7859, 3 * 86400 + 59
     assert [*map(duration, spans)] == ["0 s", "42 s", "5 min 3 s", "2 h", "2 h 10 min", "3 d"]
+
+
+def test_a_record_that_only_takes_in_a_new_revision_is_no_step():
+    log = Log()
+    for step in "held", "held", "one loop", "10%", "10%":
+        log.write(step=step)
+    assert [step.kind for step in log.incidents[0].steps] == ["moved", "tried", "tried"]
+
+
+def test_the_oldest_incidents_that_are_over_are_dropped(monkeypatch):
+    monkeypatch.setattr("loopsteer.projections.live.incidents.KEPT", 3)
+    log = Log()
+    log.write(name="lasting", model="backup")
+    for relapses in range(5):
+        log.write(relapses=relapses)
+        log.write(OverrideReverted, relapses=relapses)
+    kept = [(it.model, it.steps[0].evidence.relapses) for it in log.incidents]
+    assert kept == [("spare", 0), ("large", 3), ("large", 4)]

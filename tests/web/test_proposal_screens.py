@@ -13,7 +13,7 @@ async def test_an_approver_sees_the_proposers_preview(site, web, new_page):
     bo = await company(site, GUARDED | {"support": support})
     ana, bob = await new_page(web.url, "ana"), await new_page(web.url, "bob")
     await ana.goto("/change/override")
-    assert await offered(ana, "Team") == ["billing", "platform", "support"]
+    assert await offered(ana, "Team") == ["support"]
     await preview(ana, "New override", "leaks", name="careful", team="support", mode="review")
     await looks_right(ana, "preview-guarded")
     await press(ana, "Propose")

@@ -28,8 +28,8 @@ FORMS = {
     "share": Form("Widen or narrow", "Widen or narrow {}", commands.SetOverride()),
     "extend": Form("Extend", "Extend {}", commands.SetOverride()),
     "revert": Form("Revert", "Revert {}", commands.Revert(), True),
-    "keep_failover": Form("Keep", "Keep the failover {}", commands.KeepFailover()),
-    "end_failover": Form("End", "End the failover {}", commands.EndFailover(), True),
+    "keep_failover": Form("Keep", "Keep {}", commands.KeepFailover()),
+    "end_failover": Form("End", "End {}", commands.EndFailover(), True),
     "rollout": Form("Roll out", "Roll out {}", commands.SetRollout()),
     "widen": Form("Widen", "Widen the canary of {}", commands.SetRollout()),
     "back": Form("Go back", "Take back the canary of {}", commands.SetRollout(), True),
@@ -66,10 +66,17 @@ def forms_for(target: Target) -> list[str]:
 
 async def on(visit: Visit, target: Target) -> list[Action]:
     """Returns the buttons for a target, or with None the one for a new override."""
-    name = target.id if isinstance(target, Handle) else target and target.name
+    name = target.id if isinstance(target, Handle) else target.name if target else ""
     query = f"?{urlencode({'name': name})}" if name else ""
     return [
         Action(FORMS[form], f"/change/{form}{query}")
         for form in forms_for(target)
-        if await visit.may(FORMS[form].command, name or _ANY_NAME)
+        if await is_allowed(visit, form, name)
     ]
+
+
+async def is_allowed(visit: Visit, form: str, name: str) -> bool:
+    # The service lets anyone dry-run a limit, for `apply`. Removing one takes the same teams.
+    if form == "spend_limit" and not await is_allowed(visit, "remove_spend_limit", name):
+        return False
+    return await visit.may(FORMS[form].command, _ANY_NAME if form == "override" else name)

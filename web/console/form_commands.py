@@ -17,7 +17,7 @@ _FIRST_SHARE = 10.0  # percent
 
 def command_from(key: str, form: Mapping[str, str], expires_at: datetime | None) -> Command:
     """`expires_at` is the present expiry of the override that is to be extended."""
-    filled = {name: text.strip() for name, text in form.items() if text.strip()}
+    filled = {name: text for name, text in form.items() if text}
     if "reason" not in filled:
         raise ChangeError("bad_request", NO_REASON, field="reason")
     shared = {"reason": filled["reason"], "force": "force" in filled, "dry_run": True}
@@ -27,9 +27,11 @@ def command_from(key: str, form: Mapping[str, str], expires_at: datetime | None)
 def next_rollout(report: DefinitionReport) -> tuple[int, float, str | None]:
     """Returns the revision, percent and selector that the rollout form begins with."""
     latest, rollout = report.revisions[-1], report.rollout
-    if rollout and (rollout.canary or rollout.revision == latest.revision):
+    rejected = {it.revision for it in report.revisions if it.taken_back}
+    goes_on = rollout and (rollout.canary or rollout.revision == latest.revision)
+    if rollout and goes_on and rollout.revision not in rejected:
         return rollout.revision, rollout.percent, rollout.selector
-    if latest.taken_back or not any(it.loops for it in report.revisions[:-1]):
+    if latest.revision in rejected or not any(it.loops for it in report.revisions[:-1]):
         return report.default, 100, None
     return latest.revision, _FIRST_SHARE, None
 

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from importlib import import_module
 from pkgutil import iter_modules
 from types import SimpleNamespace
@@ -26,7 +26,7 @@ from .charts import plotly_styles
 from .sessions import Sessions, with_cookie
 
 _FIGURE = re.compile(r"-?|unpriced|(about )?[+-]?\$?\d[\d,.]*( s|%| points| \(.*\))?")
-_INSTANT = re.compile(r'"?(\d{4}-\d\d-\d\dT[\d:.]+Z)"?')
+_INSTANT = re.compile(r"(?<!\S)(\d{4}-\d\d-\d\dT[\d:.]+Z)")
 _GENERATED = re.compile(r"(k-)?[0-9a-f]{32}|failover-\S+")
 
 
@@ -40,12 +40,17 @@ def columns_of_figures(table: Table) -> set[int]:
     }
 
 
-def time_or_text(value: str) -> datetime | str:
-    """A difference holds a time as text in UTC, and the page shows times in the reader's zone."""
-    with suppress(ValueError):
-        if found := _INSTANT.fullmatch(value):
-            return datetime.fromisoformat(found[1])
-    return value
+def with_times(text: str) -> list[datetime | str]:
+    """Picks the times out of a sentence, which has them in UTC, to show in the reader's zone."""
+    return [(n % 2 and instant(part)) or part for n, part in enumerate(_INSTANT.split(text))]
+
+
+def instant(text: str) -> datetime | None:
+    """Reads a time. It has no zone only if no script added the reader's, and the page said UTC."""
+    with suppress(ValueError, OverflowError):
+        found = datetime.fromisoformat(text.strip())
+        return found.replace(tzinfo=found.tzinfo or UTC).astimezone(UTC)
+    return None
 
 
 def loops_with(key: str, value: str) -> str:
@@ -66,7 +71,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {
     each.__name__: each
-    for each in (columns_of_figures, counted, time_or_text, values.plain, values.mode_name)
+    for each in (columns_of_figures, counted, instant, with_times, values.plain, values.mode_name)
 }
 _TEMPLATES.filters["type"] = lambda value: type(value).__name__
 _TEMPLATES.tests["generated"] = _GENERATED.fullmatch
@@ -111,4 +116,5 @@ def problem_page(request: Request, error: LoopsteerError) -> Response:
         return go_to(request, "/login?" + urlencode({"next": here}))
     status = status_of(error)
     passing = request.method == "GET" and status in (429, 503)
-    return page(request, "problem", status, error=error, passing=passing)
+    was_sent = request.method == "POST"
+    return page(request, "problem", status, error=error, passing=passing, was_sent=was_sent)

@@ -48,7 +48,10 @@ async def _of_loop(
     running, lapsed = await open_turns(visit.login.steer, after.id)
     if isinstance(command, commands.Interrupt) and not done.changed and (running or lapsed):
         said.append(loops.INTERRUPTED_ALREADY)
-    return [*said, *loops.activity(now.handle, running, lapsed, now.resting)]
+    said += loops.activity(now.handle, running, lapsed, now.resting)
+    if isinstance(command, commands.Interrupt) and command.started_by and done.changed:
+        said.append(["A turn that begins after ", command.started_by, " is left alone."])
+    return said
 
 
 async def _of_rollout(visit: Visit, done: replies.RolloutDone) -> list[Paragraph]:

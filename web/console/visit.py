@@ -1,9 +1,12 @@
 """One request to the console, by someone who is logged in."""
 
 import asyncio
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from email import message_from_bytes
+from json import detect_encoding
 from typing import Any, TypeVar, cast
 from urllib.parse import parse_qsl
 
@@ -23,7 +26,7 @@ from ...wording.forms import Fault, fault_of
 from ..api.addresses import query_from
 from ..guard import read_body
 from ..logins import Login
-from .page import page
+from .page import instant, page
 
 Q = TypeVar("Q", bound=Query)
 R = TypeVar("R", bound=Reply)
@@ -48,7 +51,9 @@ class Visit:
         return "loopsteer-refresh" in self.request.headers
 
     def given(self, parameter: str) -> str:
-        return self.request.query_params.get(parameter, "").strip()
+        text = self.request.query_params.get(parameter, "").strip()
+        time = instant(text) if parameter in ("since", "until") else None
+        return time.isoformat() if time else text
 
     def number(self, parameter: str) -> int | None:
         text = self.given(parameter)
@@ -121,7 +126,18 @@ class Visit:
 
 async def read_form(request: Request, limit: int = limits.REQUEST) -> dict[str, str]:
     """Reads a form and checks its CSRF token. Read every form through this."""
-    body = (await read_body(request, limit)).decode(errors="replace")
-    form = dict(parse_qsl(body, keep_blank_values=True))
+    body, sort = await read_body(request, limit), request.headers.get("content-type", "")
+    if sort.startswith("multipart/"):
+        form = dict(_parts(f"Content-Type: {sort}\n\n".encode() + body))
+    else:
+        form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
     request.app.state.sessions.check_form(request, form.pop("csrf", ""))
     return form
+
+
+def _parts(message: bytes) -> Iterator[tuple[str, str]]:
+    """The fields of a form with a file, which some shells save as UTF-16."""
+    for part in message_from_bytes(message).walk():
+        if isinstance(data := part.get_payload(decode=True), bytes) and part.get_filename() != "":
+            name = part.get_param("name", header="content-disposition")
+            yield str(name), data.decode(detect_encoding(data), errors="replace")

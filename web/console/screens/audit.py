@@ -1,7 +1,7 @@
 """The fleet's log and turns, on screen and as CSV."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from ..visit import Visit
 
 P = TypeVar("P", bound=replies.Page[Any])
 Q = TypeVar("Q", bound=queries.Question)
-Asking = Callable[[Visit], queries.Question]
+Asking = Callable[[Visit], Awaitable[queries.Question]]
 
 
 async def log(visit: Visit) -> Response:
@@ -35,31 +35,35 @@ async def turns_csv(visit: Visit) -> Response:
     return await _csv(visit, _turns_query, reply, lambda p: p.turns, spreadsheet.TURNS)
 
 
-def _log_query(visit: Visit) -> queries.GetLog:
-    return _question(visit, queries.GetLog, "by", "types")
+async def _log_query(visit: Visit) -> queries.GetLog:
+    return await _question(visit, queries.GetLog, "by", "types")
 
 
-def _turns_query(visit: Visit) -> queries.ListFleetTurns:
-    return _question(visit, queries.ListFleetTurns, "loop", "model", "outcome")
+async def _turns_query(visit: Visit) -> queries.ListFleetTurns:
+    return await _question(visit, queries.ListFleetTurns, "loop", "model", "outcome")
 
 
-def _question(visit: Visit, shape: type[Q], *more: str) -> Q:
-    query = visit.filters(shape, "since", "until", "selector", *more)
-    if team := visit.given("team"):
-        return replace(query, selector=",".join(filter(None, [query.selector, f"team={team}"])))
+async def _question(visit: Visit, shape: type[Q], *more: str) -> Q:
+    """As on the Spend screen, a fleet that declares no teams goes by its label `team`."""
+    query = visit.filters(shape, "since", "until", "selector", "team", *more)
+    if query.team and not (await visit.ask(queries.ListTeams(), replies.TeamsReply)).teams:
+        selector = ",".join(filter(None, [query.selector, f"team={query.team}"]))
+        return replace(query, team=None, selector=selector)
     return query
 
 
 async def _screen(visit: Visit, template: str, asking: Asking, reply: type[P]) -> Response:
     found, fault = None, None
     try:
-        found, fleet = await asyncio.gather(visit.ask(asking(visit), reply), visit.choices())
+        query = await asking(visit)
+        found, fleet = await asyncio.gather(visit.ask(query, reply), visit.choices())
     except ChangeError as error:
         if not (fault := fault_of(error)):
             raise
         fleet = await visit.choices()
+    teams = fleet.teams or [it[5:] for it in fleet.labels if it.startswith("team=")]
     status = 400 if fault else 200
-    return visit.page(template, status, found=found, fleet=fleet, fault=fault)
+    return visit.page(template, status, found=found, fleet=fleet, teams=teams, fault=fault)
 
 
 async def _csv(
@@ -71,7 +75,7 @@ async def _csv(
 ) -> Response:
     """Streams every page. If one fails, the download breaks off, and never looks complete."""
     try:
-        query = replace(asking(visit), limit=1000)
+        query = replace(await asking(visit), limit=1000)
         first = await anext(pages := visit.login.steer.pages(query, reply))
     except ChangeError as error:
         if not fault_of(error):

@@ -14,17 +14,18 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from ....events import queries, replies
-from ....events.commands import Command
+from ....events.commands import Command, Interrupt
 from ....events.errors import LoopsteerError, OutcomeUnknown, Unavailable, quoted
 from ....events.operations import reply_to
 from ....events.override import OverrideReport
 from ....events.parsing import parse
 from ....events.record import encode
 from ....events.subjects import check_name
+from ....events.value import now
 from ....wording.forms import Fault, fault_of
 from ....wording.outcomes import outcome
 from ...statuses import NoSuchAddress, status_of
-from ..actions import FORMS, forms_for
+from ..actions import FORMS, forms_for, is_allowed
 from ..form_commands import command_from, next_rollout
 from ..page import go_to
 from ..previews import limit_named, preview_of
@@ -72,25 +73,45 @@ async def _form_page(
     if key == "change":
         query = queries.GetHandle(choices=True)
         choices = (await visit.ask(query, replies.HandleReply, visit.given("name"))).choices
-    fleet = await visit.choices() if key in ("override", "rollout", "widen") else None
+    fleet, confined = None, False
+    if key in ("override", "rollout", "widen"):
+        fleet, confined = await _own_choices(visit)
     return visit.page(
         "form",
         400 if fault and not visit.is_refresh else 200,
         **_heading(visit, key),
         target=target,
         applies=key in forms_for(target),
+        allowed=await is_allowed(visit, key, visit.given("name")),
         choices=choices,
         fleet=fleet,
+        confined=confined,
         fault=fault,
         earlier=earlier,
         offer=next_rollout(target) if key == "rollout" else None,
     )
 
 
+async def _own_choices(visit: Visit) -> tuple[replies.ChoicesReply, bool]:
+    """Returns what the user may pick, and whether that is confined to their teams."""
+    fleet = await visit.choices()
+    who = await visit.login.steer.whoami()
+    if who.admin or not who.teams:
+        return fleet, False
+    teams = (await visit.ask(queries.ListTeams(), replies.TeamsReply)).teams
+    owned = {name for team in teams if team.name in who.teams for name in team.owns}
+    definitions = {name: it for name, it in fleet.definitions.items() if name in owned}
+    return replace(fleet, teams=who.teams, definitions=definitions), True
+
+
 async def _preview_page(visit: Visit, key: str, earlier: LoopsteerError | None) -> Response:
     name = check_name(visit.given("name"))
     expires_at = (await _target(visit, key)).expires_at if key == "extend" else None
-    command = command_from(key, visit.request.query_params, expires_at)
+    typed = {field: visit.given(field) for field in visit.request.query_params}
+    command = command_from(key, typed, expires_at)
+    if isinstance(command, Interrupt):  # this server's clock may be behind the turns'
+        began = [turn.started_at async for turn in visit.login.steer.turns(name, open=True)]
+        command = replace(command, started_by=max([now(), *began]))
     done = await visit.login.steer.command(name, command, reply_to(command))
     if visit.is_refresh:  # of a form whose fault has gone away. A preview is never refreshed.
         return await _form_page(visit, key)

@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from ....events import queries, replies
 from ....projections.revisions import definition_changes, is_prompt, prompt_diff
-from ....wording.revisions import merged
+from ....wording.revisions import readable
 from .. import actions
 from ..visit import Visit
 
@@ -35,7 +35,7 @@ async def definition(visit: Visit) -> Response:
         old=old,
         new=new,
         shown=after.definition,
-        changes=merged(it for it in definition_changes(*both) if not (diff and is_prompt(it))),
+        changes=readable(it for it in definition_changes(*both) if not (diff and is_prompt(it))),
         diff=diff,
         actions=await actions.on(visit, status.definition),
     )

@@ -9,11 +9,12 @@ from starlette.responses import Response
 
 from ....events import queries, replies
 from ....events.replies import Group
-from ....wording.canaries import verdict
 from ....wording.models import problem_of
 from ..visit import Visit
-from .incidents import outages
+from .incidents import health, outages
 from .search import LOOP_FILTERS, search
+
+_WAITING = queries.ListProposals(status="pending", limit=3)
 
 
 class Share(NamedTuple):
@@ -26,17 +27,16 @@ async def fleet(visit: Visit) -> Response:
     if visit.given("q"):
         return await search(visit)
     listed, fault = visit.filters_or_fault(queries.ListLoops, *LOOP_FILTERS)
-    summary, loops, health, overrides, definitions, limits = await asyncio.gather(
+    summary, loops, models, overrides, definitions, limits = await asyncio.gather(
         visit.ask(queries.GetSummary(), replies.SummaryReply),
         visit.ask(listed, replies.LoopsPage),
-        visit.ask_all(queries.ListModels(), replies.ModelsPage),
+        health(visit),
         visit.ask_all(queries.ListOverrides(), replies.OverridesPage),
         visit.ask_all(queries.ListDefinitions(), replies.DefinitionsPage),
         visit.ask_all(queries.ListSpendLimits(wait=False), replies.SpendLimitsPage),
     )
-    current = await outages(visit)
+    current = await outages(visit, models)
     in_outage = {report.name for outage in current for report, _ in outage.failovers}
-    models = [model for page in health for model in page.models]
     laid_over = [it for page in overrides for it in page.overrides if it.active or it.sweeping]
     defined = [it for page in definitions for it in page.definitions]
     rollouts = [(it.name, it.rollout) for it in defined if it.rollout]
@@ -53,25 +53,25 @@ async def fleet(visit: Visit) -> Response:
         },
         loops=loops,
         definitions=[it.name for it in defined],
+        aliases=sorted({it.alias or it.name for it in models}),
         requests=sum(model.requests for model in models),
         failures=sum(sum(model.failures.values()) for model in models),
         outages=current,
-        troubles={model.override: problem_of(model) for model in models},
-        unwell=[it for it in models if problem_of(it) and it.override not in in_outage],
+        unwell=[it for it in models if problem_of(it) and all(it not in o.models for o in current)],
         limits=[
             it for page in limits for it in page.limits if it.state != "ok" and not it.old_news
         ],
         overrides=[it for it in laid_over if it.name not in in_outage],
         rollouts=[(name, it) for name, it in rollouts if it.canary or it.moving or it.refused],
-        verdicts=await _verdicts(visit, [name for name, it in rollouts if it.canary]),
+        waiting=await visit.ask(_WAITING, replies.ProposalsPage),
+        canaries=await _canaries(visit, [name for name, it in rollouts if it.canary]),
     )
 
 
-async def _verdicts(visit: Visit, canaries: Sequence[str]) -> dict[str, tuple[str, str]]:
+async def _canaries(visit: Visit, names: Sequence[str]) -> dict[str, object]:
     query = queries.GetRollout(limit=1)
-    asked = (visit.ask_aside(query, replies.RolloutPage, name) for name in canaries)
-    pages = await asyncio.gather(*asked)
-    return {it.definition.name: verdict(it.comparison) for it in pages if it and it.comparison}
+    pages = await asyncio.gather(*(visit.ask_aside(query, replies.RolloutPage, it) for it in names))
+    return {it.definition.name: it.comparison for it in pages if it and it.comparison}
 
 
 def _shares(groups: Sequence[Group], value_of: Callable[[Group], str]) -> list[Share]:

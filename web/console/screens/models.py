@@ -9,6 +9,7 @@ from ....events import queries, replies
 from ....wording.models import problem_of
 from ..usage import SPANS, charts_of, span_named
 from ..visit import Visit
+from .incidents import health
 
 _PERCENTILES = "p50", "p95", "p99"
 
@@ -16,12 +17,11 @@ _PERCENTILES = "p50", "p95", "p99"
 async def models(visit: Visit) -> Response:
     span = span_named(name := visit.given("span") or "1h")
     percentile = visit.given("p") if visit.given("p") in _PERCENTILES else "p95"
-    health, totals, charts = await asyncio.gather(
-        visit.ask_all(queries.ListModels(), replies.ModelsPage),
+    reports, totals, charts = await asyncio.gather(
+        health(visit),
         visit.ask_aside(queries.GetUsage(since=span.since, by=("model",)), replies.UsagePage),
         charts_of(visit, queries.GetUsage(), span, "model"),
     )
-    reports = [report for page in health for report in page.models]
     length = attrgetter(f"{percentile}_seconds")
     return visit.page(
         "models",

@@ -18,9 +18,10 @@ from ..visit import ROWS, Visit, read_form
 
 
 async def proposals(visit: Visit) -> Response:
+    listed = visit.filters(queries.ListProposals, "status")
     waiting, found = await asyncio.gather(
         visit.ask(queries.ListProposals(status="pending", limit=ROWS), replies.ProposalsPage),
-        visit.ask(visit.filters(queries.ListProposals, "status"), replies.ProposalsPage),
+        visit.ask(listed, replies.ProposalsPage),
     )
     return visit.page("proposals", waiting=waiting, found=found)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 from starlette.responses import Response
@@ -30,7 +29,9 @@ async def spend(visit: Visit) -> Response:
     )
     limits = sorted((it for page in pages for it in page.limits), key=lambda it: it.state == "ok")
     keys = [*dict.fromkeys(_keys_of(limits)), *(k for it in sample.handles for k in it.labels)]
-    groups = [*_GROUPS[not teams.teams :], *(f"label:{key}" for key in dict.fromkeys(keys))]
+    groups = [*_GROUPS, *(f"label:{key}" for key in dict.fromkeys(keys))]
+    if not teams.teams:  # then the label stands in for them
+        groups[:1] = ["label:team"] * ("team" in keys)
     label = visit.given("label")
     by = f"label:{label}" if label else visit.given("by") or groups[0]
     if by not in _GROUPS and not by.startswith("label:"):
@@ -79,7 +80,6 @@ def _is_on(limit: SpendLimitReport, by: str, value: str, teams: replies.TeamsRep
         return _labels_of(limit).get(by.removeprefix("label:")) == value
     select = limit.select
     if by == "team":
-        owned = (it for team in teams.teams if team.name == value for it in team.definitions)
-        named = select.definition and any(fnmatchcase(select.definition, it) for it in owned)
-        return value in select.teams or bool(named)
+        owners = [team.name for team in teams.teams if select.definition in team.owns]
+        return value in (*select.teams, *owners)
     return by == "definition" and value == select.definition

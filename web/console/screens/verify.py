@@ -17,7 +17,7 @@ from ....events.errors import LoopsteerError, Unavailable
 from ....events.value import now
 from ....projections import Checkpoint
 from ....wording import proof
-from ....wording.forms import Fault
+from ....wording.forms import Fault, sentence
 from ....wording.layout import Paragraph
 from ...logins import Login
 from ..page import go_to
@@ -76,14 +76,17 @@ class Verifications:
 async def verify(visit: Visit) -> Response:
     verifications: Verifications = visit.request.app.state.verifications
     if visit.request.method == "POST":
-        text = (await read_form(visit.request, limits.MESSAGE)).get("checkpoint", "")
+        form = await read_form(visit.request, limits.MESSAGE)
+        field = "file" if "file" in form else "checkpoint"
+        text = form.get(field, "").strip(" \t\r\n\ufeff")
         try:
-            text = text.strip(" \t\r\n\ufeff")
-            checkpoint = msgspec.json.decode(text, type=Checkpoint) if text else None
+            is_given = text or field == "file"
+            checkpoint = msgspec.json.decode(text, type=Checkpoint) if is_given else None
             id = await verifications.begin(visit.login, checkpoint)
         except (msgspec.DecodeError, RecursionError, Unavailable) as error:
-            why = str(error) if isinstance(error, Unavailable) else proof.NO_CHECKPOINT
-            visit.login.known["unverified", id := uuid4().hex] = text, Fault("checkpoint", why)
+            why = sentence(str(error)) if isinstance(error, Unavailable) else proof.NO_CHECKPOINT
+            typed = form.get("checkpoint", "")
+            visit.login.known["unverified", id := uuid4().hex] = typed, Fault(field, why)
         return go_to(visit.request, f"/audit/verify?run={id}")
     run = verifications.runs.get(visit.given("run"))
     run = run if run and run.login is visit.login else None

@@ -44,13 +44,13 @@ function layout({ unit, since, until, bands, series }, element) {
       ...(highest < floor && { autorangeoptions: { include: floor } }),
     },
     shapes: bands.map(([, began, ended]) => ({
-      type: "rect", name: "incident", layer: "below", yref: "paper", y0: 0, y1: 1,
+      type: "rect", name: "incident", layer: "above", yref: "paper", y0: 0, y1: 1,
       x0: new Date(Math.max(began, since)), x1: new Date(Math.min(ended, until)),
-      fillcolor: red, opacity: 0.13, line: { color: red, width: 2 },
+      fillcolor: red, opacity: 0.15, line: { color: red, width: 2 },
     })),
-    annotations: bands.slice(0, 1).map(([model, , ended]) => ({
+    annotations: [...new Map(bands.toReversed().map((band) => [band[0], band])).values()].map(([model, , ended], row) => ({
       text: `${plain(model)} down`, x: new Date(Math.min(ended, until)), y: 1, yref: "paper",
-      xanchor: "right", yanchor: "bottom", showarrow: false, font: { color: red },
+      xanchor: "right", yanchor: "bottom", yshift: -14 * row, showarrow: false, font: { color: red },
     })),
   };
 }

@@ -29,17 +29,7 @@ function narrowPickers() {
   offer(effort, ({ value }) => !efforts || !(value || kept) || efforts.includes(value || kept));
 }
 
-// Some shells save their output as UTF-16.
-async function load(upload) {
-  const [file, target] = [upload.files[0], upload.form.elements[upload.dataset.into]];
-  if (!file) return;
-  const button = upload.form.querySelector("button");
-  button.disabled = true;
-  const bytes = new Uint8Array(await file.slice(0, 500_000).arrayBuffer().finally(() => (button.disabled = false)));
-  target.value = new TextDecoder({ 255: "utf-16le", 254: "utf-16be" }[bytes[0]] ?? "utf-8").decode(bytes);
-}
-
-addEventListener("change", ({ target }) => (target.dataset.into ? load(target) : narrowPickers()));
+addEventListener("change", narrowPickers);
 document.addEventListener("refreshed", () => (showInstants(), narrowPickers()));
 
 addEventListener("formdata", ({ target, formData }) => {
