@@ -46,6 +46,23 @@ def drifts(item: Applied, report: DefinitionReport | None) -> bool:
     return bool(item.changes) if is_taken_back(report) else item.changed
 
 
+def outdated_in_use(
+    latest: Mapping[Document, int], reports: Mapping[str, DefinitionReport]
+) -> list[Document]:
+    """The documents that some loop may have an older revision of. A catalog has no such count."""
+
+    def has_older(name: str, revision: int) -> bool:
+        if (report := reports.get(name)) is None:
+            return False
+        return report.loops > sum(it.loops for it in report.revisions if it.revision >= revision)
+
+    return [
+        (kind, name)
+        for (kind, name), revision in latest.items()
+        if (revision > 1 if kind == "catalog" else has_older(name, revision))
+    ]
+
+
 def loops_behind(handles: Iterable[Handle], latest: Mapping[Document, int]) -> Behind:
     behind: Behind = {}
     for handle in handles:

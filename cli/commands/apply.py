@@ -1,6 +1,6 @@
 """`apply` and `check`: definitions and catalogs, from files."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -8,7 +8,16 @@ from typing import Annotated
 
 from ...client import ChangeError, Handle, Steer
 from ...client.controller import Options
-from ...domain.drift import Applied, Behind, Document, drifts, is_held, is_taken_back, loops_behind
+from ...domain.drift import (
+    Applied,
+    Behind,
+    Document,
+    drifts,
+    is_held,
+    is_taken_back,
+    loops_behind,
+    outdated_in_use,
+)
 from ...domain.guard import first_step
 from ...events.catalog import CatalogPublished
 from ...events.commands import Redefine
@@ -74,14 +83,17 @@ async def apply(
     whom = share.options(redefine or (exit_code and not is_partial))
     options = Options(reason=reason, dry_run=dry_run, propose=propose, emergency=emergency)
     fleet = load(*files)
+    documents = [("definition", name) for name in fleet.definitions]
+    documents += [("catalog", name) for name in fleet.catalogs]
     applied, failed = list[Applied](), dict[str, LoopsteerError]()
     limits, proposals, teams = list[SpendLimitDone](), list[ProposalReport](), None
     async with cli.connect() as steer:
         known = {report.name: report async for report in steer.definitions()}
-        needs_loops = redefine or not is_partial
-        handles = await _running_loops(steer, redefine and not dry_run) if needs_loops else []
+        # --redefine moves loops as the files are sent, so it lists them first.
+        handles = await _running_loops(steer, documents if redefine else (), not dry_run)
         around = await surroundings(steer, fleet, {*known})
-        warnings = [*likely_typos(fleet, known, handles), *limit_warnings(fleet, around)]
+        warnings = [it async for it in likely_typos(steer, fleet, known)]
+        warnings += limit_warnings(fleet, around)
         cli.say(*map(Caution, warnings))
         taken_back = [name for name, report in known.items() if is_taken_back(report)]
         compared = taken_back if exit_code else []
@@ -111,6 +123,8 @@ async def apply(
         latest: dict[Document, int] = {
             (a.kind, a.name): a.revision for a in applied if a not in (*held, *stepped)
         }
+        if not (redefine or is_partial):
+            handles = await _running_loops(steer, outdated_in_use(latest, known), False)
         behind = loops_behind(handles, latest)
         if redefine and behind and dry_run:
             failed = await _dry_move(steer, behind, fleet, applied, force)
@@ -172,9 +186,16 @@ async def apply(
         raise exit_for(failed)
 
 
-async def _running_loops(steer: Steer, resting_too: bool = True) -> list[Handle]:
-    """Listing a resting loop updates it, which writes records. So a dry run leaves those out."""
-    pages = steer.pages(ListLoops(status="all" if resting_too else "running"), LoopsPage)
+async def _running_loops(
+    steer: Steer, documents: Collection[Document], resting_too: bool
+) -> list[Handle]:
+    """At least the loops of these. Listing a resting loop updates it, which writes records."""
+    if not documents:
+        return []
+    (kind, name), *others = documents
+    only = name if kind == "definition" and not others else None
+    query = ListLoops(status="all" if resting_too else "running", definition=only)
+    pages = steer.pages(query, LoopsPage)
     return [handle async for page in pages for handle in page.handles if handle.status == "running"]
 
 
@@ -185,7 +206,7 @@ async def _move(
     for kind, name in latest:
         if kind == "definition":
             await steer.await_rollout(name)
-    left = loops_behind(await _running_loops(steer), latest)
+    left = loops_behind(await _running_loops(steer, latest, True), latest)
     redefine = partial(Redefine, **options)
     return await steer.command_each(
         {loop: redefine(catalog_only=due is None) for loop, due in left.items()}

@@ -1,12 +1,14 @@
 """The part of `apply` and `check` that concerns spend limits."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from typing import NamedTuple
 
-from ...client import Handle, Steer
-from ...domain.active_override import is_about
+from ...client import Steer
 from ...domain.spend_terms import terms_of, unknown_definition, warnings_about
 from ...events.definition import BoundDefinition
+from ...events.queries import ListLoops, ListSpendLimits
+from ...events.replies import LoopsPage, SpendLimitsPage
+from ...events.rollout import DefinitionReport
 from ...events.spend_limit import SpendTerms
 from ..fleet_file import FleetFile
 
@@ -19,7 +21,9 @@ class Surroundings(NamedTuple):
 
 
 async def surroundings(steer: Steer, fleet: FleetFile, definitions: set[str]) -> Surroundings:
-    limits = {it.name: it async for it in steer.spend_limits() if it.name not in fleet.spend_limits}
+    pages = steer.pages(ListSpendLimits(wait=False), SpendLimitsPage)
+    limits = {it.name: it async for page in pages for it in page.limits}
+    limits = {name: it for name, it in limits.items() if name not in fleet.spend_limits}
     covered = {it.select.definition for it in map(terms_of, fleet.spend_limits.values())}
     names = (definitions if None in covered else definitions & covered) - fleet.definitions.keys()
     return Surroundings(limits, {n: (await steer.definition(n)).definition for n in sorted(names)})
@@ -34,14 +38,22 @@ def limit_warnings(fleet: FleetFile, around: Surroundings) -> list[str]:
     return found
 
 
-def likely_typos(
-    fleet: FleetFile, definitions: Collection[str], running: Sequence[Handle]
-) -> Iterator[str]:
+async def likely_typos(
+    steer: Steer, fleet: FleetFile, definitions: Mapping[str, DefinitionReport]
+) -> AsyncIterator[str]:
     """Warns of each limit that covers nothing, which would otherwise look like a safeguard."""
     for name, command in fleet.spend_limits.items():
         terms = terms_of(command)
-        yield from unknown_definition(name, terms, {*definitions, *fleet.definitions})
-        loops = [it for it in running if terms.select.definition in (None, it.definition.name)]
-        if loops and not any(is_about(terms.select, it.definition, it.labels) for it in loops):
-            why = f"no running loop has the labels {terms.select.selector}"
+        for warning in unknown_definition(name, terms, {*definitions, *fleet.definitions}):
+            yield warning
+        definition, selector = terms.select.definition, terms.select.selector
+        has_loops = any(it.loops for it in definitions.values() if definition in (None, it.name))
+        query = ListLoops(definition=definition, selector=selector, status="running", limit=1)
+        if selector and has_loops and not await _finds_any(steer, query):
+            why = f"no running loop has the labels {selector}"
             yield f"the spend limit {name} covers no loop yet, since {why}"
+
+
+async def _finds_any(steer: Steer, query: ListLoops) -> bool:
+    page = await steer.query(query, LoopsPage)
+    return bool(page.handles or page.next)
