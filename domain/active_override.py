@@ -1,6 +1,6 @@
 """An override in force: which loops it selects, and what new terms must not undo."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from typing import NamedTuple, Self
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ..events.errors import ChangeError
 from ..events.loop import Revision
 from ..events.override import FAILOVER, CarriedOverride, Select, Terms
-from ..events.selector import matches
+from ..events.selector import Requirement, matches, requirements
 from ..events.value import recast
 from .effective import refusal_of
 from .menu import Menu
@@ -29,12 +29,25 @@ class ActiveOverride(NamedTuple):
         return cls(terms, recast(terms, CarriedOverride, name=name, author=author, reason=reason))
 
     def selects(self, loop: str, definition: Revision, labels: Mapping[str, str]) -> bool:
+        return self.is_about(definition, labels) and self.picks(loop)
+
+    def picks(self, loop: str) -> bool:
+        """Whether the loop's name puts it in the override's share."""
         select = self.terms.select
-        return (
-            self.is_about(definition, labels)
-            and loop not in select.but
-            and (select.percent is None or share(self.carried.name, loop) < select.percent)
+        return loop not in select.but and (
+            select.percent is None or share(self.carried.name, loop) < select.percent
         )
+
+    @property
+    def picks_all(self) -> bool:
+        return self.terms.select.percent in (None, 100) and not self.terms.select.but
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        """All that it asks of a loop's labels."""
+        select = self.terms.select
+        plain = (Requirement(key, (value,), False) for key, value in select.labels.items())
+        return *plain, *requirements(select.selector)
 
     def is_about(self, definition: Revision, labels: Mapping[str, str]) -> bool:
         """Whether the override would select such a loop at 100 percent."""
@@ -77,14 +90,6 @@ def require_loops_kept(
 def may_lose_loops(old: ActiveOverride, new: ActiveOverride) -> bool:
     was_for, is_for = (replace(each.terms.select, percent=None) for each in (old, new))
     return new.carried.effect != old.carried.effect or is_for != was_for
-
-
-def case_of(old: ActiveOverride, new: ActiveOverride, loop: RunningLoop) -> Hashable:
-    """Equal for loops that `require_loops_kept` treats alike, so that it needs only one of them."""
-    name, revision, labels, menu = loop
-    is_about = new.is_about(revision, labels)
-    is_selected = is_about and new.selects(name, revision, labels)
-    return old.selects(name, revision, labels), is_about, is_selected, id(menu)
 
 
 def _lost(old: ActiveOverride, why: str, cause: str | None = None) -> ChangeError:

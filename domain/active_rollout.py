@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ..events.loop import Revision
 from ..events.record import Record
 from ..events.rollout import RolloutSet, RolloutTakenBack, Share
-from ..events.selector import matches
+from ..events.selector import Requirement, matches, requirements
 from ..events.value import EMPTY, Instant
 from .active_override import share
 
@@ -34,9 +35,22 @@ class ActiveRollout(NamedTuple):
 
     def is_for(self, loop: str, labels: Mapping[str, str]) -> bool:
         """Whether the loop is in the share. A wider share only adds loops."""
-        percent, name = self.share.percent, f"{self.cause.subject}@{self.revision}"
-        selected = matches(labels, EMPTY, self.share.selector)
-        return selected and (percent >= 100 or share(name, loop) < percent)
+        return matches(labels, EMPTY, self.share.selector) and (self.picks_all or self.picks(loop))
+
+    def picks(self, loop: str) -> bool:
+        return share(f"{self.cause.subject}@{self.revision}", loop) < self.share.percent
+
+    @property
+    def picks_all(self) -> bool:
+        return self.share.percent >= 100
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        return requirements(self.share.selector)
+
+    def is_about(self, definition: Revision, labels: Mapping[str, str]) -> bool:
+        """Whether the rollout would be for such a loop at 100 percent."""
+        return definition.name == self.cause.subject and matches(labels, EMPTY, self.share.selector)
 
     def leads(self, revision: int, explicit: int | None) -> bool:
         """Whether the rollout may move a loop that runs on this revision."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from typing import Any, Self
 
 from eventsourcing.domain import CanMutateAggregate
@@ -226,6 +227,12 @@ class Loop(Aggregate):
 
     def due(self, fleet: Fleet) -> tuple[CarriedOverride, ...]:
         return fleet.due(self.id, self.basis.definition, self.basis.labels, self.menu(fleet))
+
+    def standing_for(self, name: str, labels: Mapping[str, str]) -> Self:
+        """A copy that is another loop on the same setting, for a dry run."""
+        other = copy(self)
+        other._id, other.basis = name, replace(self.basis, labels=labels)
+        return other
 
     @property
     def own(self) -> Selection:

@@ -2,10 +2,18 @@
 
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ..events.loop import Basis, Handle, LoopEvent, NewerSetting, Revision, Status, status_after
 from ..events.record import Record
+from ..events.turn import TurnState
+from ..events.value import EMPTY
+
+_UNKNOWN_OFFLINE: dict[str, Any] = {
+    **dict.fromkeys(("runtime", "failover", "model_override")),
+    **dict.fromkeys(("overrides", "fallbacks"), ()),
+    "detours": EMPTY,
+}
 
 
 def fold(handle: Handle | None, record: Record[LoopEvent | NewerSetting]) -> Handle:
@@ -33,6 +41,14 @@ def fold(handle: Handle | None, record: Record[LoopEvent | NewerSetting]) -> Han
 def handle_of(fixed: Basis | Handle, record: Record[Any]) -> Handle:
     """The Handle after a record. `fixed` gives the definition, catalog and labels of that time."""
     return _handle(record, fixed, fixed.catalog, status_after(record.data))
+
+
+def runs_on(turn: TurnState, basis: Basis, record: Record[Any]) -> Handle:
+    """What a turn runs on, given the record that it pins. One begun offline takes any record."""
+    pinned = handle_of(basis, record)
+    if turn.setting:
+        return replace(pinned, version=0, **asdict(turn.setting), **_UNKNOWN_OFFLINE)
+    return turn.runs_on(pinned)
 
 
 def _handle(

@@ -1,11 +1,8 @@
 """Every aggregate as its records leave it, and which ones a bad record has stopped."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
-from ...domain.active_override import RunningLoop
 from ...domain.diversion import diverted
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
@@ -26,7 +23,7 @@ from .stops import Stops
 class Aggregates:
     def __init__(self) -> None:
         self.replayed = Holdings()
-        self.changed: set[str] = set()  # loops with a record, which may now belong on a shelf
+        self.changed: set[str] = set()  # loops with a record since `Shelver` last looked
         self.corrupt: dict[str, ChangeError] = {}  # by aggregate
         self.fleet = Fleet(self.corrupt)
         self.failovers = FailoverHistory()
@@ -70,6 +67,8 @@ class Aggregates:
     def mark_corrupt(self, aggregate: str, position: int, why: str) -> ChangeError:
         message = f"{aggregate[:300]} is stopped by its record at position {position}: {why[:300]}"
         self._awake(aggregate)
+        if aggregate.startswith("loop."):
+            self.changed.add(aggregate.removeprefix("loop."))
         self.corrupt[aggregate] = ChangeError("journal_corrupt", message, position=position)
         return self.corrupt[aggregate]
 
@@ -121,19 +120,6 @@ class Aggregates:
             names.sort()
             self._sorted[kind] = len(names)
         return names[bisect_right(names, after or "") :]
-
-    def running_loops(self) -> Iterator[RunningLoop]:
-        """Those that are awake, and then as many resting ones as a command has time for."""
-        for name in self.replayed.names():
-            if (found := self.sound_loop(name)) and found.aggregate.status == "running":
-                with suppress(ChangeError):  # its revision is corrupt
-                    basis = found.aggregate.basis
-                    yield name, basis.definition, basis.labels, found.aggregate.menu(self.fleet)
-        for loop in self.replayed.resting.sample()[1]:
-            with suppress(ChangeError):
-                basis = loop.basis
-                menu = self.fleet.menu(basis.definition, basis.pin)
-                yield loop.name, basis.definition, loop.labels, menu
 
     def _awake(self, aggregate: str) -> Replayed[Any] | None:
         """Returns an aggregate that is about to change. If it is new, only lists its name."""

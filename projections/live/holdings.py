@@ -4,9 +4,7 @@ Reading a shelved loop leaves it there. A record of its own or a turn takes it o
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from heapq import merge
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -17,10 +15,8 @@ from .packing import Packed, pack, unpack
 from .replayed import Replayed
 from .shelf import Shelf
 
-_SLICE, _SIFTED = 256, 512
+_LENT, _SIFTED = 256, 512
 _PAST_ALL = "~"  # sorts after every name
-
-NamedLoops = list[tuple[str, Loop]]
 
 
 class Holdings:
@@ -32,7 +28,7 @@ class Holdings:
         self.on_resting: Callable[[Packed, int], None] = lambda loop, change: None  # 1 or -1
         # A request may still hold a shelved loop's object, which must get the loop's next record.
         self._lent: WeakValueDictionary[str, Replayed[Loop]] = WeakValueDictionary()
-        self._lent_lately: deque[Replayed[Loop]] = deque(maxlen=_SLICE)
+        self._lent_lately: deque[Replayed[Loop]] = deque(maxlen=_LENT)
 
     def get(self, aggregate: str) -> Replayed[Any] | None:
         return self.objects.get(aggregate) or self._unpacked(aggregate)
@@ -74,27 +70,17 @@ class Holdings:
         self.objects[f"loop.{name}"] = loop
         return loop
 
-    def names(self, after: str = "", *shelves: Shelf) -> Iterator[str]:
-        """The awake loops and those on these shelves, in order. Loops may move meanwhile."""
-        while True:
-            awake = self.awake.irange(after, inclusive=(False, True))
-            shelved = ([loop.name for loop in shelf.after(after, _SLICE)] for shelf in shelves)
-            if not (names := [*islice(merge(awake, *shelved), _SLICE)]):
-                return
-            yield from names
-            after = names[-1]
-
     def sifted(
         self,
         after: str,
         shelves: Sequence[Shelf],
         text: str,
-        sift: Callable[[NamedLoops], NamedLoops],
+        sift: Callable[[Iterable[str]], list[str]],
     ) -> Iterator[str]:
-        """As `names`, but it quickly passes over most of the loops that a search will not want.
+        """The awake loops and those on these shelves, in order, less most that are not wanted.
 
-        Those are the packed ones without `text`, and the others that `sift` drops. One name in some
-        hundreds comes anyway, so that the caller can pause.
+        It leaves out the packed ones without `text`, and the others that `sift` drops. One name in
+        some hundreds comes anyway, so that the caller can pause. Loops may move meanwhile.
         """
         text = text.lower() if text.isascii() else ""  # bytes know no other letter's case
         while after != _PAST_ALL:
@@ -104,10 +90,8 @@ class Holdings:
                 *(it.name_ahead(after, _SIFTED) for it in shelves),
             ]
             until = min(filter(None, ahead), default=_PAST_ALL)
-            names = self.awake.irange(after, until, inclusive=(False, True))
-            loops = [(n, it.aggregate) for n in names if (it := self.objects.get("loop." + n))]
-            found = {name for name, _ in sift(loops)}
-            found.update(*(it.mentioning(text, after, until) for it in (self.unread, *shelves)))
+            found = {*sift(self.awake.irange(after, until, inclusive=(False, True)))}
+            found.update(*(shelf.mentioning(text, after, until) for shelf in shelves))
             yield from sorted(found | {until} - {_PAST_ALL})
             after = until
 

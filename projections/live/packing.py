@@ -10,9 +10,10 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from ...domain.loop import Loop
-from ...events.loop import Basis, Interrupted, Setting, Started
+from ...events.loop import Basis, Handle, Interrupted, Started
 from ...events.record import TYPES, Record, decode_record, encode
 from ...events.value import EMPTY, fields_of
+from ..handle import handle_of
 from .replayed import Replayed
 from .turning_points import TurningPoints
 
@@ -64,9 +65,9 @@ class Packed(NamedTuple):
         return basis
 
     @property
-    def setting(self) -> Setting:
-        setting: Setting = _records_of(self.shape)[-1].data
-        return setting
+    def handle(self) -> Handle:
+        """The loop's Handle, without what is its own, such as its name and labels."""
+        return handle_of(self.basis, _records_of(self.shape)[-1])
 
 
 def pack(loop: Replayed[Loop]) -> Packed:

@@ -1,7 +1,9 @@
 """How many tokens each loop has used lately, from which a dry run estimates cost."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from math import exp
+from operator import mul
 
 from msgspec import msgpack
 
@@ -21,8 +23,9 @@ class RecentUse:
 
     def add(self, record: Record[TurnEvent]) -> None:
         if isinstance(record.data, TurnEnded) and record.data.usage:
-            tokens = self.hourly(record.subject, record.time).plus(Tokens.of(record.data.usage))
-            self._sums[record.subject] = tokens, record.time.timestamp()
+            (earlier, then), moment = self._sums.get(record.subject, _NONE), record.time.timestamp()
+            tokens = earlier.times(_left_after(moment - then)).plus(Tokens.of(record.data.usage))
+            self._sums[record.subject] = tokens, moment
 
     def forget(self, loop: str) -> None:
         self._sums.pop(loop, None)
@@ -33,9 +36,13 @@ class RecentUse:
     def load(self, saved: bytes) -> None:
         self._sums = msgpack.decode(saved, type=dict[str, tuple[Tokens, float]])
 
-    def knows(self, loop: str) -> bool:
-        return loop in self._sums
+    def hourly(self, loops: Iterable[str], now: datetime) -> Tokens:
+        """What these loops use in an hour, together."""
+        found, moment = [*filter(None, map(self._sums.get, loops))], now.timestamp()
+        left = [_left_after(moment - then) for _, then in found]
+        columns = zip(*[tokens for tokens, _ in found], strict=True)
+        return Tokens(*(sum(map(mul, counts, left)) if any(counts) else 0 for counts in columns))
 
-    def hourly(self, loop: str, now: datetime) -> Tokens:
-        tokens, then = self._sums.get(loop, _NONE)
-        return tokens.times(exp(min(then - now.timestamp(), 0) / _HOUR))
+
+def _left_after(seconds: float) -> float:
+    return exp(-seconds / _HOUR) if seconds > 0 else 1.0

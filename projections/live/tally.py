@@ -48,15 +48,17 @@ class Tally:
         if marks:
             self._marks[loop] = _shared(marks)
 
-    def count(self, loops: Collection[str], marks: Marks) -> None:
-        """Adds many loops at once, for a dry run. `put` and `of` do not know them."""
+    def count(self, loops: Collection[str], marks: Marks, stands_for: int = 1) -> None:
+        """Adds many loops at once, for a dry run. `put` and `marked_by` do not know them."""
         for mark in marks:
-            self.counts[mark] += len(loops)
+            self.counts[mark] += len(loops) * stands_for
             if mark[1] in _NAMED:
                 self._named[mark].update(loops)
 
-    def of(self, loop: str) -> Marks:
-        return self._marks.get(loop, _NONE)
+    def marked_by(self, names: Collection[str]) -> list[str]:
+        """The loops that have any mark of these overrides and rollouts."""
+        marks = {(name, mark) for name in names for mark in Mark if self.counts[name, mark]}
+        return [loop for loop, its in self._marks.items() if marks & its] if marks else []
 
     def loops(self, name: str, mark: Mark) -> Collection[str]:
         """The loops with this mark. Only the marks in `_NAMED` keep their loops' names."""

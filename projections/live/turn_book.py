@@ -34,7 +34,7 @@ _lease_state = attrgetter("id", "complete_at", "seconds", "expires_at", "held")
 
 class TurnBook:
     def __init__(self) -> None:
-        self.changed: set[str] = set()  # loops whose turns changed since progress was last counted
+        self.changed: set[str] = set()  # loops whose turns changed since `Shelver` last looked
         self.index = TurnIndex()
         self.on_spend: list[Callable[[Turn, Spend], None]] = []  # each hears of each increase once
         self.clients: dict[LeaseKey, Lease] = {}
@@ -47,9 +47,6 @@ class TurnBook:
 
     def leases(self) -> Iterator[Lease]:
         return chain(self.clients.values(), self._own.values())
-
-    def all_open(self) -> list[Turn]:
-        return [self._turns[loop][name] for lease in self.leases() for loop, name in lease.open]
 
     def find(self, loop: str, name: str) -> Turn | None:
         """The turn, if it is open, or lapsed within the last hour and has not ended."""

@@ -127,6 +127,7 @@ class Snapshots(ViewReader):
         for stored in await a_few_at_a_time(positions, journal.stream.get):
             journal.fold(stored.position, stored.subject, stored.data)
         held.load(resting, stopped, awake)
+        journal.groups.unfinished.update(held.awake)
         for fold, saved in zip([*journal.in_snapshots, turns.resting], of_journal, strict=True):
             fold.load(saved)
         journal.tail.resume(last.position, last.data)
@@ -176,7 +177,7 @@ class Snapshots(ViewReader):
     async def _parts(self) -> list[Iterable[bytes]]:
         """The folds as they are at this call, although records keep coming."""
         journal, turns, held = self.journal, self.turns, self.journal.replayed
-        turns.resting.unsettled |= journal.changed
+        turns.resting.unsettled |= journal.changed | turns.book.changed
         shelves = held.resting.save(), held.stopped.save()
         of_journal = [fold.save() for fold in [*journal.in_snapshots, turns.resting]]
         of_turns = [fold.save() for fold in turns.in_snapshots]

@@ -1,13 +1,14 @@
 """Carries out the commands on definitions, catalogs, rollouts and overrides."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from msgspec.structs import replace
 
-from ...domain.active_override import ActiveOverride, RunningLoop, case_of, may_lose_loops
+from ...domain.active_override import ActiveOverride, RunningLoop, may_lose_loops
 from ...domain.binding import define
 from ...domain.catalog import RuntimeCatalog
 from ...domain.failover import kept_reason
@@ -15,7 +16,6 @@ from ...domain.models import is_blank
 from ...domain.override import Override, confined, is_amendment, not_active, terms_of
 from ...domain.revisions import Revised
 from ...domain.rollout import Rollout
-from ...domain.sweep import rollout_name
 from ...events.commands import (
     Define,
     EndFailover,
@@ -33,11 +33,15 @@ from ...events.rollout import DefinedWithRollout
 from ..jetstream.clock import now
 from ..state.failover_progress import FailoverProgress
 from ..state.override_progress import OverrideProgress
-from ..state.ticks import yielding
+from ..state.survey import Survey
 from ..state.view_reader import ViewReader
 from ..writing.command_context import CommandContext
 from ..writing.writer import Create, Decide, Writer
-from .override_preview import preview, tally_of
+from .override_preview import preview, tally_of_rollout
+
+
+class _Overtaken(Exception):
+    """An override got other terms while its loops were being surveyed."""
 
 
 @dataclass
@@ -76,7 +80,7 @@ class FleetCommands(ViewReader):
         )
         if record and context.dry_run:
             fleet = journal.fleet.supposing(record)
-            tally = await tally_of(progress, fleet, rollout_name(name))
+            tally = await tally_of_rollout(progress, fleet, name)
             report = progress.definition_report(fleet, tally, name, set())
         else:
             self.writer.sweep_due.set()
@@ -120,27 +124,33 @@ class FleetCommands(ViewReader):
                     if override.terms.kept_until
                     else journal.override(name).latest.reason
                 )
+            elif is_guarded and journal.fleet.overrides.get(name) is not old:
+                raise _Overtaken
             else:
-                is_surveyed = journal.fleet.overrides.get(name) is old or not is_guarded
-                guarded = cases if is_surveyed else journal.running_loops()
-                override.redeclare(journal.fleet, own_terms(), now(), guarded)
+                override.redeclare(journal.fleet, own_terms(), now(), cases)
 
         def create() -> Override:
             if is_amendment(terms):
                 raise not_active(name)
             return Override.declare(name, own_terms(), now())
 
-        return await self._commit_override(name, context, decide, create)
+        try:
+            return await self._commit_override(name, context, decide, create)
+        except _Overtaken:
+            return await self.override(name, command, context)
 
     async def _cases(self, old: ActiveOverride, terms: Terms) -> list[RunningLoop]:
         """One loop of each kind that new terms must be tried on. A decision could not pause."""
         new = ActiveOverride.named(old.carried.name, terms)._replace(teams=self.journal.fleet.teams)
-        cases: dict[Hashable, RunningLoop] = {}
-        async for loop in yielding(
-            self.journal.running_loops() if may_lose_loops(old, new) else ()
-        ):
-            cases.setdefault(case_of(old, new, loop), loop)
-        return [*cases.values()]
+        if not may_lose_loops(old, new):
+            return []
+        survey, cases = Survey(self.journal, self.turns), []
+        for loop, _, _ in *await survey.awake((old, new)), *(await survey.resting((old, new)))[0]:
+            with suppress(ChangeError):  # its revision is corrupt
+                if loop.status == "running":
+                    menu = loop.menu(self.journal.fleet)
+                    cases.append((loop.id, loop.basis.definition, loop.basis.labels, menu))
+        return cases
 
     async def revert(self, name: str, command: Revert, context: CommandContext) -> OverrideDone:
         return await self._on_override(name, context, lambda override: override.take_back(now()))

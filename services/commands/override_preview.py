@@ -2,20 +2,20 @@
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Sequence
 from contextlib import suppress
-from copy import copy
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 
 from ...domain.effective import effective_selection
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
-from ...domain.marks import Mark, Marks
+from ...domain.marks import Mark, Marks, awake_marks, resting_marks
 from ...domain.menu import Menu
 from ...domain.prices import cost_of
+from ...domain.sorting import Selecting
 from ...domain.tokens import Tokens
 from ...events.errors import ChangeError
 from ...events.loop import Selection
@@ -30,8 +30,8 @@ from ..jetstream.clock import now
 from ..state.list_prices import load_list_prices
 from ..state.override_progress import OverrideProgress
 from ..state.paging import fitting
-from ..state.resting_counts import RestingCounts
-from ..state.ticks import yielding
+from ..state.survey import Alike, Survey
+from ..state.ticks import in_parts, yielding
 
 _MOVES_SHOWN = 200
 _DIFF = 8000  # characters
@@ -39,69 +39,28 @@ _DIFF = 8000  # characters
 Models = tuple[Model | None, Model | None]  # before and after
 
 
-class _Alike(NamedTuple):
-    """Loops on which a dry run has the same effect, so that it is worked out for only one."""
-
-    marks: Marks
-    loop: Loop
-    names: list[str]
-
-
-async def tally_of(progress: OverrideProgress, fleet: Fleet, cause: str) -> Tally:
-    """Counts the loops that an override or a rollout would move or refuse, in a supposed fleet."""
-    return await _tally(progress, fleet, await _groups(progress, fleet, cause))
-
-
-async def _groups(progress: OverrideProgress, fleet: Fleet, cause: str) -> list[_Alike]:
-    groups, turns, moment = dict[Hashable, _Alike](), progress.turns, now()
-    await progress.recount()
-    async for name in yielding(await progress.concerned(fleet, {cause})):
-        if loop := progress.journal.replayed.awake_loop(name):
-            older = any(it.latest.version < loop.latest.version for it in turns.book.unended(name))
-            rests = loop.aggregate.basis.idle and turns.resting.rests(loop, moment)
-            is_own = older or f"loop.{name}" in progress.journal.corrupt
-            case = name if is_own else (_case_of(fleet, loop.aggregate), rests)
-            if (group := groups.get(case)) is None:
-                as_it_is = copy(loop.aggregate)  # the view moves on during this scan
-                group = groups[case] = _Alike(await progress.marks_of(fleet, name), as_it_is, [])
-            group.names.append(name)
-    return [*groups.values()]
-
-
-def _case_of(fleet: Fleet, loop: Loop) -> Hashable:
-    """All that decides how overrides and rollouts act on a loop with no older turn open."""
-    basis, it = loop.basis, loop.setting
-    rollout = fleet.rollouts.get(basis.definition.name)
-    return (
-        (basis.definition, basis.pin, basis.explicit, basis.came_from, loop.status),
-        (it.mode, it.model, it.model_alias, it.effort, it.own, it.chosen, it.overrides),
-        fleet.selecting(loop.id, basis.definition, basis.labels),
-        rollout and rollout.is_for(loop.id, basis.labels),
-    )
-
-
-async def _tally(progress: OverrideProgress, fleet: Fleet, groups: list[_Alike]) -> Tally:
-    tally = Tally()
-    async for group in yielding(groups):
-        tally.count(group.names, group.marks)
-    await RestingCounts(progress.journal.replayed.resting, fleet, tally).estimate()
-    return tally
+async def tally_of_rollout(progress: OverrideProgress, fleet: Fleet, definition: str) -> Tally:
+    """Counts the loops that a rollout would move or refuse, in a supposed fleet."""
+    rollout = fleet.rollouts[definition]
+    # A resting loop may carry none of its overrides yet, and each can make it refuse.
+    others = [it for it in fleet.overrides.values() if not it.terms.evidence]
+    return (await _marked(progress, fleet, [rollout], [rollout, *others]))[0]
 
 
 async def preview(progress: OverrideProgress, record: Record[Any], changed: bool) -> OverrideDone:
     use, moment = progress.turns.recent_use, now()
     fleet, name = progress.journal.fleet.supposing(record), record.subject
     moves, tokens = Counter[Move](), defaultdict[Move, dict[Models, Tokens]](dict)
-    groups = await _groups(progress, fleet, name)
-    async for group in yielding(groups):
-        if not group.marks.isdisjoint({(name, Mark.MOVING), (name, Mark.CARRIED)}):
+    own = [fleet.overrides[name]] if name in fleet.overrides else []
+    tally, awake = await _marked(progress, fleet, own, own)
+    async for group, marks in yielding(awake):
+        if not marks.isdisjoint({(name, Mark.MOVING), (name, Mark.CARRIED)}):
             with suppress(ChangeError):  # its revision is corrupt
                 move, models = _move(fleet, group.loop)
                 moves[move] += len(group.names)
-                async for loop in yielding(filter(use.knows, group.names)):
-                    if (hourly := use.hourly(loop, moment)).any:
+                async for loops in yielding(in_parts(group.names)):
+                    if (hourly := use.hourly(loops, moment)).any:
                         tokens[move][models] = hourly.plus(tokens[move].get(models, Tokens()))
-    tally = await _tally(progress, fleet, groups)
     if tokens:
         await load_list_prices()
     shown = (
@@ -122,6 +81,33 @@ async def preview(progress: OverrideProgress, record: Record[Any], changed: bool
         moves=fitting(shown, _MOVES_SHOWN, share=0.4)[0],
         refusals=fitting(progress.refusals(fleet, tally, name), sys.maxsize, share=0.4)[0],
     )
+
+
+async def _marked(
+    progress: OverrideProgress,
+    fleet: Fleet,
+    for_awake: Sequence[Selecting],
+    for_resting: Sequence[Selecting],
+) -> tuple[Tally, list[tuple[Alike, Marks]]]:
+    """Counts the marks of the given overrides and rollouts, and gives those of the awake loops."""
+    survey, tally, awake = Survey(progress.journal, progress.turns), Tally(), []
+    await progress.recount()
+    # Once an override has been swept, a loop's setting tells whether it is selected.
+    moving = (
+        it for name, it in fleet.overrides.items() if progress.tally.counts[name, Mark.MOVING]
+    )
+    selecting = [*for_awake, *(it for it in moving if it not in for_awake)]
+    async for group in yielding(await survey.awake(selecting)):
+        pinned, lapsed = (
+            tuple(it.overrides for it in group.older_turns if it.lapsed == has_lapsed)
+            for has_lapsed in (False, True)
+        )
+        awake.append((group, marks := awake_marks(fleet, group.loop, pinned, lapsed)))
+        tally.count(group.names, marks)
+    resting, stands_for = await survey.resting(for_resting)
+    async for group in yielding(resting):
+        tally.count(group.names, resting_marks(fleet, group.loop), stands_for)
+    return tally, awake
 
 
 def _cost(used: dict[Models, Tokens], side: int) -> float | None:

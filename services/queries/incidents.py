@@ -1,5 +1,6 @@
 """Answers which models have been down, and when each that still is will be tried again."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -11,6 +12,7 @@ from ...events.incident import Incident
 from ...events.queries import ListIncidents
 from ...events.replies import IncidentsPage
 from ..jetstream.clock import now
+from ..state.failover_progress import FailoverProgress
 from ..state.health_view import HealthView
 from ..state.paging import fitting
 
@@ -20,6 +22,7 @@ class IncidentQuery:
     health: HealthView
 
     async def incidents(self, _: str, query: ListIncidents) -> IncidentsPage:
+        moved = await FailoverProgress(self.health.journal, self.health.turns).diverted()
         known = self.health.journal.failovers.incidents.by_id
         if query.id and query.id not in known:
             raise ChangeError("bad_request", f"there is no incident {query.id}", field="id")
@@ -31,14 +34,13 @@ class IncidentQuery:
             and (query.after is None or it.id < query.after)
             and not (query.since and it.ended_at and it.ended_at < query.since)
         )
-        page, more = fitting(map(self._as_it_stands, found), query.limit)
+        page, more = fitting((self._as_it_stands(it, moved) for it in found), query.limit)
         return IncidentsPage(incidents=page, next=page[-1].id if more else None)
 
-    def _as_it_stands(self, incident: Incident) -> Incident:
+    def _as_it_stands(self, incident: Incident, moved: Counter[str | None]) -> Incident:
         if incident.ended_at:
             return incident
         health, due = self.health, {}
-        loops = health.journal.census.diverted(health.journal.failovers.now)
         for name in incident.failovers:
             active = health.journal.fleet.overrides.get(name)
             if not (active and active.terms.evidence and active.terms.evidence.step == "held"):
@@ -49,5 +51,5 @@ class IncidentQuery:
                     at = trial_due_at(plan, health.standing(plan), seen, now().timestamp())
                     due[name] = datetime.fromtimestamp(at, UTC)
         return replace(
-            incident, next_trials=due, moved={it: loops[it] for it in incident.failovers}
+            incident, next_trials=due, moved={it: moved[it] for it in incident.failovers}
         )

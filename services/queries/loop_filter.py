@@ -1,23 +1,25 @@
 """Tells which loops a listing wants, quickly enough to look at a whole fleet."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from heapq import merge
 from itertools import groupby
 
-from ...events.loop import Handle, Setting
+from ...domain.diversion import diverted
+from ...events.loop import Handle
 from ...events.queries import ListLoops
 from ...events.selector import as_labels, matches, requirements
-from ...events.value import EMPTY
-from ...projections.live.aggregates import Aggregates
-from ...projections.live.holdings import NamedLoops
+from ...projections.live.groups import Group
 from ...projections.live.shelf import Shelf
+from ..state.journal_view import JournalView
 
 
 class LoopFilter:
-    def __init__(self, query: ListLoops, journal: Aggregates) -> None:
+    def __init__(self, query: ListLoops, journal: JournalView) -> None:
         self.has_selected = False  # whether any loop's labels have matched
         self._query, self._journal = query, journal
         self._search = (query.search or "").lower()
+        self._is_wanted = cache(self._judge)
         # Plain labels are far quicker to match than a selector is.
         plain = query.selector and as_labels(query.selector, query.labels)
         self._labels, self._selector = (plain, None) if plain else (query.labels, query.selector)
@@ -45,30 +47,26 @@ class LoopFilter:
             and query.model in (None, handle.model_alias, handle.model and handle.model.name)
         )
 
-    def _sift(self, loops: NamedLoops) -> NamedLoops:
-        """Leaves the loops that may match. Each filter has a pass of its own, with few calls."""
-        query, wanted = self._query, self._labels.items()
-        if wanted:
-            loops = [it for it in loops if wanted <= it[1].basis.labels.items()]
-        if self._search:
-            loops = [it for it in loops if _mentions(self._search, it[0], it[1].basis.labels)]
-        if self._selector:
-            loops = [it for it in loops if matches(it[1].basis.labels, EMPTY, self._selector)]
-        self.has_selected |= bool(loops)
-        if query.definition is not None:
-            loops = [it for it in loops if it[1].basis.definition.name == query.definition]
-        if query.mode is not None:
-            loops = [it for it in loops if it[1].setting.mode == query.mode]
-        if query.status in ("stopping", "stopped"):
-            loops = [it for it in loops if it[1].status == query.status]
-        if query.model is not None:
-            loops = [it for it in loops if self._may_run_on(query.model, it[1].setting)]
-        return loops
+    def _sift(self, names: Iterable[str]) -> list[str]:
+        """Leaves the awake loops that may match. One that is in no group yet always may."""
+        group_of, is_wanted = self._journal.groups.of, self._is_wanted
+        by_labels = self._search or self._labels or self._selector
+        return [
+            name
+            for name in names
+            if (group := group_of(name)) is None
+            or ((not by_labels or self.selects(name, group.labels[name])) and is_wanted(group))
+        ]
 
-    def _may_run_on(self, model: str, setting: Setting) -> bool:
-        if model in (setting.model_alias, setting.model and setting.model.name):
-            return True
-        return bool(setting.fallbacks and self._journal.failovers.now.active)
+    def _judge(self, group: Group) -> bool:
+        handle = diverted(group.handle, self._journal.failovers.now)
+        return has_status(handle.status, self._query) and self.matches(handle)
+
+
+def has_status(status: str, query: ListLoops) -> bool:
+    if query.status == "live":
+        return status in ("running", "stopping")
+    return query.status in (status, "all") or (query.status is None and status != "resting")
 
 
 def _mentions(text: str, name: str, labels: Mapping[str, str]) -> bool:

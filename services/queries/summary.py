@@ -2,34 +2,31 @@
 
 from collections import Counter
 
-from msgspec.structs import replace
-
 from ...domain.diversion import diverted
+from ...events.loop import Handle, Revision, Status
 from ...events.queries import GetSummary
 from ...events.replies import Group, SummaryReply
-from ...projections.live.census import GroupKey, group_key, group_of
 from ..state.paging import fitting
 from ..state.shelver import Shelver
-from ..state.ticks import yielding
 from ..state.view_reader import ViewReader
 
 _MOST_GROUPS = 2000
+
+_Key = tuple[Revision, str, str | None, Status]  # with the mode and the model
 
 
 class SummaryQuery(ViewReader):
     async def summary(self, _: str, query: GetSummary) -> SummaryReply:
         await self.turns.tail.caught_up()
-        journal, running, behind = self.journal, Counter[GroupKey](), 0
-        async for turn in yielding(self.turns.book.all_open()):
-            loop = journal.sound_loop(turn.last.subject)
-            is_plain = not (turn.latest.fallback or journal.failovers.now.active)
-            if loop and turn.latest.version == loop.latest.version and is_plain:
-                running[group_of(loop.aggregate)] += 1
-            elif loop and turn.latest.version <= loop.latest.version:
-                pinned = await journal.past.pinned_by(loop, turn.latest)
-                behind += not pinned.runs_like(journal.current(loop))
-                running[group_key(pinned.definition, pinned, loop.aggregate.status)] += 1
-        loops = await self._awake()
+        journal, loops, running, behind = self.journal, Counter[_Key](), Counter[_Key](), 0
+        for group in await Shelver(journal, self.turns).grouped():
+            wanted = diverted(group.handle, journal.failovers.now)
+            if wanted.status != "stopped":
+                loops[_key(wanted, wanted.status)] += len(group.labels)
+            for turns in (it for it in group.turns.values() if not it.lapsed):
+                count = sum(map(len, turns.by_loop.values()))
+                running[_key(turns.runs_on, wanted.status)] += count
+                behind += 0 if turns.runs_on.runs_like(wanted) else count
         groups = (
             Group(
                 definition=at[0],
@@ -51,15 +48,7 @@ class SummaryQuery(ViewReader):
             corrupt=len(journal.corrupt),
         )
 
-    async def _awake(self) -> Counter[GroupKey]:
-        await Shelver(self.journal, self.turns).settle()
-        journal, failovers = self.journal, self.journal.failovers.now
-        shapes = journal.replayed.resting.shapes()
-        resting = ((it.basis.definition, it.setting, count) for it, count in shapes)
-        groups = journal.census.awake(failovers, resting)
-        for name in {name for failover in failovers.active for name in failover.but}:
-            if loop := journal.replayed.awake_loop(name):  # on trial, so it is not diverted
-                counted = diverted(replace(loop.handle, id=""), failovers)
-                for handle, count in (counted, -1), (journal.current(loop), 1):
-                    groups[group_key(handle.definition, handle, handle.status)] += count
-        return groups
+
+def _key(handle: Handle, status: Status) -> _Key:
+    model = handle.model_alias or (handle.model.name if handle.model else None)
+    return handle.definition, handle.mode, model, status

@@ -30,7 +30,7 @@ from ..state.shelver import Shelver
 from ..state.ticks import a_few_at_a_time, yielding
 from ..state.view_reader import ViewReader
 from ..writing.follow_ups import FollowUps
-from .loop_filter import LoopFilter
+from .loop_filter import LoopFilter, has_status
 from .unknown_filters import warnings_of_listing
 
 _LOOPS_NAMED = 1000
@@ -93,7 +93,7 @@ class ViewQueries(ViewReader):
         await Shelver(self.journal, self.turns).settle()
         page, held = PageBuilder[Handle | LoopRefusal](query.limit), self.journal.replayed
         shelves = {"resting": held.resting, "stopped": held.stopped}
-        asked = [shelf for status, shelf in shelves.items() if _has_status(status, query)]
+        asked = [shelf for status, shelf in shelves.items() if has_status(status, query)]
         filters, stop_at = LoopFilter(query, self.journal), monotonic() + _SEARCHING
         last: str | None = None
         open_turns, swept = {}, 0
@@ -110,7 +110,7 @@ class ViewQueries(ViewReader):
                 if not filters.selects(name, replayed.aggregate.basis.labels):
                     continue
                 rests = self.turns.resting.rests(replayed, now())
-                if not _has_status("resting" if rests else replayed.aggregate.status, query):
+                if not has_status("resting" if rests else replayed.aggregate.status, query):
                     continue
                 swept += rests and await self.follow_ups.sweep_if_behind(replayed)
                 if not filters.matches(item := self.journal.current(replayed)):
@@ -255,12 +255,13 @@ class ViewQueries(ViewReader):
     async def _failover(self, report: OverrideReport) -> replies.OverridePage:
         failovers = FailoverProgress(self.journal, self.turns)
         turns = (behind := await failovers.behind())[report.name]
-        lapsed = (LapsedTurn(turn.last.subject, turn.latest.turn) for turn in turns if turn.lapsed)
-        in_turn = {turn.last.subject for turn in turns if turn.is_open}
+        in_turn = (loop for it in turns if not it.lapsed for loop in it.by_loop)
+        by_loop = (each for it in turns if it.lapsed for each in it.by_loop.items())
+        lapsed = (LapsedTurn(loop, id) for loop, ids in by_loop for id in ids)
         return replies.OverridePage(
             override=failovers.counted(report, behind),
             refusals=(),
-            in_turn=tuple(sorted(islice(in_turn, _LOOPS_NAMED))),
+            in_turn=tuple(sorted({*islice(in_turn, _LOOPS_NAMED)})),
             lapsed=fitting(lapsed, _LOOPS_NAMED, 0.3)[0],
             next=None,
         )
@@ -288,12 +289,6 @@ class ViewQueries(ViewReader):
             corrupt=tuple(item for item in page if isinstance(item, Problem)),
             next=names[len(page) - 1] if more else None,
         )
-
-
-def _has_status(status: str, query: queries.ListLoops) -> bool:
-    if query.status == "live":
-        return status in ("running", "stopping")
-    return query.status in (status, "all") or (query.status is None and status != "resting")
 
 
 def _is_older(turn: Turn, query: queries.ListTurns) -> bool:

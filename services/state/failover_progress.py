@@ -1,62 +1,56 @@
 """How far each failover has come. It changes no loop, so only open turns can be behind it."""
 
-from collections import defaultdict
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from ...domain.diversion import is_handed_over
-from ...domain.loop import Loop
-from ...domain.turn import Turn
-from ...events.errors import ChangeError
+from ...domain.diversion import diverted, is_handed_over
 from ...events.loop import Revision
 from ...events.override import OverrideReport
-from ...projections.live.replayed import Replayed
-from .ticks import yielding
+from ...projections.live.groups import TurnGroup
+from .shelver import Shelver
 from .view_reader import ViewReader
 
-Behind = dict[str, list[Turn]]  # by the failover's name
+Behind = dict[str, list[TurnGroup]]  # by the failover's name
 
 
 class FailoverProgress(ViewReader):
     async def behind(self) -> Behind:
         """The turns that a failover has yet to move, or that still run under one that has ended."""
-        journal, book, found = self.journal, self.turns.book, defaultdict[str, list[Turn]](list)
+        journal, found = self.journal, defaultdict[str, list[TurnGroup]](list)
         if not journal.failovers.now.position:
             return found
         await self.turns.tail.caught_up()
-        active = journal.failovers.now.active
-        targets = {it.diversion.name: it.diversion.model for it in active}
-        failing = {it.definition for it in active}
-        keys = [key for lease in book.leases() for key in (*lease.open, *lease.lapsed)]
-        async for key in yielding(keys):
-            if (turn := book.find(*key)) is None or turn.latest.chose_model:
-                continue
-            by = turn.latest.diverted_by
-            if by and by.kind == "override" and by.name not in targets:
-                found[by.name].append(turn)
-            elif targets and not (by and targets.get(by.name) == by.model):
-                loop = journal.sound_loop(key[0])
-                may_move = loop and loop.aggregate.basis.definition.name in failing
-                if loop and may_move and (name := await self._moving(loop, turn)):
-                    found[name].append(turn)
+        groups = await Shelver(journal, self.turns).grouped()
+        targets = {it.diversion.name: it.diversion.model for it in journal.failovers.now.active}
+        for group in (it for it in groups if it.turns):
+            wanted = diverted(group.handle, journal.failovers.now)
+            for turns in group.turns.values():
+                by, chose_model = turns.example.diverted_by, turns.example.chose_model
+                if by and by.kind == "override" and by.name not in targets:
+                    found[by.name].append(turns)
+                elif by and targets.get(by.name) == by.model:
+                    continue
+                elif wanted.failover and is_handed_over(turns.runs_on, chose_model, wanted):
+                    found[wanted.failover].append(turns)
         return found
 
-    async def _moving(self, loop: Replayed[Loop], turn: Turn) -> str | None:
-        """The name of the failover that hands this turn over, if one does."""
-        if (wanted := self.journal.current(loop)).failover:
-            with suppress(ChangeError):  # the journal has lost what it pinned
-                runs_on = await self.journal.past.pinned_by(loop, turn.latest)
-                return wanted.failover if is_handed_over(runs_on, False, wanted) else None
-        return None
+    async def diverted(self) -> Counter[str | None]:
+        """Counts the loops that each failover diverts, those that rest or are on trial included."""
+        journal, found = self.journal, Counter[str | None]()
+        awake = [(it.handle, len(it.labels)) for it in await Shelver(journal, self.turns).grouped()]
+        resting = [(it.handle, count) for it, count in journal.replayed.resting.shapes()]
+        for handle, count in awake + resting:
+            found[diverted(replace(handle, id=""), journal.failovers.now).failover] += count
+        return found
 
     def counted(self, report: OverrideReport, behind: Behind) -> OverrideReport:
         """Fills in a failover's counts. It applies at once to every loop of its revisions."""
         if not report.evidence or report.sweeping:  # 0.2.0's is taken off loop by loop
             return report
         turns = behind.get(report.name, ())
-        in_turn = len({turn.last.subject for turn in turns if turn.is_open})
-        lapsed = len({turn.last.subject for turn in turns if turn.lapsed})
+        in_turn, lapsed = (_count_loops(turns, has_lapsed) for has_lapsed in (False, True))
         name, numbers = report.select.definition or "", report.select.revisions * report.active
         loops = sum(
             self.journal.census.by_revision[Revision(name=name, revision=n)] for n in numbers
@@ -65,3 +59,9 @@ class FailoverProgress(ViewReader):
         return replace(
             report, matched=loops, applied=loops, adopted=adopted, in_turn=in_turn, lapsed=lapsed
         )
+
+
+def _count_loops(turns: Iterable[TurnGroup], lapsed: bool) -> int:
+    """A loop may have turns in several groups. The largest is left out of the union, for speed."""
+    *others, largest = sorted((it.by_loop for it in turns if it.lapsed == lapsed), key=len) or [{}]
+    return len(largest) + len(set[str]().union(*others).difference(largest))

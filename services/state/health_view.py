@@ -200,10 +200,10 @@ class DefinitionHealth:
         loop = journal.sound_loop(turn.last.subject)
         if not loop or loop.aggregate.basis.definition.name != self.name:
             return False
-        record = journal.past.at_hand(loop, state.version)
-        if record is None or state.stale or state.chose_model:
+        pinned = journal.past.at_hand(loop, state.version)
+        if pinned is None or state.stale or state.chose_model:
             return False
-        on = record.data.model
+        on = pinned.record.data.model
         if by := state.diverted_by:
             on = loop.aggregate.menu(journal.fleet).models.get(by.model)
         return bool(on and on.served_at == model.served_at)

@@ -7,6 +7,7 @@ from ...events.record import Record, UnreadableRecord
 from ...events.subjects import Subjects
 from ...projections.live.aggregates import Aggregates
 from ...projections.live.census import Census
+from ...projections.live.groups import Groups
 from ...projections.live.interrupts import Interrupts
 from ...projections.live.saved import Saved
 from ...projections.live.sweep_news import SweepNews
@@ -27,6 +28,7 @@ class JournalView(Aggregates):
         self.tail = JournalTail(stream, subjects.journal(), self.fold)
         self.past = Past(stream, is_pinned)
         self.census = Census()
+        self.groups = Groups()  # up to date only after `Shelver.grouped`
         self.interrupted = Interrupts()
         self.sweep_news = SweepNews()
         self.followers = Followers()
@@ -63,7 +65,7 @@ class JournalView(Aggregates):
 
     def _fold_loop(self, aggregate: str, position: int, record: Record[Any], stored: bytes) -> None:
         if loop := self.replayed.get(aggregate):
-            self.past.keep(loop.latest)
+            self.past.keep(loop.aggregate.basis, loop.latest)
             if self.before_change:
                 self.before_change(aggregate)
             self.census.add(loop, -1)

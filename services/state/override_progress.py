@@ -25,6 +25,7 @@ from ..jetstream.clock import now
 from .journal_view import JournalView
 from .resting_counts import RestingCounts
 from .shelver import Shelver
+from .survey import Survey
 from .ticks import yielding
 from .turns_view import TurnsView
 
@@ -127,11 +128,12 @@ class OverrideProgress:
         if turn.latest.setting:
             return ()
         version = min(turn.latest.version, loop.latest.version)
-        setting: Setting = (await self.journal.past.record_at(loop, version)).data
+        setting: Setting = (await self.journal.past.loop_at(loop, version)).record.data
         return setting.overrides
 
-    async def marks_of(self, fleet: Fleet, name: str) -> Marks:
+    async def _marks_of(self, name: str) -> Marks:
         """A shelved loop has none, since `RestingCounts` counts it."""
+        fleet = self.journal.fleet
         unended, replayed = self.turns.book.unended(name), self.journal.replayed.awake_loop(name)
         if replayed is None or f"loop.{name}" in self.journal.corrupt:
             return frozenset()
@@ -147,28 +149,20 @@ class OverrideProgress:
                 (lapsed if turn.lapsed else pinned).append(await self._pinned(replayed, turn))
         return awake_marks(fleet, replayed.aggregate, tuple(pinned), tuple(lapsed))
 
-    async def concerned(self, fleet: Fleet, causes: set[str]) -> list[str]:
+    async def _concerned(self, causes: set[str]) -> set[str]:
         """The awake loops whose marks these overrides and rollouts may change."""
-        journal = self.journal
-        active = [fleet.overrides[name] for name in causes if name in fleet.overrides]
-        counted = {(name, mark) for name in causes for mark in Mark}
-
-        def concerns(name: str) -> bool:
-            if (loop := journal.sound_loop(name)) is None:
-                return False
-            if loop.aggregate.status != "running":
-                return bool(self.turns.book.unended(name))  # a turn may run on a dropped override
-            basis, carried = loop.aggregate.basis, loop.aggregate.setting.overrides
-            if any(override.is_about(basis.definition, basis.labels) for override in active):
-                return True
-            names = [override.name for override in carried]
-            return rollout_name(basis.definition.name) in causes or not causes.isdisjoint(names)
-
-        return [
-            name
-            async for name in yielding(journal.replayed.names())
-            if not counted.isdisjoint(self.tally.of(name)) or concerns(name)
-        ]
+        overrides = self.journal.fleet.overrides
+        active = [overrides[name] for name in causes if name in overrides]
+        found = {*self.tally.marked_by(causes)}
+        async for loop, names, _ in yielding(await Survey(self.journal, self.turns).awake(active)):
+            basis, carried = loop.basis, [override.name for override in loop.setting.overrides]
+            if (
+                loop.status != "running"  # a turn may run on a dropped override
+                or any(it.selects(loop.id, basis.definition, basis.labels) for it in active)
+                or not causes.isdisjoint((rollout_name(basis.definition.name), *carried))
+            ):
+                found.update(names)
+        return found
 
     def refusals(
         self, fleet: Fleet, tally: Tally, name: str, after: str = ""
@@ -186,25 +180,21 @@ class OverrideProgress:
     def _on_resting(self, loop: Packed, change: int) -> None:
         self._resting.moved(loop, change)
         self.tally.put(loop.name, frozenset())
-        if change < 0 and self.journal.sweep_news.causes:
-            self.journal.sweep_news.changed.add(loop.name)
 
     async def _recount(self) -> None:
         journal, turns, news = self.journal, self.turns, self.journal.sweep_news
         await Shelver(journal, turns).settle()
-        loops = news.changed | turns.book.changed
-        news.changed.clear()
-        turns.book.changed.clear()
+        loops, news.changed = news.changed, set()
         if not news.causes:
             return
         if causes := {*news.causes[self._counted :]}:
             self._counted = len(news.causes)
             self._resting.begin()
             self._counting_resting = asyncio.create_task(self._resting.finish())
-            loops.update(await self.concerned(journal.fleet, causes))
+            loops |= await self._concerned(causes)
         async for name in yielding(loops):
             try:
-                self.tally.put(name, found := await self.marks_of(journal.fleet, name))
+                self.tally.put(name, found := await self._marks_of(name))
             except ChangeError:  # the leader cannot give a record just now
                 news.changed.add(name)
                 continue

@@ -8,7 +8,6 @@ from ...domain.marks import Mark, Marks, resting_marks
 from ...projections.live.packing import Packed, unpack
 from ...projections.live.shelf import Shelf
 from ...projections.live.tally import Tally
-from .ticks import yielding
 
 _AT_ONCE = 250  # loops, between two pauses for commands
 _PAST_ALL = "~"  # sorts after every name
@@ -41,12 +40,6 @@ class RestingCounts:
                 self._add(marks, names, 1)
             self._until = loops[-1].name if len(loops) == _AT_ONCE else _PAST_ALL
             await asyncio.sleep(0)
-
-    async def estimate(self) -> None:
-        """Counts for a dry run, which cannot wait for `finish`. It is exact up to `SAMPLE`."""
-        stands_for, loops = self._shelf.sample()
-        async for loop in yielding(loops):
-            self._add(self._marks_of(loop), [loop.name], stands_for)
 
     def moved(self, loop: Packed, change: int) -> None:
         """Takes in that a loop went on the shelf, with 1, or came off it, with -1."""

@@ -2,7 +2,8 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from time import monotonic
 from typing import TypeVar
 
@@ -32,6 +33,12 @@ async def yielding(items: Iterable[T]) -> AsyncIterator[T]:
             # A busy event loop is long in coming back, and the scan must end all the same.
             share = (monotonic() - paused_at) / 4
             pause_at = monotonic() + min(max(share, _SLICE), _LONGEST_SLICE)
+
+
+def in_parts(items: Iterable[T], size: int = 1000) -> Iterator[list[T]]:
+    """The items in lists, for work on each that is too quick to look at the clock between."""
+    left = iter(items)
+    return iter(lambda: [*islice(left, size)], [])
 
 
 async def a_few_at_a_time(items: Sequence[T], read: Callable[[T], Awaitable[R]]) -> list[R]:

@@ -3,10 +3,11 @@
 import asyncio
 import time
 
+from loopsteer.domain.sorting import Sorter
 from loopsteer.services.background import sweeper
-from loopsteer.services.commands import fleet
 from loopsteer.services.jetstream import precedence
 from loopsteer.services.jetstream.stream import Stream
+from loopsteer.services.state import survey, ticks
 from loopsteer.services.writing.follow_ups import FollowUps
 from tests.harness.samples import ASSISTANT
 from tests.harness.waiting import in_parallel, refused
@@ -25,16 +26,17 @@ async def test_a_command_is_answered_while_new_terms_are_tried_on_every_loop(
 ):
     await start_loops(site, steer)
     await steer.override("o", all=True, model="fast", wait=30)
-    tried, case_of, changes = [], fleet.case_of, []
+    tried, sort, changes = [], Sorter.sort, []
 
     def slowly(*arguments):
         if not tried:
             changes.append(asyncio.create_task(site.ask("cmd.set_mode.l0.ana", {"mode": "review"})))
         tried.append(changes[0].done())
         time.sleep(0 if tried[-1] else 0.06)
-        return case_of(*arguments)
+        return sort(*arguments)
 
-    monkeypatch.setattr(fleet, "case_of", slowly)
+    monkeypatch.setattr(Sorter, "sort", slowly)
+    monkeypatch.setattr(survey, "in_parts", lambda items: ticks.in_parts(items, 1))
     with refused("override_lost"):
         await steer.override("o", all=True, model="misspelt")
     assert (tried[-1], changes[0].result()["changed"]) == (True, True)
