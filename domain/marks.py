@@ -51,6 +51,7 @@ def resting_marks(fleet: Fleet, loop: Loop) -> Marks:
     if (revision := loop.next_revision(fleet)) and not loop.rollout_refusal(fleet):
         new = Revision(name=old.name, revision=revision)
         found += [(str(old), Mark.RESTING), (str(new), Mark.WAKES_ON)]
+        found.append((rollout_name(old.name), Mark.RESTING))
     return frozenset(found) | _pinned(fleet, loop)
 
 

@@ -60,7 +60,7 @@ def _outcome(done: Done) -> tuple[object, int]:
             models = sorted({move.after.model or "" for move in done.moves})
             return models, report.matched + report.resting
         case RolloutDone() if rollout := done.definition.rollout:
-            return None, rollout.matched
+            return None, rollout.matched + rollout.resting
     return None, 0
 
 

@@ -52,6 +52,7 @@ class RolloutReport(RolloutSet, frozen=True, kw_only=True, omit_defaults=False):
     matched: int  # running loops that should be on the revision
     moved: int  # of those, the ones that are
     refused: int  # loops that cannot be moved
+    resting: int = 0  # loops that it will move as they wake
     taken_back: int | None = None  # the revision of the canary that this step ended
     pinned: int = 0  # loops that stay on that revision, since they were given it explicitly
     pinned_loops: tuple[str, ...] = ()  # the first of those

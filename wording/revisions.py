@@ -47,6 +47,7 @@ def rollout_text(rollout: RolloutReport | None) -> str:
     if rollout is None:
         return "-"
     left = f", {rollout.refused:,} refused" * bool(rollout.refused) + ", moving" * rollout.moving
+    left += f"; {rollout.resting:,} resting will move on waking" * bool(rollout.resting)
     if rollout.taken_back:
         by = f"by {rollout.updated_by}; new loops get {rollout.revision}"
         return f"revision {rollout.taken_back} taken back {by}{left}"

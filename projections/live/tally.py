@@ -111,6 +111,7 @@ class Tally:
             matched=self.counts[name, Mark.MATCHED],
             moved=self.counts[name, Mark.APPLIED],
             refused=self.counts[name, Mark.REFUSED],
+            resting=self.counts[name, Mark.RESTING],
             taken_back=rollout.taken_back,
             pinned=self.counts[name, Mark.PINNED],
             pinned_loops=tuple(nsmallest(_PINNED_NAMED, pinned)),
