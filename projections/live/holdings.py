@@ -75,12 +75,12 @@ class Holdings:
         after: str,
         shelves: Sequence[Shelf],
         text: str,
-        sift: Callable[[Iterable[str]], list[str]],
+        sift: Callable[[Iterable[str], Iterable[Packed]], Iterable[str]],
     ) -> Iterator[str]:
         """The awake loops and those on these shelves, in order, less most that are not wanted.
 
-        It leaves out the packed ones without `text`, and the others that `sift` drops. One name in
-        some hundreds comes anyway, so that the caller can pause. Loops may move meanwhile.
+        It leaves out the shelved ones without `text`, and all that `sift` drops. One name in some
+        hundreds comes anyway, so that the caller can pause. Loops may move meanwhile.
         """
         text = text.lower() if text.isascii() else ""  # bytes know no other letter's case
         while after != _PAST_ALL:
@@ -90,9 +90,9 @@ class Holdings:
                 *(it.name_ahead(after, _SIFTED) for it in shelves),
             ]
             until = min(filter(None, ahead), default=_PAST_ALL)
-            found = {*sift(self.awake.irange(after, until, inclusive=(False, True)))}
-            found.update(*(shelf.mentioning(text, after, until) for shelf in shelves))
-            yield from sorted(found | {until} - {_PAST_ALL})
+            awake = self.awake.irange(after, until, inclusive=(False, True))
+            shelved = (it for shelf in shelves for it in shelf.mentioning(text, after, until))
+            yield from sorted({*sift(awake, shelved), until} - {_PAST_ALL})
             after = until
 
     def load(self, resting: list[bytes], stopped: list[bytes], awake: list[bytes]) -> None:

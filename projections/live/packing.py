@@ -56,7 +56,7 @@ class Packed(NamedTuple):
 
     @property
     def labels(self) -> Mapping[str, str]:
-        return _decode_labels(self.own).labels
+        return labels_in(self.own)
 
     @property
     def basis(self) -> Basis:
@@ -68,6 +68,10 @@ class Packed(NamedTuple):
     def handle(self) -> Handle:
         """The loop's Handle, without what is its own, such as its name and labels."""
         return handle_of(self.basis, _records_of(self.shape)[-1])
+
+
+def labels_in(own: bytes) -> Mapping[str, str]:
+    return _decode_labels(own).labels
 
 
 def pack(loop: Replayed[Loop]) -> Packed:

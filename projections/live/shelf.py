@@ -10,7 +10,7 @@ from sortedcontainers import SortedList
 from .packing import Packed
 
 _NUMBER = 4  # bytes, of a shape's number. An entry is a name, a zero, that number and the rest.
-SAMPLE = 100_000  # loops, which a command has the time to look at
+_SAMPLE = 100_000  # loops, which a command has the time to look at
 
 
 class Shelf:
@@ -52,24 +52,29 @@ class Shelf:
     def name_ahead(self, name: str, places: int) -> str | None:
         """The name that comes so many places after this one, if the shelf is that long."""
         index = self._entries.bisect_left(name.encode(errors="replace") + b"\1") + places
-        return _name_in(self._entries[index]) if index < len(self) else None
+        return _packed(self._entries[index], self._shapes).name if index < len(self) else None
 
-    def mentioning(self, text: str, after: str, until: str) -> list[str]:
+    def mentioning(self, text: str, after: str, until: str) -> list[Packed]:
         """The loops between two names whose bytes hold this text, which is in lower case."""
         ends, wanted = (
             (name.encode(errors="replace") + b"\1" for name in (after, until)),
             text.encode(),
         )
-        return [_name_in(it) for it in self._entries.irange(*ends) if wanted in it.lower()]
+        found = (it for it in self._entries.irange(*ends) if wanted in it.lower())
+        return [_packed(entry, self._shapes) for entry in found]
 
     def shapes(self) -> Iterator[tuple[Packed, int]]:
         """Each shape, as a loop with nothing of its own, and how many loops have it."""
         return ((Packed("", self._shapes[it], b""), count) for it, count in self._uses.items())
 
-    def sample(self, most: int = SAMPLE) -> tuple[int, Iterator[Packed]]:
-        """All loops or, of very many, an even sample, with how many loops each stands for."""
-        step, shapes = (len(self) - 1) // most + 1 or 1, {**self._shapes}
-        return step, (_packed(entry, shapes) for entry in [*islice(self._entries, 0, None, step)])
+    def sample(self) -> tuple[int, Iterator[tuple[str, bytes, bytes]]]:
+        """All loops or, of very many, an even sample, with how many loops each stands for.
+
+        Each is the fields of a `Packed`, since making those would double the time.
+        """
+        step, shapes = (len(self) - 1) // _SAMPLE + 1 or 1, {**self._shapes}
+        cut = (entry.partition(b"\0") for entry in [*islice(self._entries, 0, None, step)])
+        return step, ((name.decode(), shapes[it[:_NUMBER]], it[_NUMBER:]) for name, _, it in cut)
 
     def save(self) -> list[bytes]:
         return [*self._entries, msgpack.encode((self._shapes, self._uses, self._last_number))]
@@ -85,10 +90,6 @@ class Shelf:
         start = name.encode(errors="replace") + b"\0"
         entry: bytes = next(self._entries.irange(start), b"")
         return entry if entry.startswith(start) else None
-
-
-def _name_in(entry: bytes) -> str:
-    return entry.partition(b"\0")[0].decode()
 
 
 def _packed(entry: bytes, shapes: dict[bytes, bytes]) -> Packed:

@@ -10,16 +10,17 @@ from ...events.loop import Handle
 from ...events.queries import ListLoops
 from ...events.selector import as_labels, matches, requirements
 from ...projections.live.groups import Group
+from ...projections.live.packing import Packed
 from ...projections.live.shelf import Shelf
 from ..state.journal_view import JournalView
 
 
 class LoopFilter:
     def __init__(self, query: ListLoops, journal: JournalView) -> None:
-        self.has_selected = False  # whether any loop's labels have matched
+        self.has_selected = False  # whether any loop's labels have matched, or might
         self._query, self._journal = query, journal
         self._search = (query.search or "").lower()
-        self._is_wanted = cache(self._judge)
+        self._is_wanted, self._may_match = cache(self._judge_group), cache(self._judge_shape)
         # Plain labels are far quicker to match than a selector is.
         plain = query.selector and as_labels(query.selector, query.labels)
         self._labels, self._selector = (plain, None) if plain else (query.labels, query.selector)
@@ -47,18 +48,33 @@ class LoopFilter:
             and query.model in (None, handle.model_alias, handle.model and handle.model.name)
         )
 
-    def _sift(self, names: Iterable[str]) -> list[str]:
-        """Leaves the awake loops that may match. One that is in no group yet always may."""
+    def _sift(self, awake: Iterable[str], shelved: Iterable[Packed]) -> list[str]:
+        """Leaves the loops that may match. An awake one that is in no group yet always may."""
         group_of, is_wanted = self._journal.groups.of, self._is_wanted
         by_labels = self._search or self._labels or self._selector
         return [
             name
-            for name in names
+            for name in awake
             if (group := group_of(name)) is None
             or ((not by_labels or self.selects(name, group.labels[name])) and is_wanted(group))
-        ]
+        ] + [loop.name for loop in shelved if self._may_match(loop.shape)]
 
-    def _judge(self, group: Group) -> bool:
+    def _judge_shape(self, shape: bytes) -> bool:
+        """A resting loop is swept as it is listed, which may give it another mode or model."""
+        query, fleet, handle = self._query, self._journal.fleet, Packed("", shape, b"").handle
+        if query.definition not in (None, handle.definition.name):
+            may_match = False
+        elif handle.overrides:
+            may_match = True
+        elif query.mode not in (None, handle.mode):
+            may_match = any(it.terms.set.mode == query.mode for it in fleet.overrides.values())
+        else:
+            may_move = fleet.overrides or handle.definition.name in fleet.rollouts
+            may_match = bool(may_move) or self.matches(handle)
+        self.has_selected |= not may_match  # the labels of its loops go unseen
+        return may_match
+
+    def _judge_group(self, group: Group) -> bool:
         handle = diverted(group.handle, self._journal.failovers.now)
         return has_status(handle.status, self._query) and self.matches(handle)
 

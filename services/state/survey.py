@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...domain.loop import Loop
 from ...domain.sorting import Labels, Selecting, Sorter
 from ...projections.live.groups import TurnGroup
-from ...projections.live.packing import Packed, unpack
+from ...projections.live.packing import Packed, labels_in, unpack
 from .shelver import Shelver
 from .ticks import in_parts, yielding
 from .view_reader import ViewReader
@@ -37,18 +37,18 @@ class Survey(ViewReader):
         """Of very many, it takes a sample. The number says how many loops each one stands for."""
         stands_for, sample = self.journal.replayed.resting.sample()
         sorter, found = Sorter(selecting), list[Alike]()
-        by_shape = defaultdict[bytes, dict[str, Packed]](dict)
+        by_shape = defaultdict[bytes, dict[str, bytes]](dict)
         async for some in yielding(in_parts(sample)):
-            for loop in some:
-                by_shape[loop.shape][loop.name] = loop
-        async for loops in yielding(by_shape.values()):
-            example = unpack(next(iter(loops.values()))).aggregate
-            found += await _alike(sorter, example, loops, partial(_labels_in, loops), ())
+            for name, shape, own in some:
+                by_shape[shape][name] = own
+        async for shape, loops in yielding(by_shape.items()):
+            example = unpack(Packed("", shape, next(iter(loops.values())))).aggregate
+            found += await _alike(sorter, example, loops, partial(_labels_among, loops), ())
         return found, stands_for
 
 
-def _labels_in(loops: Mapping[str, Packed], name: str) -> Labels:
-    return loops[name].labels
+def _labels_among(loops: Mapping[str, bytes], name: str) -> Labels:
+    return labels_in(loops[name])
 
 
 def _older(loop: Loop, turns: Collection[TurnGroup]) -> list[TurnGroup]:

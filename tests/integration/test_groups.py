@@ -112,7 +112,12 @@ async def test_a_rollouts_dry_run_counts_what_it_then_moves(site, steer):
             await steer.rollout(name, 2, **share)
             real = (await steer.await_rollout(name)).definition
             assert dry.rollout.matched == real.rollout.matched
+            assert (
+                dry.rollout.resting == real.rollout.resting == bool(idle) * real.revisions[-1].loops
+            )
         assert real.revisions[-1].loops == (12 if idle else 24)
+    said = await site.cli("rollout", "chat", check=True)
+    assert "12 resting will move on waking" in said.stdout
 
 
 async def test_new_terms_are_tried_against_those_that_came_meanwhile(steer, loop, monkeypatch):
@@ -127,3 +132,18 @@ async def test_new_terms_are_tried_against_those_that_came_meanwhile(steer, loop
     monkeypatch.setattr(FleetCommands, "_cases", overtaken)
     with refused("override_lost"):  # the same terms again, which lose nothing until then
         await steer.override("o", all=True, model="misspelt")
+
+
+async def test_a_resting_loop_is_listed_by_what_it_will_wake_on(site, steer):
+    async def listed(**filters):
+        return len(await collect(steer.loops(status="resting", **filters)))
+
+    await start_fleet(site, steer, random.Random(0))
+    assert [await listed(mode="review"), await listed(model="fast")] == [0, 0]
+    assert [await listed(definition=name) for name in ("chat", "assistant")] == [12, 0]
+    await steer.override("o", all=True, mode="review")
+    assert await listed(mode="review") == 12
+    await steer.revert("o")
+    assert await listed(mode="work") == 12
+    await steer.define(replace(ASSISTANT, name="chat", idle=0.1, model="fast"), redefine=True)
+    assert await listed(model="fast") == 12
