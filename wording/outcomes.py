@@ -1,5 +1,6 @@
 """Says whether a command took effect, for a screen that has the details."""
 
+from ..events.commands import Command, Interrupt
 from ..events.errors import counted
 from ..events.override import OverrideReport
 from ..events.replies import Done, LoopDone, OverrideDone, RolloutDone
@@ -10,9 +11,11 @@ from .loops import hidden
 _APPLIED = "The change is applied, and is in the journal."
 
 
-def outcome(done: Done) -> Said:
+def outcome(command: Command, done: Done) -> Said:
     if not done.changed:
-        yield Caution("Nothing was changed, since there was nothing left to do.")
+        is_interrupt = isinstance(command, Interrupt)
+        why = "the turns in the preview were over" if is_interrupt else "nothing was left to do"
+        yield Caution(f"Nothing was changed, since {why}.")
     elif isinstance(done, OverrideDone) and done.override.active:
         yield _of_override(done.override)
     elif isinstance(done, RolloutDone) and done.definition.rollout:

@@ -89,8 +89,9 @@ async def new_page(chromium):
         playwright = await stack.enter_async_context(async_playwright())
         browser = await playwright.chromium.connect_over_cdp(chromium, is_local=True)
 
-        async def new_page(url, user=None):
-            page = await browser.new_page(base_url=url, timezone_id="Asia/Tokyo", locale="en-GB")
+        async def new_page(url, user=None, **options):
+            where = {"timezone_id": "Asia/Tokyo", "locale": "en-GB"}
+            page = await browser.new_page(base_url=url, **where, **options)
             stack.push_async_callback(page.context.close)
             page.set_default_timeout(60_000)
             page.on("pageerror", faults.append)

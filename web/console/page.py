@@ -1,6 +1,7 @@
 """Renders a template for a request."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import import_module
@@ -26,8 +27,12 @@ from .charts import plotly_styles
 from .sessions import Sessions, with_cookie
 
 _FIGURE = re.compile(r"-?|unpriced|(about )?[+-]?\$?\d[\d,.]*( s|%| points| \(.*\))?")
-_INSTANT = re.compile(r"(?<!\S)(\d{4}-\d\d-\d\dT[\d:.]+Z)")
+_TIME_OR_CODE = re.compile(r"(?<!\S)(\d{4}-\d\d-\d\dT[\d:.]+Z|`[a-z][\w .@=-]*`)")
 _GENERATED = re.compile(r"(k-)?[0-9a-f]{32}|failover-\S+")
+
+
+class Code(str):
+    """What a sentence has between backticks."""
 
 
 def columns_of_figures(table: Table) -> set[int]:
@@ -40,9 +45,13 @@ def columns_of_figures(table: Table) -> set[int]:
     }
 
 
-def with_times(text: str) -> list[datetime | str]:
-    """Picks the times out of a sentence, which has them in UTC, to show in the reader's zone."""
-    return [(n % 2 and instant(part)) or part for n, part in enumerate(_INSTANT.split(text))]
+def pieces(sentence: str) -> Iterator[datetime | str]:
+    """Picks out a sentence's code, and its times, which the page shows in the reader's zone."""
+    for number, part in enumerate(_TIME_OR_CODE.split(sentence)):
+        if number % 2 and part[0] == "`":
+            yield Code(part[1:-1])
+        else:
+            yield (number % 2 and instant(part)) or part
 
 
 def instant(text: str) -> datetime | None:
@@ -71,7 +80,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {
     each.__name__: each
-    for each in (columns_of_figures, counted, instant, with_times, values.plain, values.mode_name)
+    for each in (columns_of_figures, counted, instant, pieces, values.plain, values.mode_name)
 }
 _TEMPLATES.filters["type"] = lambda value: type(value).__name__
 _TEMPLATES.tests["generated"] = _GENERATED.fullmatch

@@ -159,7 +159,7 @@ async def _apply(visit: Visit, key: str, sent: Mapping[str, str]) -> Response:
         return go_to(visit.request, f"/proposals/{done.proposal.id}")
     if isinstance(done, replies.OverrideDone):
         done = replace(done, override=await _counted(visit, done.override))
-    known["outcome", command.command_id] = [*outcome(done)]
+    known["outcome", command.command_id] = [*outcome(command, done)]
     return go_to(visit.request, f"{_home(key, name)}?{urlencode({'done': command.command_id})}")
 
 

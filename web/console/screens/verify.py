@@ -13,7 +13,7 @@ from starlette.responses import Response
 from ....client import Entry
 from ....client.inspecting import verify_live
 from ....events import limits
-from ....events.errors import LoopsteerError, Unavailable
+from ....events.errors import ChangeError, LoopsteerError, Unavailable
 from ....events.value import now
 from ....projections import Checkpoint
 from ....wording import proof
@@ -73,10 +73,19 @@ class Verifications:
             await asyncio.wait([self._latest[1]])
 
 
+async def _sent(visit: Visit) -> dict[str, str]:
+    try:
+        return await read_form(visit.request, limits.MESSAGE)
+    except ChangeError as error:
+        if error.kind != "too_large":
+            raise
+        return {"file": ""}  # such as an export, which is then refused as no checkpoint
+
+
 async def verify(visit: Visit) -> Response:
     verifications: Verifications = visit.request.app.state.verifications
     if visit.request.method == "POST":
-        form = await read_form(visit.request, limits.MESSAGE)
+        form = await _sent(visit)
         field = "file" if "file" in form else "checkpoint"
         text = form.get(field, "").strip(" \t\r\n\ufeff")
         try:
