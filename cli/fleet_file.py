@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ..client.wire.vendors import VENDORS
 from ..domain.binding import check_alias, define
 from ..domain.catalog import RuntimeCatalog
-from ..domain.slips import definition_slips, model_slips
+from ..domain.mistakes import definition_mistakes, model_mistakes
 from ..domain.spend_terms import terms_of
 from ..domain.team_checks import check_teams
 from ..events import limits
@@ -98,7 +98,7 @@ def _read(path: Path) -> _File:
             models[alias] = convert(table, Model, f"models.{alias}")
             with at_place(f"models.{alias}"):
                 check_alias(alias, models[alias])
-                _refuse(model_slips(models[alias], _HOMES))
+                _refuse(model_mistakes(models[alias], _HOMES))
         return sections, models
 
 
@@ -179,9 +179,9 @@ def _trimmed(value: Any, key: str = "") -> Any:
     return value.strip() if isinstance(value, str) and key in _NAMES else value
 
 
-def _refuse(slips: Iterable[str]) -> None:
-    for slip in slips:
-        raise _bad(slip)
+def _refuse(mistakes: Iterable[str]) -> None:
+    for mistake in mistakes:
+        raise _bad(mistake)
 
 
 def _cause_of(text: str, error: str) -> str:
@@ -222,8 +222,8 @@ def _definition(
     with at_place(place):
         _check_size(Define(definition=definition))
         bound = define(definition).definition
-        _refuse(definition_slips(table, bound))
-        _refuse(slip for mode in bound.modes for slip in model_slips(mode.model, _HOMES))
+        _refuse(definition_mistakes(table, bound))
+        _refuse(mistake for mode in bound.modes for mistake in model_mistakes(mode.model, _HOMES))
         return definition, bound
 
 
@@ -251,7 +251,7 @@ def _catalog(name: str, tables: Any, models: Mapping[str, Model]) -> RuntimeCata
             s
             for entry in entries
             for option in entry.models
-            for s in model_slips(option.target, _HOMES)
+            for s in model_mistakes(option.target, _HOMES)
         )
         _check_size(PublishCatalog(entries=catalog.entries))
     return catalog

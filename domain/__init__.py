@@ -1,4 +1,4 @@
-"""The rules, with no I/O. What is named here loads no eventsourcing, which the aggregates do."""
+"""The rules, with no I/O. The aggregates are left out here, since they load eventsourcing."""
 
 from ..events.catalog import CatalogEntry, ModelOption
 from ..events.definition import Definition, Mode, ToolLimits

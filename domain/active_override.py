@@ -25,7 +25,7 @@ class ActiveOverride(NamedTuple):
 
     @classmethod
     def named(cls, name: str, terms: Terms, author: str = "", reason: str | None = None) -> Self:
-        author = FAILOVER if terms.evidence else author  # also if a person has kept it
+        author = FAILOVER if terms.evidence else author  # even if a person has kept the failover
         return cls(terms, recast(terms, CarriedOverride, name=name, author=author, reason=reason))
 
     def selects(self, loop: str, definition: Revision, labels: Mapping[str, str]) -> bool:
@@ -68,7 +68,7 @@ def is_about(select: Select, definition: Revision, labels: Mapping[str, str]) ->
 def require_loops_kept(
     old: ActiveOverride, new: ActiveOverride, loops: Iterable[RunningLoop]
 ) -> None:
-    """Refuses new terms whose mistake would put loops back on what the old terms took them off.
+    """Refuses new terms that would, by mistake, drop the override from loops that carry it.
 
     Selecting fewer loops is allowed.
     """
@@ -101,5 +101,5 @@ def _lost(old: ActiveOverride, why: str, cause: str | None = None) -> ChangeErro
 
 
 def share(override: str, loop: str) -> float:
-    """Where a loop stands in an override's rollout, from 0 up to 100. It never moves."""
+    """A stable hash of a loop, from 0 up to 100, to compare with an override's percent."""
     return int.from_bytes(sha256(f"{override}/{loop}".encode()).digest()[:4]) / 2**32 * 100

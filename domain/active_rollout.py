@@ -17,10 +17,10 @@ class ActiveRollout(NamedTuple):
     revision: int
     latest: int  # the definition's revision at that time. Loops on a later one are left alone.
     number: int  # how many rollouts the definition has had
-    last_for_all: int  # the number of the last that moved explicit loops too
+    last_for_all: int  # the `number` of the last that also moved explicit loops
     tried: frozenset[int]  # the revisions of this canary, and of those that it replaced
     began_at: Instant
-    last_in_full: tuple[int, int] | None  # the `revision` and `latest` of the last one to all
+    last_in_full: tuple[int, int] | None  # `revision` and `latest` of the last full rollout
     all_at_end: bool  # the guard's last step moves explicit loops too
 
     @property
@@ -82,7 +82,7 @@ class ActiveRollout(NamedTuple):
 
 
 class Standing(NamedTuple):
-    """What a definition gives new loops at one moment."""
+    """Which revisions a definition gives new loops at one moment."""
 
     default: int  # the revision outside any canary
     rollout: ActiveRollout | None

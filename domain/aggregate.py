@@ -41,7 +41,7 @@ def event(public: type[Value], base: type[CanMutateAggregate[str]], creates: boo
 
 
 class Aggregate(BaseAggregate[str]):
-    """Its id is its name. Attributes are annotated where they are set, as the library requires."""
+    """An aggregate whose id is its name. The library wants attributes annotated in `__init__`."""
 
     @classmethod
     def replay(cls, before: Self | None, record: Record[Any]) -> Self:
@@ -58,7 +58,7 @@ class Aggregate(BaseAggregate[str]):
         return replayed
 
     def decided(self) -> Event | None:
-        """What a decision said happened, as it is stored. One decision makes one event at most."""
+        """The event that a decision made, in its stored form. A decision makes one at most."""
         happened = next(iter(self.collect_events()), None)
         public = getattr(happened, "public", None)
         return public and public(**fields_of(happened, public))

@@ -86,7 +86,7 @@ def _base_mode(definition: Definition) -> BoundMode:
     if effort not in EFFORTS:
         message = f"{quoted(effort)} is no effort; {KNOWN_EFFORTS}"
         raise DefinitionError("invalid_effort", message, field="effort", allowed=EFFORTS)
-    if _bad(definition.tool_limits):
+    if _are_invalid(definition.tool_limits):
         raise DefinitionError("invalid_tool_limits", _LIMITS_RULE, field="tool_limits")
     return BoundMode(
         name="",
@@ -109,7 +109,7 @@ def _declared_mode(definition: Definition, mode: Mode, base: BoundMode) -> Bound
     if effort not in EFFORTS:
         message = f"{where}: {quoted(effort)} is no effort; {KNOWN_EFFORTS}"
         raise DefinitionError("invalid_mode", message, field="mode", allowed=EFFORTS)
-    if _bad(mode.tool_limits):
+    if _are_invalid(mode.tool_limits):
         raise DefinitionError("invalid_mode", f"{where}: {_LIMITS_RULE}", field="mode")
     tools = base.tools if mode.tools is None else _tools(mode.tools, "mode.tools", where)
     return BoundMode(
@@ -141,7 +141,7 @@ def _model(
     raise DefinitionError(kind, f"{where}: {fault}", field=field, cause=fault.field)
 
 
-def _bad(given: ToolLimits) -> bool:
+def _are_invalid(given: ToolLimits) -> bool:
     return min(astuple(given)) < 0 or 0 < given.result_bytes < 256
 
 
@@ -194,7 +194,7 @@ def _admitted(definition: Definition, modes: Sequence[BoundMode]) -> tuple[Trans
 
 
 def _may_hold_a_key(url: str) -> bool:
-    """No valid model can be on such a transport, so leaving it out of the record loses nothing."""
+    """Whether a URL may hold a secret. No valid model has one, so the record can omit it."""
     return any(mark in url for mark in "@?#") and not is_endpoint(url)
 
 

@@ -1,4 +1,4 @@
-"""Whether faults are the model's, or only those of one loop, one host or one key."""
+"""Decides whether faults are the model's, or only those of one loop, one host or one key."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..events.health import WINDOW
 from .pace import SEVERAL
 
-_FADES_IN = 20.0  # seconds
+_FADES_IN = 20.0  # seconds; the time constant by which older requests lose weight
 
 
 class Source(NamedTuple):
@@ -21,11 +21,11 @@ class Source(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Record:
+class _History:
     answered_at: float = -inf
     faulted_at: float = -inf
     in_a_row: int = 0
-    excess: float = 0  # of faults over answers, in which older requests count for less
+    excess: float = 0  # faults minus answers, with exponential decay
 
     @property
     def seen_at(self) -> float:
@@ -41,10 +41,10 @@ class Sources:
     """How each host has lately fared with each key, on one model."""
 
     def __init__(self) -> None:
-        self._records: dict[Source, _Record] = {}
+        self._records: dict[Source, _History] = {}
 
     def note(self, source: Source, at: float, *, answers: int = 0, faults: int = 0) -> None:
-        record = self._records.setdefault(source, _Record())
+        record = self._records.setdefault(source, _History())
         record.excess *= exp(min(record.seen_at - at, 0) / _FADES_IN)
         record.excess += faults - answers
         if faults:

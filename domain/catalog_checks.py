@@ -67,7 +67,7 @@ def _ordered(entry: CatalogEntry) -> CatalogEntry:
 
 
 def _breaches(entries: Sequence[CatalogEntry]) -> Iterator[tuple[int, Breach]]:
-    """Only the first is read, so each check may assume that those before it passed."""
+    """Yields the broken rules. Only the first is read, so each check may rely on earlier ones."""
     seen = set()
     for index, entry in enumerate(entries):
         yield from ((index, breach) for breach in _entry_breaches(entry))
@@ -169,7 +169,7 @@ def _default_breaches(entries: Sequence[CatalogEntry]) -> Iterator[tuple[int, Br
 
 
 def _claim_breaches(entries: Sequence[CatalogEntry]) -> Iterator[tuple[int, Breach]]:
-    # Gateway claims agree on any harness, and a native claim agrees only with its like.
+    # Any harnesses may share a gateway alias, but a native alias belongs to one harness.
     owners: dict[str, str | None] = {}
     for index, entry in enumerate(entries):
         claims = [(option.alias, option.source) for option in entry.models]

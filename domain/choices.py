@@ -30,7 +30,7 @@ class Choices:
         for setting in settings:
             place, key = place_of(handle, setting.model), self.key_label(setting)
             alias = None if setting is handle else setting.model_alias
-            # A person's choice stays in even with no key, so that calling it raises.
+            # Keep the loop's own model even with no key, so that calling it raises a clear error.
             if key is not None or (alias is None and not handle.failover):
                 avoided = self._watchdog.avoids(place, key or "", now)
                 failing = alias is not None and self._watchdog.is_failing(place, now)
@@ -49,7 +49,7 @@ class Choices:
         return hung_in == turn or self._watchdog.avoids(place, key, now)
 
     def gives_up(self, turn: str, place: Place, handle: Handle, now: float, waited: float) -> bool:
-        """Whether to drop an overdue request, which it does only if there is another model.
+        """Decides whether to drop an overdue request. That needs another model to go to.
 
         A run that comes back to a model that hung waits twice as long, since it may be only slow.
         """

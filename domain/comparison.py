@@ -24,13 +24,13 @@ from ..events.turn import TurnEnded
 from .intervals import Sample, is_uneven, margin
 
 _ENOUGH_LOOPS = 10  # on each side, to say "no clear difference" in place of "too early"
-# Differences that say nothing of a revision. A client's first turn on one waits for its definition.
+# Ignore smaller differences: a client's first turn on a revision waits to fetch it.
 NEGLIGIBLE = {SECONDS: 0.02}
 
 
 @dataclass
 class Group:
-    """What the turns of one side add up to."""
+    """The sums of the turns on one side of a comparison."""
 
     revisions: set[int] = field(default_factory=set)
     failures: int = 0
@@ -60,7 +60,7 @@ def is_left_out(turn: TurnEnded, own: BoundDefinition, other: BoundDefinition) -
 
 
 def measures_of(turn: TurnEnded) -> dict[str, float]:
-    """What a turn adds. One that another model had to take over is a failure of its revision."""
+    """A turn's value for each measure. One that needed another model counts as a failure."""
     failed = bool(turn.outcome == "failed" or turn.in_place_of or turn.stopped_by)
     seconds = max((turn.ended_at - turn.started_at).total_seconds(), 0)
     return {FAILURES: failed, SECONDS: seconds} | ({} if turn.cost is None else {COST: turn.cost})
@@ -91,7 +91,7 @@ def compare(
 
 
 def worse_by(name: str, interval: tuple[float, float]) -> tuple[float, float]:
-    """How much worse the canary is, at least and at most. Only of a score is more better."""
+    """How much worse the canary is, at least and at most. Higher is worse, except for scores."""
     low, high = interval
     return (-high, -low) if name.startswith(SCORE) else (low, high)
 

@@ -21,7 +21,7 @@ _TYPICAL = Tokens(input=20_000, output=2000)
 
 
 class LimitsInForce:
-    """All of a fleet's limits at one moment. The service and its clients judge by the same."""
+    """All of a fleet's spend limits at one moment, as the service and its clients share them."""
 
     def __init__(self, limits: Iterable[SpendLimit] = ()) -> None:
         self.by_name = {limit.name: limit for limit in sorted(limits, key=lambda it: it.name)}
@@ -53,7 +53,7 @@ class Cover(NamedTuple):
         handle: Handle,
         definition: BoundDefinition | None,
     ) -> Self:
-        """A loop from a catalog may not leave its entry, so it has only its fallbacks."""
+        """Builds a loop's Cover. A loop from a catalog can reach only its fallbacks."""
         names = tuple([it.name for it in limits if it.name in reached or not it.dollars])
         if definition and not handle.runtime:
             return cls(limits, names, definition.models)
@@ -67,14 +67,14 @@ class Cover(NamedTuple):
         return [limit for limit in self.limits if not self._lets_through(limit, model)]
 
     def barring(self, model: Model | None) -> SpendLimit | None:
-        """The limit that refuses a request to this model. One that offers no other comes first."""
+        """The limit that refuses a request to this model, preferring one with no `then_model`."""
         full = [it for it in self.capping(model) if it.name in self.reached] if self.reached else []
         if full:
             return min(full, key=lambda limit: limit.then_model is not None)
         return self.limits[0] if self.limits and typical_cost(model) is None else None
 
     def over(self, handle: Handle) -> Handle:
-        """The Handle on a `then_model`, if its own model is barred and such a one is not."""
+        """Diverts the Handle to a `then_model`, if its own model is barred and that one is not."""
         for limit in self.limits if self.reached and self.barring(handle.model) else ():
             then = self._then(limit)
             if limit.then_model and then and limit.name in self.reached and not self.barring(then):

@@ -28,7 +28,7 @@ class RuntimeIdentity(Value, frozen=True, kw_only=True):
 
     @property
     def digest(self) -> str:
-        """Empty for an identity that says nothing."""
+        """The identity's SHA-256, or "" if no field is set."""
         fields = fields_of(self, RuntimeIdentity)
         fields["effort"] = self.effort or NO_EFFORT
         if self.selection_kind == HARNESS_MANAGED:

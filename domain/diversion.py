@@ -20,13 +20,13 @@ def diverted(handle: Handle, failovers: Failovers, new_run: str | None = None) -
 
 
 def is_handed_over(runs_on: Handle, chose_model: bool, wanted: Handle) -> bool:
-    """Whether a failover moves an open turn on. A fallback that the run chose itself is left."""
+    """Whether a failover moves an open turn. A run that chose its own fallback stays on it."""
     by = wanted.diverted_by
     return bool(by and by.percent is None and not chose_model and runs_on.model != wanted.model)
 
 
 def by_detour(by: Diversion, handle: Handle) -> Diversion:
-    """A failover's diversion for one loop, which a person's override may send further."""
+    """Adjusts a failover's diversion for a loop whose override replaces that fallback."""
     detour = handle.detours.get(by.model)
     return replace(by, model=detour.model_alias) if detour else by
 

@@ -39,7 +39,7 @@ def not_refused(menu: Menu, overrides: tuple[CarriedOverride, ...]) -> tuple[Car
 def effective_selection(
     menu: Menu, own: Selection, overrides: Sequence[CarriedOverride]
 ) -> Effective:
-    """The newest mode, then each model from the oldest on, then the newest effort."""
+    """Applies the newest mode, then each model from the oldest on, then the newest effort."""
     if not overrides:
         return Effective(own, {})
     base, overridden = own, {}
@@ -70,5 +70,5 @@ def replaces(menu: Menu, override: CarriedOverride, model: Model) -> bool:
 
 
 def nearest_effort(effort: str, supported: Sequence[str]) -> str:
-    """`supported` ascends, so a tie goes to the lower."""
+    """The supported effort nearest to `effort`. `supported` ascends, so ties go to the lower."""
     return min(supported, key=lambda other: abs(EFFORTS.index(other) - EFFORTS.index(effort)))

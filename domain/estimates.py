@@ -1,4 +1,4 @@
-"""Guesses the tokens of a request whose provider did not tell them all."""
+"""Estimates the tokens of a request whose provider did not report them all."""
 
 from collections.abc import Mapping
 from math import ceil
@@ -12,9 +12,9 @@ _PROMPT = "system", "instructions", "messages", "input", "tools"
 _ATTACHMENTS = "image", "image_url", "input_image", "input_audio", "file", "input_file", "document"
 
 
-def estimate(told: Usage, body: Mapping[str, Any], output_length: int) -> Usage:
-    """The counts that were told, filled in from the request's body and the answer's length."""
-    tokens, prompt = Tokens.of(told), [body.get(name) for name in _PROMPT]
+def estimate(reported: Usage, body: Mapping[str, Any], output_length: int) -> Usage:
+    """The reported counts, filled in from the request's body and the answer's length."""
+    tokens, prompt = Tokens.of(reported), [body.get(name) for name in _PROMPT]
     return tokens._replace(
         input=tokens.input or ceil(length_of(prompt) / _BYTES) or 1,
         output=max(tokens.output, ceil(output_length / _BYTES)),
@@ -22,7 +22,7 @@ def estimate(told: Usage, body: Mapping[str, Any], output_length: int) -> Usage:
 
 
 def length_of(content: Any) -> int:
-    """Of all the text in it, in bytes. Those follow tokens across languages better than letters."""
+    """The bytes of all text in `content`. Across languages, bytes predict tokens best."""
     length, left = 0, [content]
     while left:
         if isinstance(part := left.pop(), str):

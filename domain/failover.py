@@ -24,7 +24,7 @@ _KEPT_OFF: dict[ReturnStep, float | None] = {"held": None, "one loop": None, "10
 
 
 class Standing(NamedTuple):
-    """The last record of a plan's override."""
+    """A failover's state, from the last record of its override."""
 
     terms: Terms
     at: float
@@ -76,7 +76,7 @@ def decide(plan: Plan, standing: Standing | None, seen: Observations, now: float
 
 
 def trial_due_at(plan: Plan, standing: Standing | None, seen: Observations, now: float) -> float:
-    """From when on the next run should try the model: after the hold, or if a step has no runs."""
+    """When a run should next try the model: after the hold, or once a step has had no runs."""
     if standing is None or not standing.active or (evidence := standing.terms.evidence) is None:
         return inf
     if evidence.step == "held":
@@ -92,7 +92,7 @@ def trial_due_at(plan: Plan, standing: Standing | None, seen: Observations, now:
 def begin_trial(
     plan: Plan, standing: Standing | None, seen: Observations, now: float, loop: str, host: str
 ) -> Verdict | None:
-    """Lets a loop go back whose run is starting on this host, if a trial is due."""
+    """Sends a loop whose run is starting back to the model, if a trial is due."""
     if now < (due_at := trial_due_at(plan, standing, seen, now)):
         return None
     assert standing and standing.terms.evidence
@@ -119,7 +119,7 @@ def wait_limits(
     limits = dict[WaitKind | None, float](health.pace.limits(now).items())
     if failover and (evidence := failover.evidence):
         if evidence.relapses > 1 and "timeout" in evidence.kinds:
-            # The model may only have become slower, and no fleet leaves one for a shorter wait.
+            # The model may only have become slower, so wait at least as long as for a hang.
             limits = {kind: max(limit, SHORTEST_HANG) for kind, limit in limits.items()}
         limits[None] = SHORTEST_HANG * 2 ** min(evidence.relapses, 16)
     return limits
@@ -134,6 +134,7 @@ def is_barred(terms: Terms, now: float) -> bool:
 
 
 def _trip(plan: Plan, last: Standing | None, seen: Observations, now: float) -> Verdict | None:
+    """Sets the failover, if the model is failing and a fallback is healthy."""
     if last and is_barred(last.terms, now):
         return None
     health, since = seen.health(plan.model), last.at if last else -inf
@@ -150,7 +151,7 @@ def _trip(plan: Plan, last: Standing | None, seen: Observations, now: float) -> 
 
 
 def _relapse(plan: Plan, step: Standing, health: ModelHealth, now: float) -> Evidence | None:
-    """A step may have a single run, so fewer faults are enough than to leave a model."""
+    """Evidence that the model fails again. A step may have one run, so fewer faults suffice."""
     if faults := health.faults_in_a_row(step.at):
         is_alone = step.terms.select.percent is None
         gave_up = faults[0].kind == "timeout" or now - faults[0].at >= _step_time(plan)
@@ -161,14 +162,14 @@ def _relapse(plan: Plan, step: Standing, health: ModelHealth, now: float) -> Evi
 
 
 def _has_passed(plan: Plan, step: Standing, health: ModelHealth, now: float) -> bool:
-    """With few good answers, a step lasts longer. With none, it never passes."""
+    """Whether a step of the return has succeeded. With few answers, it must last longer."""
     plenty = health.finished(step.at) >= plan.settings.after
     lasted = now - step.at >= (_LEAST_STEP if plenty else _step_time(plan))
     return lasted and _works(health, step.at)
 
 
 def _works(health: ModelHealth, since: float) -> bool:
-    """Whether good answers outnumber the faults, but for those of a few bad hosts or keys."""
+    """Whether good answers outnumber the faults, not counting those of a few bad hosts or keys."""
     excused = set() if health.is_widespread(since) else health.sources.failing(since)
     faults = sum(fault.number for fault in health.faults(since) if fault.source not in excused)
     return health.finished(since) > faults
@@ -191,7 +192,7 @@ def target_of(plan: Plan, seen: Observations, now: float) -> str | None:
 
 
 def _amended(plan: Plan, terms: Terms, now: float) -> Verdict:
-    """The same step for the plan's present revisions, and still kept if a person has kept it."""
+    """Restates the step for the plan's present revisions, keeping any hold by a person."""
     assert terms.evidence
     verdict = _verdict(plan, terms.set.model, terms.evidence, terms.select.but)
     if not (verdict.terms and is_kept(terms, now)):
@@ -257,5 +258,5 @@ def _named(plan: Plan) -> str:
 
 
 def _printable(name: str) -> str:
-    """A reason may be printed as it is, and has a limit."""
+    """Cuts a model's name down to what a reason may hold: short and printable."""
     return "".join(filter(str.isprintable, name[:128]))

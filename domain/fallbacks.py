@@ -58,10 +58,10 @@ def fallbacks_of(
 def detours_of(
     menu: Menu, own: Selection, overrides: Overrides, effective: Selection
 ) -> Mapping[str, Detour]:
-    """Where each failover would send a loop, unless its list of fallbacks says it all.
+    """Where each failover would send a loop, for the cases that its fallbacks do not cover.
 
-    It does not if a person's override moves loops on from that fallback, if the fallback has more
-    fallbacks of its own, or if the loop has a runtime from a catalog.
+    Those are: a person's override replaces that fallback, the fallback has further fallbacks of its
+    own, or the loop has a runtime from a catalog.
     """
     if not (menu.definition.fallbacks and effective.model):
         return EMPTY
@@ -120,7 +120,7 @@ def _moved_to(menu: Menu, selection: Selection, model: Model, alias: str) -> Sel
 
 
 def _declared(menu: Menu, model: Model) -> Iterator[str]:
-    """The fallbacks of a model, however the loop came by it."""
+    """The aliases declared as a model's fallbacks, under whichever alias the loop has it."""
     for alias, chain in menu.definition.fallbacks.items():
         if alias in menu.models and menu.models[alias].served_at == model.served_at:
             yield from chain
@@ -129,7 +129,7 @@ def _declared(menu: Menu, model: Model) -> Iterator[str]:
 def _is_moved_off(
     menu: Menu, own: Selection, overrides: Sequence[CarriedOverride], model: Model
 ) -> bool:
-    """Whether one of the overrides has taken the loop off this model, or names it for that."""
+    """Whether an override has taken the loop off this model, or would if the loop were on it."""
     modes = [override.set.mode for override in overrides if override.set.mode is not None]
     beneath = (menu.mode(modes[-1]) if modes else own).model
     assert beneath is not None

@@ -34,11 +34,11 @@ class Fleet:
         self.rollouts: dict[str, ActiveRollout] = {}  # by definition
         self.defined: dict[str, list[Record[Any]]] = {}  # each definition's records
         self.stood_before: dict[str, Standing] = {}  # by the id of a revision's or a step's record
-        self.records = 0  # that have been folded
+        self.records = 0  # how many have been folded
         self.teams = NO_TEAMS
         self._groups: dict[str, GroupsSet] = {}  # by actor
         self._taken_back: dict[str, Mapping[int, TakenBack]] = {}  # by definition and revision
-        # Those that a client could start a loop on offline, so that it must hear of them.
+        # The taken-back revisions with `start_offline`, which clients must be told to avoid.
         self.taken_back_offline: Mapping[str, tuple[int, ...]] = EMPTY
         self._corrupt = corrupt  # by aggregate: those whose latest revision cannot be known
         self._revisions: dict[str, dict[str, list[Any]]] = {"definition": {}, "catalog": {}}
@@ -157,13 +157,13 @@ class Fleet:
         return self._corrupt.get(f"teams.{ALL_TEAMS}") if self._corrupt else None
 
     def membership(self, actor: str, now: datetime | None) -> Membership:
-        """With no `now`, the groups of the actor's last token count even if that has expired."""
+        """An actor's teams. With no `now`, its last token's groups count even if expired."""
         token = self._groups.get(actor)
         groups = token.groups if token and (now is None or now < token.expires_at) else ()
         return self.teams.membership(actor, groups)
 
     def entries_of(self, catalog: str) -> Sequence[CatalogEntry]:
-        """Those of its latest revision, or none if it is unknown."""
+        """The entries of a catalog's latest revision, or none if the catalog is unknown."""
         revisions: list[CatalogPublished] = self._revisions["catalog"].get(catalog, [])
         return revisions[-1].entries if revisions else ()
 
@@ -195,7 +195,8 @@ class Fleet:
             alias=choice.alias,
             effort=choice.effort,
         )
-        # Later defaults must not move it. Beside an alias, a source could pick another entry.
+        # Store the choice in full, so that a later change of defaults does not move the loop. With
+        # an alias the source stays as given, since adding one could select another entry.
         source = choice.source if choice.alias else runtime.source
         again = replace(choice, harness=runtime.agent_harness, source=source)
         return FromCatalog(
@@ -253,9 +254,9 @@ class Fleet:
         return not_refused(menu, self.selecting(loop, definition, labels))
 
     def to_sweep(self, carried: tuple[CarriedOverride, ...]) -> tuple[CarriedOverride, ...]:
-        """What a loop carries, less any failover that 0.2.0 set and that has had no record since.
+        """A loop's overrides, less any failover that 0.2.0 set and that has not changed since.
 
-        To take that off would start a tug of war with the replicas that are not upgraded yet.
+        Sweeping that off would fight with 0.2.0 replicas, which would put it back.
         """
         return carried and tuple(
             [

@@ -13,25 +13,25 @@ from ..events.spend_limit import (
 )
 from ..events.value import recast
 
-# The most that one ask adds to a grant, as a part of the limit. A killed client's is lost.
+# The most that one ask adds to a grant, as a share of the limit. A killed client loses that much.
 _MOST, _MOST_OF_ONE_LOOPS = 0.05, 0.25
-_LEAST = 0.001  # of the limit: so little is not worth a second trip
-_PARTS = 4  # of what is free, for each client, so that grants shrink as the limit comes near
-_CRUMB = 1e-6  # dollars, which are not worth dividing
+_LEAST = 0.001  # of the limit; a smaller grant is not worth a round trip
+_PARTS = 4  # split what is free into this many parts a client, so grants shrink near the limit
+_NEGLIGIBLE = 1e-6  # dollars, which are not worth dividing
 
 
 def more_for(limit: SpendLimit, standing: Standing, keep: float, want: float) -> float:
-    """What to grant a client beyond `keep`, which is all that it still needs of its last grant."""
+    """The dollars to grant a client on top of `keep`, which it retains of its last grant."""
     free = round(standing.free + standing.granted - keep, DIGITS)
     if standing.counting or free <= 0 or not want:
         return 0
     most = limit.dollars * (_MOST_OF_ONE_LOOPS if limit.each_loop else _MOST)
-    part = free if free < _CRUMB else free / (_PARTS * standing.clients)
+    part = free if free < _NEGLIGIBLE else free / (_PARTS * standing.clients)
     return min(max(want, limit.dollars * _LEAST), most, part)
 
 
 def fair_part(standing: Standing) -> float:
-    """The most that a client keeps of a grant, so that near the limit none is left waiting."""
+    """The most that a client keeps of a grant, so that near the limit others get some too."""
     return max(standing.left, 0) / (2 * standing.clients)
 
 

@@ -103,7 +103,10 @@ def looks_worse(comparison: Comparison) -> list[Measure]:
 
 
 def _is_broken(measure: Measure) -> bool:
-    """Any clear rise in failures breaks the guard. Their allowance only holds up the next step."""
+    """Whether a measure calls for a rollback. For failures, any clear rise does.
+
+    Their allowance only holds up the next step.
+    """
     if measure.name == FAILURES:
         return measure.verdict == "worse"
     if measure.interval is None or measure.allowance is None:
@@ -124,7 +127,7 @@ def _allowed(measure: Measure) -> float:
 
 
 def _fails_far_more(comparison: Comparison) -> bool:
-    """Goes by turns, so it also sees a canary on too few loops for a verdict."""
+    """Compares failures by turn and not by loop, so it works on too few loops for a verdict."""
     old, new = comparison.old, comparison.new
     if not (old.turns and new.failures > 2):
         return False

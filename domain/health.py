@@ -15,10 +15,10 @@ from ..events.value import Value
 from .blame import Source, Sources, without_a_majority
 from .pace import SHORTEST_HANG, Pace, Wait
 
-_SLICE = 0.25  # good requests are counted by these, so that their number costs no memory
+_SLICE = 0.25  # seconds. Good requests are summed by slice, so that memory is bounded
 _FAULTS_KEPT = 2000
 _FEWEST_FOR_A_SHARE = 10
-_WAITING_HOLDS, _SILENCE_HOLDS = 3.0, 12.0  # after a client last reported it
+_WAITING_HOLDS, _SILENCE_HOLDS = 3.0, 12.0  # seconds for which such a report counts
 _WELL_WITH, _WELL_AFTER = 3, 1.0  # good requests, and seconds, since a failing model's last fault
 
 
@@ -72,7 +72,7 @@ class Sums:
 
 
 class ModelHealth:
-    """`waiting_hosts` gives the hosts that have a turn open on the model."""
+    """One model's recent requests. `waiting_hosts` gives the hosts with a turn open on it."""
 
     def __init__(
         self, model: Model, alias: str | None, waiting_hosts: Callable[[], set[str]] = set
@@ -163,11 +163,13 @@ class ModelHealth:
             for seen in self._waiting.values()
             if seen.at > now - _WAITING_HOLDS and seen.at - seen.waiting > since
         }
-        told_at = min((seen.at for seen in waits), default=now)  # one may have been answered since
+        # A request may have been answered since.
+        told_at = min((seen.at for seen in waits), default=now)
         hung = self.pace.hung(waits, told_at)
         return [replace(seen, at=waits[seen].since, kind="timeout", number=1) for seen in hung]
 
     def is_widespread(self, since: float, hung: Sequence[Seen] = ()) -> bool:
+        """Whether most hosts and most keys are failing, so that the fault is the model's."""
         began = min((it.at for it in [*self.faults_in_a_row(since), *hung]), default=inf)
         slowest = self.sums(self.last_seen_at - WINDOW).slowest if began < inf else 0
         is_lasting = self.last_seen_at - began >= max(SHORTEST_HANG, 2 * slowest)
@@ -184,7 +186,7 @@ class ModelHealth:
         in_a_row, faults = self.faults_in_a_row(since), self.faults(since)
         good = max(self.sums(since).good, 0) if faults else 0
         if hung or without_a_majority(_by(in_a_row, "loop")) >= after:
-            told = {it.loop for it in hung}  # a client that drops such a request tells of it twice
+            told = {it.loop for it in hung}  # a dropped hung request is also reported as a fault
             found = evidence_of(hung + [it for it in in_a_row if it.loop not in told], 0, now)
         elif good and without_a_majority(_by(faults, "loop")) >= _half_with(good):
             found = evidence_of(faults, good, now)

@@ -18,7 +18,7 @@ class Sample:
     """Running sums over the means of a group's loops."""
 
     loops: int = 0
-    values: int = 0  # behind those means
+    values: int = 0  # how many values the means are taken over
     total: float = 0.0
     squares: float = 0.0
 
@@ -57,9 +57,9 @@ def margin(old: Sample, new: Sample, size: float) -> float | None:
 
 
 def is_uneven(inside: int, outside: int, share: float) -> bool:
-    """Whether a random `share`, above 0 and below 1, would hardly split loops in this way.
+    """Whether a split is too lopsided for a random `share`, which is above 0 and below 1.
 
-    It weighs that share against an unknown one, which may also be done at any time.
+    This is a Bayes factor against an unknown share, so it too may be checked at any time.
     """
     log_chance = _log_ways(inside, outside) + inside * log(share) + outside * log(1 - share)
     return exp(log_chance) * (inside + outside + 1) < 1 / _LONG_ODDS

@@ -25,7 +25,7 @@ def mode_names(fleet: Fleet) -> Iterator[str]:
 
 
 def unknown(what: str, given: str, known: Collection[str]) -> str | None:
-    """Says that a name is none of those known, and which it may have meant."""
+    """Returns a message with the nearest known name, or None if the name is known."""
     if given in known:
         return None
     names = sorted(filter(None, known))

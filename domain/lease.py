@@ -17,7 +17,7 @@ NEVER = datetime.min.replace(tzinfo=UTC)
 @dataclass(slots=True)
 class Lease:
     id: str | None  # None for one turn's own
-    last: Record[Any]  # that extended it
+    last: Record[Any]  # the record that last extended the lease
     complete_at: datetime  # every turn that its client had begun by then is recorded
     seconds: float = 0
     expires_at: datetime = NEVER
@@ -33,7 +33,7 @@ class Lease:
         return self.held and self.expires_at <= now and has_passed(self.seconds, up_since, now)
 
     def is_awaited(self, now: datetime, up_since: datetime) -> bool:
-        """Whether its client may run turns from an outage that it has not yet reported."""
+        """Whether the client may still have stale turns from an outage to report."""
         unheard = self.held and self.complete_at < up_since
         return unheard and not has_passed(self.seconds, up_since, now)
 

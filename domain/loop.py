@@ -6,20 +6,19 @@ from copy import copy
 from typing import Any, Self
 
 from eventsourcing.domain import CanMutateAggregate
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from ..events import limits
 from ..events import loop as public
 from ..events.commands import ChangeEffort, ChangeItem, ChangeMode, ChangeModel, Label, Start
-from ..events.definition import DEFAULT_IDLE
 from ..events.errors import ChangeError, RuntimeCatalogError
 from ..events.loop import Basis, FromCatalog, Revision, Selection, Setting, Status, require_running
 from ..events.override import CarriedOverride
 from ..events.value import fields_of
 from .aggregate import Aggregate, event, require_version
-from .effective import effective_selection, refusal_of
-from .fallbacks import detours_of, fallbacks_of, small_of
+from .effective import refusal_of
 from .fleet import Fleet
+from .loop_fields import basis_fields, setting_fields, started_fields
 from .menu import Menu
 from .selection import select
 from .sweep import Step, steps
@@ -46,7 +45,7 @@ class Loop(Aggregate):
     Stopping = event(public.Stopping, Event)
     Stopped = event(public.Stopped, Event)
 
-    handover_version = 0  # of its last record that asked for one
+    handover_version = 0  # of the last record that asked for a handover
 
     def __init__(self) -> None:
         self.basis: Basis  # its last start or redefinition
@@ -55,12 +54,12 @@ class Loop(Aggregate):
 
     @classmethod
     def start(cls, fleet: Fleet, name: str, command: Start) -> Self:
-        started = _started(fleet, name, command)
+        started = started_fields(fleet, name, command)
         require_version(name, 0, command.if_version)
         return cls._create(cls.Started, id=name, **started)
 
     def start_again(self, fleet: Fleet, command: Start) -> None:
-        """Handles `start` for a loop that exists. Agents send it at each boot, so it is a no-op."""
+        """Handles `start` for a loop that exists. A repeat, as at each boot, changes nothing."""
         definition = self.basis.definition.name
         if self.status == "running" and command.definition == definition:
             return
@@ -75,7 +74,7 @@ class Loop(Aggregate):
         if self.status == "stopping":
             require_running(self.id, self.status)
         require_version(self.id, self.version, command.if_version)
-        self.trigger_event(self.Restarted, **_started(fleet, self.id, command))
+        self.trigger_event(self.Restarted, **started_fields(fleet, self.id, command))
 
     def change(
         self,
@@ -91,8 +90,8 @@ class Loop(Aggregate):
         menu = self.menu(fleet)
         own, chosen = select(menu, self.own, self.setting.chosen, batch)
         if own == self.own and {*self.setting.chosen} <= {*chosen}:
-            return  # a mode gives up what was chosen live, even where the values are the same
-        setting = _setting(menu, own, chosen, self.setting.overrides)
+            return  # unchanged. Dropping a live choice counts as a change, even to equal values
+        setting = setting_fields(menu, own, chosen, self.setting.overrides)
         if any(isinstance(item, ChangeMode) for item in batch):
             self.trigger_event(
                 self.ModeChanged, **setting, previous_mode=self.setting.mode, handover=handover
@@ -101,7 +100,7 @@ class Loop(Aggregate):
             self.trigger_event(self.InferenceChanged, **setting, handover=handover)
 
     def hand_over(self) -> None:
-        """Moves on the runs that an earlier change has left on another setting."""
+        """Hands over the open runs that an earlier change has left on another setting."""
         require_running(self.id, self.status)
         self.trigger_event(self.InferenceChanged, **self._unchanged(), handover=True)
 
@@ -199,7 +198,7 @@ class Loop(Aggregate):
             self.trigger_event(self.Stopped, **self._unchanged())
 
     def next_step(self, fleet: Fleet) -> Step | None:
-        """The next override to apply or remove. None too if the loop's revision is corrupt."""
+        """The next override to apply or remove, if any. A corrupt revision has none."""
         carried = fleet.to_sweep(self.setting.overrides)
         if (fleet.overrides or carried) and self.status == "running":
             with suppress(ChangeError):
@@ -226,6 +225,7 @@ class Loop(Aggregate):
         return active_at + self.basis.idle
 
     def due(self, fleet: Fleet) -> tuple[CarriedOverride, ...]:
+        """The overrides that the loop should carry now."""
         return fleet.due(self.id, self.basis.definition, self.basis.labels, self.menu(fleet))
 
     def standing_for(self, name: str, labels: Mapping[str, str]) -> Self:
@@ -236,6 +236,7 @@ class Loop(Aggregate):
 
     @property
     def own(self) -> Selection:
+        """The loop's selection without its overrides."""
         return self.setting.own or self.setting.selection
 
     def _require(self, if_version: int | None) -> None:
@@ -260,7 +261,7 @@ class Loop(Aggregate):
     ) -> dict[str, Any]:
         """The fields of a Redefined event. Without `force`, refuses to lose an override."""
         old = self.basis
-        basis = _basis(fleet, self.id, definition, pin, labels, old.keyed, self._choices())
+        basis = basis_fields(fleet, self.id, definition, pin, labels, old.keyed, self._choices())
         due = () if force else fleet.due(self.id, old.definition, labels, self.menu(fleet))
         for override in due:
             if refusal := refusal_of(fleet.menu(definition, pin), override):
@@ -280,13 +281,13 @@ class Loop(Aggregate):
         return fleet.menu(self.basis.definition, self.basis.pin)
 
     def _under(self, fleet: Fleet, overrides: tuple[CarriedOverride, ...]) -> dict[str, Any]:
-        return _setting(self.menu(fleet), self.own, self.setting.chosen, overrides)
+        return setting_fields(self.menu(fleet), self.own, self.setting.chosen, overrides)
 
     def _unchanged(self) -> dict[str, Any]:
         return fields_of(self.setting, Setting)
 
     def _resolve_again(self, fleet: Fleet, old: FromCatalog) -> FromCatalog:
-        """Resolves the loop's choice anew. A part that was changed live may have been retired."""
+        """Resolves the catalog choice anew, falling back on live changes if it was retired."""
         choice, chosen = old.choice, self.setting.chosen
         try:
             return fleet.resolve_again(old.runtime, choice)
@@ -306,61 +307,6 @@ class Loop(Aggregate):
         return batch
 
 
-def _started(fleet: Fleet, name: str, command: Start) -> dict[str, Any]:
-    revision, explicit = fleet.for_new_loop(
-        command.definition, command.revision, name, command.labels
-    )
-    _, definition = fleet.definition(revision.name, revision.revision)
-    pin = fleet.resolve(definition.name, command.runtime) if command.runtime else None
-    mode = definition.initial_mode if command.mode is None else command.mode
-    basis = _basis(fleet, name, revision, pin, command.labels, command.keyed, [ChangeMode(mode)])
-    return basis | {"explicit": explicit}
-
-
 def _lost(loop: str, override: CarriedOverride, why: str, cause: str | None = None) -> ChangeError:
     message = f"{loop} would lose the override {override.name}: {why}, or use force"
     return ChangeError("override_lost", message, cause=cause)
-
-
-def _basis(
-    fleet: Fleet,
-    name: str,
-    definition: Revision,
-    pin: FromCatalog | None,
-    labels: Mapping[str, str],
-    keyed: bool,
-    batch: Sequence[ChangeItem],
-) -> dict[str, Any]:
-    menu = fleet.menu(definition, pin)
-    try:
-        own, chosen = select(menu, menu.mode(""), (), batch)
-    except ChangeError as refusal:
-        refusal.index = None  # the caller sent no batch
-        raise
-    setting = _setting(menu, own, chosen, fleet.due(name, definition, labels, menu))
-    return setting | {
-        "definition": definition,
-        "labels": labels,
-        "modes": tuple(menu.modes),
-        "pin": pin,
-        "keyed": keyed,
-        "idle": menu.definition.idle or (DEFAULT_IDLE if keyed else None),
-    }
-
-
-def _setting(
-    menu: Menu, own: Selection, chosen: tuple[str, ...], overrides: tuple[CarriedOverride, ...]
-) -> dict[str, Any]:
-    overrides = tuple([override for override in overrides if not override.is_automatic])
-    effective, overridden, _ = effective_selection(menu, own, overrides)
-    return {
-        **asdict(effective),
-        "runtime": menu.runtime(effective),
-        "own": None if own == effective else own,
-        "chosen": chosen,
-        "overrides": overrides,
-        "overridden": overridden,
-        "fallbacks": fallbacks_of(menu, own, overrides, effective),
-        "detours": detours_of(menu, own, overrides, effective),
-        "small": small_of(menu, own, overrides, effective),
-    }

@@ -118,7 +118,7 @@ class CatalogMenu(Menu):
     def efforts(self, model: Model | None, alias: str | None) -> tuple[str, ...]:
         assert alias is not None
         option = self._options[alias]
-        # Resolving does not ask the target, and what it gives the loop must stay open to it.
+        # The catalog resolves efforts without checking the target, so allow those that it gives.
         supported = {option.default_effort, *option.target.supported_efforts}
         if alias == self._pinned.model_alias:
             supported.add(self._pinned.effort)

@@ -16,7 +16,7 @@ _AUTHORITY = re.compile(r"(\[[^\[\]@ ]+\]|[^\[\]@ %<>^`{|}\"]+)(:[0-9]*)?")
 
 class Fault(NamedTuple):
     field: str
-    why: str  # never repeats the value: a refused URL may hold a key
+    why: str  # never quotes the value, since a refused URL may hold a key
 
     def __str__(self) -> str:
         return f"{self.field} {self.why}"

@@ -19,7 +19,7 @@ def offline_handle(
     now: datetime,
     labels: Mapping[str, str] = EMPTY,
 ) -> Handle:
-    """Version 0: the definition's own setting, which knows of no change and no override."""
+    """The Handle at version 0: the definition's own setting, with no change or override."""
     if not definition.start_offline:
         message = f"{revision} does not say start_offline, so a turn must pin a version"
         raise ChangeError("bad_request", message, field="stale.definition")

@@ -53,7 +53,7 @@ class Override(Aggregate):
     def redeclare(
         self, fleet: Fleet, terms: Terms, now: datetime, loops: Iterable[RunningLoop]
     ) -> None:
-        """Replaces the terms and makes it the newest, so the same terms can be a change too."""
+        """Replaces the terms, and makes this the newest override. Either counts as a change."""
         _check(terms, now)
         if self.id in fleet.overrides and not terms.evidence:
             new = ActiveOverride.named(self.id, terms)._replace(teams=fleet.teams)
@@ -89,7 +89,7 @@ class Override(Aggregate):
         self.redeclare(fleet, terms, now, ())
 
     def keep(self, until: datetime, actor: str) -> None:
-        """Puts all of a failover's loops on the fallback, and has no return tried until then."""
+        """Puts all of a failover's loops on the fallback, with no trial of a return until then."""
         kept = {
             "select": replace(self.terms.select, but=(), percent=None),
             "evidence": replace(self._require_failover(), step="held"),
@@ -100,7 +100,7 @@ class Override(Aggregate):
         self.trigger_event(self.FailedOverAgain, **self._terms() | kept)
 
     def end(self, barred_until: datetime) -> None:
-        """Takes a failover off its loops, and keeps the service from setting it until then."""
+        """Ends a failover, and keeps the service from setting it again until then."""
         self._require_failover()
         ended = {"kept_until": None, "kept_by": None, "barred_until": barred_until}
         self.trigger_event(self.Reverted, **self._terms() | ended)
@@ -147,9 +147,10 @@ def terms_of(command: SetOverride, now: datetime) -> Terms:
 
 
 def confined(select: Select, teams: tuple[str, ...], old: Select | None) -> Select:
-    """Keeps a member's choice of loops to the definitions that their teams own at any time.
+    """Limits a member's selection to the definitions that their teams own, now or later.
 
-    The same choice again stays as it was, so an admin who applies a team's file widens nothing.
+    An unchanged selection keeps its old teams, so an admin who applies a team's file widens
+    nothing.
     """
     if select.teams and (not teams or {*select.teams} <= {*teams}):
         return select
@@ -157,7 +158,7 @@ def confined(select: Select, teams: tuple[str, ...], old: Select | None) -> Sele
 
 
 def is_amendment(terms: Terms) -> bool:
-    """Whether they hold a percent or an expiry, and nothing else."""
+    """Whether the terms hold only a percent or an expiry."""
     select = Select(percent=terms.select.percent)
     only = Terms(select=select, set=Parts(), expires_at=terms.expires_at)
     return asdict(terms) == asdict(only) and only != Terms(select=Select(), set=Parts())

@@ -10,7 +10,7 @@ from ..events.health import WaitKind
 _T = TypeVar("_T")
 
 SHORTEST_HANG = 10.0  # any shorter silence is a hiccup
-SEVERAL = 3  # overdue requests that make a hang, and answers that make a history
+SEVERAL = 3  # the fewest overdue requests for a hang, and answers for a history
 _HISTORY = 200
 # A wait is overdue at a multiple of the usual one. A young history has not met the model's slowest
 # answers yet, because those are still on their way, so it gets the larger multiple.
@@ -37,7 +37,7 @@ class Pace:
     def note(
         self, kind: WaitKind, waits: Iterable[float], sent: float, now: float, *, finished: bool
     ) -> None:
-        """Takes in waits that a token has ended. The newest of those requests was `sent` then."""
+        """Records waits that ended in a token. `sent` is when the newest request was sent."""
         if kind not in self._waits:
             self._waits[kind], self._first_at[kind] = deque(maxlen=_HISTORY), now
         self._waits[kind].extend(waits)
@@ -46,7 +46,7 @@ class Pace:
             self._newest_finished = max(self._newest_finished, sent)
 
     def is_overtaken(self, wait: Wait) -> bool:
-        """Whether a request that was sent since has come further, so that the model is alive."""
+        """Whether a later request has got further, which shows that the model is alive."""
         further = self._newest_finished if wait.kind.between_tokens else self._newest_answered
         return further > wait.since
 

@@ -14,8 +14,8 @@ from .tokens import Tokens, Usage, is_understood, parts
 # The settings of a request that change its price, and the values of them that do not.
 TERMS = "service_tier", "speed"
 _STANDARD = "auto", "default", "standard", "standard_only", "on_demand"
-_CACHE_WRITE, _CACHE_WRITE_1H = 1.25, 2.0  # times the price of input, as those who bill them do
-DIGITS = 12  # of a dollar. With more, a difference of two totals would show its rounding error
+_CACHE_WRITE, _CACHE_WRITE_1H = 1.25, 2.0  # times the input price, as Anthropic bills them
+DIGITS = 12  # decimals of a dollar; more would show floating-point error
 
 Terms = tuple[tuple[str, str], ...]
 
@@ -55,15 +55,15 @@ class Rates(NamedTuple):
 
 class Tariff(NamedTuple):
     tiers: tuple[Rates, ...]  # those for the longest prompts first
-    is_exact: bool  # false if it stands in for terms whose price we do not know
+    is_exact: bool  # false if the price of the request's terms is unknown
 
     def cost(self, tokens: Tokens) -> float:
-        """The tokens of several requests are taken as evenly spread over them."""
+        """The cost in dollars. Several requests are assumed to share the tokens evenly."""
         each = tokens.input / max(tokens.requests, 1)
         return next(rates for rates in self.tiers if each > rates.above).cost(tokens)
 
     def is_exact_for(self, tokens: Tokens) -> bool:
-        """The sum of several requests does not tell whether one of them had a long prompt."""
+        """Whether the cost is exact. A sum of requests may hide one at the long-prompt rate."""
         may_be_long = len(self.tiers) > 1 and tokens.input > self.tiers[-2].above
         return self.is_exact and not (tokens.requests > 1 and may_be_long)
 
@@ -119,7 +119,7 @@ def is_free(model: Model) -> bool:
 
 
 def load_list_prices() -> Any:
-    """The first call takes a third of a second, so make that one on a thread."""
+    """Returns genai-prices' data. The first call takes 0.3 s, so make it on a thread."""
     from genai_prices.data_snapshot import get_snapshot
 
     return get_snapshot()
@@ -155,7 +155,7 @@ def _own_rates(price: Price) -> Rates:
 def _list_tariff(
     provider: str, names: tuple[str | None, ...], minute: float, terms: Terms
 ) -> Tariff | None:
-    """genai-prices is too slow to ask for each request, and no price changes within a minute."""
+    """Looks up a list price. It is cached by the minute, since genai-prices is slow."""
     at = datetime.fromtimestamp(minute * 60, UTC)
     for name in filter(None, names):
         with suppress(LookupError):
@@ -169,7 +169,7 @@ def _list_tariff(
 
 def _as_tariff(prices: Mapping[str, Any], is_exact: bool) -> Tariff | None:
     if prices and "input_mtok" not in prices:
-        return None  # it is billed by the page or by the hour
+        return None  # the model is billed by the page or by the hour
     starts = {tier.start for price in prices.values() for tier in getattr(price, "tiers", ())}
     tiers = (_list_rates(prices, above) for above in sorted({-1, *starts}, reverse=True))
     return Tariff(tuple(tiers), is_exact)

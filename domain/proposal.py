@@ -44,7 +44,7 @@ class Proposal(Aggregate):
 
     def __init__(self) -> None:
         self.proposed: Proposed
-        self.recorded: ProposalStatus  # `status` adds what needs no record
+        self.recorded: ProposalStatus  # `status` adds expiry and conflicts, which have no record
         self.error: Problem | None
 
     @classmethod
@@ -82,7 +82,7 @@ class Proposal(Aggregate):
             self._record(self.Rejected)
 
     def conclude(self, error: Problem | None) -> None:
-        """Says what became of an approved command."""
+        """Records whether an approved command was applied or failed."""
         if self.recorded == "approved" and error:
             self._record(self.Failed, error=error)
         elif self.recorded == "approved":

@@ -19,7 +19,7 @@ _FAILOVER_NAME = re.compile(r"failover-.*-[0-9a-f]{6}")
 
 
 class Known(Protocol):
-    """What the rule may look at."""
+    """The state that the rules of access read."""
 
     fleet: Fleet
 
@@ -39,7 +39,7 @@ class Role(Enum):
 
 
 class Loops(NamedTuple):
-    """Those of a definition; else those of some teams' definitions; else the whole fleet's."""
+    """A set of loops: a definition's, or else some teams', or else the whole fleet's."""
 
     definition: str | None = None
     teams: tuple[str, ...] = ()
@@ -66,7 +66,10 @@ _FLEET = Loops()
 def reach_of(
     name: str, command: commands.Command, known: Known, confined: tuple[str, ...]
 ) -> Reach:
-    """`confined` are the teams whose loops the sender's selectors choose among, if not all."""
+    """Which loops a command reaches, and the role that it needs.
+
+    If `confined` names teams, the sender's selectors choose only among their loops.
+    """
     fleet, find = known.fleet, known.basis_of
     match command:
         case commands.TurnStart():
@@ -79,7 +82,8 @@ def reach_of(
             | commands.TurnEnd(outcome="withdrawn")
         ):
             return _work(*_loop(find(name)))
-        case commands.TurnEnd() | commands.TurnRenew():  # only a turn's own actor may, in any case
+        # The handler admits only the turn's own actor.
+        case commands.TurnEnd() | commands.TurnRenew():
             return Reach(Role.ANYONE)
         case commands.SetMode() | commands.Change() | commands.Stop() | commands.Interrupt():
             return Reach(Role.MEMBER, _loop(find(name)))
@@ -129,7 +133,7 @@ def _loop(basis: Basis | None) -> tuple[Loops, ...]:
 def _relabelled(
     basis: Basis | None, command: commands.Label | commands.Redefine
 ) -> tuple[Loops, ...]:
-    """The loop before and after, so that no label takes it into or out of the guarded ones."""
+    """The loop with its old labels and with its new, so relabelling cannot dodge approval."""
     if basis is None or command.labels is None:
         return _loop(basis)
     kept = basis.labels if isinstance(command, commands.Label) else EMPTY
@@ -138,7 +142,7 @@ def _relabelled(
 
 
 def _start(name: str, command: commands.Start, fleet: Fleet, existing: Basis | None) -> Reach:
-    """A first start changes no loop, so it needs no approval unless it takes an unapproved path."""
+    """A start's reach. A first start needs approval only if it picks an unapproved canary."""
     loops = *_loop(existing), Loops(command.definition, labels=command.labels, is_one=True)
     if isinstance(command, commands.Restart):
         return Reach(Role.MEMBER, loops)
@@ -147,7 +151,7 @@ def _start(name: str, command: commands.Start, fleet: Fleet, existing: Basis | N
 
 
 def _picks_a_trial(name: str, command: commands.Start, fleet: Fleet) -> bool:
-    """Whether it names a revision that was defined for some labels, and that it would not get."""
+    """Whether a start names a revision that is on trial for other labels than its own."""
     records = fleet.defined.get(command.definition, ())
     if not command.revision or command.revision > len(records):
         return False
@@ -161,7 +165,7 @@ def _picks_a_trial(name: str, command: commands.Start, fleet: Fleet) -> bool:
 def _release(
     name: str, command: commands.Define | commands.SetRollout, fleet: Fleet
 ) -> Iterator[Loops]:
-    """A canary by selector reaches its own loops, and those of the canary that it replaces."""
+    """The loops that a release reaches: its own share, and that of a canary which it replaces."""
     yield Loops(name, selector=command.selector if _keeps_to_share(name, command, fleet) else None)
     if (canary := fleet.rollout(name)) and canary.share.is_partial:
         yield Loops(name, selector=canary.share.selector)
@@ -182,7 +186,7 @@ def _keeps_to_share(
 
 
 def _override(name: str, known: Known) -> tuple[Loops, ...]:
-    """What an override reaches. Whoever took a failover's name would keep it from being set."""
+    """The loops that an override reaches. Only admins may take an unused failover's name."""
     if terms := known.last_terms(name):
         return (_chosen(terms.select, ()),)
     return (_FLEET,) if _FAILOVER_NAME.fullmatch(name) else ()

@@ -10,7 +10,7 @@ from .turn import Turn
 
 
 def of_turn_end(turn: Turn) -> Requests | None:
-    """A turn whose requests were not reported counts as one request, if it tells how it went."""
+    """Counts a turn with no reported requests as one request, if its end shows how it went."""
     end = turn.latest
     if isinstance(end, TurnEnded) and not end.reported and (end.outcome == "done" or end.failure):
         return Requests(loop=turn.last.subject, turn=end.turn, failure=end.failure)
@@ -20,9 +20,9 @@ def of_turn_end(turn: Turn) -> Requests | None:
 def seen_in(
     turn: Turn, handle: Handle, requests: Requests, told_at: float, slow: float | None
 ) -> Seen:
-    """`handle` is what the turn ran on, and `slow` is its definition's."""
+    """Turns a client's report into evidence. `handle` and `slow` are those of the turn."""
     at = told_at - requests.ago
-    if not turn.is_open:  # what was asked in a turn cannot be newer than that turn's end
+    if not turn.is_open:  # a request cannot be later than its turn's end
         at = min(at, turn.last.time.timestamp())
     mean = requests.seconds / (requests.count or 1)
     is_late = slow is not None and mean > slow

@@ -20,7 +20,7 @@ class Try(NamedTuple):
     model: Place
     failure: Failure
     ended: float
-    retry_after: float | None = None  # None if the model should not be asked again; 0 names no time
+    retry_after: float | None = None  # None: do not retry this model. 0: no wait was named
     is_fallback: bool = False
 
     @property
@@ -44,7 +44,8 @@ def next_try(tries: Sequence[Try], models: Sequence[Place]) -> NextTry | None:
     by_model = {model: [it for it in tries if it.model == model] for model in models}
     refusals = (it for it in tries if it is last or it.retry_after is None)
     if refused := next((it for it in refusals if not it.may_go_elsewhere), None):
-        # The prompt goes to no new model, but the first may only have asked us to wait.
+        # Send a refused prompt to no new model. But if the first model only rate-limited us, retry
+        # it.
         was_limited = tries[0].failure.kind == "rate_limit" and refused.failure.kind == "request"
         return _retry(by_model.get(tries[0].model if was_limited else refused.model, []))
     is_blip = last.failure.kind in _BLIPS and not last.retry_after

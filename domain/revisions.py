@@ -37,9 +37,9 @@ class Revised(Aggregate):
         return cls._create(happened, id=name, **asdict(first))
 
     def define(self, fleet: Fleet, defined: Defined, command: Define) -> None:
-        """The same again makes no revision, and leaves its canary or its rollback alone.
+        """Adds a revision, unless the definition is unchanged. A canary or a rollback then stays.
 
-        With `again`, one that was taken back becomes a new revision.
+        With `again`, an unchanged one that was taken back becomes a new revision.
         """
         taken_back = fleet.taken_back(self.id)
         ships_again = command.again and self.version in taken_back

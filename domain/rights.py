@@ -21,7 +21,7 @@ class Right(NamedTuple):
 
 FREE = Right()
 
-# The commonest changes reach just their loop as it is, so loops that are alike share one answer.
+# These commands reach only their loop, so their rights can be cached by definition and labels.
 _BY_THE_LOOP_ALONE, _REMEMBERED = {SetMode, Change}, 4096
 
 
@@ -55,7 +55,8 @@ def _decide(sender: Membership, name: str, command: Command, known: Known) -> Ri
     if is_special and reach.role not in (Role.MEMBER, Role.ADMIN):
         message = f"{command.verb} never needs approval, so it takes neither propose nor emergency"
         raise ChangeError("bad_request", message, field="propose")
-    if fleet.corrupt_teams and reach.role in (Role.MEMBER, Role.ADMIN):  # but agents go on
+    # Agents keep working meanwhile.
+    if fleet.corrupt_teams and reach.role in (Role.MEMBER, Role.ADMIN):
         raise ChangeError.of(fleet.corrupt_teams.problem)
     if not teams.by_name or reach.role in (Role.ANYONE, Role.AUTH):
         return FREE
@@ -107,7 +108,7 @@ def _owners(teams: Teams, loops: Loops) -> Iterable[str | None]:
 
 
 def _guards(teams: Teams, reached: Iterable[Loops]) -> Iterator[str]:
-    """An admin team's approval also guards the definitions that no team owns."""
+    """Yields the teams whose approval is needed. Admins guard the definitions with no owner."""
     for loops in reached:
         if loops.definition is None:
             names: Iterable[str] = loops.teams or teams.by_name
@@ -134,7 +135,7 @@ def _lacking(sender: Membership, role: Role, owners: set[str | None]) -> set[str
     if role is Role.AGENT:
         lacking.difference_update(sender.agent_of)
         if sender.teams or not sender.agent_of:
-            lacking.discard(None)  # the agents of a definition that no team owns go on as before
+            lacking.discard(None)  # an unowned definition is closed only to teams' agents
     return lacking
 
 

@@ -1,4 +1,4 @@
-"""The Rollout aggregate: the steps of a definition's rollouts, but for a revision's first."""
+"""The Rollout aggregate: the steps of a definition's rollouts. The first is in its revision."""
 
 from typing import Self
 
@@ -83,7 +83,7 @@ def _back(fleet: Fleet, name: str) -> RolloutSet | None:
     if present and present.share.is_partial:
         return _end_of(present)
     if present and (present.taken_back or present.revision < present.share.base):
-        return None  # the guard or a colleague was first, and a second step back is not meant
+        return None  # already taken back; a repeat must not go back further
     message = f"{name} has no canary to take back; --revision moves its loops to any revision"
     raise ChangeError("bad_request", message, field="back")
 
@@ -118,7 +118,7 @@ def _require_not_taken_back(fleet: Fleet, name: str, revision: int) -> None:
     taken_back, default = fleet.taken_back(name), fleet.default_revision(name)
     if taken := taken_back.get(revision):
         raise rolled_back(f"revision {revision} of {name}", taken, "Name another")
-    if revision > default:  # going further back must not be held up by a part in common
+    if revision > default:  # an older revision is allowed, even if it shares a part
         new, old = (fleet.definition(name, each)[1] for each in (revision, default))
         require_none_of(taken_back, new, old)
 

@@ -19,7 +19,7 @@ _THINNING = (8, 60), (limits.TOTALS, 900), (limits.TOTALS, 3600), (limits.TOTALS
 
 
 def plus(total: Spend | None, more: Spend, times: int = 1) -> Spend:
-    """The sum, with the time of `more`."""
+    """Returns `more` plus `times` the total, with the time of `more`."""
     if total is None:
         return more
     return Spend(
@@ -56,7 +56,7 @@ def increases(counted: Spend | None, totals: Iterable[Spend]) -> Iterator[Spend]
 
 
 def thinned(totals: list[Spend]) -> list[Spend]:
-    """Few enough to send. One that is dropped counts with the next, which is of the same period."""
+    """Drops totals until they fit a command. A later total of the same period covers each."""
     for most, seconds in _THINNING:
         if len(totals) <= most:
             return totals
@@ -69,7 +69,7 @@ def thinned(totals: list[Spend]) -> list[Spend]:
 
 
 def totals_of(end: TurnEnded) -> Sequence[Spend]:
-    """A record from before 0.3.0 has none, and counts at its start with the cost that it has."""
+    """An end's running totals. A record from before 0.3.0 counts as one, at its start."""
     if end.spend or not (end.usage or end.served_model):
         return end.spend
     tokens = Tokens.of(end.usage)

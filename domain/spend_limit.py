@@ -42,7 +42,7 @@ class Limit(Aggregate):
             self.trigger_event(self.Changed, **asdict(terms))
 
     def expire(self, now: datetime) -> None:
-        """Ends a change of `dollars` that was for a time, if that is up."""
+        """Restores the usual `dollars` once a temporary change has run out."""
         if self.terms and self.terms.until and self.terms.until <= now:
             self.trigger_event(self.Changed, **asdict(_as_usual(self.terms)))
 
@@ -52,9 +52,9 @@ class Limit(Aggregate):
 
 
 class SpendMarks(Aggregate):
-    """The records that tell when a limit was nearly reached, and when it was reached.
+    """Records when a limit was nearly reached, and when it was reached.
 
-    They are apart from the limit, since each record of that wakes every client.
+    This is an aggregate of its own, since each record of a limit wakes every client.
     """
 
     class Event(CanMutateAggregate[str]):
@@ -76,7 +76,7 @@ class SpendMarks(Aggregate):
 
 
 def _after(name: str, old: SpendTerms | None, command: SetSpendLimit, now: datetime) -> SpendTerms:
-    """The terms after a command. Applying a file again leaves a raise for a time in force."""
+    """The terms after a command. Applying a file again keeps a temporary raise in force."""
     if command.select is not None:
         terms = terms_of(command)
         if old and old.usual == terms.dollars:

@@ -37,7 +37,7 @@ def unknown_limit(name: str) -> ChangeError:
 
 
 def unknown_definition(name: str, terms: SpendTerms, known: Collection[str]) -> Iterator[str]:
-    """Warns of what may be a typo. It is not refused, since a limit may come first."""
+    """Warns if a limit names an unknown definition. That one may yet be defined."""
     if terms.select.definition and (why := unknown("definition", terms.select.definition, known)):
         yield f"the spend limit {name} covers no loop, since {why}"
 

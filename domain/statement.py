@@ -12,7 +12,7 @@ from .aggregate import Aggregate, event
 
 
 class Statement(Aggregate):
-    """Each of its records says all that there is, in place of the one before."""
+    """An aggregate whose every record holds its whole state, and replaces the one before."""
 
     class Event(CanMutateAggregate[str]):
         def apply(self, statement: "Statement") -> None:
@@ -30,7 +30,7 @@ class Statement(Aggregate):
             self.trigger_event(_LATER[type(said)], **asdict(said))
 
     def sign_on(self, token: GroupsSet) -> None:
-        """Takes a token's groups, or their later end. An older token brings no lost group back."""
+        """Records a token's groups, or a later expiry. An older token restores no lost group."""
         known: GroupsSet = self.latest
         if token.groups == known.groups:
             is_news = bool(token.groups) and token.expires_at > known.expires_at

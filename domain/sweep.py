@@ -19,10 +19,10 @@ class Step(NamedTuple):
 
 
 def steps(carried: Overrides, due: Overrides) -> Iterator[Step]:
-    """The steps left. Applying comes first, so a loop is never back on a failing model."""
+    """Yields the steps left. Applying comes before removing, so no loop falls back in between."""
     remaining = ((override.effect, override.handover) for override in carried)
     for place, override in enumerate(due):
-        # This consumes the iterator, so order counts too.
+        # `in` consumes the iterator, so this also checks the order.
         if (override.effect, override.handover) not in remaining:
             yield from (Step(later, True) for later in due[place:])
             break

@@ -12,7 +12,7 @@ _REMEMBERED = 16_384
 
 
 class Membership(NamedTuple):
-    """What an actor is to the teams."""
+    """An actor's groups, and its roles in the teams."""
 
     actor: str
     groups: tuple[str, ...]
@@ -22,7 +22,7 @@ class Membership(NamedTuple):
 
 
 class Teams:
-    """A change of the teams makes a new one of these, so its answers can be cached."""
+    """The teams at one moment. It is immutable, so its answers are cached."""
 
     def __init__(self, by_name: Mapping[str, Team]) -> None:
         self.by_name = by_name
@@ -34,7 +34,7 @@ class Teams:
         self.membership = lru_cache(_REMEMBERED)(self._membership)
 
     def covers(self, confined_to: Collection[str], definition: str) -> bool:
-        """Whether what is confined to these teams reaches a definition. With none it is free."""
+        """Whether a definition belongs to one of these teams. No teams means no restriction."""
         return not confined_to or self.owner(definition) in confined_to
 
     def _owner(self, definition: str) -> str | None:

@@ -8,7 +8,7 @@ from ..events.value import EMPTY
 
 Usage = Mapping[str, Any]
 
-_MOST = 2**40  # of any count; more is a slip, and would overflow a sum
+_MOST = 2**40  # a larger count is a mistake, and would overflow a sum
 _INPUT, _OUTPUT = ("input_tokens", "prompt_tokens"), ("output_tokens", "completion_tokens")
 # For each field of Tokens, the names that it goes by. The first is ours.
 # A dot leads into a nested table, where "in" and "out" stand for the tables of details.
@@ -64,7 +64,7 @@ class Tokens(NamedTuple):
         is_anthropics = "cache_read_input_tokens" in usage or "cache_creation_input_tokens" in usage
         if is_anthropics and "prompt_tokens" not in usage:  # its input leaves the cache out
             counts["input"] = input = input + counts.get("cached", 0) + written
-        # Gemini tells of reasoning only in the total, and xAI beside the completion.
+        # Gemini counts reasoning only in the total, and xAI apart from the completion.
         total, reasoning = usage.get("total_tokens"), counts.get("reasoning", 0)
         if input and _is_count(total) and total > input + output:
             counts["output"] = total - input
@@ -87,7 +87,7 @@ class Tokens(NamedTuple):
 
 
 def parts(usage: Usage) -> list[tuple[Tokens, str | None]]:
-    """What is billed for one request, each part with its model if that is another."""
+    """Splits a request's usage into billed parts, each with its model if that differs."""
     found: list[tuple[Tokens, str | None]] = [(Tokens.of(usage), None)]
     iterations = usage.get("iterations")
     for each in iterations if isinstance(iterations, list | tuple) else ():

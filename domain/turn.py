@@ -32,7 +32,7 @@ class Turn(NamedTuple):
     first: Record[TurnEvent]
     last: Record[TurnEvent]
     lapsed: bool = False
-    revived: bool = False  # after a lapse, in which adoption may have been reported without it
+    revived: bool = False  # after a lapse, so adoption may have ignored it
     spent: Spend | None = None  # its latest running total
 
     @property
@@ -45,7 +45,7 @@ class Turn(NamedTuple):
 
     @property
     def host(self) -> str:
-        """A client that names no host counts as a host of its own."""
+        """The turn's host. A client that names none counts as a host of its own."""
         return self.latest.host or self.client
 
     @property
@@ -104,7 +104,7 @@ class Turn(NamedTuple):
         model: Model | None,
         now: datetime,
     ) -> tuple[Spend, ...]:
-        """The running totals that an agent's own, or its requests, add to what is recorded."""
+        """The totals that go beyond what is recorded, from an agent's totals or its requests."""
         told = *filter(is_credible, totals), *priced(self.spent, requests, model, now)
         found = newer(self.spent, told)
         return tuple(self._in_time(total, now) for total in thinned(found))
@@ -141,7 +141,7 @@ class Turn(NamedTuple):
     def _last_totals(
         self, command: OneEnd, model: Model | None, now: datetime
     ) -> tuple[Spend, ...]:
-        """An agent may tell of no single request, but only of what the whole turn used."""
+        """The totals for a turn's end. An agent may report only what the whole turn used."""
         usage, served, counted = command.usage, command.served_model, self.spent
         if command.spend or command.requests:
             if totals := self.new_totals(command.spend, command.requests, model, now):
@@ -153,10 +153,9 @@ class Turn(NamedTuple):
         return (counted,) if counted else ()
 
     def _in_time(self, total: Spend, now: datetime) -> Spend:
-        """An agent's clock may be wrong, but its request was made within its turn.
+        """Clamps a total's time to its turn, since an agent's clock may be wrong.
 
-        That clock also dates a stale turn's start, and a time in the future would end the window
-        of every spend limit over the loop.
+        A time in the future would end the window of every spend limit over the loop.
         """
         at = min(max(total.at, self.latest.started_at), now)
         return total if at is total.at else replace(total, at=at)
@@ -194,7 +193,7 @@ def start(command: TurnStart, handle: Handle, record_hash: str, now: datetime) -
 
 
 def in_run_of(started: TurnStarted, before: Turn | None) -> TurnStarted:
-    """Names the run's first turn, if the turn that this one continues is not that."""
+    """Adds the id of the run's first turn, which `continues` no longer gives from the third."""
     is_third = before and before.latest.continues
     return replace(started, run=before.latest.run_id) if before and is_third else started
 
@@ -223,7 +222,7 @@ def withdraw(started: TurnStarted, now: datetime) -> TurnEnded:
 
 
 def forestall(turn: str, version: int, record_hash: str, now: datetime) -> TurnEnded:
-    """Ends a turn whose start has not arrived, so that the start opens nothing if it does."""
+    """Withdraws a turn whose start has not arrived, so that a late start opens nothing."""
     times: dict[str, Any] = dict.fromkeys(("started_at", "expires_at", "ended_at"), now)
     return TurnEnded(
         turn=turn,

@@ -13,7 +13,7 @@ from ..events.health import WINDOW, Place, WaitKind, WaitLimit
 from .blame import without_a_majority
 from .pace import SHORTEST_HANG, Pace, Wait
 
-_VERDICT_LASTS = 10.0  # seconds for which the service's list of failing models counts
+_VERDICT_LASTS = 10.0  # seconds for which the service's list of failing models holds
 _SHORTEST_TRIAL = SHORTEST_HANG / 2
 _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 30.0  # seconds between two tries of the model
 _CLIENT_WIDE = ("connection", "quota")  # any other fault may be due to one loop's prompt
@@ -28,7 +28,7 @@ class Sent:
     loop: str
     settings: Failover
     at: float
-    is_late: bool = False  # so it has counted as a fault, however it ends
+    is_late: bool = False  # already counted as a fault, however it ends
 
 
 class Breaker:
@@ -69,7 +69,7 @@ class Watchdog:
     def __init__(self) -> None:
         self._paces = defaultdict[Place, Pace](Pace)
         self._breakers: dict[tuple[Place, str], Breaker] = {}  # by model and key
-        self._failing: dict[Place, float] = {}  # with when we first heard so
+        self._failing: dict[Place, float] = {}  # since when, as far as we know
         self._limits: dict[tuple[Place, WaitKind | None], float] = {}
         self._heard_at = -inf
 
@@ -114,9 +114,9 @@ class Watchdog:
         self._breaker(sent).note_fault(sent.loop, kind, now)
 
     def span_of_doubt(self, place: Place, now: float) -> tuple[float, float, float]:
-        """Three times, between the first and last of which any doubtful wait began.
+        """Returns bounds on when waits began, so that most requests need no look.
 
-        Only one that began before the second can be overdue. This spares a look at each request.
+        A doubtful wait began between the first and the third, and an overdue one before the second.
         """
         pace = self._paces[place]
         told = (seconds for (at, _), seconds in self._limits.items() if at == place)

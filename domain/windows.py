@@ -35,7 +35,7 @@ def window_of(terms: SpendTerms, moment: datetime) -> Window:
 
 
 def outlasts(terms: SpendTerms, seconds: float) -> bool:
-    """Whether a limit's window can be longer than that."""
+    """Whether a limit's window can be longer than this many seconds."""
     return terms.per is None or _PAST_THE_END.get(terms.per, 0) * 86400 > seconds
 
 

@@ -1,4 +1,4 @@
-"""What a person may write in a file that is valid, yet plainly means something else.
+"""Finds likely mistakes in a file: what is valid, yet plainly meant as something else.
 
 Programs that send a definition keep the harness's rules, in which 0 and `none` mean "inherit".
 """
@@ -16,7 +16,7 @@ from ..events.model import API_FORMATS, NO_EFFORT, Model
 from .prices import cost_of
 from .tokens import Tokens
 
-# Dollars for a million tokens. No model is this cheap, and none costs as much for one token.
+# Dollars for a million tokens. A lower price must be meant for a single token.
 _LEAST_PRICE, _LEAST_CACHE_PRICE = 0.001, 0.0001
 _FORMAT_NAMES = {name: name for name in API_FORMATS} | {
     "responses": "openai-responses",
@@ -30,8 +30,8 @@ _FORMAT_NAMES = {name: name for name in API_FORMATS} | {
 }
 
 
-def model_slips(model: Model, homes: Mapping[str, str]) -> Iterator[str]:
-    """`homes` has the URL, if any, of each provider that the adapters know.
+def model_mistakes(model: Model, homes: Mapping[str, str]) -> Iterator[str]:
+    """Yields a model's likely mistakes. `homes` has each known provider's URL, if any.
 
     Other providers and formats are free text, for agents that call their models by hand.
     """
@@ -44,14 +44,14 @@ def model_slips(model: Model, homes: Mapping[str, str]) -> Iterator[str]:
             f"one of {listed(API_FORMATS)}"
         )
     if model.provider not in homes and (near := _near(model.provider, homes)):
-        # Behind a gateway of your own, a provider's name decides little but Anthropic's API.
+        # Behind a gateway the provider's name is free text, except that it selects Anthropic's API.
         is_its_own = not model.base_url or model.base_url.startswith(homes[near])
         if is_its_own or (near == "anthropic" and not model.api_format):
             yield f'provider is {quoted(model.provider)}; write "{near}", as the adapters know it'
-    yield from _price_slips(model)
+    yield from _price_mistakes(model)
 
 
-def _price_slips(model: Model) -> Iterator[str]:
+def _price_mistakes(model: Model) -> Iterator[str]:
     if (price := model.price) is None:
         return
     rule = "prices are in dollars for a million tokens"
@@ -67,8 +67,8 @@ def _price_slips(model: Model) -> Iterator[str]:
             yield f"price.input looks like that of a thousand tokens; {rule}, so write {meant}"
 
 
-def definition_slips(table: Mapping[str, Any], bound: BoundDefinition) -> Iterator[str]:
-    """`table` is the definition as it was written, since only there is 0 told from nothing."""
+def definition_mistakes(table: Mapping[str, Any], bound: BoundDefinition) -> Iterator[str]:
+    """Yields a definition's likely mistakes. Only `table`, as written, tells 0 from unset."""
     for written, mode in zip([table, *table.get("modes", ())], bound.modes, strict=True):
         where = f"mode {quoted(mode.name)}: " if mode.name else ""
         for tool in written.get("tools") or ():
