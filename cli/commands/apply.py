@@ -221,8 +221,7 @@ async def _dry_move(
 
     wanted, records = {f"loop.{loop}" for loop in behind}, []
     async for entry in steer.journal():
-        kind = entry.aggregate.partition(".")[0]
-        if entry.aggregate in wanted or kind in ("definition", "catalog", "override"):
+        if entry.aggregate in wanted or not entry.aggregate.startswith("loop."):
             with suppress(ChangeError):  # a corrupt record stops its own aggregate, and no other
                 records.append(entry.record)
 
