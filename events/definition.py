@@ -87,13 +87,13 @@ class BoundMode(Value, frozen=True, kw_only=True):
     model_alias: str | None = None
     effort: str
     tools: tuple[str, ...]
-    patterns: tuple[str, ...] = ()  # those of the tools that are globs. Others are names.
+    patterns: tuple[str, ...] = ()  # the tools that are globs; the others are plain names
     tool_limits: ToolLimits
     instructions: str
 
     @property
     def allowed(self) -> tuple[str, ...]:
-        """Its tools, such that `name in` them obeys the globs."""
+        """The mode's tools, as a tuple whose `in` also matches the globs."""
         return _Globbed(self.tools, self.patterns) if self.patterns else self.tools
 
 
@@ -103,7 +103,7 @@ class BoundDefinition(Value, frozen=True, kw_only=True):
     initial_mode: str
     models: Mapping[str, Model]
     transports: tuple[Transport, ...]
-    transports_listed: bool = False  # by the author, so that they bind a catalog's targets too
+    transports_listed: bool = False  # the author listed them, so they also bind a catalog's targets
     modes: tuple[BoundMode, ...]  # the base mode, named "", comes first
     fallbacks: Mapping[str, tuple[str, ...]] = EMPTY
     failover: Failover = DEFAULT_FAILOVER

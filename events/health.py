@@ -40,7 +40,7 @@ class Requests(Value, frozen=True, kw_only=True):
     key: Annotated[str, Meta(max_length=16)] = ""  # a label that tells API keys apart
     ago: Span = 0  # since the last of them reached that stage, or failed
     sent_ago: Span | None = None  # since the last of them was sent
-    seconds: Span = 0  # that the good ones took until their first token, together
+    seconds: Span = 0  # the total time of the good ones to their first token
     slowest: Span = 0
     # Some of those times; at the stage "rest", each stream's longest gap between tokens.
     waits: Annotated[tuple[Span, ...], Meta(max_length=WAITS)] = ()
@@ -68,9 +68,7 @@ class ModelReport(Value, frozen=True, kw_only=True, omit_defaults=False):
     state: ModelState = "well"
     detail: str | None = None  # why it is not well, and what has been done
     override: str | None = None  # the automatic one
-    failing_since: Instant | None = (
-        None  # if it has no failover, as the replica that answers saw it
-    )
+    failing_since: Instant | None = None  # if it has no failover; as this replica saw it
     requests: int = 0
     failures: Mapping[str, int] = EMPTY  # by kind
     latency: float | None = None  # the mean seconds to a first token

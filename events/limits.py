@@ -45,7 +45,7 @@ def check_text(field: str, text: str | None, limit: int) -> None:
 
 
 def check_prose(field: str, text: str | None, limit: int) -> None:
-    """Text for people, which other programs will print as it is. It may have several lines."""
+    """Checks text for people, which other programs print as it is. It may have several lines."""
     check_text(field, text, limit)
     if text and (found := _CONTROL.search(text)):
         message = f"{field} has the control character U+{ord(found[0]):04X}; take it out"
@@ -53,7 +53,7 @@ def check_prose(field: str, text: str | None, limit: int) -> None:
 
 
 def check_finite(field: str, number: float | None) -> None:
-    """JSON has no NaN or infinity. Either would be sent as null, which means "left out"."""
+    """Refuses NaN and infinity, which JSON would send as null, meaning "left out"."""
     if isinstance(number, float) and not isfinite(number):
         raise ChangeError("bad_request", f"{field} is {number}, which is no number", field=field)
 

@@ -64,7 +64,7 @@ class Setting(Selection, frozen=True, kw_only=True):
     overrides: tuple[CarriedOverride, ...] = ()  # oldest first
     overridden: Mapping[str, str] = EMPTY  # a part, and the override that decides it
     fallbacks: tuple[Selection, ...] = ()  # where a run may go when the model fails, in order
-    # By alias, only where a failover to that model means more than to take it from `fallbacks`.
+    # By alias: the failovers that need more than a model from `fallbacks`.
     detours: Mapping[str, Detour] = EMPTY
     small: Selection | None = None  # its catalog entry's small model, which a run may ask for
 

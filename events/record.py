@@ -126,7 +126,7 @@ class Record(Value, Generic[E_co], frozen=True, kw_only=True):
 
     @property
     def filed(self) -> str:
-        """The end of its subject in a stream. A turn's records are filed under their loop."""
+        """The end of the record's subject in a stream. A turn's records go under their loop."""
         return self.subject if self.kind == "turn" else self.aggregate
 
     @property
@@ -136,7 +136,7 @@ class Record(Value, Generic[E_co], frozen=True, kw_only=True):
 
     @property
     def is_newer(self) -> bool:
-        """Whether a later release added its type, so that we may not know all that it means."""
+        """Whether the record's type is from a later release, so we may not know all it means."""
         return self.type not in _CLASSES
 
 
@@ -167,10 +167,10 @@ def decode_record(stored: bytes) -> Record[Any]:
         raise UnreadableRecord("it is not one bare line of JSON")
     force_setattr(record, "data", event)
     # A replica holds a great many records, so equal strings share one object.
-    force_setattr(record, "source", _first_equal(record.source))
-    force_setattr(record, "type", _first_equal(record.type))
-    force_setattr(record, "subject", _first_equal(record.subject))
-    force_setattr(record, "actor", _first_equal(record.actor))
+    force_setattr(record, "source", _interned(record.source))
+    force_setattr(record, "type", _interned(record.type))
+    force_setattr(record, "subject", _interned(record.subject))
+    force_setattr(record, "actor", _interned(record.actor))
     return record
 
 
@@ -207,11 +207,11 @@ def _decode_newer(type_name: str, data: bytes | msgspec.Raw) -> loop.NewerSettin
 
 _decode_small = lru_cache(maxsize=4096)(_decode_event)
 _decode_large = lru_cache(maxsize=64)(_decode_event)
-_first_equal = lru_cache(maxsize=1024)(lambda text: text)
+_interned = lru_cache(maxsize=1024)(lambda text: text)
 
 
 def _labels(data: msgspec.Raw) -> dict[str, str]:
-    return {key: _first_equal(value) for key, value in _decode_labels(data).items()}
+    return {key: _interned(value) for key, value in _decode_labels(data).items()}
 
 
 # By type, the one field that differs from loop to loop: its name, its decoder and its empty value.

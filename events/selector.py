@@ -8,7 +8,7 @@ from typing import NamedTuple
 from . import limits
 from .errors import ChangeError, quoted
 
-# What these leave out belongs to another syntax, and would match nothing in silence.
+# The characters that these exclude belong to other syntaxes, and would silently match nothing.
 _KEY = r"""[^\s=!(),<>"'*|&~]+"""
 _VALUE = r"""[^=!(),<>"'*|~]*"""
 _REQUIREMENT = re.compile(
@@ -22,7 +22,7 @@ _COMMA = re.compile(r",(?![^(]*\))")  # outside brackets
 class Requirement(NamedTuple):
     key: str
     values: tuple[str, ...] | None  # None is any
-    negated: bool  # which a loop without the key meets too
+    negated: bool  # a loop without the key meets a negated one
 
     def is_met_by(self, labels: Mapping[str, str]) -> bool:
         value = labels.get(self.key)
@@ -45,7 +45,7 @@ def matches(labels: Mapping[str, str], wanted: Mapping[str, str], selector: str 
 
 
 def can_all_be_met(parts: Sequence[Requirement]) -> bool:
-    """Whether some labels meet them all. Of the values that none of them names, one will do."""
+    """Whether some labels could meet all the requirements. `*` stands for any unnamed value."""
     for key in {part.key for part in parts}:
         about = [part for part in parts if part.key == key]
         values = {"*"}.union(*(part.values or () for part in about))
@@ -56,7 +56,7 @@ def can_all_be_met(parts: Sequence[Requirement]) -> bool:
 
 
 def as_labels(selector: str, wanted: Mapping[str, str]) -> dict[str, str] | None:
-    """The two together as plain labels, if they say no more than that."""
+    """The selector and `wanted` as plain labels, or None if the selector says more than that."""
     labels = dict(wanted)
     for key, values, negated in requirements(selector):
         if negated or values is None or (labels.setdefault(key, values[0]),) != values:

@@ -13,7 +13,7 @@ class Spend(Value, frozen=True, kw_only=True):
     """One request, made at `at`; or a turn's running total, up to and with that request."""
 
     at: Instant
-    requests: Count = 0  # it only grows, so it puts a turn's totals in order
+    requests: Count = 0  # only grows, so it orders a turn's totals
     input_tokens: Count = 0  # the cached ones included
     cached_input_tokens: Count = 0
     output_tokens: Count = 0  # reasoning included
@@ -26,7 +26,7 @@ class Spend(Value, frozen=True, kw_only=True):
 
     @property
     def known_cost(self) -> float | None:
-        """None in place of 0 if a request is unpriced, since that must not read as free."""
+        """The cost, or None if it is 0 only because a request is unpriced."""
         return self.cost if self.cost or not self.unpriced else None
 
 

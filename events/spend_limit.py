@@ -79,7 +79,7 @@ class Standing(Value, frozen=True, kw_only=True):
     lapsed: float = 0  # granted to clients that have gone silent, so it counts as spent
     held: float = 0  # granted to the other clients, the one that asks included
     granted: float = 0  # to the client that asks
-    clients: int = 1  # that share what is left in an outage
+    clients: int = 1  # how many share what is left in an outage
     resets_at: Instant | None = None
     counting: bool = False  # earlier spend is still being read, so `spent` may be too low
 
@@ -126,7 +126,7 @@ class Grant(Value, frozen=True, kw_only=True):
 class LeaseGranted(Value, frozen=True, kw_only=True):
     """Each grant replaces the client's earlier one from the same account."""
 
-    serial: int  # one that is lower than the client's last has been overtaken
+    serial: int  # a record with a lower serial than the client's last is outdated
     grants: tuple[Grant, ...]
 
 

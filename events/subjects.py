@@ -36,7 +36,7 @@ def loop_for(key: str) -> str:
 
 @lru_cache(maxsize=1024)
 def identity_for(actor: str) -> str:
-    """The name under which an actor's groups are stored. An actor may hold what no name may."""
+    """The name under which an actor's groups are stored. It is a hash, to be a valid name."""
     return sha256(actor.encode()).hexdigest()[:32]
 
 
@@ -70,12 +70,12 @@ class Subjects:
 
     @property
     def roll_call(self) -> str:
-        """Every replica answers here, to the others."""
+        """The subject on which replicas ask each other for their status."""
         return f"{self.prefix}.replicas"
 
     @property
     def health(self) -> str:
-        """A replica passes the reports that it gets on to all."""
+        """The subject on which a replica passes clients' reports on to all replicas."""
         return f"{self.prefix}.health"
 
     def command(self, verb: str, name: str, actor: str) -> str:

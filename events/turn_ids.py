@@ -16,5 +16,5 @@ def new_turn_id() -> str:
 
 
 def made_at(turn: str) -> float | None:
-    """In seconds since 1970."""
+    """When a version 7 id was made, in seconds since 1970. None for any other id."""
     return int(timed[1], 16) / 1000 if (timed := _TIMED.fullmatch(turn)) else None

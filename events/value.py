@@ -25,7 +25,7 @@ class Value(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     _collections: ClassVar[tuple[str, ...]] = ()  # the fields typed as a Mapping or a Sequence
 
     def __init_subclass__(cls) -> None:
-        """Has a Struct's collections frozen. One with its own `__post_init__` calls `freeze`."""
+        """Freezes a Struct's collections. One with its own `__post_init__` must call `freeze`."""
         super().__init_subclass__()
         for field, hint in get_annotations(cls).items():
             if {Mapping, Sequence} & {get_origin(each) for each in (hint, *get_args(hint))}:

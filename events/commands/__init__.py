@@ -1,4 +1,4 @@
-"""The bodies of commands. Each checks its own limits, in the client as in the service."""
+"""The bodies of commands. Each checks its own limits, in the client and in the service alike."""
 
 from .base import Command, Duration, Id, PreviewText
 from .fleet import (

@@ -25,7 +25,8 @@ class Command(Value, frozen=True, kw_only=True):
     command_id: Id | None = None
     reason: str | None = None
     if_version: Count | None = None
-    if_preview: PreviewText | None = None  # the `preview` of a dry run, which it must hold to
+    # Refuse unless it would still do what this dry run showed.
+    if_preview: PreviewText | None = None
     deadline: Instant | None = None
     dry_run: bool = False
     force: bool = False  # go on past a safety refusal, such as `override_lost`

@@ -62,7 +62,7 @@ class SpendGrant(Command, frozen=True, kw_only=True):
     verb = "spend_grant"
 
     lease_id: str
-    serial: Count  # higher than that of the lease's last
+    serial: Count  # must rise with each command under this lease
     asks: Sequence[Ask]
 
     def _check(self) -> None:

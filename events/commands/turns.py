@@ -34,7 +34,7 @@ class Stale(Value, frozen=True, kw_only=True):
     # With version 0, for a loop that began offline: what the turn ran on.
     definition: Revision | None = None
     mode: str = ""
-    diverted_by: Diversion | None = None  # as its Handle had it
+    diverted_by: Diversion | None = None  # as in the turn's Handle
 
     def __post_init__(self) -> None:
         if (self.version == 0) != (self.definition is not None):
@@ -62,8 +62,8 @@ class TurnStart(TurnCommand, frozen=True, kw_only=True):
     continues: Id | None = None
     fallback: Id | None = None
     host: Id | None = None
-    # From a client that checks each request itself, and so is not refused here: the spend limits
-    # that it finds reached.
+    # The spend limits that the client finds reached. A client that gives this checks each request
+    # itself, so its start is not refused for a limit.
     reached: tuple[str, ...] | None = None
 
     def _check(self) -> None:

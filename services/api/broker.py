@@ -50,7 +50,7 @@ class Broker(LinkedBroker):
                 await self.start()
 
     async def leave_requests(self) -> None:
-        """Unsubscribes after draining the requests under way, some of which `stop` would drop."""
+        """Unsubscribes, after draining the queued requests, which `stop` would drop."""
         async with self._switching:
             self._taking = False
             for subscriber in self._subscribed:

@@ -74,9 +74,9 @@ class Intake:
         self._shed, self._shed_logged_at = 0, float("-inf")
 
     async def shed(self, message: Msg, queued: int) -> bool:
-        """Refuses the request if we are overloaded, and returns True. `queued` others wait."""
+        """Refuses the request and returns True, if we are overloaded with `queued` more waiting."""
         if next(self._accepted) % _BURST == 0:
-            await asyncio.sleep(0)  # or a flood would starve the requests that were let in
+            await asyncio.sleep(0)  # yield, or a flood would starve the accepted requests
         busy = self._is_past(1) or len(self.in_flight) + queued >= MOST_IN_FLIGHT
         if not busy or _must_not_be_shed(request := _request_of(message)):
             return False

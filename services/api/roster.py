@@ -60,7 +60,7 @@ class Roster:
                     await broker.take_requests()
 
     async def keep_uptime(self) -> None:
-        """Tracks since when the service has been up. Another replica's uptime counts as well."""
+        """Tracks since when the service has been up, on this replica or any other."""
         uptime = self.condition.turns.uptime
         while True:
             # A disconnected replica counts as fit for a few seconds, but hears no renewals.

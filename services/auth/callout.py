@@ -123,7 +123,10 @@ class Callout:
         return Grant(holder.actor, publish, [self.subjects.events()], expires)
 
     async def _require_not_static(self, actor: str) -> None:
-        """Tries to log in under that name. NATS asks us, unless it has such a user of its own."""
+        """Refuses the name of a static user, found by trying to log in under it.
+
+        NATS asks us about that login, and we accept it, unless NATS has such a user of its own.
+        """
         if actor not in self._not_static:
             try:
                 async with self._logged_in(actor):
@@ -134,7 +137,7 @@ class Callout:
                 raise
 
     async def _report_groups(self, holder: Holder, groups: tuple[str, ...]) -> None:
-        """Nobody logs in until the service knows, or a group that was taken away would stay."""
+        """Stores a token's groups before its login, so that a removed group cannot linger."""
         actor, _, issued_at, expires_at = holder
         command = SignOn(actor=actor, groups=groups, issued_at=issued_at, expires_at=expires_at)
         subject = self.subjects.command(command.verb, identity_for(actor), AUTH)

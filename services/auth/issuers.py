@@ -48,9 +48,8 @@ class Issuer:
     def holder_of(self, token: str, audiences: Sequence[str]) -> Holder:
         keys = self.signing_keys()
         try:
-            is_named = "kid" in jwt.get_unverified_header(
-                token
-            )  # a provider's only key need not be
+            # A provider with only one key need not name it.
+            is_named = "kid" in jwt.get_unverified_header(token)
             key = self._keys.get_signing_key_from_jwt(token) if is_named else keys[0]
             required: Any = {"require": ["exp", "iat", "sub"]}
             claims = jwt.decode(

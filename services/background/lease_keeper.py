@@ -26,9 +26,9 @@ from ..writing.turn_writer import append_turn
 _QUEUE_WAIT = 30.0
 _PROBE = TurnRenew(lease_id="-", dry_run=True)
 _AT_ONCE = 512
-RESTATE_AFTER = OPEN_WITHIN / 2  # and we look twice as often
+RESTATE_AFTER = OPEN_WITHIN / 2  # checked twice in that time
 
-# A loop or a lease, its record in whose name we write, and what to write.
+# A loop or a lease, the record in whose author's name we write, and the event to write.
 Due = tuple[str, Record[Any], TurnEvent | LeaseEnded]
 
 
@@ -84,7 +84,7 @@ class LeaseKeeper(ViewReader):
                 yield loop, turn.last, turn.lapse()
 
     def _last_totals(self, leases: list[Lease]) -> Iterator[Due]:
-        """Gives each abandoned turn's spend a record of its loop, where `turns` will find it."""
+        """Records each abandoned turn's spend under its loop, where `turns` will find it."""
         for key in [key for lease in leases for key in lease.lapsed]:
             if (turn := self.turns.book.find(*key)) and turn.lapsed and turn.spent:
                 yield turn.last.subject, turn.last, turn.lapse()

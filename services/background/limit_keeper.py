@@ -30,14 +30,14 @@ class LimitKeeper(ViewReader):
             while True:
                 await asyncio.sleep(until_the_next_tick())
                 try:
-                    await self._look()
+                    await self._check()
                 except (ChangeError, StoreFailed, TimeoutError) as error:
                     log.error("a spend limit's record was not written", detail=str(error))
                     await asyncio.sleep(1)
         finally:
             self.spend.close()
 
-    async def _look(self) -> None:
+    async def _check(self) -> None:
         spend = self.spend
         await spend.settled()
         spend.forget_old_grants()
@@ -49,6 +49,5 @@ class LimitKeeper(ViewReader):
     async def _expire(self, limit: SpendLimit) -> None:
         await self.marks.before_a_change_of(limit.name)
         aggregate = f"spend_limit.{limit.name}"
-        context = CommandContext.following(self.journal.replayed[aggregate].latest)
-        context.reason = f"expired: {context.reason}" if context.reason else "expired"
+        context = CommandContext.expiring(self.journal.replayed[aggregate].latest)
         await self.writer.transact(aggregate, context, lambda it: it.expire(now()))

@@ -31,9 +31,9 @@ from ..telemetry.logs import log
 
 EVERY = 100_000  # records of both streams together, at the least
 _LOOK_EVERY, _AFTER_FAILURE, _LOAD_WITHIN = (2.0, 6.0), 3600.0, 60.0  # seconds
-_PAUSE = 10  # times as long as a snapshot took, before the next
+_PAUSE = 10  # wait this many times as long as a snapshot took
 _STILL_WRITING = timedelta(seconds=10)  # after another replica's latest chunk
-_SWEEPING = 1000  # sweep records between two checks, at which a snapshot waits
+_SWEEPING = 1000  # with more sweep records between two checks, a snapshot waits
 _FULLEST = 0.5  # of the store; past that, the room is kept for records
 _FAILURES = (*TRANSIENT, LoopsteerError, StoreFailed, TimeoutError, msgspec.DecodeError)
 
@@ -97,7 +97,7 @@ class Snapshots(ViewReader):
         return self.journal.tail.position + self.turns.folded
 
     async def _latest(self, name: str) -> Stored | None:
-        with suppress(*_FAILURES):  # mostly, there is no such stream
+        with suppress(*_FAILURES):  # usually, the stream does not exist yet
             return await self._stream.last(self.journal.subjects.snapshots(name))
         return None
 
@@ -175,7 +175,7 @@ class Snapshots(ViewReader):
         log.info("snapshot written", position=position)
 
     async def _parts(self) -> list[Iterable[bytes]]:
-        """The folds as they are at this call, although records keep coming."""
+        """Serializes the folds as they are at this call, while records keep coming."""
         journal, turns, held = self.journal, self.turns, self.journal.replayed
         turns.resting.unsettled |= journal.changed | turns.book.changed
         shelves = held.resting.save(), held.stopped.save()
@@ -202,12 +202,12 @@ class Snapshots(ViewReader):
 
 async def _place_of(position: int, tail: Tail) -> _Place | None:
     stored = await tail.stream.following(tail.subject, position - 1) if position else None
-    is_kept = stored and stored.position == position  # retention takes turn records
+    is_kept = stored and stored.position == position  # retention may have removed a turn record
     return _Place(tail.identity, position, digest(stored.data)) if stored and is_kept else None
 
 
 async def _message_at(place: _Place | None, tail: Tail) -> Stored | None:
-    """The message, if the stream is the same one and still has it."""
+    """The message at a place, if the stream is the same one and still has it."""
     if place is None or place.stream_id != identity_of(await tail.stream.info()):
         return None
     stored = await tail.stream.following(tail.subject, place.position - 1)

@@ -23,9 +23,9 @@ from ..telemetry.logs import log
 from ..writing.follow_ups import FollowUps
 from ..writing.writer import AggregateLock, Writer
 
-_SILENCE = 1.0, 1.5  # a range, so that two replicas do not take over at the same instant
+_SILENCE = 1.0, 1.5  # seconds, at random, so two replicas do not take over at once
 _BUSY = 12  # records a tick. Fewer may come from single commands, and not from a sweep.
-_WAVE = 1024  # loops that get their records, and then their interrupts
+_WAVE = 1024  # loops that are swept together, and then interrupted
 _IN_FLIGHT, _BESIDE_COMMANDS = 384, 32  # loops
 _AT_LEAST = 400  # loops a second, however busy the replica is
 
@@ -73,7 +73,10 @@ class Sweeper(ViewReader):
                 self.progress.behind.update(queue)
 
     async def _on_each(self, loops: list[str], step: Step) -> None:
-        """A command needs some 15 passes of the event loop, so each pass begins few loops."""
+        """Runs a step on each loop, starting only a few in each pass of the event loop.
+
+        A command needs some 15 passes, so short passes keep commands fast.
+        """
         share = 1
         async with asyncio.TaskGroup() as jobs:
             for name in loops:
@@ -90,7 +93,7 @@ class Sweeper(ViewReader):
         return not self.journal.stream.precedence.expects_commands
 
     async def _room_for_one(self) -> None:
-        """Without batches, a command waits for every append before its own, so those stay few."""
+        """Waits for a free slot. Without batches there are few, as commands queue behind them."""
         is_harmless = self._is_alone or self.journal.stream.has_batches
         while self._in_flight >= (_IN_FLIGHT if is_harmless else _BESIDE_COMMANDS):
             self._done.clear()

@@ -48,7 +48,7 @@ class Timers(ViewReader):
 
     async def _expire(self, name: str) -> None:
         if f"override.{name}" in self.journal.corrupt:
-            # It can take no record, but its last sound terms must still end on time.
+            # A corrupt override takes no more records, but must still end on time.
             self.journal.fleet.drop_override(name)
             self.journal.sweep_news.causes.append(name)
             return
@@ -59,9 +59,7 @@ class Timers(ViewReader):
             if override.version == cause.version:  # else the next tick looks at its new terms
                 override.expire(now())
 
-        context = CommandContext.following(cause)
-        context.reason = f"expired: {cause.reason}" if cause.reason else "expired"
-        if await self.writer.transact(f"override.{name}", context, decide):
+        if await self.writer.transact(f"override.{name}", CommandContext.expiring(cause), decide):
             self.writer.sweep_due.set()
 
     async def _finish_stopping(self, replayed: Replayed[Loop]) -> None:

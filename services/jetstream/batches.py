@@ -13,7 +13,7 @@ from .precedence import Precedence
 COMMIT = "Nats-Batch-Commit"  # the header of a batch's last message
 _MOST, _MOST_BYTES = 512, 2 * limits.MESSAGE
 _FEWEST = 8  # a batch costs NATS as much as this many single appends
-_BULK = 128  # messages. A command waits while NATS stores a batch, and while we fold it.
+_BULK = 128  # messages in a bulk batch. Few, since a command waits behind it
 _WOKEN_AT_ONCE = 8  # of a bulk batch's callers, in one pass of the event loop
 _LULL = 0.002  # seconds with no new append, after which a bulk batch is sent as it is
 

@@ -1,4 +1,4 @@
-"""Stores the turn records that wait together as one message, since NATS's price is per message."""
+"""Stores the turn records that wait together as one message, since NATS's cost is per message."""
 
 import asyncio
 from collections import deque

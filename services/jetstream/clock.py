@@ -11,7 +11,7 @@ def now() -> datetime:
 
 
 def set_clock(reading: datetime, asked_at: float, answered_at: float) -> None:
-    """Corrects our offset as little as fits a reading taken between two monotonic instants."""
+    """Moves our offset just enough to fit a reading taken between two monotonic instants."""
     global _offset
     seconds = reading.timestamp()
     _offset = min(max(_offset, seconds - answered_at), seconds - asked_at)

@@ -83,7 +83,7 @@ class Consumer:
         try:
             self._sink(int(position), subject.decode(errors="replace"), data, headers)
         except Exception as error:
-            self._batch.set_exception(error)  # nats-py would swallow it, and go on past the record
+            self._batch.set_exception(error)  # nats-py would swallow it, and skip the record
             return
         self._delivered += 1
         if self._delivered == self._wanted:

@@ -1,4 +1,4 @@
-"""Says where in the bundles each loop's records are, since a subject no longer does.
+"""An index of where each loop's records are in the bundles, whose subject names no loop.
 
 A replica notes the records that it folds. Once it has many, it writes them into the stream as 64
 pages, each for a share of all loops, so that one loop's history costs a 64th of the directory.
@@ -37,7 +37,7 @@ class Directory:
         self._notes = [bytearray() for _ in range(_PAGES)]
         self._unread_until = sequence
         self._last = 0  # the highest position noted
-        self._written_at = 0  # the sequence by which all that we no longer note was written
+        self._written_at = 0  # the pages up to this sequence hold what we have dropped
 
     def add(self, name: str, position: int) -> None:
         key = crc32(name.encode())
@@ -45,7 +45,7 @@ class Directory:
         self._last = max(self._last, position)
 
     async def positions(self, name: str, after: int, until: int) -> AsyncGenerator[int, None]:
-        """Yields the name's positions in order, and now and then one of a name with its CRC."""
+        """Yields the name's positions in order, and rarely those of a name with the same CRC."""
         await self._read_the_gap()
         key = crc32(name.encode())
         async with aclosing(self._pages(key % _PAGES, after // MOST_RECORDS)) as pages:
@@ -87,7 +87,7 @@ class Directory:
         yield noted
 
     async def _drop_the_written(self) -> int:
-        """Forgets what any replica has written. Returns the position up to which that is."""
+        """Drops the notes that any replica has written, and returns the last such position."""
         if (mark := await self._stream.last(self._subjects.turns(_UNTIL))) is None:
             return 0
         self._written_at, until = max(self._written_at, mark.position), int(mark.data)

@@ -21,7 +21,7 @@ _WAY_BACK = (
 
 class JournalTail(Tail):
     is_journal = True
-    damage: str | None = None  # what the journal has lost, if anything
+    damage: str | None = None  # describes what the journal has lost, if anything
 
     async def _is_whole(self, info: StreamInfo) -> bool:
         if self._checked.is_set() and not (has_hole(info) or is_marked(info)):

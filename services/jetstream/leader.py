@@ -28,7 +28,7 @@ class Leader:
 
     @property
     def trouble(self) -> str | None:
-        """Why there has been no trustworthy answer for some seconds, or None if there has."""
+        """Why no trustworthy answer has come for some seconds, or None if one has."""
         return self._doubt if monotonic() - self.trusted_at > LEASE + 1 else None
 
     async def ask(self) -> StreamInfo | None:

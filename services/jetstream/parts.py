@@ -18,7 +18,7 @@ _GOES_ON, _ENDS_BATCH, _ENDS_PART = b"+", b",", b"."  # a message's first byte
 
 
 async def write_parts(stream: Stream, subject: str, parts: Iterable[Iterable[bytes]]) -> str:
-    """Returns the digest that `read_parts` needs."""
+    """Stores the parts, and returns the digest that `read_parts` needs."""
     digest = sha256()
 
     async def store(batch: list[bytes], last: bytes) -> None:
@@ -40,7 +40,7 @@ async def write_parts(stream: Stream, subject: str, parts: Iterable[Iterable[byt
 
 
 async def read_parts(stream: Stream, subject: str, digest: str) -> list[list[bytes]]:
-    """Raises DecodeError unless they are whole."""
+    """Reads the parts back. Raises DecodeError if they do not match the digest."""
     parts, batch, found = [list[bytes]()], bytearray(), sha256()
     async for message in read(stream, subject, 0, (await stream.info()).state.last_seq):
         found.update(message.data)

@@ -227,21 +227,24 @@ async def prepare(
     max_bytes: int | None,
 ) -> tuple[Stream, Stream]:
     """Opens, checks and configures the journal and the turns stream. A retention of 0 keeps all."""
-    streams = []
-    for config in (journal_config(subjects, replicas), turns_config(subjects, replicas)):
-        stream, info = await open_stream(link, wanted := sized(config, max_bytes))
-        if fault := stream_fault(info, wanted) or _too_few_replicas(info, replicas):
-            raise CannotServe(fault)
-        info = await _resize(stream, info, wanted)
-        can_batch = _version(link) >= _BATCHES_SINCE and info.config["num_replicas"] == 1
-        if can_batch and not info.config.get("allow_atomic"):
-            with suppress(CannotServe):  # we work without batches too, only more slowly
-                info = await update_stream(stream, info, allow_atomic=True)
-        streams.append(stream)
+    journal, _ = await _prepare_one(link, sized(journal_config(subjects, replicas), max_bytes))
+    turns, info = await _prepare_one(link, sized(turns_config(subjects, replicas), max_bytes))
     age = info.config["max_age"] if turn_retention is None else int(turn_retention * NANOSECONDS)
     if age != info.config["max_age"]:
-        await update_stream(stream, info, max_age=age)
-    return streams[0], streams[1]
+        await update_stream(turns, info, max_age=age)
+    return journal, turns
+
+
+async def _prepare_one(link: Link, wanted: dict[str, Any]) -> tuple[Stream, StreamInfo]:
+    stream, info = await open_stream(link, wanted)
+    if fault := stream_fault(info, wanted) or _too_few_replicas(info, wanted["num_replicas"]):
+        raise CannotServe(fault)
+    info = await _resize(stream, info, wanted)
+    can_batch = _version(link) >= _BATCHES_SINCE and info.config["num_replicas"] == 1
+    if can_batch and not info.config.get("allow_atomic"):
+        with suppress(CannotServe):  # we work without batches too, only more slowly
+            info = await update_stream(stream, info, allow_atomic=True)
+    return stream, info
 
 
 def _too_few_replicas(info: StreamInfo, wanted: int) -> str | None:

@@ -49,7 +49,7 @@ class Storage:
 
     @property
     def turns_fullness(self) -> float:
-        """At 1, no turn can start."""
+        """How full the store is for turn records. At 1, no turn can start."""
         return self._turns_fullness(0) / _STARTS_UNTIL
 
     @contextmanager
@@ -126,7 +126,7 @@ class Storage:
 
         low, high = float(max(turns.state.bytes, 1024)), 2.0**60
         if turns.config["max_bytes"] > 0 or await fits(high) or not await fits(low):
-            return inf  # it has room of its own, or this server does not tell
+            return inf  # the stream has its own limit, or the server does not tell
         while high > low * 1.01:
             middle = sqrt(low * high)
             low, high = (middle, high) if await fits(middle) else (low, middle)

@@ -100,7 +100,7 @@ class Peer(msgspec.Struct):
 
     @property
     def is_down(self) -> bool:
-        """Under load a healthy replica is always a little behind, so "current" says nothing."""
+        """Whether the peer is silent or far behind. Under load, NATS's `current` is often false."""
         return not self.was_heard_within(3) or self.lag > 10_000
 
 
@@ -132,7 +132,7 @@ class Stream:
 
     @property
     def has_batches(self) -> bool:
-        """A cluster groups its syncs by itself, and gains nothing from atomic batches."""
+        """Whether to use atomic batches. A cluster groups its syncs itself, so it needs none."""
         return bool(self.config.get("allow_atomic")) and self.config["num_replicas"] == 1
 
     def api(self, endpoint: str) -> str:

@@ -17,7 +17,7 @@ from .stream import PAUSE, TRANSIENT, ApiError, Stream, StreamInfo
 _POLL = 0.5
 _MOST_WAITING = 64
 _LONGEST_REST = 0.02
-_LOST_AFTER = 2.0  # seconds; for less than that, a new leader may only be applying its log
+_LOST_AFTER = 2.0  # seconds. Until then, a new leader may only be applying its log
 
 
 class Tail(ABC):
@@ -81,13 +81,13 @@ class Tail(ABC):
             while True:
                 asked_at, ticket = monotonic(), self.caught_up()
                 while not (await asyncio.wait([ticket], timeout=_POLL))[0]:
-                    self._asked.set()  # a long catch-up is no reason to lose touch with the leader
+                    self._asked.set()  # keep asking the leader during a long catch-up
                 self.fresh_at = asked_at
                 await asyncio.sleep(_POLL)
 
     @abstractmethod
     async def _is_whole(self, info: StreamInfo) -> bool:
-        """Whether the stream is fit to be read. It is called on each answer of the leader."""
+        """Whether the stream is fit to be read. Called on each answer from the leader."""
 
     @abstractmethod
     async def _lost(self, info: StreamInfo, position: int, stored: bytes) -> None:
@@ -191,7 +191,7 @@ class Tail(ABC):
         return False
 
     async def _holds(self, position: int, stored: bytes) -> bool:
-        """Whether the stream still has this message. An old copy may have regrown to its length."""
+        """Whether the stream still has this message. A restored copy may have another there."""
         if self._checked.is_set() or position < max(self.info.state.first_seq, 1):
             return True
         found = await self.stream.following(self.subject, position - 1)

@@ -25,7 +25,7 @@ _identified = msgspec.json.Decoder(_Identified).decode
 
 
 class TurnRecords:
-    """`after` is the position of a record, and `until` the sequence of a message."""
+    """Reads turn records. `after` is a record's position, and `until` a message's sequence."""
 
     def __init__(self, stream: Stream, subjects: Subjects) -> None:
         self._stream, self._subjects = stream, subjects

@@ -44,6 +44,7 @@ class TurnsTail(Tail):
         self._on_begin(0, 0)
 
     async def last_before(self, moment: datetime) -> int:
+        """Finds the sequence of the last message before a moment, by bisection."""
         low, high = max(self.info.state.first_seq - 1, 0), self.head
         while low < high:
             middle = (low + high + 1) // 2

@@ -119,7 +119,7 @@ def chat_at(url: str) -> Chat | None:
 
 @cache
 def _prepare_apprise() -> None:
-    """Apprise says only that a notice failed, so we listen to its HTTP library to learn why."""
+    """Silences Apprise's log, and wraps `requests` to learn why a notice failed."""
     logging.getLogger("apprise").propagate = False  # its warnings quote URLs
     logging.getLogger("apprise").addHandler(logging.NullHandler())
     send = requests.Session.send

@@ -43,12 +43,13 @@ class CommandContext:
     if_version: int | None = None
     if_preview: Preview | None = None
     in_doubt: bool = False  # an append was sent, and may or may not be stored
-    ask: Callable[[], Right] | None = None  # None for what the service does by itself
+    ask: Callable[[], Right] | None = None  # checks the sender's right; None for the service
     right: Right = FREE  # what `ask` last gave
     proposal: str | None = None
     approved_by: str | None = None
     emergency: bool = False
-    announce: Callable[[Record[Any]], Awaitable[None]] | None = None  # before the first append
+    # Called before the first append.
+    announce: Callable[[Record[Any]], Awaitable[None]] | None = None
     rehearsed: Record[Any] | None = None  # what a dry run would have stored
     basis: str | None = None  # what a dry run was decided on
 
@@ -94,6 +95,13 @@ class CommandContext:
         )
 
     @classmethod
+    def expiring(cls, cause: Record[Any]) -> Self:
+        """Makes the context of the record that ends what `cause` set for a time."""
+        context = cls.following(cause)
+        context.reason = f"expired: {cause.reason}" if cause.reason else "expired"
+        return context
+
+    @classmethod
     def of_service(cls, actor: str) -> Self:
         """Makes the context of a record that the service decides on by itself."""
         id = os.urandom(16).hex()
@@ -107,7 +115,7 @@ class CommandContext:
         return dataclasses.replace(self, command_hash=hashed, in_doubt=False, **own | changes)
 
     def admit(self) -> None:
-        """Raises `forbidden` unless the sender may do this, to the fleet as the view has it now."""
+        """Checks the sender's right against the present view. Raises `forbidden`."""
         if self.ask:
             self.right = self.ask()
 

@@ -27,7 +27,7 @@ _T = TypeVar("_T")
 
 _GATHER = 0.1  # seconds for other clients' reports to come in, before a decision
 _IN_TROUBLE, _ALL_WELL = 0.2, 1.0  # between reviews
-_SHARE = 0.01  # of a core, for reviews of a model that fails thousands of requests
+_SHARE = 0.01  # the most of a core that reviews may take
 _FORGET_EVERY = 5.0
 
 

@@ -42,7 +42,7 @@ class FollowUps(ViewReader):
             await lock.wait_until_folded()
         while step := loop.aggregate.next_step(fleet):
             if (override := self.journal.replayed.get(f"override.{step.override.name}")) is None:
-                return  # it is corrupt from its first record, so there is nobody to act for
+                return  # its first record is corrupt, so it has no author to act for
             cause = await self._last_to_reach(override, loop) or override.latest
             await lock.commit(
                 CommandContext.following(cause), partial(Loop.sweep, fleet=fleet, step=step)
@@ -52,9 +52,9 @@ class FollowUps(ViewReader):
     async def _last_to_reach(
         self, override: Replayed[Any], loop: Replayed[Loop]
     ) -> Record[Any] | None:
-        """The override's last record whose terms, or those that it replaced, chose this loop.
+        """The override's last record whose terms, or the terms that it replaced, chose this loop.
 
-        Any later record may be another team's, which has only taken up the name.
+        A later record may belong to another team, which has only reused the name.
         """
         basis, teams = loop.aggregate.basis, self.journal.fleet.teams
 

@@ -33,7 +33,7 @@ class MarkWriter:
                 spend.stirred.discard((name, loop))
 
     async def before_a_change_of(self, name: str) -> None:
-        """Records the marks passed since the last look, which new terms would hide for good."""
+        """Records the marks that are due now, since new terms would hide them for good."""
         with suppress(ChangeError):  # a mark that cannot be written must not keep a limit in force
             await self.spend.caught_up()
             await self.record_due(only=name)
@@ -47,7 +47,7 @@ class MarkWriter:
         return next((mark for mark in marks if not self.writer.journal.limits.has(mark)), None)
 
     async def _record(self, name: str, loop: str) -> None:
-        """The mark is looked for again in the decision, since another replica may be first."""
+        """Writes a mark, checked again under the lock since another replica may be first."""
 
         def add(marks: SpendMarks) -> None:
             if mark := self._due(name, loop):

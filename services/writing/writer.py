@@ -173,7 +173,7 @@ class AggregateLock:
             await asyncio.sleep(PAUSE / 10)
             if not context.in_doubt:
                 return False
-            # The unanswered append may still be stored. Resending is safe, since only one can be.
+            # The unanswered append may still land. Resending is safe: compare-and-swap admits one.
             context.check_deadline()
 
     def _last_position(self) -> int:
