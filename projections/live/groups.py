@@ -56,16 +56,13 @@ class Group:
 
 class Groups:
     def __init__(self) -> None:
+        self.by_loop: dict[str, Group] = {}
         self.on_trial: set[str] = set()  # loops that a failover leaves out, each a group of its own
         self.unfinished: set[str] = set()  # loops that are in no group yet, or lack a turn there
         self._by_kind: dict[Hashable, Group] = {}
-        self._by_loop: dict[str, Group] = {}
 
     def __iter__(self) -> Iterator[Group]:
         return iter([*self._by_kind.values()])
-
-    def of(self, loop: str) -> Group | None:
-        return self._by_loop.get(loop)
 
     def put(
         self,
@@ -80,7 +77,7 @@ class Groups:
         if (group := self._by_kind.get(kind := (now.kind, loop.aggregate.status, id))) is None:
             group = Group(kind, copy(loop.aggregate), replace(loop.handle, id=id))
             self._by_kind[kind] = group
-        self._by_loop[name], group.labels[name] = group, now.basis.labels
+        self.by_loop[name], group.labels[name] = group, now.basis.labels
         for turn in turns:
             if turn.latest.setting or turn.latest.version == now.record.version:
                 _add_turn(group, turn, now, None)
@@ -91,7 +88,7 @@ class Groups:
 
     def remove(self, loop: str) -> None:
         self.unfinished.discard(loop)
-        if group := self._by_loop.pop(loop, None):
+        if group := self.by_loop.pop(loop, None):
             del group.labels[loop]
             for kind, turns in [*group.turns.items()]:
                 if turns.by_loop.pop(loop, None) and not turns.by_loop:

@@ -75,14 +75,13 @@ class Holdings:
         after: str,
         shelves: Sequence[Shelf],
         text: str,
-        sift: Callable[[Iterable[str], Iterable[Packed]], Iterable[str]],
+        sift: Callable[[list[str], Iterable[Packed]], Iterable[str]],
     ) -> Iterator[str]:
         """The awake loops and those on these shelves, in order, less most that are not wanted.
 
         It leaves out the shelved ones without `text`, and all that `sift` drops. One name in some
         hundreds comes anyway, so that the caller can pause. Loops may move meanwhile.
         """
-        text = text.lower() if text.isascii() else ""  # bytes know no other letter's case
         while after != _PAST_ALL:
             index = self.awake.bisect_right(after) + _SIFTED
             ahead = [
@@ -90,7 +89,7 @@ class Holdings:
                 *(it.name_ahead(after, _SIFTED) for it in shelves),
             ]
             until = min(filter(None, ahead), default=_PAST_ALL)
-            awake = self.awake.irange(after, until, inclusive=(False, True))
+            awake = [*self.awake.irange(after, until, inclusive=(False, True))]
             shelved = (it for shelf in shelves for it in shelf.mentioning(text, after, until))
             yield from sorted({*sift(awake, shelved), until} - {_PAST_ALL})
             after = until

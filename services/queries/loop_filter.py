@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from heapq import merge
-from itertools import groupby
+from itertools import chain, compress, groupby
+from operator import not_
 
 from ...domain.diversion import diverted
 from ...events.loop import Handle
@@ -24,12 +25,15 @@ class LoopFilter:
         # Plain labels are far quicker to match than a selector is.
         plain = query.selector and as_labels(query.selector, query.labels)
         self._labels, self._selector = (plain, None) if plain else (query.labels, query.selector)
+        keys = (it.key for it in requirements(self._selector) if not it.negated)
+        longest = max(self._search, *self._labels.values(), *keys, "", key=len)
+        # What each wanted loop's name or labels contain. Bytes know only ASCII's letter case.
+        self._text = longest.lower() if longest.isascii() else ""
 
     def candidates(self, shelves: Sequence[Shelf]) -> Iterator[str]:
         """The loops that may match, awake or on these shelves, and corrupt ones, in order."""
-        after, needed = self._query.after or "", requirements(self._selector)
-        texts = [self._search, *self._labels.values(), *(it.key for it in needed if not it.negated)]
-        sifted = self._journal.replayed.sifted(after, shelves, max(texts, key=len), self._sift)
+        after = self._query.after or ""
+        sifted = self._journal.replayed.sifted(after, shelves, self._text, self._sift)
         stopped = (aggregate.partition(".") for aggregate in self._journal.corrupt)
         corrupt = sorted(name for kind, _, name in stopped if kind == "loop" and name > after)
         return (name for name, _ in groupby(merge(sifted, corrupt)))
@@ -48,16 +52,19 @@ class LoopFilter:
             and query.model in (None, handle.model_alias, handle.model and handle.model.name)
         )
 
-    def _sift(self, awake: Iterable[str], shelved: Iterable[Packed]) -> list[str]:
+    def _sift(self, awake: list[str], shelved: Iterable[Packed]) -> list[str]:
         """Leaves the loops that may match. An awake one that is in no group yet always may."""
-        group_of, is_wanted = self._journal.groups.of, self._is_wanted
-        by_labels = self._search or self._labels or self._selector
-        return [
-            name
-            for name in awake
-            if (group := group_of(name)) is None
-            or ((not by_labels or self.selects(name, group.labels[name])) and is_wanted(group))
-        ] + [loop.name for loop in shelved if self._may_match(loop.shape)]
+        groups = [*map(self._journal.groups.by_loop.get, awake)]
+        found = [loop.name for loop in shelved if self._may_match(loop.shape)]
+        found += compress(awake, map(not_, groups))
+        if self.has_selected and not any(map(self._is_wanted, filter(None, {*groups}))):
+            return found
+        loops = {name: it.labels[name] for name, it in zip(awake, groups, strict=True) if it}
+        words = chain(loops, *loops.values(), *(labels.values() for labels in loops.values()))
+        if self._text not in "\n".join(words).lower():
+            return found
+        selected = (name for name, labels in loops.items() if self.selects(name, labels))
+        return found + [it for it in selected if self._is_wanted(self._journal.groups.by_loop[it])]
 
     def _judge_shape(self, shape: bytes) -> bool:
         """A resting loop is swept as it is listed, which may give it another mode or model."""
