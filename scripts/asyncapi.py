@@ -9,15 +9,16 @@ import msgspec
 from loopsteer.events import commands, queries
 from loopsteer.events.operations import ANSWERS, REPLIES, replies_to
 from loopsteer.events.record import OLDER_TYPES, TURN_KINDS, TYPES, Record
+from loopsteer.services.jetstream.bundles import BUNDLE, BUNDLE_TYPE
 
+KINDS = {event.__name__: name.split(".")[1] for event, name in TYPES.items()}
+EVENTS = {kind: [event for event in KINDS if KINDS[event] == kind] for kind in KINDS.values()}
 PARAMETERS = {
     "name": {"description": "1 to 128 letters, digits, _ and -"},
     "actor": {
         "description": "Who is asking. It may span several tokens, as an e-mail address does"
     },
-    "kind": {
-        "enum": ["loop", "definition", "catalog", "override", "rollout", "spend_limit", "spend"]
-    },
+    "kind": {"enum": [kind for kind in EVENTS if kind not in TURN_KINDS]},
 }
 
 
@@ -48,23 +49,27 @@ def document() -> dict[str, Any]:
             "payload": {"allOf": [envelope, {"properties": own}]},
         }
 
-    journalled = [
-        event.__name__ for event, name in TYPES.items() if name.split(".")[1] not in TURN_KINDS
-    ]
+    held = [ref("components", "messages", e, "payload") for k in TURN_KINDS for e in EVENTS[k]]
+    records = {"properties": {"records": {"type": "array", "items": {"oneOf": held}}}}
+    own = {"type": {"enum": [BUNDLE_TYPE]}, "data": records}
+    messages["Bundle"] = {
+        "name": BUNDLE_TYPE,
+        "payload": {"allOf": [envelope, {"properties": own}]},
+    }
+
     channels = {
-        "replies": channel("", [answer.__name__ for answer in ANSWERS]) | {"address": None},
-        "events": channel("loopsteer.events.{kind}.{name}", journalled),
-        "turns": channel(
-            "loopsteer.turns.{name}", [e.__name__ for e, n in TYPES.items() if ".turn." in n]
+        "events": channel(
+            "loopsteer.events.{kind}.{name}", [e for e in KINDS if KINDS[e] not in TURN_KINDS]
         ),
-        "leases": channel(
-            "loopsteer.turns.lease.{name}", [e.__name__ for e, n in TYPES.items() if ".lease." in n]
-        ),
+        "turns": channel("loopsteer.turns.{name}", EVENTS["turn"]),
+        "leases": channel("loopsteer.turns.lease.{name}", EVENTS["lease"]),
+        "scores": channel("loopsteer.turns.score.{name}", EVENTS["score"]),
+        "bundles": channel(f"loopsteer.turns.{BUNDLE}", ["Bundle"]),
     }
     operations: dict[str, Any] = {
-        name: {"action": "send", "channel": ref("channels", name)}
-        for name in ("events", "turns", "leases")
+        name: {"action": "send", "channel": ref("channels", name)} for name in channels
     }
+    channels["replies"] = channel("", [answer.__name__ for answer in ANSWERS]) | {"address": None}
     addresses: dict[type, str] = {
         c: f"cmd.{verb}.{{name}}.{{actor}}" for verb, c in commands.COMMANDS.items()
     }

@@ -20,7 +20,7 @@ from .stream import Stored
 MOST_RECORDS = 1000
 BUNDLE, DIRECTORY = "bundle.records", "directory."  # subjects, after `<prefix>.turns.`
 SEEN = "Loopsteer-Seen"  # a header: the last sequence that the writer had read when it decided
-_TYPE = "loopsteer.turn.bundle.v1"
+BUNDLE_TYPE = "loopsteer.turn.bundle.v1"
 _SEEN = re.compile(rb"\n%b: (\d+)" % SEEN.encode())
 
 
@@ -55,7 +55,7 @@ def pack(subjects: Subjects, records: Sequence[bytes]) -> bytes:
         specversion="1.0",
         id=token_hex(12),
         source=f"/{subjects.prefix}",
-        type=_TYPE,
+        type=BUNDLE_TYPE,
         subject="bundle",
         time=now(),
         version=0,
@@ -73,7 +73,7 @@ def unpack(message: Stored) -> list[Stored]:
     if name == BUNDLE:
         with suppress(ValueError, msgspec.DecodeError, RecursionError):
             bundle = _decode(message.data)
-            if bundle.type == _TYPE and len(records := bundle.data.records) <= MOST_RECORDS:
+            if bundle.type == BUNDLE_TYPE and len(records := bundle.data.records) <= MOST_RECORDS:
                 return [
                     Stored(position, message.subject, bytes(record), b"", message.time)
                     for position, record in enumerate(records, last - len(records) + 1)
