@@ -53,12 +53,12 @@ build/agents/.installed:
 		--prefix $(@D) @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4
 	@touch $@
 
-test-prometheus: $(VENV)/.dev nats build/prometheus/prometheus ## Check the dashboard and alerts; no part of CI
+test-prometheus: $(VENV)/.dev nats $(addprefix build/prometheus/,prometheus promtool) ## Check the dashboard and alerts; no part of CI
 	$(BIN)/pytest tests/prometheus $(ARGS)
 
-build/prometheus/prometheus:
+build/prometheus/%:
 	mkdir -p $(@D)
-	scripts/unpack-debian trixie prometheus $(CURDIR)/$@
+	scripts/unpack-debian trixie $* $(CURDIR)/$@
 
 test-chart: $(VENV)/.dev nats build/kubernetes/bin/helm ## Check the Helm chart; no part of CI
 	$(BIN)/pytest tests/kubernetes $(ARGS)

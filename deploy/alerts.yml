@@ -34,8 +34,10 @@ groups:
   - name: loopsteer-spend
     rules:
       - alert: SpendLimitReached
-        expr: max by (limit) (loopsteer_spend_limit_state{state="reached"}) == 1
-        labels: { severity: page }
+        expr: max by (limit, each_loop) (loopsteer_spend_limit_state{state="reached"}) == 1
+        labels:
+          # One conversation that is stopped at its own limit is no reason to wake anybody.
+          severity: '{{ if eq $labels.each_loop "true" }}ticket{{ else }}page{{ end }}'
         annotations:
           summary: "The spend limit {{ $labels.limit }} is reached; loopsteer spend-limit raises it"
       - alert: SpendLimitNear

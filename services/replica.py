@@ -96,8 +96,9 @@ class Replica:
         writer = Writer(journal, self.metrics)
         follow_ups = FollowUps(journal, turns, writer)
         failovers, self._reports = Failovers(health, writer), Reports(link, subjects, health)
-        self.metrics.registry.register(ModelMetrics(ModelReports(health).with_totals))
         self.metrics.registry.register((usage := UsageCounter(health)).metrics)
+        totals = ModelReports(health).with_totals
+        self.metrics.registry.register(ModelMetrics(totals, usage.label_of))
         self.metrics.registry.register(GuardMetrics(lambda: journal.fleet.rollouts.values()))
         progress = OverrideProgress(journal, turns)
         self._snapshots = Snapshots(journal, turns)

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from ...domain.turn import Turn
 from ...events.errors import ChangeError
+from ...events.model import NO_MODEL
 from ...events.spend import Spend
 from ..telemetry.usage_metrics import Labels, UsageMetrics
 from .health_view import HealthView, ModelRequests
@@ -25,22 +26,38 @@ class UsageCounter:
             with suppress(ChangeError):  # the journal has lost what the turn pinned
                 await self._count_spend(*await waiting.get())
 
+    def label_of(self, definition: str, alias: str | None, model: str, revision: int = 0) -> str:
+        """Returns a model's alias, or its name if that revision, by default the latest, has it.
+
+        A program can give a loop a model of any name, so those are all `other`.
+        """
+        if alias:
+            return alias
+        found = self.health.journal.fleet.revisions(definition)[revision - 1 : revision or None]
+        is_declared = any(mode.model.name == model for each in found for mode in each.modes)
+        return model if is_declared else "other"
+
+    def _labels(self, definition: str, revision: int, alias: str | None, model: str) -> Labels:
+        return definition, str(revision), self.label_of(definition, alias, model, revision)
+
     def _of_latest_revisions(self) -> Iterator[Labels]:
         fleet = self.health.journal.fleet
         for name in fleet.definition_names():
-            revisions = fleet.revisions(name)
-            yield from ((name, len(revisions), alias) for alias in revisions[-1].models)
+            latest, number = fleet.revisions(name)[-1], str(len(fleet.revisions(name)))
+            inline = {mode.model.name for mode in latest.modes if not mode.model_alias}
+            yield from ((name, number, model) for model in (*latest.models, *inline))
 
     async def _count_spend(self, turn: Turn, more: Spend) -> None:
         journal, name = self.health.journal, turn.last.subject
         if not (loop := journal.sound_loop(name)) or loop.latest.version < turn.latest.version:
             await journal.tail.caught_up()
         handle = await journal.past.pinned_by(journal.loop(name), turn.latest)
-        definition = handle.definition
-        self.metrics.spent((definition.name, definition.revision, handle.model_alias), more)
+        definition, model = handle.definition, (handle.model or NO_MODEL).name
+        labels = self._labels(definition.name, definition.revision, handle.model_alias, model)
+        self.metrics.spent(labels, more)
 
     def _count_waits(self, requests: ModelRequests) -> None:
-        definition, _, alias, seen = requests
+        definition, model, alias, seen = requests
         if seen.number and seen.waits and seen.stage != "rest":
-            labels = definition, seen.revision, alias
+            labels = self._labels(definition, seen.revision, alias, model.name)
             self.metrics.waited(labels, seen.number, seen.seconds, seen.waits)

@@ -25,9 +25,10 @@ class LimitMetrics:
             for report in reports:
                 family.add_metric([report.name], getattr(report, field))
             yield family
-        meaning, labels = "1 for the state that it is in", ["limit", "state"]
+        meaning, labels = "1 for the state that it is in", ["limit", "each_loop", "state"]
         family = GaugeMetricFamily("loopsteer_spend_limit_state", meaning, labels=labels)
         for report in reports:
+            each_loop = str(report.each_loop).lower()
             for state in get_args(LimitState):
-                family.add_metric([report.name, state], report.state == state)
+                family.add_metric([report.name, each_loop, state], report.state == state)
         yield family

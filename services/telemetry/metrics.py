@@ -82,14 +82,18 @@ class RequestMetrics:
 
 
 class ModelMetrics:
-    def __init__(self, read: Callable[[], Iterable[tuple[ModelReport, Sums]]]) -> None:
+    def __init__(
+        self,
+        read: Callable[[], Iterable[tuple[ModelReport, Sums]]],
+        label_of: Callable[[str, str | None, str], str],
+    ) -> None:
         """`read` gives each model's report, and its sums since this replica began."""
-        self._read = read
+        self._read, self._label_of = read, label_of
 
     def collect(self) -> Iterator[Metric]:
         requests, seconds, silent, states = (_Series(float) for _ in range(4))
         for report, total in self._read():
-            model = report.definition, report.alias or "other"
+            model = report.definition, self._label_of(report.definition, report.alias, report.name)
             # Timeouts are listed from 0, or an alert on their increase would miss the first.
             for outcome, count in {"ok": total.finished, "timeout": 0, **total.failures}.items():
                 requests[*model, outcome] += count

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
+from math import inf
 
 from cachetools import TTLCache
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
@@ -11,12 +12,13 @@ from prometheus_client.utils import floatToGoString
 
 from ...events.spend import Spend
 
-Labels = tuple[str, int, str | None]  # a definition, its revision, and a model's alias
+Labels = tuple[str, str, str]
 
 _LABELS = "definition", "revision", "model"
-_BUCKETS = 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0, 120.0, float("inf")
+_BUCKETS = 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0, 120.0, inf
 # Revisions keep coming, so the series of one that is no longer in use are dropped.
-_MOST, _IDLE_FOR = 1000, 86400.0
+_IDLE_FOR = 86400.0
+_MOST = 1000  # sets of labels. Further revisions count together, so that every sum stays right
 
 
 @dataclass(slots=True)
@@ -34,7 +36,7 @@ class UsageMetrics:
     def __init__(self, expected: Callable[[], Iterable[Labels]]) -> None:
         """Spend is listed from 0 for the `expected`, or a rate would miss the first request."""
         self._expected = expected
-        self._sums: TTLCache[Labels, _Sums] = TTLCache(_MOST, _IDLE_FOR)
+        self._sums: TTLCache[Labels, _Sums] = TTLCache(inf, _IDLE_FOR)
 
     def spent(self, labels: Labels, more: Spend) -> None:
         sums = self._used(labels)
@@ -63,8 +65,7 @@ class UsageMetrics:
             "loopsteer_first_token_seconds", "Until a first token or an answer", labels=_LABELS
         )
         unused = _Sums()
-        for key, sums in (dict.fromkeys(self._expected(), unused) | {**self._sums}).items():
-            labels = [key[0], str(key[1]), key[2] or "other"]
+        for labels, sums in (dict.fromkeys(self._expected(), unused) | {**self._sums}).items():
             dollars.add_metric(labels, sums.dollars)
             unpriced.add_metric(labels, sums.unpriced)
             if sums is unused:
@@ -76,5 +77,7 @@ class UsageMetrics:
         yield from (dollars, unpriced, tokens, waits)
 
     def _used(self, labels: Labels) -> _Sums:
+        if labels not in self._sums and len(self._sums) >= _MOST:
+            labels = labels[0], "other", labels[2]
         sums = self._sums[labels] = self._sums.get(labels) or _Sums()
         return sums

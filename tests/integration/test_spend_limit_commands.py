@@ -67,7 +67,9 @@ async def test_a_limit_from_its_file_to_its_removal(site, tmp_path):
         said = await site.cli(*command)
         assert "The spend limit team is reached" in said.stdout + said.stderr
     _, metrics = await get(port, "/metrics")
-    assert 'loopsteer_spend_limit_state{limit="team",state="reached"} 1.0' in metrics
+    assert (
+        'loopsteer_spend_limit_state{each_loop="false",limit="team",state="reached"} 1.0' in metrics
+    )
 
     await cli("spend-limit", "team", "--dollars", "80", "--for", "4h")
     await cli("apply", file, "--dry-run", "--exit-code")  # a raise for a time is no drift

@@ -5,7 +5,7 @@ import re
 
 from msgspec.structs import replace
 
-from loopsteer.client import ChangeModel
+from loopsteer.client import ChangeModel, Definition
 from loopsteer.events.model import Price
 from loopsteer.events.spend import Spend
 from loopsteer.events.value import now
@@ -71,17 +71,28 @@ async def test_the_alerts_and_the_dashboard_use_only_metrics_that_there_are(site
     assert used <= {family.name for family in await families(port)}
 
 
-def test_the_series_are_bounded_however_many_revisions_come():
+async def test_a_model_that_is_written_inline_goes_by_its_name(site):
+    await site.serve(http=("127.0.0.1", port := free_port()))
+    steer = await site.client()
+    await steer.define(Definition(name="plain", model=PRICED))
+    await reaches(port, "spend_dollars_total", ("plain", PRICED.name, "1"), 0)
+    await request(await steer.start("a", definition="plain"))
+    await reaches(port, "spend_dollars_total", ("plain", PRICED.name, "1"), 4)
+    await reaches(port, "first_token_seconds_count", ("plain", PRICED.name, "1"), 1)
+    await reaches(port, "model_requests_total", ("plain", PRICED.name, "ok"), 1)
+
+
+def test_the_series_are_bounded_however_many_revisions_come_and_no_spend_is_lost():
     metrics = UsageMetrics(list)
     for revision in range(3000):
-        metrics.spent(("d", revision, "m"), Spend(at=now(), requests=1, cost=1))
-    revisions = [int(sample.labels["revision"]) for sample in next(metrics.collect()).samples]
-    assert (min(revisions), max(revisions)) == (2000, 2999)
+        metrics.spent(("d", str(revision), "m"), Spend(at=now(), requests=1, cost=1))
+    dollars = [sample.value for sample in next(metrics.collect()).samples]
+    assert (len(dollars), sum(dollars)) == (1001, 3000)
 
 
 def test_a_sample_of_waits_stands_for_all_of_its_requests():
     metrics = UsageMetrics(list)
-    metrics.waited(("d", 1, "m"), 101, 70, [0.2, 1.5])
+    metrics.waited(("d", "1", "m"), 101, 70, [0.2, 1.5])
     *_, waits = metrics.collect()
     counts = {sample.labels.get("le", sample.name): sample.value for sample in waits.samples}
     assert [counts[bound] for bound in ("0.1", "0.25", "1.0", "2.0", "+Inf")] == [

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 from contextlib import suppress
 
 import httpx2
@@ -13,7 +14,11 @@ from tests.harness.processes import ROOT, Process, free_port
 from tests.harness.spending import ask, shop
 from tests.harness.waiting import collect, until
 
-VARIABLES = {"$definition": ".*", "$__rate_interval": "1m", "$__range": "1m"}  # as Grafana fills in
+VARIABLES = {
+    "$definition": ".*",
+    "$__rate_interval": "1m",
+    "$__interval": "1m",
+}  # as Grafana fills in
 
 
 @pytest.fixture
@@ -112,3 +117,34 @@ async def test_every_panel_has_data_and_each_trouble_raises_its_alert(site, prom
         return await values(prometheus, spent) == [pytest.approx(row.cost)]
 
     await until(agrees_with_usage, 10)
+
+
+def test_the_total_outlasts_its_replicas_and_only_a_shared_limit_pages(tmp_path):
+    """A dollar a minute for an hour. After half of it, both pods are replaced."""
+    panel = json.loads((ROOT / "deploy/dashboard.json").read_text())["panels"][0]
+    step, [reduce] = panel["interval"], panel["options"]["reduceOptions"]["calcs"]
+    query = panel["targets"][0]["expr"].replace("$definition", ".*").replace("$__interval", step)
+    pods = {"a": "0+0.5x60", "b": "0+0.5x62", "c": "_x58 0+0.5x62", "d": "_x60 0+0.5x60"}
+    series = {
+        f'spend_dollars_total{{definition="d", instance="{pod}"}}': values
+        for pod, values in pods.items()
+    }
+    alerts = []
+    for each_loop, severity in {"true": "ticket", "false": "page"}.items():
+        labels = f'limit="l", each_loop="{each_loop}", state="reached"'
+        series[f"spend_limit_state{{{labels}}}"] = "1 1"
+        summary = "The spend limit l is reached; loopsteer spend-limit raises it"
+        labels = {"limit": "l", "each_loop": each_loop, "severity": severity}
+        alerts.append({"exp_labels": labels, "exp_annotations": {"summary": summary}})
+    total = f"round({reduce}_over_time(({query})[1h:{step}]))"
+    case = {
+        "interval": "30s",
+        "input_series": [{"series": f"loopsteer_{n}", "values": v} for n, v in series.items()],
+        "promql_expr_test": [{"expr": total, "eval_time": "1h", "exp_samples": [{"value": 60}]}],
+        "alert_rule_test": [
+            {"alertname": "SpendLimitReached", "eval_time": "1m", "exp_alerts": alerts}
+        ],
+    }
+    file = tmp_path / "cases.yml"
+    file.write_text(json.dumps({"rule_files": [f"{ROOT}/deploy/alerts.yml"], "tests": [case]}))
+    subprocess.run([ROOT / "build/prometheus/promtool", "test", "rules", file], check=True)
