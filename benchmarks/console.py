@@ -30,13 +30,8 @@ ALLOWED = 300  # ms
 _PREVIEW = "/change?reason=r&form="
 SCREENS = (
     *("/", "/?selector=tenant%3Dl999", "/?mode=review", "/?model=balanced", "/?status=resting"),
-    *(
-        "/search?q=l999",
-        "/search?q=nothing",
-        "/search?q=l&mode=review",
-        "/loops/l7",
-        "/loops/ldeep",
-    ),
+    *("/?status=resting&model=misspelt", "/search?q=l999", "/search?q=nothing"),
+    *("/search?q=l&mode=review", "/loops/l7", "/loops/ldeep"),
     *("/incidents", "/models", "/models?span=7d", "/overrides", "/overrides/few", "/spend"),
     *("/spend?span=7d&by=loop", "/spend?span=7d&by=label:tenant", "/definitions"),
     *("/definitions/assistant", "/proposals", "/audit", "/audit/turns", "/change/override"),

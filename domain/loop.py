@@ -218,6 +218,14 @@ class Loop(Aggregate):
             else:
                 self.trigger_event(self.OverrideRemoved, **setting, override=name)
 
+    def once_swept(self, fleet: Fleet) -> Self:
+        """A copy of the loop as it will be when its rollout and its overrides have reached it."""
+        loop = copy(self)
+        loop.follow_rollout(fleet)
+        while step := loop.next_step(fleet):
+            loop.sweep(fleet, step)
+        return loop
+
     def rests_at(self, active_at: float, in_turn: bool) -> float | None:
         """When the loop begins to rest, given its last start or turn. None if it cannot now."""
         if self.basis.idle is None or self.status != "running" or in_turn:

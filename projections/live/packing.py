@@ -1,19 +1,20 @@
 """Packs a loop into some 200 bytes, apart from its shape, which many loops have in common."""
 
 from array import array
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from ...domain.loop import Loop
-from ...events.loop import Basis, Handle, Interrupted, Started
+from ...events.loop import Basis, Interrupted, Revision, Started
 from ...events.record import TYPES, Record, decode_record, encode
 from ...events.value import EMPTY, fields_of
-from ..handle import handle_of
 from .replayed import Replayed
 from .turning_points import TurningPoints
 
@@ -56,7 +57,7 @@ class Packed(NamedTuple):
 
     @property
     def labels(self) -> Mapping[str, str]:
-        return labels_in(self.own)
+        return _decode_labels(self.own).labels
 
     @property
     def basis(self) -> Basis:
@@ -64,14 +65,27 @@ class Packed(NamedTuple):
         basis: Basis = _records_of(self.shape)[0].data
         return basis
 
+
+class OfOneShape(NamedTuple):
+    shape: bytes
+    own: dict[str, bytes]  # by the loop's name
+
     @property
-    def handle(self) -> Handle:
-        """The loop's Handle, without what is its own, such as its name and labels."""
-        return handle_of(self.basis, _records_of(self.shape)[-1])
+    def definition(self) -> Revision:
+        return Packed("", self.shape, b"").basis.definition
+
+    def packed(self, name: str) -> Packed:
+        return Packed(name, self.shape, self.own[name])
+
+    def labels_of(self, name: str) -> Mapping[str, str]:
+        return _decode_labels(self.own[name]).labels
 
 
-def labels_in(own: bytes) -> Mapping[str, str]:
-    return _decode_labels(own).labels
+def by_shape(loops: Iterable[tuple[str, bytes, bytes]]) -> list[OfOneShape]:
+    found = defaultdict[bytes, dict[str, bytes]](dict)
+    for name, shape, own in loops:
+        found[shape][name] = own
+    return [*starmap(OfOneShape, found.items())]
 
 
 def pack(loop: Replayed[Loop]) -> Packed:

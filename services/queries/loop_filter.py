@@ -1,17 +1,21 @@
 """Tells which loops a listing wants, quickly enough to look at a whole fleet."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from heapq import merge
 from itertools import chain, compress, groupby
 from operator import not_
 
+from msgspec.structs import replace
+
 from ...domain.diversion import diverted
+from ...domain.sorting import Sorter
 from ...events.loop import Handle
 from ...events.queries import ListLoops
 from ...events.selector import as_labels, matches, requirements
+from ...projections.handle import handle_of
 from ...projections.live.groups import Group
-from ...projections.live.packing import Packed
+from ...projections.live.packing import OfOneShape, Packed, by_shape, unpack
 from ...projections.live.shelf import Shelf
 from ..state.journal_view import JournalView
 
@@ -21,7 +25,11 @@ class LoopFilter:
         self.has_selected = False  # whether any loop's labels have matched, or might
         self._query, self._journal = query, journal
         self._search = (query.search or "").lower()
-        self._is_wanted, self._may_match = cache(self._judge_group), cache(self._judge_shape)
+        self._is_wanted = cache(self._judge_group)
+        fleet, asks_for_setting = journal.fleet, query.mode is not None or query.model
+        moving = [*fleet.overrides.values(), *fleet.rollouts.values()] if asks_for_setting else []
+        self._sorter = Sorter(moving)
+        self._will_match: dict[tuple[bytes, Hashable], bool] = {}  # by shape and sorter's key
         # Plain labels are far quicker to match than a selector is.
         plain = query.selector and as_labels(query.selector, query.labels)
         self._labels, self._selector = (plain, None) if plain else (query.labels, query.selector)
@@ -52,34 +60,38 @@ class LoopFilter:
             and query.model in (None, handle.model_alias, handle.model and handle.model.name)
         )
 
-    def _sift(self, awake: list[str], shelved: Iterable[Packed]) -> list[str]:
-        """Leaves the loops that may match. An awake one that is in no group yet always may."""
+    def _sift(self, awake: list[str], shelved: Iterable[Packed]) -> Iterator[str]:
+        """Yields the loops that may match."""
+        yield from self._sift_awake(awake)
+        for loops in by_shape(shelved):
+            yield from self._sift_shelved(loops)
+
+    def _sift_awake(self, awake: list[str]) -> Iterator[str]:
         groups = [*map(self._journal.groups.by_loop.get, awake)]
-        found = [loop.name for loop in shelved if self._may_match(loop.shape)]
-        found += compress(awake, map(not_, groups))
+        yield from compress(awake, map(not_, groups))  # these are in no group yet
         if self.has_selected and not any(map(self._is_wanted, filter(None, {*groups}))):
-            return found
+            return
         loops = {name: it.labels[name] for name, it in zip(awake, groups, strict=True) if it}
         words = chain(loops, *loops.values(), *(labels.values() for labels in loops.values()))
-        if self._text not in "\n".join(words).lower():
-            return found
-        selected = (name for name, labels in loops.items() if self.selects(name, labels))
-        return found + [it for it in selected if self._is_wanted(self._journal.groups.by_loop[it])]
+        if self._text in "\n".join(words).lower():
+            selected = (name for name, labels in loops.items() if self.selects(name, labels))
+            yield from (it for it in selected if self._is_wanted(self._journal.groups.by_loop[it]))
 
-    def _judge_shape(self, shape: bytes) -> bool:
-        """A resting loop is swept as it is listed, which may give it another mode or model."""
-        query, fleet, handle = self._query, self._journal.fleet, Packed("", shape, b"").handle
-        if query.definition not in (None, handle.definition.name):
-            may_match = False
-        elif handle.overrides:
-            may_match = True
-        elif query.mode not in (None, handle.mode):
-            may_match = any(it.terms.set.mode == query.mode for it in fleet.overrides.values())
-        else:
-            may_move = fleet.overrides or handle.definition.name in fleet.rollouts
-            may_match = bool(may_move) or self.matches(handle)
-        self.has_selected |= not may_match  # the labels of its loops go unseen
-        return may_match
+    def _sift_shelved(self, loops: OfOneShape) -> Iterator[str]:
+        """A resting loop is listed as it will wake. One loop stands for those treated alike."""
+        for key, names in self._sorter.sort(loops.definition, [*loops.own], loops.labels_of, ()):
+            if (loops.shape, key) not in self._will_match:
+                self._will_match[loops.shape, key] = self._judge_shelved(loops.packed(names[0]))
+            if self._will_match[loops.shape, key]:
+                yield from names
+            else:
+                self.has_selected = True  # their labels go unseen
+
+    def _judge_shelved(self, packed: Packed) -> bool:
+        shelved = unpack(packed)
+        loop = shelved.aggregate.once_swept(self._journal.fleet)
+        handle = handle_of(loop.basis, replace(shelved.latest, data=loop.setting))
+        return self.matches(diverted(handle, self._journal.failovers.now))
 
     def _judge_group(self, group: Group) -> bool:
         handle = diverted(group.handle, self._journal.failovers.now)

@@ -1,15 +1,15 @@
 """Finds the loops that some overrides or rollouts treat alike, so that one can stand for all."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from copy import copy
-from functools import partial
+from itertools import starmap
 from typing import NamedTuple
 
 from ...domain.loop import Loop
 from ...domain.sorting import Labels, Selecting, Sorter
 from ...projections.live.groups import TurnGroup
-from ...projections.live.packing import Packed, labels_in, unpack
+from ...projections.live.packing import OfOneShape, unpack
 from .shelver import Shelver
 from .ticks import in_parts, yielding
 from .view_reader import ViewReader
@@ -41,14 +41,10 @@ class Survey(ViewReader):
         async for some in yielding(in_parts(sample)):
             for name, shape, own in some:
                 by_shape[shape][name] = own
-        async for shape, loops in yielding(by_shape.items()):
-            example = unpack(Packed("", shape, next(iter(loops.values())))).aggregate
-            found += await _alike(sorter, example, loops, partial(_labels_among, loops), ())
+        async for loops in yielding(starmap(OfOneShape, by_shape.items())):
+            example = unpack(loops.packed(next(iter(loops.own)))).aggregate
+            found += await _alike(sorter, example, loops.own, loops.labels_of, ())
         return found, stands_for
-
-
-def _labels_among(loops: Mapping[str, bytes], name: str) -> Labels:
-    return labels_in(loops[name])
 
 
 def _older(loop: Loop, turns: Collection[TurnGroup]) -> list[TurnGroup]:

@@ -147,3 +147,25 @@ async def test_a_resting_loop_is_listed_by_what_it_will_wake_on(site, steer):
     assert await listed(mode="work") == 12
     await steer.define(replace(ASSISTANT, name="chat", idle=0.1, model="fast"), redefine=True)
     assert await listed(model="fast") == 12
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_filter_finds_every_resting_loop_that_matches_and_updates_no_other(
+    site, steer, seed
+):
+    dice = random.Random(seed)
+    await start_fleet(site, steer, dice)
+    await steer.define(replace(ASSISTANT, name="chat", idle=0.1, model="fast"), percent=50)
+    for name in "abc":
+        whom = {"selector": dice.choice(SELECTORS), "percent": dice.choice((None, 50))}
+        await steer.override(name, definition="chat", **whom, **dice.choice(EFFECTS))
+
+    async def updated():
+        records = [entry.record async for entry in steer.journal()]
+        return {it.subject for it in records if it.kind == "loop" and it.version > 1}
+
+    listed = {}
+    for model in "fast", "backup", "balanced":
+        listed |= {it.id: model async for it in steer.loops(status="resting", model=model)}
+        assert await updated() <= listed.keys()
+    assert listed == {it.id: it.model_alias async for it in steer.loops(status="resting")}

@@ -53,13 +53,15 @@ def test_conversations_share_their_shape_and_take_few_bytes_of_their_own():
     assert len(first.own) < 150
 
 
-def test_a_shelf_keeps_the_order_of_names_and_no_shape_that_is_unused():
+def test_a_shelf_keeps_the_order_of_names_and_no_shape_that_is_unused(monkeypatch):
     shelf, names = Shelf(), ["a", "a-", "a0", "aa", "b"]
     for name in reversed(names):
         shelf.put(Packed(name, b"shape %d" % len(name), b"\0\xff"))
     (copy := Shelf()).load(shelf.save())
-    samples = [(step, [it.name for it in loops]) for step, loops in map(copy.sample, (5, 2))]
-    assert samples == [(1, names), (3, ["a", "aa"])]
+    for most, sampled in {5: (1, names), 2: (3, ["a", "aa"])}.items():
+        monkeypatch.setattr("loopsteer.projections.live.shelf._SAMPLE", most)
+        step, loops = copy.sample()
+        assert (step, [name for name, _, _ in loops]) == sampled
     assert [loop.name for loop in copy.after("a", 2)] == ["a-", "a0"]
     assert (copy.find("a"), copy.find("ab")) == (Packed("a", b"shape 1", b"\0\xff"), None)
     assert [copy.take(name).name for name in ("a", "b")] == ["a", "b"]
