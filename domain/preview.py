@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 from ..events.errors import ChangeError, counted
+from ..events.override import Move
 from ..events.record import digest, encode
 from ..events.replies import Done, LoopDone, OverrideDone, RolloutDone
 
@@ -57,11 +58,20 @@ def _outcome(done: Done) -> tuple[object, int]:
         case LoopDone(handle=it):
             return [it.definition, it.mode, it.model, it.effort, done.hidden_by], 0
         case OverrideDone(override=report):
-            models = sorted({move.after.model or "" for move in done.moves})
-            return models, report.matched + report.resting
+            return sorted(
+                {encode(_effect_of(it)) for it in done.moves}
+            ), report.matched + report.resting
         case RolloutDone() if rollout := done.definition.rollout:
             return None, rollout.matched + rollout.resting
     return None, 0
+
+
+def _effect_of(move: Move) -> object:
+    """Leaves out a mode or an effort that stays, since agents may be changing their own."""
+    before, after = move.before, move.after
+    mode = after.mode if after.mode != before.mode else None
+    effort = after.effort if after.effort != before.effort else None
+    return after.model, mode, effort, move.lost_tools, move.diff
 
 
 def _digest(value: object) -> str:

@@ -90,6 +90,21 @@ async def test_it_must_have_the_effect_that_was_shown(steer, loop):
     assert "if_preview" not in proposed.proposal.command
 
 
+async def test_it_holds_to_the_tools_and_instructions_but_not_to_what_stays(steer, loop):
+    cheaper = await held(partial(steer.override, "p", all=True, model="fast"))
+    await loop.change(ChangeEffort("low"))
+    assert (await cheaper()).changed
+    await steer.revert("p", wait=30)
+
+    for change in {"tools": ["refund"]}, {"instructions": "Say yes."}:
+        review = await held(partial(steer.override, "o", all=True, mode="review"))
+        modes = [replace(it, **change) if it.name == "review" else it for it in ASSISTANT.modes]
+        await steer.define(replace(ASSISTANT, modes=modes), redefine=True)
+        await steer.await_rollout("assistant")
+        with refused("version_conflict", field="if_preview"):
+            await review()
+
+
 async def test_a_resent_proposal_is_found_although_its_target_has_changed(steer, loop):
     send = await held(partial(loop.set_mode, "review", command_id="c"))
     proposal = (await send(propose=True)).proposal
