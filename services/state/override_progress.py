@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -154,12 +154,13 @@ class OverrideProgress:
         overrides = self.journal.fleet.overrides
         active = [overrides[name] for name in causes if name in overrides]
         found = {*self.tally.marked_by(causes)}
-        async for loop, names, _ in yielding(await Survey(self.journal, self.turns).awake(active)):
-            basis, carried = loop.basis, [override.name for override in loop.setting.overrides]
-            if (
-                loop.status != "running"  # a turn may run on a dropped override
-                or any(it.selects(loop.id, basis.definition, basis.labels) for it in active)
-                or not causes.isdisjoint((rollout_name(basis.definition.name), *carried))
+        groups = await Survey(self.journal, self.turns).awake(active)
+        async for loop, names, older_turns in yielding(groups):
+            # A turn may still run on an override that its loop has dropped.
+            carried = chain(loop.setting.overrides, *(it.overrides for it in older_turns))
+            basis, own = loop.basis, rollout_name(loop.basis.definition.name)
+            if not causes.isdisjoint((own, *(it.name for it in carried))) or any(
+                it.selects(loop.id, basis.definition, basis.labels) for it in active
             ):
                 found.update(names)
         return found

@@ -136,6 +136,28 @@ async def test_a_snapshot_is_used_only_if_its_release_record_and_checksum_fit(
     assert loaded == [("release", manifest["release"])]
 
 
+async def test_a_new_replica_knows_of_a_turn_that_runs_on_a_reverted_override(
+    site, monkeypatch, caplog
+):
+    async def is_behind(steer):
+        return (await steer.override_status("o")).in_turn == ("a",)
+
+    monkeypatch.setattr(snapshots, "_LOOK_EVERY", (0.01, 0.02))
+    caplog.set_level(logging.INFO, "loopsteer")
+    async with site.replica(), site.connect() as steer:
+        await steer.define(ASSISTANT)
+        await site.ask("cmd.start.a.ana", {"definition": "assistant"})
+        await steer.override("o", all=True, model="fast", wait=30)
+        await site.ask("cmd.turn_start.a.bot", {"turn": "t", "lease": 600})
+        await steer.revert("o")
+        await until(lambda: is_behind(steer))
+        monkeypatch.setattr(snapshots, "EVERY", 1)
+        await until(lambda: "snapshot written" in caplog.text)
+    async with site.replica(), site.connect() as steer:
+        assert "snapshot loaded" in caplog.text
+        assert await is_behind(steer)
+
+
 async def test_appends_share_batches_and_one_conflict_fails_no_other(spawn, tmp_path):
     server = spawn(Nats(tmp_path, program=NEWEST_NATS))
     async with Link.open(Endpoint(server=server.url)) as link:
