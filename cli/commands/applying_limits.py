@@ -1,14 +1,15 @@
 """The part of `apply` and `check` that concerns spend limits."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from ...client import Steer
 from ...domain.spend_terms import terms_of, unknown_definition, warnings_about
 from ...events.definition import BoundDefinition
 from ...events.queries import ListLoops, ListSpendLimits
 from ...events.replies import LoopsPage, SpendLimitsPage
-from ...events.rollout import DefinitionReport
 from ...events.spend_limit import SpendTerms
 from ..fleet_file import FleetFile
 
@@ -39,17 +40,17 @@ def limit_warnings(fleet: FleetFile, around: Surroundings) -> list[str]:
 
 
 async def likely_typos(
-    steer: Steer, fleet: FleetFile, definitions: Mapping[str, DefinitionReport]
+    steer: Steer, fleet: FleetFile, definitions: Collection[str]
 ) -> AsyncIterator[str]:
     """Warns of each limit that covers nothing, which would otherwise look like a safeguard."""
     for name, command in fleet.spend_limits.items():
         terms = terms_of(command)
         for warning in unknown_definition(name, terms, {*definitions, *fleet.definitions}):
             yield warning
-        definition, selector = terms.select.definition, terms.select.selector
-        has_loops = any(it.loops for it in definitions.values() if definition in (None, it.name))
-        query = ListLoops(definition=definition, selector=selector, status="running", limit=1)
-        if selector and has_loops and not await _finds_any(steer, query):
+        selector = terms.select.selector
+        running = ListLoops(definition=terms.select.definition, status="running", limit=1)
+        covered = replace(running, selector=selector)
+        if selector and await _finds_any(steer, running) and not await _finds_any(steer, covered):
             why = f"no running loop has the labels {selector}"
             yield f"the spend limit {name} covers no loop yet, since {why}"
 

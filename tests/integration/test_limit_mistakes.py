@@ -7,7 +7,7 @@ import pytest
 
 from loopsteer.client import SpendLimitExceeded
 from tests.harness.spending import shop, spend
-from tests.harness.waiting import until
+from tests.harness.waiting import collect, until
 
 TYPOS = """
 [spend_limits.named]
@@ -34,6 +34,15 @@ async def test_a_limit_that_covers_no_loop_is_warned_of(site, steer, tmp_path):
     assert "limit named" in named and 'did you mean "shop"?' in named
     assert "limit labelled" in labelled and "team=suport" in labelled
     assert (await steer.spend_limit("named", definition="shoop", dollars=2)).warnings == (named,)
+
+
+async def test_no_label_is_doubted_while_every_loop_rests(site, steer, tmp_path):
+    await steer.define(shop(idle=0.01))
+    await steer.start("a", definition="shop", labels={"team": "support"})
+    await until(lambda: collect(steer.loops(status="resting")))
+    (file := tmp_path / "limits.toml").write_text(TYPOS)
+    said = await site.cli("apply", file, "--json", check=True)
+    assert not any("has the labels" in it for it in json.loads(said.stdout)["warnings"])
 
 
 async def test_a_failover_to_a_model_with_no_price_goes_on_to_one_that_has_one(site, steer):
