@@ -55,6 +55,11 @@ class ActiveOverride(NamedTuple):
         is_theirs = self.teams.covers(select.teams, definition.name)
         return is_theirs and is_about(select, definition, labels)
 
+    def may_select(self, definition: str, labels: Mapping[str, str]) -> bool:
+        """Whether it could select such a loop, on any revision that the loop may wake on."""
+        revision = next(iter(self.terms.select.revisions), 1)
+        return self.is_about(Revision(name=definition, revision=revision), labels)
+
 
 def is_about(select: Select, definition: Revision, labels: Mapping[str, str]) -> bool:
     """Whether an override or a spend limit chooses such a loop, whichever team owns it."""

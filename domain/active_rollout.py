@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..events.loop import Revision
 from ..events.record import Record
 from ..events.rollout import RolloutSet, RolloutTakenBack, Share
 from ..events.selector import Requirement, matches, requirements
@@ -48,9 +47,9 @@ class ActiveRollout(NamedTuple):
     def requirements(self) -> tuple[Requirement, ...]:
         return requirements(self.share.selector)
 
-    def is_about(self, definition: Revision, labels: Mapping[str, str]) -> bool:
+    def may_select(self, definition: str, labels: Mapping[str, str]) -> bool:
         """Whether the rollout would be for such a loop at 100 percent."""
-        return definition.name == self.cause.subject and matches(labels, EMPTY, self.share.selector)
+        return definition == self.cause.subject and matches(labels, EMPTY, self.share.selector)
 
     def leads(self, revision: int, explicit: int | None) -> bool:
         """Whether the rollout may move a loop that runs on this revision."""

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 
-from ..events.loop import Revision
 from .active_override import ActiveOverride
 from .active_rollout import ActiveRollout
 
@@ -22,7 +21,7 @@ class Sorter:
 
     def sort(
         self,
-        definition: Revision,
+        definition: str,
         loops: list[str],
         labels_of: Callable[[str], Labels],
         apart: Sequence[Container[str]],
@@ -35,9 +34,10 @@ class Sorter:
         labels = [*map(labels_of, loops)] if self._named else []
         for key, named in self._named.items():
             values = (each.get(key) for each in labels)
+            # A value that nothing names counts only as absent (True) or present (False).
             columns.append([value if value in named else value is None for value in values])
         for labelled, names in _split(loops, columns):
-            shares = [it for it in self._by_name if it.is_about(definition, labels_of(names[0]))]
+            shares = [it for it in self._by_name if it.may_select(definition, labels_of(names[0]))]
             for picked, alike in _split(names, [map(it.picks, names) for it in shares]):
                 yield (labelled, picked), alike
 

@@ -97,9 +97,9 @@ class Groups:
                 del self._by_kind[group.kind]
 
 
-def _add_turn(group: Group, turn: Turn, pinned: Version, older: Hashable) -> None:
+def _add_turn(group: Group, turn: Turn, pinned: Version, pinned_kind: Hashable) -> None:
     state = turn.latest
-    kind = older, state.setting, state.fallback, state.diverted_by, turn.lapsed
+    kind = pinned_kind, state.setting, state.fallback, state.diverted_by, turn.lapsed
     if (turns := group.turns.get(kind)) is None:
         overrides = () if state.setting else pinned.record.data.overrides
         turns = TurnGroup(runs_on(state, *pinned), overrides, state, turn.lapsed, {})

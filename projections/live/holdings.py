@@ -13,10 +13,9 @@ from sortedcontainers import SortedList
 from ...domain.loop import Loop
 from .packing import Packed, pack, unpack
 from .replayed import Replayed
-from .shelf import Shelf
+from .shelf import PAST_ALL, Shelf
 
 _LENT, _SIFTED = 256, 512
-_PAST_ALL = "~"  # sorts after every name
 
 
 class Holdings:
@@ -82,16 +81,16 @@ class Holdings:
         It leaves out the shelved ones without `text`, and all that `sift` drops. One name in some
         hundreds comes anyway, so that the caller can pause. Loops may move meanwhile.
         """
-        while after != _PAST_ALL:
+        while after != PAST_ALL:
             index = self.awake.bisect_right(after) + _SIFTED
             ahead = [
                 *self.awake[index : index + 1],
                 *(it.name_ahead(after, _SIFTED) for it in shelves),
             ]
-            until = min(filter(None, ahead), default=_PAST_ALL)
+            until = min(filter(None, ahead), default=PAST_ALL)
             awake = [*self.awake.irange(after, until, inclusive=(False, True))]
             shelved = (it for shelf in shelves for it in shelf.mentioning(text, after, until))
-            yield from sorted({*sift(awake, shelved), until} - {_PAST_ALL})
+            yield from sorted({*sift(awake, shelved), until} - {PAST_ALL})
             after = until
 
     def load(self, resting: list[bytes], stopped: list[bytes], awake: list[bytes]) -> None:

@@ -12,9 +12,10 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from ...domain.loop import Loop
-from ...events.loop import Basis, Interrupted, Revision, Started
+from ...events.loop import Basis, Handle, Interrupted, Started
 from ...events.record import TYPES, Record, decode_record, encode
 from ...events.value import EMPTY, fields_of
+from ..handle import handle_of
 from .replayed import Replayed
 from .turning_points import TurningPoints
 
@@ -65,14 +66,19 @@ class Packed(NamedTuple):
         basis: Basis = _records_of(self.shape)[0].data
         return basis
 
+    @property
+    def handle(self) -> Handle:
+        """The loop's Handle, without what is its own, such as its name and labels."""
+        return handle_of(self.basis, _records_of(self.shape)[-1])
+
 
 class OfOneShape(NamedTuple):
     shape: bytes
     own: dict[str, bytes]  # by the loop's name
 
     @property
-    def definition(self) -> Revision:
-        return Packed("", self.shape, b"").basis.definition
+    def definition(self) -> str:
+        return Packed("", self.shape, b"").basis.definition.name
 
     def packed(self, name: str) -> Packed:
         return Packed(name, self.shape, self.own[name])

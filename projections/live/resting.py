@@ -15,9 +15,7 @@ from .turn_book import TurnBook
 class Resting:
     def __init__(self, book: TurnBook) -> None:
         self.read_since = 0.0  # any loop may have had a turn just before the first record read
-        self.unsettled: set[str] = (
-            set()
-        )  # loops that may belong on another shelf, or in another group
+        self.unsettled = set[str]()  # loops that may belong on another shelf, or in another group
         self.watched: dict[str, float] = {}  # the awake loops that may rest, and when to look again
         self._book = book
         self._turned_at: dict[str, float] = {}  # by loop. A shelved loop holds its own.

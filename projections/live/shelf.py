@@ -9,6 +9,7 @@ from sortedcontainers import SortedList
 
 from .packing import Packed
 
+PAST_ALL = "~"  # sorts after every name
 _NUMBER = 4  # bytes, of a shape's number. An entry is a name, a zero, that number and the rest.
 _SAMPLE = 100_000  # loops, which a command has the time to look at
 

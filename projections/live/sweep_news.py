@@ -15,9 +15,7 @@ class SweepNews:
     def __init__(self) -> None:
         self.causes: list[str] = []  # the name of the override or rollout, for each of its records
         self.records = 0  # how many loop records a sweep may have written
-        self.changed: set[str] = (
-            set()
-        )  # loops with a record or a turn since progress was last counted
+        self.changed = set[str]()  # loops with a record or a turn since progress was last counted
         self._carried: set[str] = set()  # the overrides that loops carry, which no failover is
 
     def add(self, record: Record[Any]) -> None:

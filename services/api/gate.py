@@ -57,7 +57,8 @@ class Gate:
             trial = copy(context)
             again = await _dry_run(handler, name, command, trial)
             if trial.basis and not (trial.rehearsed or command.dry_run):
-                return again  # it has nothing to do now, and what comes later was not previewed
+                # It has nothing to do. A second try could hit a turn that the preview lacked.
+                return again
         if command.emergency:
             context.announce = partial(self._declare_emergency, name, command, context)
         reply = await handler(name, command, context)

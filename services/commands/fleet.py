@@ -140,7 +140,7 @@ class FleetCommands(ViewReader):
             return await self.override(name, command, context)
 
     async def _cases(self, old: ActiveOverride, terms: Terms) -> list[RunningLoop]:
-        """One loop of each kind that new terms must be tried on. A decision could not pause."""
+        """One loop of each kind to try new terms on. Found here, as a decision cannot await."""
         new = ActiveOverride.named(old.carried.name, terms)._replace(teams=self.journal.fleet.teams)
         if not may_lose_loops(old, new):
             return []

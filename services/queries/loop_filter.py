@@ -9,7 +9,7 @@ from operator import not_
 from msgspec.structs import replace
 
 from ...domain.diversion import diverted
-from ...domain.sorting import Sorter
+from ...domain.sorting import Selecting, Sorter
 from ...events.loop import Handle
 from ...events.queries import ListLoops
 from ...events.selector import as_labels, matches, requirements
@@ -26,9 +26,8 @@ class LoopFilter:
         self._query, self._journal = query, journal
         self._search = (query.search or "").lower()
         self._is_wanted = cache(self._judge_group)
-        fleet, asks_for_setting = journal.fleet, query.mode is not None or query.model
-        moving = [*fleet.overrides.values(), *fleet.rollouts.values()] if asks_for_setting else []
-        self._sorter = Sorter(moving)
+        moving = chain[Selecting](journal.fleet.overrides.values(), journal.fleet.rollouts.values())
+        self._sorter = Sorter(moving if query.mode is not None or query.model else ())
         self._will_match: dict[tuple[bytes, Hashable], bool] = {}  # by shape and sorter's key
         # Plain labels are far quicker to match than a selector is.
         plain = query.selector and as_labels(query.selector, query.labels)
@@ -85,7 +84,7 @@ class LoopFilter:
             if self._will_match[loops.shape, key]:
                 yield from names
             else:
-                self.has_selected = True  # their labels go unseen
+                self.has_selected = True  # we have not read their labels, which might match
 
     def _judge_shelved(self, packed: Packed) -> bool:
         shelved = unpack(packed)

@@ -6,11 +6,10 @@ from collections import Counter, defaultdict
 from ...domain.fleet import Fleet
 from ...domain.marks import Mark, Marks, resting_marks
 from ...projections.live.packing import Packed, unpack
-from ...projections.live.shelf import Shelf
+from ...projections.live.shelf import PAST_ALL, Shelf
 from ...projections.live.tally import Tally
 
 _AT_ONCE = 250  # loops, between two pauses for commands
-_PAST_ALL = "~"  # sorts after every name
 
 
 class RestingCounts:
@@ -31,14 +30,14 @@ class RestingCounts:
         self._until = ""
 
     async def finish(self) -> None:
-        while self._until != _PAST_ALL:
+        while self._until != PAST_ALL:
             loops = self._shelf.after(self._until, _AT_ONCE) if self._matters else []
             alike = defaultdict[Marks, list[str]](list)
             for loop in loops:
                 alike[self._marks_of(loop)].append(loop.name)
             for marks, names in alike.items():
                 self._add(marks, names, 1)
-            self._until = loops[-1].name if len(loops) == _AT_ONCE else _PAST_ALL
+            self._until = loops[-1].name if len(loops) == _AT_ONCE else PAST_ALL
             await asyncio.sleep(0)
 
     def moved(self, loop: Packed, change: int) -> None:

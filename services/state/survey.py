@@ -61,7 +61,7 @@ async def _alike(
 ) -> Iterable[Alike]:
     found, apart = dict[Hashable, Alike](), [turns.by_loop for turns in older]
     async for some in yielding(in_parts(loops)):
-        for key, names in sorter.sort(example.basis.definition, some, labels_of, apart):
+        for key, names in sorter.sort(example.basis.definition.name, some, labels_of, apart):
             if key not in found:
                 loop = example.standing_for(names[0], labels_of(names[0]))
                 found[key] = Alike(loop, [], [it for it in older if loop.id in it.by_loop])

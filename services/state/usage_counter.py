@@ -26,19 +26,17 @@ class UsageCounter:
             with suppress(ChangeError):  # the journal has lost what the turn pinned
                 await self._count_spend(*await waiting.get())
 
-    def label_of(self, definition: str, alias: str | None, model: str, revision: int = 0) -> str:
-        """Returns a model's alias, or its name if that revision, by default the latest, has it.
+    def label_of(self, definition: str, alias: str | None, model: str) -> str:
+        """Returns a model's alias, or its name if some revision of the definition has it.
 
         A program can give a loop a model of any name, so those are all `other`.
         """
-        if alias:
-            return alias
-        found = self.health.journal.fleet.revisions(definition)[revision - 1 : revision or None]
-        is_declared = any(mode.model.name == model for each in found for mode in each.modes)
-        return model if is_declared else "other"
+        revisions = self.health.journal.fleet.revisions(definition)
+        names = (mode.model.name for each in reversed(revisions) for mode in each.modes)
+        return alias or (model if model in names else "other")
 
     def _labels(self, definition: str, revision: int, alias: str | None, model: str) -> Labels:
-        return definition, str(revision), self.label_of(definition, alias, model, revision)
+        return definition, str(revision), self.label_of(definition, alias, model)
 
     def _of_latest_revisions(self) -> Iterator[Labels]:
         fleet = self.health.journal.fleet

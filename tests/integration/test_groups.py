@@ -11,8 +11,9 @@ from loopsteer.events.queries import GetSummary
 from loopsteer.events.replies import SummaryReply
 from loopsteer.services.commands.fleet import FleetCommands
 from loopsteer.services.state import survey, ticks
-from tests.harness.samples import ASSISTANT, WORKER
+from tests.harness.samples import ASSISTANT, WITH_FALLBACKS, WORKER
 from tests.harness.waiting import collect, in_parallel, refused, until
+from tests.integration.test_failover import LOOPS, end_turns
 
 SELECTORS = None, "team=a", "team!=a", "team in (a,b),canary", "!canary", "user notin (u1,u2)"
 EFFECTS = {"model": "fast"}, {"model": "backup"}, {"mode": "review"}, {"effort": "low"}
@@ -169,3 +170,25 @@ async def test_a_filter_finds_every_resting_loop_that_matches_and_updates_no_oth
         listed |= {it.id: model async for it in steer.loops(status="resting", model=model)}
         assert await updated() <= listed.keys()
     assert listed == {it.id: it.model_alias async for it in steer.loops(status="resting")}
+
+
+async def test_a_share_of_the_revision_that_resting_loops_wake_on_is_filtered_rightly(site, steer):
+    await start_fleet(site, steer, random.Random(0))
+    await steer.define(replace(ASSISTANT, name="chat", idle=0.1, system="New."), redefine=True)
+    select = {"definition": "chat", "revisions": [2], "percent": 50}
+    assert (await site.ask("cmd.override.o.ana", {"select": select, "set": {"model": "fast"}}))[
+        "ok"
+    ]
+    found = [await collect(steer.loops(status="resting", model=it)) for it in ("balanced", "fast")]
+    assert all(found) and sum(map(len, found)) == 12
+
+
+async def test_an_incident_counts_the_resting_loops_that_it_diverts(site, steer):
+    await start_fleet(site, steer, random.Random(0))
+    await steer.define(replace(WITH_FALLBACKS, name="chat", idle=0.1), redefine=True)
+    assert len(await collect(steer.loops(status="resting"))) == 12  # which moves them
+    for name in LOOPS:
+        await steer.start(f"new-{name}", definition="chat")
+    await end_turns(site, [f"new-{name}" for name in LOOPS])
+    [incident] = await until(lambda: collect(steer.incidents()))
+    assert [*incident.moved.values()] == [12 + len(LOOPS)]
