@@ -2,6 +2,7 @@ import asyncio
 import gc
 import json
 import secrets
+import signal
 import time
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from tempfile import TemporaryDirectory
@@ -38,6 +39,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell starts a background job with Ctrl-C ignored, which our processes would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if not hasattr(config, "workerinput"):  # xdist's workers share their controller's
         config.add_cleanup((stack := ExitStack()).close)
         folder = stack.enter_context(TemporaryDirectory())

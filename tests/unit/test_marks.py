@@ -51,6 +51,7 @@ def test_a_loop_in_a_share_is_moving_until_it_has_the_revision(world):
     assert resting_marks(world.fleet, loop) == {
         ("assistant@1", Mark.RESTING),
         ("assistant@2", Mark.WAKES_ON),
+        ("@assistant", Mark.RESTING),
     }
     loop.follow_rollout(world.fleet)
     assert (marks(world), resting_marks(world.fleet, loop)) == ({Mark.MATCHED, Mark.APPLIED}, set())

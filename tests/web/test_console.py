@@ -34,7 +34,7 @@ async def test_empty_screens_say_what_to_do_and_stale_ones_say_so(service, web, 
         ("definitions", "There are no definitions yet"),
         ("audit", "No change matches"),
         ("audit/turns", "No turn matches"),
-        ("loops/nobody", "there is no loop nobody"),
+        ("loops/nobody", "There is no loop nobody."),
         ("?selector=a>b", "is no selector"),
         ("", "There are no loops yet"),
     ):

@@ -83,13 +83,13 @@ async def test_every_screen_is_accessible_and_asks_no_other_host(steer, incident
     await sees(page, "large is down since")
     for path in f"""/ /search?q=l /loops/l0 /incidents /incidents/{incident.id} /models /spend
         /overrides /overrides/{incident.failovers[0]} /definitions /definitions/assistant /proposals
-        /proposals/{proposal.id} /audit /audit/turns /audit/verify /loops/nobody""".split():
+        /proposals/{proposal.id} /audit /audit/turns /audit/verify /loops/nobody
+        /change/override /change?form=stop&name=l0&reason=stuck""".split():
         assert (await page.goto(path)).status == (404 if "nobody" in path else 200), path
         if await page.locator("[data-chart]").count():
             await page.locator(".main-svg").first.wait_for()
         await accessible(page)
-        if path in ("/", "/loops/l0", "/spend", "/definitions/assistant", "/audit"):
-            await is_reached_by_tab(page)  # these have every kind of control between them
+        await is_reached_by_tab(page)
     assert {url for url in asked if not url.startswith(web.url)} == set()
 
 

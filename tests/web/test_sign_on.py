@@ -96,7 +96,7 @@ async def test_one_browser_proposes_and_another_approves(company, new_page):
     await al.get_by_role("button", name="Approve").click()
     await expect(al.get_by_text("It is applied")).to_be_visible()
     await al.get_by_role("link", name="Audit").click()
-    names = "mode_changed by ana@example.com for support, approved by al@example.com"
+    names = "mode changed by ana@example.com for support, approved by al@example.com"
     await expect(al.get_by_text(names)).to_be_visible()
 
     await al.goto("/login/callback?code=theirs&state=theirs")
