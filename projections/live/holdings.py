@@ -5,13 +5,14 @@ Reading a shelved loop leaves it there. A record of its own or a turn takes it o
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 from weakref import WeakValueDictionary
 
 from sortedcontainers import SortedList
 
 from ...domain.loop import Loop
-from .packing import Packed, pack, unpack
+from .packing import Fields, Packed, pack, unpack
 from .replayed import Replayed
 from .shelf import PAST_ALL, Shelf
 
@@ -74,7 +75,7 @@ class Holdings:
         after: str,
         shelves: Sequence[Shelf],
         text: str,
-        sift: Callable[[list[str], Iterable[Packed]], Iterable[str]],
+        sift: Callable[[list[str], Iterable[Fields]], Iterable[str]],
     ) -> Iterator[str]:
         """The awake loops and those on these shelves, in order, less most that are not wanted.
 
@@ -89,7 +90,7 @@ class Holdings:
             ]
             until = min(filter(None, ahead), default=PAST_ALL)
             awake = [*self.awake.irange(after, until, inclusive=(False, True))]
-            shelved = (it for shelf in shelves for it in shelf.mentioning(text, after, until))
+            shelved = chain(*(shelf.mentioning(text, after, until) for shelf in shelves))
             yield from sorted({*sift(awake, shelved), until} - {PAST_ALL})
             after = until
 

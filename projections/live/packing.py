@@ -51,6 +51,9 @@ _decode_labels = msgpack.Decoder(_Labelled).decode
 _decode_own = msgpack.Decoder(_Own).decode
 
 
+Fields = tuple[str, bytes, bytes]  # those of a `Packed`
+
+
 class Packed(NamedTuple):
     name: str
     shape: bytes  # the lines of a start and of the latest record, less all that is in `own`
@@ -87,7 +90,7 @@ class OfOneShape(NamedTuple):
         return _decode_labels(self.own[name]).labels
 
 
-def by_shape(loops: Iterable[tuple[str, bytes, bytes]]) -> list[OfOneShape]:
+def by_shape(loops: Iterable[Fields]) -> list[OfOneShape]:
     found = defaultdict[bytes, dict[str, bytes]](dict)
     for name, shape, own in loops:
         found[shape][name] = own

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, repeat
 
 from msgspec import msgpack
 from sortedcontainers import SortedList
 
-from .packing import Packed
+from .packing import Fields, Packed
 
 PAST_ALL = "~"  # sorts after every name
 _NUMBER = 4  # bytes, of a shape's number. An entry is a name, a zero, that number and the rest.
@@ -55,27 +55,21 @@ class Shelf:
         index = self._entries.bisect_left(name.encode(errors="replace") + b"\1") + places
         return _packed(self._entries[index], self._shapes).name if index < len(self) else None
 
-    def mentioning(self, text: str, after: str, until: str) -> list[Packed]:
+    def mentioning(self, text: str, after: str, until: str) -> Iterator[Fields]:
         """The loops between two names whose bytes hold this text, which is in lower case."""
-        ends, wanted = (
-            (name.encode(errors="replace") + b"\1" for name in (after, until)),
-            text.encode(),
-        )
-        found = (it for it in self._entries.irange(*ends) if wanted in it.lower())
-        return [_packed(entry, self._shapes) for entry in found]
+        ends = (name.encode(errors="replace") + b"\1" for name in (after, until))
+        entries, wanted = self._entries.irange(*ends), text.encode()
+        found = [it for it in entries if wanted in it.lower()] if text else [*entries]
+        return _fields(found, self._shapes)
 
     def shapes(self) -> Iterator[tuple[Packed, int]]:
         """Each shape, as a loop with nothing of its own, and how many loops have it."""
         return ((Packed("", self._shapes[it], b""), count) for it, count in self._uses.items())
 
-    def sample(self) -> tuple[int, Iterator[tuple[str, bytes, bytes]]]:
-        """All loops or, of very many, an even sample, with how many loops each stands for.
-
-        Each is the fields of a `Packed`, since making those would double the time.
-        """
-        step, shapes = (len(self) - 1) // _SAMPLE + 1 or 1, {**self._shapes}
-        cut = (entry.partition(b"\0") for entry in [*islice(self._entries, 0, None, step)])
-        return step, ((name.decode(), shapes[it[:_NUMBER]], it[_NUMBER:]) for name, _, it in cut)
+    def sample(self) -> tuple[int, Iterator[Fields]]:
+        """All loops or, of very many, an even sample, with how many loops each stands for."""
+        step = (len(self) - 1) // _SAMPLE + 1 or 1
+        return step, _fields([*islice(self._entries, 0, None, step)], {**self._shapes})
 
     def save(self) -> list[bytes]:
         return [*self._entries, msgpack.encode((self._shapes, self._uses, self._last_number))]
@@ -96,3 +90,9 @@ class Shelf:
 def _packed(entry: bytes, shapes: dict[bytes, bytes]) -> Packed:
     name, _, rest = entry.partition(b"\0")
     return Packed(name.decode(), shapes[rest[:_NUMBER]], rest[_NUMBER:])
+
+
+def _fields(entries: list[bytes], shapes: dict[bytes, bytes]) -> Iterator[Fields]:
+    """For a scan of a whole shelf, where making each a `Packed` would double the time."""
+    cut = map(bytes.partition, entries, repeat(b"\0"))
+    return ((name.decode(), shapes[it[:_NUMBER]], it[_NUMBER:]) for name, _, it in cut)

@@ -9,13 +9,14 @@ from operator import not_
 from msgspec.structs import replace
 
 from ...domain.diversion import diverted
+from ...domain.fleet import Fleet
 from ...domain.sorting import Selecting, Sorter
 from ...events.loop import Handle
 from ...events.queries import ListLoops
 from ...events.selector import as_labels, matches, requirements
 from ...projections.handle import handle_of
 from ...projections.live.groups import Group
-from ...projections.live.packing import OfOneShape, Packed, by_shape, unpack
+from ...projections.live.packing import Fields, OfOneShape, Packed, by_shape, unpack
 from ...projections.live.shelf import Shelf
 from ..state.journal_view import JournalView
 
@@ -26,8 +27,7 @@ class LoopFilter:
         self._query, self._journal = query, journal
         self._search = (query.search or "").lower()
         self._is_wanted = cache(self._judge_group)
-        moving = chain[Selecting](journal.fleet.overrides.values(), journal.fleet.rollouts.values())
-        self._sorter = Sorter(moving if query.mode is not None or query.model else ())
+        self._sorter = Sorter(_deciding(query, journal.fleet))
         self._will_match: dict[tuple[bytes, Hashable], bool] = {}  # by shape and sorter's key
         # Plain labels are far quicker to match than a selector is.
         plain = query.selector and as_labels(query.selector, query.labels)
@@ -59,7 +59,7 @@ class LoopFilter:
             and query.model in (None, handle.model_alias, handle.model and handle.model.name)
         )
 
-    def _sift(self, awake: list[str], shelved: Iterable[Packed]) -> Iterator[str]:
+    def _sift(self, awake: list[str], shelved: Iterable[Fields]) -> Iterator[str]:
         """Yields the loops that may match."""
         yield from self._sift_awake(awake)
         for loops in by_shape(shelved):
@@ -101,6 +101,14 @@ def has_status(status: str, query: ListLoops) -> bool:
     if query.status == "live":
         return status in ("running", "stopping")
     return query.status in (status, "all") or (query.status is None and status != "resting")
+
+
+def _deciding(query: ListLoops, fleet: Fleet) -> list[Selecting]:
+    """The overrides and rollouts on which it can depend whether a resting loop will match."""
+    modes_may_change = any(it.terms.set.mode is not None for it in fleet.overrides.values())
+    if query.model or (query.mode is not None and modes_may_change):
+        return [*fleet.overrides.values(), *fleet.rollouts.values()]
+    return []
 
 
 def _mentions(text: str, name: str, labels: Mapping[str, str]) -> bool:
