@@ -1,6 +1,6 @@
 """Words how a canary compares with the other loops, and what its guard does about that."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 
 from ..domain.guard import LONG_WAIT, Decision, looks_worse, next_step
@@ -9,7 +9,7 @@ from ..events.guard import COST, FAILURES, RELATIVE, SECONDS, Comparison, Measur
 from ..events.replies import Finding, RolloutPage
 from .layout import Caution, Cell, Said, State, Table
 from .revisions import pinned
-from .values import dollars, seconds, when
+from .values import dollars, percent, seconds, when
 
 _TITLES = {COST: "cost a turn", SECONDS: "time a turn"}
 _MOST_CITED = 3  # measures in a reason, which has a limit on its size
@@ -156,7 +156,7 @@ def _value(measure: Measure, value: float | None) -> str:
         return "-"
     if measure.name == COST and 0 < value < 0.001:
         return f"${value:.6f}"  # or two cheap revisions would look the same
-    write = {FAILURES: "{:.1%}".format, COST: dollars, SECONDS: seconds}
+    write: dict[str, Callable[[float], str]] = {FAILURES: percent, COST: dollars, SECONDS: seconds}
     return write[measure.name](max(value, 0)) if measure.name in write else f"{value:z,.3f}"
 
 

@@ -8,7 +8,7 @@ from ..events.health import ModelReport
 from ..events.turn import Failure
 from ..events.value import Value
 from .layout import Caution, Cell, Columns, Link, Said, State, Table, table
-from .values import failure_text, seconds
+from .values import failure_text, percent, seconds
 
 
 class Probed(Value, frozen=True, omit_defaults=False):
@@ -72,7 +72,7 @@ def _state(report: ModelReport) -> Cell:
 
 def _error_rate(report: ModelReport) -> Cell:
     failed = sum(report.failures.values())
-    return f"{min(failed / report.requests, 1):.0%}" if report.requests else None
+    return percent(min(failed / report.requests, 1), 0) if report.requests else None
 
 
 def _latency(report: ModelReport) -> Cell:

@@ -7,7 +7,7 @@ from ..events.errors import counted
 from ..events.questions import FleetTurn, UsageRow
 from ..events.turn import TurnReport
 from .layout import Cell, Columns, Link, Said, State, Table, table
-from .values import dollars, duration, failure_text, seconds
+from .values import dollars, duration, failure_text, percent, seconds
 
 _NO_REQUEST = "no request"
 
@@ -123,7 +123,7 @@ def performance(rows: Iterable[UsageRow]) -> Table:
     columns: Columns[UsageRow] = {
         "Model": lambda row: Link("model", name) if (name := row.group["model"]) else "no model",
         **{name: _USAGE[name] for name in ("Turns", "Failed")},
-        "Error rate": lambda row: f"{row.failures / row.turns:.1%}" if row.turns else None,
+        "Error rate": lambda row: percent(row.failures / row.turns) if row.turns else None,
         **{name: _USAGE[name] for name in ("p50", "p95", "p99", "Scores", "Per turn", "Cost")},
     }
     return table(columns, rows)
@@ -160,7 +160,7 @@ def spending(
     columns: Columns[UsageRow] = {
         f"Label {kind}" if kind != by else by: name,
         "Cost": _USAGE["Cost"],
-        "Share": lambda row: f"{min(row.cost / total, 1):.0%}" if row.cost and total else None,
+        "Share": lambda row: percent(min(row.cost / total, 1), 0) if row.cost and total else None,
         **{name: _USAGE[name] for name in ("Turns", "Per turn", "Input", "Output")},
         "Limit": lambda row: (value := row.group[by]) and limit(value),
     }

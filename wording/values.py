@@ -70,6 +70,12 @@ def duration(span: float) -> str:
     return " ".join(f"{part:,} {unit}" for part, unit in units if part) or "0 s"
 
 
+def percent(share: float, decimals: int = 1) -> str:
+    """A share that is not 0 never reads as 0, since that would hide a few failures among many."""
+    least = 10 ** -(decimals + 2)
+    return f"<{least:.{decimals}%}" if 0 < share < least else f"{share:.{decimals}%}"
+
+
 def dollars(cost: float | None) -> str:
     if cost is None:
         return "unpriced"

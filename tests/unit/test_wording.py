@@ -8,7 +8,7 @@ from loopsteer.events.override import Parts, Select, Terms
 from loopsteer.wording.forms import refusal
 from loopsteer.wording.models import trouble
 from loopsteer.wording.overrides import summary
-from loopsteer.wording.values import plain
+from loopsteer.wording.values import percent, plain
 
 
 @pytest.mark.parametrize(
@@ -47,3 +47,8 @@ def test_a_model_with_no_failover_needs_attention_if_it_mostly_fails_or_hangs(fi
 )
 def test_the_console_gives_no_advice_on_the_command_lines_options(message, said):
     assert refusal(ChangeError("bad_request", message)) == said
+
+
+def test_a_few_failures_among_many_do_not_read_as_none():
+    assert [percent(it, 0) for it in (0, 2 / 557, 0.01, 1)] == ["0%", "<1%", "1%", "100%"]
+    assert [percent(it) for it in (0, 0.0001, 2 / 557)] == ["0.0%", "<0.1%", "0.4%"]
