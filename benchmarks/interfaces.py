@@ -153,4 +153,6 @@ def _blocking(steer: Any, loop: Any, feature: Feature) -> None:
 
 
 def _from_the_command_line(rig: Rig, feature: Feature) -> None:
-    loopsteer(*feature.cli.split(), "--actor", rig.actor, url=rig.nats.url, check=True, timeout=300)
+    words = *feature.cli.split(), "--actor", rig.actor
+    # With a timeout, Python polls for the exit every 50 ms, which would round the time up.
+    loopsteer(*words, url=rig.nats.url, check=True, timeout=None)
