@@ -18,6 +18,7 @@ from .models import (
     is_blank,
     is_endpoint,
     is_identifier,
+    lacks_effort,
     model_fault,
 )
 
@@ -204,6 +205,6 @@ def _check_pair(mode: BoundMode) -> None:
         name = mode.model_alias or quoted(mode.model.name)
         where = f"mode {quoted(mode.name)}: " if mode.name else ""
         field = "mode.effort" if mode.name else "effort"
-        message = f"{where}{name} supports the efforts {listed(supported)}, not {mode.effort}"
+        message = where + lacks_effort(name, supported, mode.effort)
         message += ", which is what leaving `effort` out means" * (mode.effort == NO_EFFORT)
         raise DefinitionError("invalid_effort", message, field=field, allowed=supported)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -69,6 +70,11 @@ def is_endpoint(url: str, plain_http: bool = False) -> bool:
     if not host or not _AUTHORITY.fullmatch(parts.netloc):
         return False
     return parts.scheme == "https" or (parts.scheme == "http" and (plain_http or host in LOOPBACK))
+
+
+def lacks_effort(name: str, supported: Sequence[str], effort: str) -> str:
+    which = "the efforts" if len(supported) > 1 else "only the effort"
+    return f"{name} supports {which} {listed(supported)}, not {effort}"
 
 
 def is_control(character: str) -> bool:

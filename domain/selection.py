@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from ..events.commands import ChangeEffort, ChangeItem, ChangeMode, ChangeModel
-from ..events.errors import ChangeError, listed, quoted
+from ..events.errors import ChangeError, quoted
 from ..events.loop import Selection
 from .menu import Menu
+from .models import lacks_effort
 
 
 def select(
@@ -42,8 +43,7 @@ def select(
 
     supported = menu.efforts(model, alias)
     if effort not in supported:
-        name = alias or quoted(model.name)
-        message = f"{name} supports the efforts {listed(supported)}, not {effort}"
+        message = lacks_effort(alias or quoted(model.name), supported, effort)
         raise ChangeError(
             "invalid_effort", message, field="effort", index=blamed, allowed=supported
         )

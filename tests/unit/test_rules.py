@@ -6,7 +6,7 @@ from copy import copy
 import pytest
 from msgspec.structs import replace
 
-from loopsteer.client import ChangeEffort, ChangeMode, ChangeModel
+from loopsteer.client import ChangeEffort, ChangeError, ChangeMode, ChangeModel
 from loopsteer.domain import (
     Caps,
     Definition,
@@ -44,6 +44,18 @@ def test_one_bad_item_refuses_the_whole_batch(world):
 def test_a_model_must_support_the_effort_that_it_keeps(world):
     with refused("invalid_effort", index=0, allowed=("low", "high")):
         world.change(ChangeModel("backup"))
+
+
+@pytest.mark.parametrize(
+    ("efforts", "said"),
+    [(("none",), "only the effort none"), (("low", "high"), "the efforts low and high")],
+)
+def test_a_refused_effort_is_told_beside_those_that_the_model_has(efforts, said):
+    models = {**ASSISTANT.models, "tiny": replace(FAST, name="tiny", efforts=efforts)}
+    world = World(replace(ASSISTANT, models=models))
+    world.start()
+    with pytest.raises(ChangeError, match=f"tiny supports {said}, not max"):
+        world.change(ChangeModel("tiny"), ChangeEffort("max"))
 
 
 def test_a_mode_must_support_its_effort():
