@@ -17,6 +17,7 @@ unexport PYTHONDONTWRITEBYTECODE
 dev: $(VENV)/.runtime nats ## Run NATS and the service, with sample loops
 	@$(BIN)/loopsteer dev $(ARGS)
 
+example: export PYDANTIC_AI_NO_BANNER = 1
 example: $(VENV)/.runtime ## Agents at work on a mock provider; run `make dev` first
 	@$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e ".[pydantic-ai]"
 	@$(BIN)/python examples/runaway/run.py

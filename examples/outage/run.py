@@ -41,6 +41,7 @@ async def work(steer: Steer, name: str) -> None:
     except ChangeError as refusal:
         print(refusal, flush=True)
         return
+    shown = None
     while True:
         try:
             async with steered(loop) as turn:
@@ -56,7 +57,8 @@ async def work(steer: Steer, name: str) -> None:
             return
         finished_on[name] = turn.handle.model_alias
         setting = f"{turn.mode}, {turn.handle.model_alias}, {turn.effort}"
-        print(f"{loop.id} [{setting}] {result.output}", flush=True)
+        if (line := f"{loop.id} [{setting}] {result.output}") != shown:
+            print(shown := line, flush=True)
         await asyncio.sleep(0.5)
 
 
@@ -68,6 +70,7 @@ async def all_finish_on(model: str) -> None:
 
 async def tell_the_story(steer: Steer) -> None:
     """It only switches the provider off and on. Nothing here steers an agent."""
+    narrate("Three clerks take order after order. Each is shown when its setting changes.")
     await all_finish_on("balanced")
     await asyncio.sleep(2)
     async with aclosing(steer.watch()) as journal:

@@ -1,6 +1,7 @@
 import asyncio
 import re
 import sys
+from itertools import pairwise
 
 import pytest
 
@@ -50,9 +51,11 @@ async def test_the_agents_outlast_an_outage_by_themselves_and_can_then_be_steere
     assert "so its loops run on backup" in story[3] and "works again" in story[3]
     assert not re.search(r"clerk-\d: ", agents.output), "a run failed"
 
+    def since_the_story():
+        return agents.output.partition("They go on working")[2]
+
     async def all_say(text):
-        seen = len(agents.output)
-        await until(lambda: all(f"clerk-{n}{text}" in agents.output[seen:] for n in (1, 2, 3)))
+        await until(lambda: all(f"clerk-{n}{text}" in since_the_story() for n in (1, 2, 3)))
 
     async def steer(command):
         return await asyncio.to_thread(loopsteer_server.run, *command.split())
@@ -65,5 +68,7 @@ async def test_the_agents_outlast_an_outage_by_themselves_and_can_then_be_steere
     await steer("revert inc")
     await steer("override careful --all --mode review")
     await all_say(" [review, balanced, low] looked at")
+    lines = re.findall(r"clerk-1 \[.*", agents.output)
+    assert all(one != next_one for one, next_one in pairwise(lines)), "the story would scroll away"
     [row] = (await steer("usage --by definition"))["rows"]
     assert row["cost"] > 0
