@@ -21,6 +21,7 @@ class Command(Value, frozen=True, kw_only=True):
     verb: ClassVar[str]
     about: ClassVar[str] = "loop"  # or the definition, catalog or override that it names
     size_limit: ClassVar[int] = limits.REQUEST
+    has_preview: ClassVar[bool] = True  # what agents tell of their turns has none
 
     command_id: Id | None = None
     reason: str | None = None
@@ -36,6 +37,8 @@ class Command(Value, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         limits.check_text("command_id", self.command_id, limits.WORD)
         limits.check_prose("reason", self.reason, limits.REASON)
+        if self.if_preview and not self.has_preview:
+            raise ChangeError("bad_request", "this command has no preview", field="if_preview")
         if self.emergency and self.propose:
             raise ChangeError("bad_request", "give propose or emergency, not both", field="propose")
         if self.emergency and not (self.reason or "").strip():

@@ -60,6 +60,7 @@ class SpendGrant(Command, frozen=True, kw_only=True):
     """Ask for parts of spend limits, or give them back. Report all spend first."""
 
     verb = "spend_grant"
+    has_preview = False
 
     lease_id: str
     serial: Count  # must rise with each command under this lease

@@ -43,6 +43,8 @@ class Stale(Value, frozen=True, kw_only=True):
 
 
 class TurnCommand(Command, frozen=True, kw_only=True):
+    has_preview = False
+
     turn: Id
 
     def __post_init__(self) -> None:
@@ -80,6 +82,7 @@ class TurnRenew(Command, frozen=True, kw_only=True):
     """Extend one turn's own lease; or a client's, and with it all the turns that name it."""
 
     verb = "turn_renew"
+    has_preview = False
 
     turn: Id | None = None
     lease_id: str | None = None
@@ -168,6 +171,7 @@ class Report(Command, frozen=True, kw_only=True):
     """Tell how requests have gone, for the fleet's health, and what open turns have spent."""
 
     verb = "report"
+    has_preview = False
 
     requests: Sequence[Requests] = ()
     turns: Sequence[TurnSpend] = ()  # only these make a record

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack
 from functools import partial
 
+import pytest
 from msgspec.structs import replace
 
 from loopsteer.client import ChangeEffort, ChangeError, ChangeModel
@@ -123,3 +124,21 @@ async def test_what_had_nothing_to_do_does_not_hit_a_turn_that_begins_meanwhile(
     async with AsyncExitStack() as turns:
         monkeypatch.setattr(LoopCommands, "_apply", then_begin_a_turn)
         assert not (await interrupt()).changed
+
+
+@pytest.mark.parametrize(
+    ("verb", "body"),
+    [
+        ("turn_start", {"turn": "new"}),
+        ("turn_renew", {"turn": "t"}),
+        ("turn_end", {"turn": "t", "outcome": "done"}),
+        ("score", {"turn": "t", "scores": {"helpful": 1}}),
+        ("report", {}),
+        ("spend_grant", {"lease_id": "c", "serial": 1, "asks": []}),
+    ],
+)
+async def test_a_command_with_no_preview_refuses_the_condition(site, loop, verb, body):
+    preview = (await loop.stop(dry_run=True)).preview
+    assert (await site.ask(f"cmd.turn_start.{loop.id}.ana", {"turn": "t"}))["ok"]
+    reply = await site.ask(f"cmd.{verb}.{loop.id}.ana", body | {"if_preview": preview})
+    assert (reply["error"]["kind"], reply["error"]["field"]) == ("bad_request", "if_preview")
