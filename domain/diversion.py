@@ -19,6 +19,13 @@ def diverted(handle: Handle, failovers: Failovers, new_run: str | None = None) -
     return handle
 
 
+def defied_by(handle: Handle, failovers: Failovers) -> str | None:
+    """The name of a failover that keeps loops off this Handle's model, though not this loop."""
+    place = handle.definition.name, handle.model and handle.model.served_at
+    names = (it.diversion.name for it in failovers.active if (it.definition, it.served_at) == place)
+    return next(names, None)
+
+
 def is_handed_over(runs_on: Handle, chose_model: bool, wanted: Handle) -> bool:
     """Whether a failover moves an open turn. A run that chose its own fallback stays on it."""
     by = wanted.diverted_by

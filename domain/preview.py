@@ -71,7 +71,7 @@ def _effect_of(move: Move) -> object:
     before, after = move.before, move.after
     mode = after.mode if after.mode != before.mode else None
     effort = after.effort if after.effort != before.effort else None
-    return after.model, mode, effort, move.lost_tools, move.diff
+    return after.model, mode, effort, move.lost_tools, move.diff, move.against_failover
 
 
 def _digest(value: object) -> str:

@@ -175,6 +175,7 @@ class Move(Value, frozen=True, kw_only=True, omit_defaults=False):
     after: Parts
     effort_adjusted: bool
     smaller_window: bool
+    against_failover: str | None = None  # one that keeps loops off the model that these go to
     lost_tools: tuple[str, ...] = ()
     diff: str | None = None  # of the instructions, unified, if the mode changes those
     # US dollars an hour, at these loops' recent use. None where a price is unknown.

@@ -1,18 +1,18 @@
 """Words an override or a failover: its terms, its dry run and its progress."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from msgspec.structs import asdict
 
-from ..domain.failover import evidence_text
+from ..domain.failover import evidence_text, kept_reason
 from ..events.errors import counted, listed
 from ..events.override import LoopRefusal, Move, OverrideReport, Parts, Select, Terms
 from ..events.questions import Difference
 from ..events.replies import OverrideDone, OverridePage
 from ..projections.history import labels_text
-from .layout import Caution, Cell, Changes, Columns, Diff, Link, Said, State, table
+from .layout import Caution, Cell, Changes, Columns, Diff, Link, Reason, Said, State, table
 from .values import LAPSED, awaiting, dollars, mode_name, plain, some, tools
 
 _TIMES = "expires", "kept until", "not set again until"
@@ -93,7 +93,7 @@ def failover(report: OverrideReport) -> Said:
         yield f"{model} has failed again {counted(evidence.relapses, 'time')} since it first did."
 
 
-def verdict(done: OverrideDone, before: Terms | None, ends: bool, dry_run: bool) -> Said:
+def verdict(done: OverrideDone, before: OverrideReport | None, ends: bool, dry_run: bool) -> Said:
     """Says what a command did to an override. `ends` is true of a revert and a failover's end."""
     report = done.override
     noun, verbs = "Override", ("set", "reverted")
@@ -110,6 +110,9 @@ def verdict(done: OverrideDone, before: Terms | None, ends: bool, dry_run: bool)
     is_preview = dry_run and done.changed
     if is_preview and before and not (ends or report.evidence or report.keeps_place):
         yield Caution(["That name is in use, so this replaces: ", summary(before), "."])
+    if is_preview and before and before.kept_until:
+        why = Reason(None if before.reason == kept_reason(before) else before.reason)
+        yield Caution([f"{before.kept_by} has kept it until ", before.kept_until, why])
     if is_preview and report.evidence and not before:
         left = "only holds the next one off" if ends else "moves its loops away again"
         yield Caution(f"The failover is over already, so this {left}.")
@@ -129,6 +132,13 @@ def preview(done: OverrideDone) -> Said:
         moving = sum(move.loops for move in done.moves if move.after != move.before)
         yield f"That changes the setting of {counted(moving, 'running loop')}."
         yield table(_MOVES, done.moves)
+    defying = Counter[tuple[str | None, str]]()
+    for move in done.moves:
+        if move.against_failover:
+            defying[move.after.model, move.against_failover] += move.loops
+    for (model, name), loops in defying.items():
+        sends = f"That sends {counted(loops, 'loop')} to {model}, which "
+        yield Caution([sends, Link("override", name), " keeps loops off."])
     if lost := sorted({tool for move in done.moves for tool in move.lost_tools}):
         yield Caution(f"Loops would lose {tools(lost)}.")
     yield from map(Diff, [*dict.fromkeys(move.diff for move in done.moves if move.diff)][:_DIFFS])

@@ -9,20 +9,24 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ...domain.diversion import defied_by, diverted
 from ...domain.effective import effective_selection
 from ...domain.fleet import Fleet
 from ...domain.loop import Loop
+from ...domain.loop_fields import setting_fields
 from ...domain.marks import Mark, Marks, awake_marks, resting_marks
 from ...domain.menu import Menu
 from ...domain.prices import cost_of
 from ...domain.sorting import Selecting
 from ...domain.tokens import Tokens
+from ...events.diversion import Failovers
 from ...events.errors import ChangeError
-from ...events.loop import Selection
+from ...events.loop import Handle
 from ...events.model import Model
 from ...events.override import Move, Parts
 from ...events.record import Record
 from ...events.replies import OverrideDone
+from ...projections.handle import handle_of
 from ...projections.history import model_text
 from ...projections.live.tally import Tally
 from ...projections.revisions import instructions_diff, lost_tools
@@ -56,7 +60,7 @@ async def preview(progress: OverrideProgress, record: Record[Any], changed: bool
     async for group, marks in yielding(awake):
         if not marks.isdisjoint({(name, Mark.MOVING), (name, Mark.CARRIED)}):
             with suppress(ChangeError):  # its revision is corrupt
-                move, models = _move(fleet, group.loop)
+                move, models = _move(fleet, progress.journal.failovers.now, record, group.loop)
                 moves[move] += len(group.names)
                 async for loops in yielding(in_parts(group.names)):
                     if (hourly := use.hourly(loops, moment)).any:
@@ -118,17 +122,28 @@ def _cost(used: dict[Models, Tokens], side: int) -> float | None:
     return None if None in costs else sum(filter(None, costs), 0.0)
 
 
-def _move(fleet: Fleet, loop: Loop) -> tuple[Move, Models]:
-    menu, before = loop.menu(fleet), loop.setting
-    after, _, adjusted = effective_selection(menu, loop.own, loop.due(fleet))
+def _move(
+    fleet: Fleet, failovers: Failovers, record: Record[Any], loop: Loop
+) -> tuple[Move, Models]:
+    """Compares Handles and not settings, since a failover may divert the loop before or after."""
+    menu, due = loop.menu(fleet), loop.due(fleet)
+    setting = replace(loop.setting, **setting_fields(menu, loop.own, loop.setting.chosen, due))
+    # A failover that is given a person's terms is one no longer.
+    others = tuple(it for it in failovers.active if it.diversion.name != record.subject)
+    before, after = (
+        diverted(handle_of(loop.basis, replace(record, subject="", data=event)), in_force)
+        for event, in_force in ((loop.setting, failovers), (setting, Failovers(active=others)))
+    )
+    keeps_model = model_text(after) == model_text(before)
     smaller = after.model is not None and after.model.has_smaller_window_than(before.model)
     lost, diff = _mode_change(menu, before.mode, after.mode)
     move = Move(
         loops=1,
         before=_parts(before),
         after=_parts(after),
-        effort_adjusted=adjusted,
+        effort_adjusted=effective_selection(menu, loop.own, due).effort_adjusted,
         smaller_window=smaller,
+        against_failover=None if keeps_model else defied_by(after, failovers),
         lost_tools=lost,
         diff=diff,
     )
@@ -142,5 +157,5 @@ def _mode_change(menu: Menu, before: str, after: str) -> tuple[tuple[str, ...], 
     return lost_tools(old, new), instructions_diff(old, new)[:_DIFF] or None
 
 
-def _parts(selection: Selection) -> Parts:
-    return Parts(mode=selection.mode, model=model_text(selection), effort=selection.effort)
+def _parts(handle: Handle) -> Parts:
+    return Parts(mode=handle.mode, model=model_text(handle), effort=handle.effort)

@@ -60,8 +60,12 @@ class ModelReports:
                 return self._under_failover(report, plan, terms)
         if health.failing:
             what = f"{health.alias or model.name[:64]} is failing, and has no failover"
-            detail = f"{what}: {self._why_not(plans)}. {evidence_text(health.failing)}"
-            since = datetime.fromtimestamp(health.failing_since, UTC)
+            since, last = (
+                datetime.fromtimestamp(it, UTC)
+                for it in (health.failing_since, health.last_seen_at)
+            )
+            evidence = f"{evidence_text(health.failing)}. It was last in use at {time_text(last)}"
+            detail = f"{what}: {self._why_not(plans)}. {evidence}"
             return replace(report, state="failing", detail=detail, failing_since=since)
         return report
 
