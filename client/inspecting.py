@@ -5,12 +5,14 @@ from collections.abc import AsyncIterable, Callable
 
 from msgspec.structs import asdict, replace
 
+from ..events.definition import BoundDefinition
 from ..events.errors import ChangeError
 from ..events.loop import Handle
 from ..events.override import OverrideReport
 from ..events.queries import ListTurns
 from ..events.record import encode
 from ..events.replies import JournalEntry, TurnsPage
+from ..events.rollout import DefinitionReport, RolloutReport
 from ..projections import TurnVerifier, Verifier
 from ..projections.checkpoint import Checkpoint, VerificationError, corrupt
 from .records.reading import Entry
@@ -38,6 +40,16 @@ async def active_override(steer: Steer, name: str) -> OverrideReport | None:
             return None
         raise
     return report if report.active else None
+
+
+async def swapped_by(
+    steer: Steer, before: DefinitionReport, step: RolloutReport
+) -> dict[int, BoundDefinition]:
+    """Returns the revision that most of a step's loops would leave, if any, and then its own."""
+    others = {it.revision: it.loops for it in before.revisions if it.revision != step.revision}
+    fullest = max(others, key=others.__getitem__) if any(others.values()) else step.base
+    numbers = step.taken_back or fullest, step.revision
+    return {n: (await steer.definition(before.name, n)).definition for n in numbers}
 
 
 def stand_in(entry: Entry) -> bytes:

@@ -1,10 +1,11 @@
 """Words what would be different for a loop in another mode, or on another revision."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from ..events.definition import BoundDefinition
 from ..events.errors import counted, listed
-from ..events.rollout import DefinitionReport, RolloutReport
+from ..events.rollout import DefinitionReport
 from ..projections.revisions import (
     definition_changes,
     instructions_diff,
@@ -17,8 +18,12 @@ from .revisions import rollout_text
 from .values import mode_name, tools
 
 
-def rollout_step(before: DefinitionReport, step: RolloutReport) -> Said:
+def rollout_step(
+    before: DefinitionReport, after: DefinitionReport, swapped: Mapping[int, BoundDefinition]
+) -> Said:
     """Says what a dry run's step would replace, and which loops could not follow it."""
+    step = after.rollout
+    assert step
     if step.taken_back:
         on_it = sum(it.loops for it in before.revisions if it.revision == step.taken_back)
         yield f"That sends {counted(max(on_it - step.pinned - step.refused, 0), 'loop')} back."
@@ -30,8 +35,18 @@ def rollout_step(before: DefinitionReport, step: RolloutReport) -> Said:
             yield Caution(
                 f"That lowers the share from {until_now.percent:g}% to {step.percent:g}%."
             )
+        if until_now.revision == step.revision and until_now.selector and not step.selector:
+            yield Caution(f"It would no longer keep to the loops with {until_now.selector}.")
+    for was, will_be in zip(before.revisions, after.revisions, strict=False):
+        if will_be.taken_back and not was.taken_back:
+            yield f"Revision {was.revision} would count as taken back."
     if step.refused:
         yield Caution(f"{counted(step.refused, 'loop')} could not be moved.")
+    if len(swapped) > 1:
+        (left, old), (_, new) = swapped.items()
+        yield from revision_change(
+            old, new, (f"{after.name}@{left}", f"{after.name}@{step.revision}")
+        )
 
 
 def revision_change(old: BoundDefinition, new: BoundDefinition, names: tuple[str, str]) -> Said:

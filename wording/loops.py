@@ -3,7 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..events.commands import Command
+from msgspec import UNSET
+from msgspec.structs import asdict
+
+from ..events.commands import Change, Command, WireItem
 from ..events.errors import LoopsteerError, counted, listed
 from ..events.loop import Handle, Setting
 from ..events.model import Model
@@ -101,6 +104,8 @@ def change(command: Command, done: LoopDone, before: Handle | None) -> Said:
         what = ": its open runs are handed over" if handover else ": it follows its mode again"
     yield f"{handle.id} {verb} at version {handle.version}{what}{' (dry run)' * command.dry_run}"
     yield Changes(changes)
+    if command.dry_run and done.changed and done.hidden_by and isinstance(command, Change):
+        yield f"Its own selection would get {listed([*map(_item_text, command.changes)])}."
     if command.dry_run and changes and getattr(command, "handover", False):
         yield "Its open runs would be handed over to that at their next request."
     if sizes := smaller_window(before, handle):
@@ -109,6 +114,11 @@ def change(command: Command, done: LoopDone, before: Handle | None) -> Said:
     if done.taken_back:
         yield Caution(taken_back(handle))
     yield from hidden(done)
+
+
+def _item_text(item: WireItem) -> str:
+    [(part, value)] = [it for it in asdict(item).items() if it[1] is not UNSET]
+    return f"{part} {value.name if isinstance(value, Model) else mode_name(value)}"
 
 
 def taken_back(handle: Handle) -> str:

@@ -6,10 +6,11 @@ import typer
 from msgspec.structs import asdict
 
 from ...client import ChangeError, LoopsteerError, NotAdopted, Steer
+from ...client.inspecting import swapped_by
 from ...events.questions import UsageRow
 from ...events.rollout import DefinitionReport
 from ...projections.revisions import definition_changes, is_prompt, prompt_diff
-from ...wording import canaries, revisions
+from ...wording import canaries, differences, revisions
 from ...wording.layout import Changes, Diff, table
 from ...wording.loops import failures
 from .. import arguments
@@ -70,7 +71,11 @@ async def rollout(
         options = share.options(redefine)
         done = await steer.rollout(name, revision, back=back, **options, **vars(sending))
         cli.exit_if_proposed(done)
-        report, refusals = done.definition, []
+        report, refusals, effects = done.definition, [], []
+        if sending.dry_run and done.changed and report.rollout:
+            before = (await steer.rollout_status(name)).definition
+            swapped = await swapped_by(steer, before, report.rollout)
+            effects = [*differences.rollout_step(before, report, swapped)]
         try:
             if not sending.dry_run and (page := await steer.await_rollout(name)):
                 report, refusals = page.definition, [r async for r in steer.rollout_refusals(name)]
@@ -80,6 +85,7 @@ async def rollout(
     cli.conclude(
         asdict(done) | {"ok": not failed, "definition": report, "refusals": refusals},
         *revisions.rollout_verdict(report, done.changed, sending.dry_run),
+        *effects,
         *failures("move", {refusal.loop: ChangeError.of(refusal) for refusal in refusals}),
     )
 

@@ -44,3 +44,32 @@ async def test_a_failover_is_told_of_kept_and_ended(site, steer, web, new_page):
     await warns(page, "over already, so this only holds the next one off")
     [ended] = await collect(steer.overrides())
     assert (ended.active, ended.barred_until is not None) == (False, True)
+
+
+async def test_a_dry_run_of_a_rollout_says_what_its_preview_says(site, steer, web, new_page):
+    await steer.define(WITH_FALLBACKS)
+    for name in LOOPS:
+        await steer.start(name, definition="assistant", labels={"env": name})
+    await steer.define(replace(WITH_FALLBACKS, system="Be kind."), selector="env=l0")
+    await steer.await_rollout("assistant")
+    page = await new_page(web.url, "bob")
+
+    async def both_say(revision, *lines):
+        options = f"--revision={revision}", "--percent=100", "--dry-run"
+        done = await site.cli("rollout", "assistant", *options)
+        form = f"form=rollout&name=assistant&revision={revision}&percent=100&reason=r"
+        await page.goto(f"{web.url}/change?{form}")
+        for line in lines:
+            assert line in done.stdout + done.stderr
+            await sees(page, line)
+
+    await both_say(3, "That moves 5 loops", "no longer keep to the loops with env=l0", "kind")
+    await steer.rollout("assistant", 3, percent=100)
+    await steer.await_rollout("assistant")
+    await both_say(2, "That moves 6 loops", "Revision 3 would count as taken back.")
+
+
+async def test_a_change_that_an_override_hides_is_still_named(site, steer, loop):
+    await steer.override("careful", all=True, mode="review", wait=30)
+    done = await site.cli("set", loop.id, "--model", "fast", "--effort", "low", "--dry-run")
+    assert "Its own selection would get model fast and effort low." in done.stdout

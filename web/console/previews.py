@@ -3,9 +3,8 @@
 The present is read after the dry run. If it has changed in between, Apply is refused.
 """
 
-from ...client.inspecting import active_override, open_turns
+from ...client.inspecting import active_override, open_turns, swapped_by
 from ...events import commands, queries, replies
-from ...events.definition import BoundDefinition
 from ...events.spend_limit import SpendLimitReport
 from ...wording import differences, loops, overrides, revisions, spend_limits
 from ...wording.layout import Paragraph
@@ -43,7 +42,8 @@ async def _of_loop(
     now = await visit.ask(queries.GetHandle(), replies.HandleReply, after.id)
     said = [*loops.change(command, done, now.handle)]
     if after.mode != now.handle.mode and after.definition == now.handle.definition:
-        definition = await _revision(visit, after.definition.name, after.definition.revision)
+        on = after.definition
+        definition = (await visit.login.steer.definition(on.name, on.revision)).definition
         said += differences.mode_change(definition, now.handle.mode, after.mode)
     running, lapsed = await open_turns(visit.login.steer, after.id)
     if isinstance(command, commands.Interrupt) and not done.changed and (running or lapsed):
@@ -59,16 +59,6 @@ async def _of_rollout(visit: Visit, done: replies.RolloutDone) -> list[Paragraph
     before = (await visit.ask(queries.GetRollout(limit=1), replies.RolloutPage, name)).definition
     said = [*revisions.rollout_verdict(after, done.changed, dry_run=True)]
     if done.changed and (step := after.rollout):
-        said += differences.rollout_step(before, step)
-        others = {it.revision: it.loops for it in before.revisions if it.revision != step.revision}
-        fullest = max(others, key=others.__getitem__) if any(others.values()) else step.base
-        if (left := step.taken_back or fullest) != step.revision:
-            old, new = [await _revision(visit, name, each) for each in (left, step.revision)]
-            names = f"{name}@{left}", f"{name}@{step.revision}"
-            said += differences.revision_change(old, new, names)
+        swapped = await swapped_by(visit.login.steer, before, step)
+        said += differences.rollout_step(before, after, swapped)
     return said
-
-
-async def _revision(visit: Visit, name: str, revision: int) -> BoundDefinition:
-    query = queries.GetDefinition(revision=revision)
-    return (await visit.ask(query, replies.DefinitionReply, name)).definition
